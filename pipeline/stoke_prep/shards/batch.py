@@ -1,0 +1,134 @@
+"""Queries and their trees as NumPy arrays. Shapes: B queries, N tokens in all, L tokens in the longest tree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+
+PAD, CLS, SEP, MASK = range(4)
+FIRST_ENTITY = 4
+
+QUERY_COLUMNS = ("subject", "relation", "time", "answer", "mask_position")
+TREE_COLUMNS = ("tokens", "temporal_index", "displacement", "branch_id")
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    """Where each of some lists starts when they are laid end to end, and where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges `starts[i] .. starts[i] + lengths[i]`, end to end."""
+    offsets = offsets_of(lengths)
+    index: Ints = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return index
+
+
+class PaddedTrees(NamedTuple):
+    """[B, L] each, with 0 beyond a tree's end."""
+
+    tokens: Ints
+    temporal_index: Ints
+    displacement: Ints
+    branch_id: Ints
+
+
+class Branches(NamedTuple):
+    """The facts in a batch's trees, in order, as ids. The queries' own branches are left out."""
+
+    row: Ints
+    relation: Ints
+    object: Ints
+    displacement: Ints
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of a shard, ragged: row `i` has `tokens[offsets[i]:offsets[i + 1]]`."""
+
+    subject: Ints  # [B]
+    relation: Ints  # [B]
+    time: Ints  # [B]
+    answer: Ints  # [B]
+    mask_position: Ints  # [B]
+    offsets: Ints  # [B + 1]
+    tokens: Ints  # [N]
+    temporal_index: Ints  # [N]
+    displacement: Ints  # [N]
+    branch_id: Ints  # [N]
+    other_offsets: Ints  # [B + 1], into other_answers
+    other_answers: Ints
+
+    def __len__(self) -> int:
+        return len(self.subject)
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def take(self, rows: Ints) -> "Batch":
+        """A copy of the given rows, in the given order."""
+        lengths = self.offsets[rows + 1] - self.offsets[rows]
+        others = self.other_offsets[rows + 1] - self.other_offsets[rows]
+        index = ranges(self.offsets[rows], lengths)
+        return Batch(
+            **{name: getattr(self, name)[rows] for name in QUERY_COLUMNS},
+            **{name: getattr(self, name).take(index) for name in TREE_COLUMNS},
+            offsets=offsets_of(lengths),
+            other_offsets=offsets_of(others),
+            other_answers=self.other_answers[ranges(self.other_offsets[rows], others)],
+        )
+
+    @staticmethod
+    def concatenate(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        names = (*QUERY_COLUMNS, *TREE_COLUMNS, "other_answers")
+        return Batch(
+            **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in names},
+            offsets=offsets_of(np.concatenate([batch.lengths for batch in batches])),
+            other_offsets=offsets_of(np.concatenate([np.diff(batch.other_offsets) for batch in batches])),
+        )
+
+    def padded(self, length: int | None = None) -> PaddedTrees:
+        """The trees padded to `length`, or to the longest of them."""
+        longest = int(self.lengths.max(initial=0))
+        if length is not None and length < longest:
+            raise ValueError(f"cannot pad a tree of {longest} tokens to {length}")
+        real = np.arange(length or longest) < self.lengths[:, None]
+        columns = np.zeros((len(TREE_COLUMNS), *real.shape), np.int32)
+        for column, name in zip(columns, TREE_COLUMNS, strict=True):
+            column[real] = getattr(self, name)
+        return PaddedTrees(*columns)
+
+    def branches(self, num_entities: int) -> Branches:
+        at = np.flatnonzero(self.tokens >= FIRST_ENTITY + num_entities)
+        at = at[self.tokens[at + 1] != MASK]
+        return Branches(
+            row=np.repeat(np.arange(len(self)), np.diff(np.searchsorted(at, self.offsets))),
+            relation=self.tokens[at] - (FIRST_ENTITY + num_entities),
+            object=self.tokens[at + 1] - FIRST_ENTITY,
+            displacement=self.displacement[at],
+        )
+
+    def answer_in_tree(self) -> NDArray[np.bool_]:
+        """[B]: whether the answer is the object of one of the tree's branches."""
+        found = (self.tokens == np.repeat(self.answer + FIRST_ENTITY, self.lengths)) & (self.branch_id > 0)
+        return np.logical_or.reduceat(found, self.offsets[:-1])
+
+
+def structural_mask(trees: PaddedTrees) -> NDArray[np.bool_]:
+    """[B, L, L]: true where two tokens see each other (Eq. 2). `[PAD]` sees itself alone."""
+    branch, layer, real = trees.branch_id, (trees.temporal_index + 2) // 3, trees.tokens != PAD
+    trunk = branch == 0
+    sees = (branch[:, :, None] == branch[:, None]) | (
+        (layer[:, :, None] == layer[:, None]) & (trunk[:, :, None] | trunk[:, None])
+    )
+    mask: NDArray[np.bool_] = (sees & real[:, :, None] & real[:, None]) | np.eye(branch.shape[1], dtype=bool)
+    return mask

@@ -1,0 +1,111 @@
+"""`manifest.json`: what a shard folder holds."""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stoke_prep.shards.console import StokeError
+from stoke_prep.shards.storage import write_json
+from stoke_prep.shards.time_axis import TimeAxis
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SPLITS = ("train", "valid", "test")
+TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
+_SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
+
+
+@dataclass(frozen=True)
+class TreeSettings:
+    """`window` (m) and `facts_per_step` (n) belong to `rff` and `aff`; `budget` belongs to `wide`."""
+
+    strategy: str
+    window: int | None = None
+    facts_per_step: int | None = None
+    budget: int | None = None
+
+    def most_layers(self, steps: int) -> int:
+        """The most layers in a tree over facts that span `steps`. The query may lie outside them."""
+        return min(steps + 1, (self.budget or 0) + 1 if self.window is None else 2 * self.window + 1)
+
+    def longest(self, steps: int) -> int:
+        """The most tokens in such a tree."""
+        layers = self.most_layers(steps)
+        branches = (self.budget or 0) + 1 if self.facts_per_step is None else layers * self.facts_per_step
+        return layers + 2 * branches + 2
+
+    def __str__(self) -> str:
+        if self.strategy == "wide":
+            return f"wide, budget {self.budget}"
+        return f"{self.strategy}, window {self.window}, {self.facts_per_step} facts per step"
+
+
+@dataclass(frozen=True)
+class ShardFile:
+    path: str
+    rows: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    dataset: str | None
+    num_entities: int
+    num_relations: int
+    tree: TreeSettings
+    time: TimeAxis
+    inputs: dict[str, str]
+    shards: dict[str, list[ShardFile]]
+    tables: dict[str, str]
+    options: dict[str, Any] = field(default_factory=dict)
+    statistics: dict[str, dict[str, float]] = field(default_factory=dict)
+    synthetic: bool = False
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def title(self) -> str:
+        return (self.dataset or "own data") + (" (synthetic)" if self.synthetic else "")
+
+    def rows(self, split: str) -> int:
+        return sum(file.rows for file in self.shards.get(split, []))
+
+    def checksums(self) -> dict[str, str]:
+        """The SHA-256 of every data file, by its path in the folder."""
+        return self.tables | {file.path: file.sha256 for files in self.shards.values() for file in files}
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.checksums(), sort_keys=True).encode()).hexdigest()
+
+    def write(self, path: Path) -> None:
+        write_json(path, asdict(self))
+
+    @classmethod
+    def read(cls, path: Path) -> "Manifest":
+        try:
+            raw = json.loads(path.read_text(encoding="utf-8"))
+            if raw["format_version"] > FORMAT_VERSION:
+                raise StokeError(
+                    f"{path} has format version {raw['format_version']}, newer than this release reads "
+                    f"({FORMAT_VERSION}). Upgrade stoke-tkg."
+                )
+            raw["tree"] = _record(TreeSettings, raw["tree"])
+            raw["time"] = _record(TimeAxis, raw["time"])
+            raw["shards"] = {split: [_record(ShardFile, file) for file in raw["shards"][split]] for split in SPLITS}
+            manifest: Manifest = _record(cls, raw)
+            for name in manifest.checksums():
+                if name not in TABLES and not _SHARD_PATH.fullmatch(name):
+                    raise ValueError(f"{name!r} is not a path of a shard folder")
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise StokeError(
+                f"{path} is damaged or is not a stoke manifest ({type(error).__name__}: {error}). "
+                "Copy it again, or build into a new folder."
+            ) from error
+        return manifest
+
+
+def _record(kind: Any, raw: dict[str, Any]) -> Any:
+    """Later releases may add keys within a format version, so unknown ones are passed over."""
+    return kind(**{key: value for key, value in raw.items() if key in kind.__dataclass_fields__})

@@ -1,0 +1,118 @@
+"""Reading a shard folder, a few row groups at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Ints
+from stoke_prep.shards.console import StokeError
+from stoke_prep.shards.manifest import MANIFEST, SPLITS, Manifest
+from stoke_prep.shards.tables import Tables
+
+SCHEMA = pa.schema(
+    [(name, pa.int32()) for name in ("subject", "relation", "time", "answer")]
+    + [(name, pa.list_(pa.int32())) for name in TREE_COLUMNS]
+    + [("mask_position", pa.int32()), ("other_answers", pa.list_(pa.int32()))]
+)
+
+_GROUPS_MIXED = 4
+
+
+class _RowGroup(NamedTuple):
+    path: str
+    number: int
+    rows: int
+
+
+class Shards(Tables):
+    """A shard folder. Files are memory-mapped and decoded as they are read, so memory does not grow with them."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        path = Path(folder)
+        if not (path / MANIFEST).is_file():
+            cause = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
+            raise StokeError(f"{path} is not a shard folder: {cause}. Make one with `stoke-prep build`.")
+        super().__init__(path, Manifest.read(path / MANIFEST))
+
+    def verify(self) -> None:
+        """Raise a `StokeError` that names each missing, damaged, swapped or stray file."""
+        self._check(self._checksums)
+        for split in SPLITS:
+            for path in sorted((self.folder / split).glob("[!.]*.parquet")):
+                if f"{split}/{path.name}" not in self._checksums:
+                    raise StokeError(f"{path} is not in the manifest, yet other readers would load it. Move it away.")
+            listed, found = self.manifest.rows(split), sum(group.rows for group in self._row_groups(split))
+            if listed != found:
+                raise StokeError(f"{self.folder / MANIFEST} lists {listed} {split} rows, but there are {found}.")
+
+    def batches(
+        self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
+    ) -> Iterator[Batch]:
+        """Every row of `split` once: in row order, or in a shuffle that depends on `seed` and `epoch` alone.
+
+        Only the last batch can be short. `start` skips that many batches without decoding them.
+        """
+        if batch_size < 1:
+            raise ValueError("batch_size must be at least 1")
+        groups, mixed = self._row_groups(split), 1
+        if seed is not None:
+            groups = [groups[i] for i in np.random.default_rng([seed, epoch]).permutation(len(groups))]
+            mixed = _GROUPS_MIXED
+        skip, parts, missing = start * batch_size, [], batch_size
+        for first in range(0, len(groups), mixed):
+            pool = groups[first : first + mixed]
+            rows = sum(group.rows for group in pool)
+            if skip >= rows:
+                skip -= rows
+                continue
+            order = np.arange(rows) if seed is None else np.random.default_rng([seed, epoch, first, 1]).permutation(rows)
+            order, skip, decoded = order[skip:], 0, [self._decode(group) for group in pool]
+            while len(order):
+                chosen, order = order[:missing], order[missing:]
+                parts.extend(_pick(decoded, chosen))
+                missing -= len(chosen)
+                if not missing:
+                    yield Batch.concatenate(parts)
+                    parts, missing = [], batch_size
+            del decoded
+        if parts:
+            yield Batch.concatenate(parts)
+
+    def _rows(self, split: str, rows: Ints) -> Iterator[Batch]:
+        """The rows with the given ascending numbers, a row group at a time."""
+        first = 0
+        for group in self._row_groups(split):
+            low, high = np.searchsorted(rows, [first, first + group.rows])
+            if high > low:
+                yield self._decode(group).take(rows[low:high] - first)
+            first += group.rows
+
+    def _row_groups(self, split: str) -> list[_RowGroup]:
+        if split not in SPLITS:
+            raise StokeError(f"There is no split {split!r}: choose from {', '.join(SPLITS)}.")
+        groups: list[_RowGroup] = []
+        for file in self.manifest.shards[split]:
+            metadata = self._open(file.path).metadata
+            groups += (_RowGroup(file.path, i, metadata.row_group(i).num_rows) for i in range(metadata.num_row_groups))
+        return groups
+
+    def _decode(self, group: _RowGroup) -> Batch:
+        table = self._open(group.path).read_row_group(group.number, columns=SCHEMA.names, use_threads=False)
+        (columns,) = table.combine_chunks().to_batches()
+        return Batch(
+            **{name: np.from_dlpack(columns[name]) for name in QUERY_COLUMNS},
+            **{name: np.from_dlpack(columns[name].flatten()) for name in (*TREE_COLUMNS, "other_answers")},
+            offsets=np.from_dlpack(columns["tokens"].offsets),
+            other_offsets=np.from_dlpack(columns["other_answers"].offsets),
+        )
+
+
+def _pick(batches: Iterable[Batch], rows: Ints) -> Iterator[Batch]:
+    """Rows of several batches, numbered as if the batches stood end to end."""
+    for batch in batches:
+        yield batch.take(rows[(rows >= 0) & (rows < len(batch))])
+        rows = rows - len(batch)

@@ -1,0 +1,36 @@
+"""What a step of `time` means."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Each calendar unit as a NumPy unit and a multiple of it. NumPy's own weeks start on Thursdays.
+CALENDAR_UNITS = {
+    "second": ("s", 1),
+    "minute": ("m", 1),
+    "hour": ("h", 1),
+    "day": ("D", 1),
+    "week": ("D", 7),
+    "month": ("M", 1),
+    "year": ("Y", 1),
+}
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    """Step `t` is `origin` plus `t` units.
+
+    `origin` is an ISO date or date-time where the input has dates. Where it has plain numbers, `origin` is the
+    smallest, and each step adds `stride` to it.
+    """
+
+    origin: str | int
+    unit: str
+    steps: int
+    stride: int = 1
+
+    def label(self, step: int) -> str:
+        if isinstance(self.origin, int):
+            return str(self.origin + int(step) * self.stride)
+        code, multiple = CALENDAR_UNITS[self.unit]
+        return str(np.array(self.origin, f"datetime64[{code}]") + int(step) * multiple)
