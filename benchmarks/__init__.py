@@ -1,0 +1,1 @@
+"""Run these from the repository's root, as `python -m benchmarks.NAME`."""

@@ -1,0 +1,79 @@
+"""The device, its precision and its memory."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from stoke_prep.shards import StokeError
+
+_Tensors = TypeVar("_Tensors")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    bfloat16: bool
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        if device == "cuda" and not torch.cuda.is_available():
+            raise StokeError("--device cuda was asked for, but torch sees no GPU. Use --device cpu.")
+        if device == "cpu" or not torch.cuda.is_available():
+            chosen, native = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
+        else:
+            chosen = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+            torch.cuda.set_device(chosen)
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return cls(chosen, precision == "bfloat16" or (precision == "auto" and native))
+
+    @property
+    def cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def pin(self, tensors: _Tensors) -> _Tensors:
+        """Page-lock host tensors, so that `move` need not wait for the copy."""
+        if not self.cuda:
+            return tensors
+        with torch.cuda.device(self.device):  # a new thread would otherwise open a context on GPU 0
+            return cast(_Tensors, tree_map_only(Tensor, Tensor.pin_memory, tensors))
+
+    def move(self, tensors: _Tensors) -> _Tensors:
+        if not self.cuda:
+            return tensors
+        return cast(_Tensors, tree_map_only(Tensor, lambda x: x.to(self.device, non_blocking=True), tensors))
+
+    def __str__(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.cuda else "CPU"
+        return f"{name}, {'bfloat16' if self.bfloat16 else 'float32'}"
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed memory. By default it maps each large tensor afresh, and a step pays the page faults.
+
+    This holds for the whole process, so commands call it and library functions do not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+
+
+@contextmanager
+def out_of_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise StokeError(f"Out of memory. {remedy}") from error
+        raise

@@ -1,0 +1,147 @@
+"""The one training loop, for every preset and any number of processes."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from stoke_prep.shards import Shards
+from stoke_prep.shards.console import log
+from stoke_train import checkpoint
+from stoke_train.evaluation import rank_split
+from stoke_train.hardware import out_of_memory
+from stoke_train.journal import Journal
+from stoke_train.prefetch import prefetch
+from stoke_train.ranking import Metrics
+from stoke_train.run import BEST, CHECKPOINT, METRICS
+from stoke_train.scoring import Scorer
+from stoke_train.settings import Execution
+from stoke_train.step import Part, Stepper
+from stoke_train.stopping import Stopped
+from stoke_train.team import Team
+
+
+class Loop:
+    def __init__(
+        self, scorer: Scorer, shards: Shards, folder: Path, execution: Execution, team: Team, check: Callable[[], None]
+    ) -> None:
+        """Goes on from the folder's checkpoint, if it has one. `check` raises `Stopped` when it is time to."""
+        self.scorer, self.shards, self.folder = scorer, shards, folder
+        self.execution, self.team, self.check = execution, team, check
+        self.steps_per_epoch = math.ceil(shards.manifest.rows("train") / scorer.settings.batch_size)
+        total = self.steps_per_epoch * scorer.settings.epochs
+        self.last_step = min(total, execution.max_steps or total)
+        self.stepper = Stepper(scorer, total, execution.accumulate, team)
+        self.progress = checkpoint.Progress()
+        if (folder / CHECKPOINT).exists():
+            self.progress = checkpoint.load_checkpoint(folder / CHECKPOINT, scorer.model, self.stepper.optimizer)
+            log.info("Resuming after step %d of %d.", self.progress.step, total)
+        self._saved = time.monotonic()
+        self._origin = self._saved - self.progress.seconds
+        self._losses: list[Tensor] = []
+        self._journal: Journal | None = None
+
+    def fit(self) -> None:
+        """Train to the last step, and leave the best weights in the folder."""
+        progress, settings = self.progress, self.scorer.settings
+        if self.team.leads:
+            advice = "For a result in minutes, build with `--strategy wide` and train with `--preset fast`."
+            if settings.preset == "fast":
+                advice = "Fewer --epochs or --members make it shorter."
+            self._journal = Journal(self.folder, progress.step, self.last_step, settings.batch_size, advice)
+            if progress.step < self.last_step:
+                (self.folder / METRICS).unlink(missing_ok=True)
+        try:
+            with (
+                closing(prefetch(self.batches())) as batches,
+                out_of_memory(f"--accumulate {2 * self.execution.accumulate} keeps the batch size and needs less."),
+            ):
+                self._validate_if_due()
+                while progress.step < self.last_step and not 0 < settings.patience <= progress.stale_epochs:
+                    self.check()
+                    self._step(next(batches))
+                    self._validate_if_due()
+        except Stopped:
+            self._report_loss()
+            self._save()
+            raise
+        finally:
+            if self._journal:
+                self._journal.close()
+        if progress.step < self.last_step:
+            log.info("Stopping early: no better valid MRR in %d epochs.", settings.patience)
+
+    def batches(self) -> Iterator[list[Part]]:
+        """This process's share of each remaining step."""
+        settings, first = self.scorer.settings, self.progress.step
+
+        def generate(step: int) -> Iterator[list[Part]]:
+            while step < self.last_step:
+                epoch, start = divmod(step, self.steps_per_epoch)
+                for batch in self.shards.batches("train", settings.batch_size, seed=settings.seed, epoch=epoch, start=start):
+                    yield self.stepper.prepare(batch, step)
+                    step += 1
+
+        return generate(first)
+
+    @property
+    def _epoch(self) -> int:
+        return math.ceil(self.progress.step / self.steps_per_epoch)
+
+    def _step(self, parts: list[Part]) -> None:
+        self._losses.append(self.stepper(parts, self.progress.step))
+        self.progress.step += 1
+        if self._journal:
+            self._journal.stepped(self.progress.step)
+        if self.progress.step % self.execution.log_every == 0 or self.progress.step == 1:
+            self._report_loss()
+        if time.monotonic() - self._saved > 60 * self.execution.checkpoint_minutes:
+            self._save()
+
+    def _report_loss(self) -> None:
+        """The one place where the host reads the loss, and so waits for the device."""
+        if not self._losses:
+            return
+        loss, step = self.team.sum(torch.stack(self._losses).mean().cpu()).item(), self.progress.step
+        self._losses.clear()
+        if not math.isfinite(loss):
+            raise checkpoint.diverged(f"The loss is {loss} by step {step}")
+        if self._journal:
+            rate = self.stepper.optimizer.param_groups[0]["lr"]
+            self._journal.loss(step, self._epoch, loss, rate, time.monotonic() - self._origin)
+
+    def _validate_if_due(self) -> None:
+        progress = self.progress
+        ends_epoch = progress.step % self.steps_per_epoch == 0
+        if progress.step == progress.validated_step or not (ends_epoch or progress.step >= self.last_step):
+            return
+        self._report_loss()
+        best = True  # without a valid split, the last weights are kept
+        if self.shards.manifest.rows("valid"):
+            metrics = self.rank("valid")
+            best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
+            progress.stale_epochs = 0 if best else progress.stale_epochs + ends_epoch
+            if best:
+                progress.best = metrics
+            if self._journal:
+                self._journal.validated(progress.step, self._epoch, metrics, best)
+        # The weights go first: a run killed between the two writes repeats this validation.
+        if best and self.team.leads:
+            checkpoint.save_weights(self.folder / BEST, self.scorer.model)
+        progress.validated_step = progress.step
+        self._save()
+
+    def _save(self) -> None:
+        if self.team.leads:
+            if self._losses and not torch.stack(self._losses).isfinite().all():
+                raise checkpoint.diverged(f"The loss is not finite by step {self.progress.step}")
+            self.progress.seconds = time.monotonic() - self._origin
+            checkpoint.save_checkpoint(self.folder / CHECKPOINT, self.scorer.model, self.stepper.optimizer, self.progress)
+        self._saved = time.monotonic()
+
+    def rank(self, split: str) -> Metrics:
+        return rank_split(self.scorer, self.shards, split, self.execution, self.team, self.check).metrics()
