@@ -10,7 +10,7 @@ BUDGET = 1_024  # a place among 8 x budget facts takes 13 bits
 TREE_TOKENS = 65_536
 ANSWERS_TO_ONE_QUERY = 1_000_000
 OTHER_ANSWERS_IN_A_SPLIT = 2_000_000_000
-LINE_BYTES = 1_000_000
+LINE_CHARACTERS = 1_000_000
 
 
 def check(what: str, value: int, limit: int, remedy: str) -> None:

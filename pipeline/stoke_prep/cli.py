@@ -1,0 +1,112 @@
+"""stoke-prep. Imports wait until a command runs, so that `--help` is quick."""
+
+import json
+import shlex
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from stoke_prep.shards import Shards
+
+
+@click.group()
+def main() -> None:
+    """Turn dated facts into event evolution trees, in Parquet shards."""
+
+
+def _say_next(shards: "Shards") -> None:
+    from stoke_prep.shards.console import log
+
+    preset = ["--preset", "fast"] if shards.manifest.tree.strategy == "wide" else []
+    log.info("Next: %s", shlex.join(["stoke-train", "--shards", str(shards.folder), *preset]))
+
+
+@main.command()
+@click.option(
+    "--dataset",
+    type=click.Choice(["icews14", "icews05-15", "gdelt", "demo"]),
+    help="A benchmark, from $STOKE_DATA or downloaded there; demo is synthetic.",
+)
+@click.option("--input", metavar="FILE_OR_FOLDER", help="Your own facts: one file, or train, valid and test.")
+@click.option("--out", metavar="DIR", help="The shard folder.  [default: artifacts/NAME]")
+@click.option(
+    "--strategy",
+    type=click.Choice(["rff", "aff", "wide"]),
+    default="rff",
+    show_default=True,
+    help="rff and aff are the paper's; wide suits `stoke-train --preset fast`.",
+)
+@click.option("--window", type=int, metavar="M", help="Steps to either side.  [default: the dataset's, or 10]")
+@click.option("--facts-per-step", type=int, metavar="N", help="Branches in a layer.  [default: 2]")
+@click.option("--budget", type=int, metavar="K", help="Facts in a wide tree.  [default: 64]")
+@click.option("--seed", default=0, show_default=True, help="Seeds the split and the order of train.")
+@click.option("--overwrite", is_flag=True, help="Replace the shards in --out.")
+@click.option("--columns", metavar="S,R,O,T", help="The four columns, by header or by number from 1.")
+@click.option("--encoding", default="utf-8", show_default=True, help="The encoding of the input's text.")
+@click.option("--time-format", help="A pattern such as '%d/%m/%Y', or unix, or number.")
+@click.option("--granularity", help="second, minute, hour, day, week, month or year; for plain numbers, a number.")
+@click.option("--split", metavar="80/10/10", help="Shares of train, valid and test for a single file.")
+@click.option("--split-by", type=click.Choice(["random", "time"]), help="time holds out the latest facts.")
+@click.option("--valid-fraction", type=float, help="Take a missing valid split from train.")
+@click.option("--threads", type=int, help="Threads that build trees.  [default: every core]")
+def build(**arguments: Any) -> None:
+    """Build a shard folder."""
+    from stoke_prep import building
+    from stoke_prep.describe import summary
+    from stoke_prep.shards.console import command
+
+    with command():
+        shards = building.build(**arguments)
+        click.echo(summary(shards.manifest))
+        _say_next(shards)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR")
+@click.option("--json", "as_json", is_flag=True, help="Print the manifest.")
+def info(folder: str, as_json: bool) -> None:
+    """Describe a shard folder."""
+    from stoke_prep.describe import summary
+    from stoke_prep.shards import Shards
+    from stoke_prep.shards.console import command
+
+    with command():
+        shards = Shards(folder)
+        click.echo(json.dumps(asdict(shards.manifest), indent=2) if as_json else summary(shards.manifest))
+        _say_next(shards)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR")
+def verify(folder: str) -> None:
+    """Check every file against the manifest."""
+    from stoke_prep.shards import Shards
+    from stoke_prep.shards.console import command
+
+    with command():
+        shards = Shards(folder)
+        shards.verify()
+        click.echo(f"{shards.manifest.title}: all {len(shards.manifest.checksums())} files match the manifest.")
+        _say_next(shards)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR")
+@click.option("--split", type=click.Choice(["train", "valid", "test"]), default="train", show_default=True)
+@click.option("--row", default=0, show_default=True, help="Counted from 0.")
+def show(folder: str, split: str, row: int) -> None:
+    """Draw one query's tree, with names."""
+    from stoke_prep.describe import draw_tree
+    from stoke_prep.shards import Shards
+    from stoke_prep.shards.console import command
+
+    with command():
+        shards = Shards(folder)
+        click.echo(draw_tree(shards, split, row))
+        _say_next(shards)
+
+
+if __name__ == "__main__":
+    main()

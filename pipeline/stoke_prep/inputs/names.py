@@ -1,0 +1,109 @@
+"""Names to ids: in sorted order, or by the input's own id maps."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stoke_prep import limits
+from stoke_prep.inputs.table import Table, distinct, where
+from stoke_prep.inputs.text import open_text
+from stoke_prep.shards import StokeError
+from stoke_prep.shards.batch import Ints
+from stoke_prep.shards.console import log
+
+_PLAIN_NUMBER = r"^(0|[1-9][0-9]*)$"
+_KINDS = {
+    "entities": (("subject", "object"), limits.ENTITIES),
+    "relations": (("relation",), limits.RELATIONS),
+}
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A whole number for each distinct text of some columns."""
+
+    text: pl.Series
+    numbers: Ints
+
+    def __call__(self, column: pl.Series) -> Ints:
+        # Through the categories' codes, so that no string is touched per row.
+        codes = self.text.cast(pl.Categorical).to_physical().to_numpy()
+        by_code = np.zeros(int(codes.max(initial=0)) + 1, np.int32)
+        by_code[codes] = self.numbers
+        return by_code[column.to_physical().to_numpy()]
+
+
+def to_facts(table: Table, entities: Lookup, relations: Lookup, times: Lookup) -> Ints:
+    """[F, 4]"""
+    frame = table.frame
+    columns = (entities(frame["subject"]), relations(frame["relation"]), entities(frame["object"]), times(frame["time"]))
+    return np.stack(columns, axis=1)
+
+
+def number(kind: str, tables: list[Table], id_map: Path | None, encoding: str) -> tuple[list[str], Lookup]:
+    """The names of the `kind` ("entities" or "relations") by id, and the id of each text in the tables."""
+    columns, limit = _KINDS[kind]
+    text = distinct(tables, *columns)
+    limits.check(kind, len(text), limit, "Check the order of the columns (--columns), or merge rare ones.")
+    # The same accented letter can be stored in two ways, which no one can tell apart by eye.
+    spelled = text.str.normalize("NFC")
+    numeric = spelled.str.contains(_PLAIN_NUMBER).all()
+    if merged := len(text) - spelled.n_unique():
+        log.warning("%d %s are written with accents stored in two ways; each pair is read as one name.", merged, kind)
+    if id_map is None:
+        frame = spelled.unique().to_frame()
+        names = frame.sort([pl.col("value").str.len_bytes(), "value"] if numeric else "value")["value"]
+        return names.to_list(), Lookup(text, _positions(spelled, names).to_numpy())
+    by_id = _read_map(id_map, kind, encoding)
+    names = pl.Series([by_id.get(i, f"(unused id {i})") for i in range(max(by_id) + 1)])
+    if len(names) > len(by_id):
+        log.warning("%s skips %d ids. They stay, as %s without facts.", id_map, len(names) - len(by_id), kind)
+    as_ids = spelled.str.extract(_PLAIN_NUMBER).cast(pl.Int64, strict=False)
+    as_ids = as_ids.set(~as_ids.is_in(list(by_id)).fill_null(False), None)
+    ids = min(as_ids, _positions(spelled, names), key=pl.Series.null_count)  # the facts hold ids, or else names
+    if ids.null_count():
+        value = text.filter(ids.is_null())[0]
+        raise StokeError(f"{where(tables, value, *columns)}: {value!r} is not in {id_map}. Add it, or remove the map.")
+    return names.to_list(), Lookup(text, ids.to_numpy())
+
+
+def _positions(values: pl.Series, names: pl.Series) -> pl.Series:
+    return values.replace_strict(names, np.arange(len(names)), default=None, return_dtype=pl.Int64)
+
+
+def _read_map(path: Path, kind: str, encoding: str) -> dict[int, str]:
+    """Lines of a name and an id, in either order. A count or a header may come first, and more columns after."""
+    with open_text(path, encoding) as file:
+        lines = [(n, line.removeprefix("\ufeff").strip()) for n, line in enumerate(file, 1)]
+    rows = [(n, [f.strip() for f in (line.split("\t") if "\t" in line else line.rsplit(None, 1))]) for n, line in lines]
+    rows = [(n, fields) for n, fields in rows if fields]
+    if rows and (len(rows[0][1]) == 1 or not any(field.isdecimal() for field in rows[0][1][:2])):
+        rows = rows[1:]
+    if not rows:
+        raise StokeError(f"{path} lists no {kind}. Fill it in, or remove it.")
+    id_at = max((1, 0), key=lambda at: sum(len(fields) > 1 and fields[at].isdecimal() for _, fields in rows))
+    names = pl.Series([fields[(1 - id_at) % len(fields)] for _, fields in rows]).str.normalize("NFC")
+    by_id: dict[int, str] = {}
+    seen = set()
+    for (n, fields), name in zip(rows, names, strict=True):
+        if len(fields) < 2 or not fields[id_at].isdecimal() or len(fields[id_at]) > 18:
+            raise StokeError(f"{path}, line {n}: expected a name, a tab and an id. Mend the line.")
+        if int(fields[id_at]) in by_id or name in seen:
+            raise StokeError(f"{path}, line {n}: {name!r} or its id {fields[id_at]} is listed twice. Keep one.")
+        by_id[int(fields[id_at])] = name
+        seen.add(name)
+    limits.check(f"{kind} in {path}", max(by_id) + 1, _KINDS[kind][1], "Number them from 0, or remove the map.")
+    return by_id
+
+
+def warn_of_lookalikes(kind: str, names: list[str]) -> None:
+    plain = pl.col("name").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\p{C}]+|\.$", "")
+    alike = pl.DataFrame({"name": names}).with_columns(plain=plain).filter(pl.col("plain").is_duplicated())
+    if len(alike):
+        first, second = alike.sort("plain", "name")["name"][:2]
+        log.warning(
+            "%d %s differ from another only in letter case, spacing, letter width or a final period, such as %r and "
+            "%r. They stay apart: if they are one, spell them alike.", len(alike), kind, first, second,
+        )  # fmt: skip
