@@ -28,9 +28,9 @@ def timeline(facts: Ints, num_entities: int, num_relations: int, *, by_relation:
     s, r, o, t = facts.T
     columns = [np.concatenate(halves) for halves in ((s, o), (t, t), (r, r + num_relations), (o, s))]
     if by_relation:
-        subject, relation, time, target = _sorted_rows([columns[i] for i in (0, 2, 1, 3)])
+        subject, relation, time, target = distinct_rows([columns[i] for i in (0, 2, 1, 3)])
     else:
-        subject, time, relation, target = _sorted_rows(columns)
+        subject, time, relation, target = distinct_rows(columns)
     del columns
     starts = np.flatnonzero(_changes([subject, time, relation] if by_relation else [subject, time]))
     key = time[starts].astype(np.int64)
@@ -56,7 +56,7 @@ def _changes(columns: Sequence[Ints]) -> NDArray[np.bool_]:
     return changed
 
 
-def _sorted_rows(columns: Sequence[Ints]) -> list[Ints]:
+def distinct_rows(columns: Sequence[Ints]) -> list[Ints]:
     """The distinct rows of some non-negative columns, in order."""
     bits = [int(column.max(initial=0)).bit_length() for column in columns]
     if sum(bits) > 63:

@@ -1,9 +1,12 @@
-"""Text that several commands print."""
+"""What several commands print and check."""
 
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 
+from stoke_prep.shards import StokeError
 from stoke_prep.shards.console import printable
+from stoke_prep.shards.manifest import TABLES
 from stoke_train.run import Run
 
 
@@ -25,3 +28,17 @@ def example_question(run: Run) -> str:
     question = [run.entities[subject], run.relations[relation], "?", run.manifest.time.label(time)]
     end_of_flags = ["--"] if any(word.startswith("-") for word in question) else []
     return printable(shlex.join(["stoke-predict", "--run", str(run.folder), *end_of_flags, *question]))
+
+
+def check_output(flag: str, name: str | None, endings: tuple[str, ...], run: Run, *inputs: str | None) -> None:
+    """Refuse a file to write before the work is done, and never let it replace one that is read."""
+    if name is None:
+        return
+    path = Path(name)
+    if path.suffix.lower() not in endings:
+        raise StokeError(f"{flag} {name}: the name must end in {' or '.join(endings)}.")
+    if not path.parent.is_dir():
+        raise StokeError(f"{flag} {name}: there is no folder {path.parent}. Make it first.")
+    read = [*(run.folder / table for table in TABLES), *(Path(other) for other in inputs if other)]
+    if path.resolve() in {other.resolve() for other in read}:
+        raise StokeError(f"{flag} {name} would replace a file that this command reads. Choose another name.")

@@ -1,0 +1,52 @@
+"""stoke-eval"""
+
+import json
+from typing import Any
+
+import click
+
+from stoke_train.cli.options import run_option, setting_options
+
+_RELATIONS_SHOWN = 10
+
+
+@click.command()
+@run_option
+@click.option("--shards", metavar="DIR", help="The run's shards, if they have moved.")
+@click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
+@click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
+@click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank.")
+@setting_options("eval_limit", "eval_batch_size", "device", "precision")
+def main(run: str, split: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any) -> None:
+    """Rank a split under the time-wise filter, with a run's best checkpoint."""
+    from stoke_prep.shards.console import command, log
+    from stoke_train.cli.text import check_output, example_question, metrics_table
+    from stoke_train.evaluation import evaluate
+    from stoke_train.hardware import keep_freed_memory
+    from stoke_train.run import Run
+    from stoke_train.team import is_leader
+
+    keep_freed_memory()
+    with command():
+        opened = Run(run)
+        check_output("--ranks", ranks, (".parquet",), opened)
+        ranking = evaluate(run, split, **{name: value for name, value in options.items() if value is not None})
+        if not is_leader():
+            return
+        if ranks:
+            ranking.write(ranks)
+        if as_json:
+            click.echo(json.dumps({**ranking.metrics(), **({"breakdown": ranking.breakdown()} if breakdown else {})}))
+        else:
+            click.echo(metrics_table(opened.manifest.title, {split: ranking.metrics()}))
+            for name, groups in ranking.breakdown().items():
+                title, rows = name.replace("_", " "), sorted(groups.items(), key=lambda row: -row[1]["queries"])
+                if len(rows) > _RELATIONS_SHOWN and not breakdown:
+                    title, rows = f"{title} (--breakdown lists all {len(rows)})", rows[:_RELATIONS_SHOWN]
+                click.echo("\n" + metrics_table(title, dict(rows)))
+        log.info("Next: %s", example_question(opened))
+
+
+if __name__ == "__main__":
+    main()

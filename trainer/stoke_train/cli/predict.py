@@ -1,0 +1,97 @@
+"""stoke-predict"""
+
+import json
+import shlex
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stoke_train.cli.options import run_option
+
+if TYPE_CHECKING:
+    from stoke_train.prediction import Answer
+
+
+@click.command()
+@run_option
+@click.argument("question", nargs=-1, metavar="SUBJECT RELATION OBJECT TIME")
+@click.option("--top", default=10, show_default=True, help="Answers to each question.")
+@click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
+@click.option("--add-facts", metavar="FILE", multiple=True, help="More facts among known entities; can be repeated.")
+@click.option("--hide-known", is_flag=True, help="Leave out answers that are in the context already.")
+@click.option("--explain", is_flag=True, help="List the facts that support each answer.")
+@click.option("--html", metavar="FILE", help="Write a page with the tree and the evidence.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
+@click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv or .parquet.")
+@click.option("--columns", metavar="S,R,O,T", help="The four columns of the files, by header or by number from 1.")
+@click.option("--encoding", default="utf-8", show_default=True, help="The encoding of the files.")
+@click.option("--time-format", help="The files' times, as a pattern such as '%d/%m/%Y', or unix.")
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
+def main(
+    run: str,
+    question: tuple[str, ...],
+    top: int,
+    hide_known: bool,
+    explain: bool,
+    html: str | None,
+    as_json: bool,
+    queries: str | None,
+    out: str | None,
+    **options: Any,
+) -> None:
+    """Rank the missing entity of a fact. Write '?' for the SUBJECT or the OBJECT.
+
+    \b
+    stoke-predict --run RUN China "Sign formal agreement" "?" 2014-12-30
+    """
+    if queries and (question or explain or html):
+        raise click.UsageError("--queries does not go with a question, --explain or --html.")
+    if not queries and (len(question) != 4 or out):
+        raise click.UsageError(
+            "Give SUBJECT RELATION OBJECT TIME, with quotes around '?' and around names with spaces; "
+            "or --queries FILE, which --out belongs to."
+        )
+    from stoke_prep.shards.console import command, log, printable
+    from stoke_train.cli.text import check_output
+    from stoke_train.prediction import Predictor, for_spreadsheets
+    from stoke_train.run import Run
+
+    with command():
+        check_output("--out", out, (".csv", ".parquet"), Run(run), queries, *options["add_facts"])
+        check_output("--html", html, (".html", ".htm"), Run(run))
+        predictor = Predictor(run, **options)
+        if queries:
+            frame = predictor.predict_file(queries, out, top=top, hide_known=hide_known)
+            if as_json:
+                click.echo(json.dumps(frame.to_dicts()))
+            elif not out:
+                click.echo("\n".join(map(printable, for_spreadsheets(frame).write_csv().rstrip("\n").split("\n"))))
+            question = frame.select("subject", "relation", "object", "time").row(0) if len(frame) else ()
+        else:
+            answers = predictor.predict(*question, top=top, hide_known=hide_known, explain=explain, html=html)
+            click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
+        if html or out:
+            log.info("Next: open %s", printable(shlex.quote(html or out or "")))
+        elif question:
+            again = ["stoke-predict", "--run", run, "--html", "why.html", "--", *question]
+            log.info("Next: %s", printable(shlex.join(again)))
+
+
+def _as_json(answers: list["Answer"], explain: bool) -> str:
+    return json.dumps([{k: v for k, v in asdict(answer).items() if explain or k != "evidence"} for answer in answers])
+
+
+def _lines(answers: list["Answer"], explain: bool) -> list[str]:
+    lines = []
+    for rank, answer in enumerate(answers, 1):
+        lines.append(f"{rank:3}  {answer.score:.4f}  {answer.entity}" + "  [known]" * answer.known)
+        if explain:
+            facts = [f"-{e.drop:.4f}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence]
+            lines += [" " * 8 + fact for fact in facts or ["no single fact of the tree supports it"]]
+    return lines
+
+
+if __name__ == "__main__":
+    main()

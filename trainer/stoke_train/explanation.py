@@ -1,0 +1,80 @@
+"""Why an answer scores as it does: each fact of the tree is taken out of the context in turn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from stoke_prep.shards.batch import Ints
+from stoke_train.context import Context
+from stoke_train.run import Run
+
+_SHOWN = 5
+_NEGLIGIBLE = 1e-3  # of the answer's score
+_TREES_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A fact, and how far an answer's probability falls without it."""
+
+    subject: str
+    relation: str
+    object: str
+    time: str
+    drop: float
+
+
+class Explanation:
+    def __init__(self, run: Run, context: Context, query: Ints, entities: Ints) -> None:
+        self._run, self._context, self.entities = run, context, entities
+        self.time = int(query[3])
+        self.tree = context.trees(query[None])
+        _, relation, target, displacement = self.tree.branches(run.manifest.num_entities)
+        self._facts = np.stack([np.full_like(target, query[0]), relation, target, query[3] + displacement], axis=1)
+        # The first row does without nothing. Leaving a fact out rebuilds the tree, so another may take its place.
+        without = np.concatenate([np.array([[query[0], -1, 0, 0]], np.int32), self._facts])
+        size = min(_TREES_AT_ONCE, context.scorer.most_queries)
+        scores = np.concatenate(
+            [
+                context.logits(np.tile(query, (len(chunk), 1)), chunk).softmax(1)[:, entities].numpy()
+                for chunk in np.split(without, range(size, len(without), size))
+            ]
+        )
+        drops = scores[0] - scores[1:]
+        self.drops = np.where(drops > _NEGLIGIBLE * scores[0], drops, 0).T  # [answers, facts]
+
+    def fact(self, branch: int) -> tuple[str, str, str, str]:
+        """A fact of the tree, in the direction in which it was stated."""
+        run, (subject, relation, target, time) = self._run, self._facts[branch]
+        if relation >= len(run.relations):
+            subject, relation, target = target, relation - len(run.relations), subject
+        return run.entities[subject], run.relations[relation], run.entities[target], run.manifest.time.label(time)
+
+    def evidence(self, answer: int) -> tuple[Evidence, ...]:
+        drops = self.drops[answer]
+        # A self-loop is two branches of one fact.
+        found = {self.fact(i): float(drops[i]) for i in np.argsort(-drops, kind="stable") if drops[i]}
+        return tuple(Evidence(*fact, drop) for fact, drop in found.items())[:_SHOWN]
+
+    @torch.no_grad()
+    def attention(self) -> list[tuple[int, list[float]]]:
+        """From the last layer down, as in the paper's Table 3: a token, and its attention, averaged over heads.
+
+        The last layer's token is `[MASK]`. Each layer below follows the other token that was attended to most.
+        """
+        scorer = self._context.scorer
+        encoder, packed = scorer.model.encoder, scorer.pack(self.tree)
+        if encoder is None or packed is None:
+            return []
+        weights: list[torch.Tensor] = []
+        encoder(scorer.hardware.move(packed), weights)
+        rows, token = [], int(self.tree.mask_position[0])
+        for depth, weight in enumerate(reversed(weights)):
+            stage = packed.stages[max(0, len(packed.stages) - 1 - depth)]
+            row = torch.zeros(len(self.tree.tokens))
+            row[stage.key_tokens[0][0]] = weight[0].mean(0)[stage.query_tokens[0][0] == token][0].cpu()
+            rows.append((token, row.tolist()))
+            row[token] = -1
+            token = int(row.argmax())
+        return rows
