@@ -36,7 +36,9 @@ def demo_table() -> Table:
         return int(count * draw() ** skew)
 
     relations = list(_REPLIES)
-    partners = [[(i + 1 + pick(len(_COUNTRIES) - 1)) % len(_COUNTRIES) for _ in range(12)] for i in range(len(_COUNTRIES))]
+    partners = [
+        [(i + 1 + pick(len(_COUNTRIES) - 1)) % len(_COUNTRIES) for _ in range(12)] for i in range(len(_COUNTRIES))
+    ]
     events = set()
     for _ in range(_EPISODES):
         subject = pick(len(_COUNTRIES), 1.5)
@@ -51,6 +53,8 @@ def demo_table() -> Table:
         target = (subject + 1 + pick(len(_COUNTRIES) - 1)) % len(_COUNTRIES)
         events.add((subject, relations[pick(len(relations))], target, pick(_DAYS)))
     rows = [
-        (_COUNTRIES[s], r, _COUNTRIES[o], str(date(2024, 1, 1) + timedelta(t))) for s, r, o, t in sorted(events) if t < _DAYS
+        (_COUNTRIES[s], r, _COUNTRIES[o], str(date(2024, 1, 1) + timedelta(t)))
+        for s, r, o, t in sorted(events)
+        if t < _DAYS
     ]
     return from_rows("the demo", rows)

@@ -20,14 +20,14 @@ def summary(manifest: Manifest) -> str:
     ]
     for split, numbers in manifest.statistics.items():
         found = f", answer in the tree for {numbers['answer_in_tree']:.1%}" if split == "valid" else ""
-        lines.append(f"{split:8} {manifest.rows(split):,} queries, {numbers['mean_length']:.1f} tokens on average{found}")
+        lines.append(
+            f"{split:8} {manifest.rows(split):,} queries, {numbers['mean_length']:.1f} tokens on average{found}"
+        )
     return "\n".join(map(printable, lines))
 
 
 def card(manifest: Manifest) -> str:
-    files = "".join(
-        f"  - split: {split}\n    path: {split}/*.parquet\n" for split in SPLITS if manifest.shards[split]
-    )
+    files = "".join(f"  - split: {split}\n    path: {split}/*.parquet\n" for split in SPLITS if manifest.shards[split])
     origin = BENCHMARKS[manifest.dataset].credit if manifest.dataset in BENCHMARKS else ""
     if manifest.synthetic:
         origin = "This data is synthetic: its names and events are invented."

@@ -9,7 +9,7 @@ the one fact of that subject which its tree must do without (relation -1 for non
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
@@ -34,13 +34,13 @@ _CACHED_FROM = 96  # windows with fewer facts are quicker to count again
 _WEIGHTS = (3, 5, 22)  # what distance costs in `wide`: for the query's relation, its inverse, any other
 
 
+_int = cast(Callable[[Any], int], np.int64)  # Numba would compile a callee again for each literal argument
+
+
 def _kernel(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(nogil=True, cache=True)(function))
-
-
-def _helper(function: _Function) -> _Function:
-    # Helpers allocate nothing, and counting references to their arguments would double the time of a build.
-    return cast(_Function, numba.njit(nogil=True, _nrt=False)(function))
+    # Kernels allocate nothing, so they can do without Numba's reference counts, which are atomic and slow.
+    options: dict[str, Any] = {"nogil": True, "cache": not function.__name__.startswith("_"), "_nrt": False}
+    return cast(_Function, numba.njit(**options)(function))
 
 
 class Trees(NamedTuple):
@@ -67,7 +67,17 @@ class Scratch(NamedTuple):
     ranks: Ints  # [entries + 2, layers, n + SPARE]; the last two entries hold windows that are not kept
 
 
-@_helper
+class Pool(NamedTuple):
+    """Working memory for `wide`."""
+
+    seen: Ints  # [E]: facts read, by object; all zero between queries
+    shifts: Ints  # [POOL x budget]: the facts read, in order
+    pairs: Ints
+    best: Ints  # [budget]: cost << 13 | place in the pool, ascending
+    cursors: Ints  # [2, 6]: each cursor's layer, and its cost
+
+
+@_kernel
 def _first_from(index: Timeline, subject: int, key: int) -> int:
     """The subject's first layer whose key is at least `key`."""
     low, high = index.first_layer[subject], index.first_layer[subject + 1]
@@ -80,7 +90,7 @@ def _first_from(index: Timeline, subject: int, key: int) -> int:
     return int(low)
 
 
-@_helper
+@_kernel
 def _window(index: Timeline, subject: int, base: int, time: int, window: int) -> tuple[int, int]:
     """The layers within `window` of `time`. `base` is `relation << 32`, or 0 in the timeline of all relations."""
     if time + window < 0:
@@ -91,7 +101,7 @@ def _window(index: Timeline, subject: int, base: int, time: int, window: int) ->
     return low, high
 
 
-@_helper
+@_kernel
 def _insert(best: Ints, size: int, limit: int, value: int) -> int:
     """Put `value` among the `size` ascending values of `best`, keeping the `limit` smallest. Returns the new size."""
     if size == limit:
@@ -106,7 +116,7 @@ def _insert(best: Ints, size: int, limit: int, value: int) -> int:
     return size + 1
 
 
-@_helper
+@_kernel
 def _left_out(query: Ints, num_relations: int) -> tuple[int, int]:
     """The pairs under which the fact to leave out appears among the subject's neighbours, or -1."""
     if query[3] < 0:
@@ -115,7 +125,7 @@ def _left_out(query: Ints, num_relations: int) -> tuple[int, int]:
     return query[3] << 24 | query[4], (inverse << 24 | query[4] if query[4] == query[0] else -1)
 
 
-@_helper
+@_kernel
 def _rank_window(index: Timeline, low: int, high: int, which: int, scratch: Scratch) -> int:
     """Find the best ranks of each layer from `low` to `high`; returns the entry of `scratch.ranks` that has them."""
     slots, places, tags, ranks = scratch
@@ -157,7 +167,7 @@ def _rank_window(index: Timeline, low: int, high: int, which: int, scratch: Scra
     return entry
 
 
-@_helper
+@_kernel
 def _lay_out(trees: Trees, row: int, query: Ints, shifts: Ints, pairs: Ints, size: int, num_entities: int) -> None:
     """Write the sequence of one tree from its `size` branches, which are in order of displacement."""
     tokens, temporal, displacement, branch_id = trees.tokens, trees.temporal_index, trees.displacement, trees.branch_id
@@ -187,7 +197,7 @@ def _lay_out(trees: Trees, row: int, query: Ints, shifts: Ints, pairs: Ints, siz
     trees.offsets[row + 1] = at + 1
 
 
-@_helper
+@_kernel
 def _choose(ranks: Ints, skip: int, own: int, mirror: int, own_layer: bool, chosen: Ints, room: int) -> int:
     """Put a layer's best `room` ranks in `chosen`, without relation `skip` and as if one fact had never been."""
     size = 0
@@ -196,7 +206,7 @@ def _choose(ranks: Ints, skip: int, own: int, mirror: int, own_layer: bool, chos
         if rank == _NONE or room == 0:
             break
         pair = rank & _PAIR
-        is_own = pair == own or pair == mirror
+        is_own = pair in (own, mirror)
         if pair >> 24 != skip and not (is_own and own_layer):
             size = _insert(chosen, size, room, rank + (1 << 40 if is_own else 0))
     return size
@@ -223,19 +233,19 @@ def window_trees(
         own, mirror = _left_out(query, num_relations)
         if abs(query[5] - time) > window:
             own = mirror = -1
-        low, high = _window(by_time, subject, np.int64(0), time, window)
-        everything = _rank_window(by_time, low, high, np.int64(0), scratch)
+        low, high = _window(by_time, subject, _int(0), time, window)
+        everything = _rank_window(by_time, low, high, _int(0), scratch)
         same_low = same_high = same = 0
         if repeats_first:
             same_low, same_high = _window(by_relation, subject, relation << 32, time, window)
-            same = _rank_window(by_relation, same_low, same_high, np.int64(1), scratch)
+            same = _rank_window(by_relation, same_low, same_high, _int(1), scratch)
         size, same_layer, skip = 0, same_low, relation if repeats_first else -1
         for layer in range(low, high):
             when = by_time.key[layer]
             start, end, own_layer = size, size + per_step - (when == time), when == query[5]
             if same_layer < same_high and by_relation.key[same_layer] & _TIME == when:
                 ranks = scratch.ranks[same, same_layer - same_low]
-                size += _choose(ranks, np.int64(-1), own, mirror, own_layer, pairs[size:], end - size)
+                size += _choose(ranks, _int(-1), own, mirror, own_layer, pairs[size:], end - size)
                 same_layer += 1
             ranks = scratch.ranks[everything, layer - low]
             size += _choose(ranks, skip, own, mirror, own_layer, pairs[size:], end - size)
@@ -244,7 +254,7 @@ def window_trees(
         _lay_out(trees, row, query, shifts, pairs, size, len(by_time.first_layer) - 1)
 
 
-@_helper
+@_kernel
 def _cost(index: Timeline, subject: int, base: int, layer: int, time: int, weight: int) -> int:
     """What a fact of `layer` costs in `wide`, or _NONE if the layer lies beyond the run of keys from `base`."""
     if not index.first_layer[subject] <= layer < index.first_layer[subject + 1] or index.key[layer] & ~_TIME != base:
@@ -258,96 +268,61 @@ def wide_trees(
     by_relation: Timeline,
     queries: Ints,
     num_relations: int,
-    budget: int,
-    seen: Ints,
+    pool: Pool,
     shifts: Ints,
     pairs: Ints,
     trees: Trees,
 ) -> None:
-    """Trees from the whole timeline. `seen` counts facts by object, and is all zero between queries.
+    """Trees from the whole timeline.
 
     Six cursors walk away from the query's time, into the past and the future for each kind of relation, and the
-    cheapest moves next. So facts come in order of cost, and no more than POOL x budget are ever read.
+    cheapest moves next. So facts come in order of cost, and no more than the pool holds are ever read.
     """
-    pool = POOL * budget
-    pool_shifts, pool_pairs, best = np.empty(pool, np.int64), np.empty(pool, np.int64), np.empty(budget, np.int64)
-    layers, costs, bases = np.empty(6, np.int64), np.empty(6, np.int64), np.empty(3, np.int64)
+    best, layers, costs = pool.best, pool.cursors[0], pool.cursors[1]
     for row in range(len(queries)):
         query = queries[row]
         subject, relation, time = query[0], query[1], query[2]
         inverse = (relation + num_relations) % (2 * num_relations)
         own, mirror = _left_out(query, num_relations)
-        bases[0], bases[1], bases[2] = relation << 32, inverse << 32, 0
+        bases = (relation << 32, inverse << 32, _int(0))
         for kind in range(3):
             index = by_time if kind == 2 else by_relation
             future = _first_from(index, subject, bases[kind] + max(time, 0))
             for cursor in range(2 * kind, 2 * kind + 2):
                 layers[cursor] = future - 1 + cursor % 2
                 costs[cursor] = _cost(index, subject, bases[kind], layers[cursor], time, _WEIGHTS[kind])
-        read = size = np.int64(0)
-        while read < pool:
-            cursor = 0
+        read = size = _int(0)
+        while read < len(pool.pairs):
+            cursor, cost = 0, costs[0]
             for other in range(1, 6):
-                if costs[other] < costs[cursor]:
-                    cursor = other
-            cost, kind, layer = costs[cursor], cursor >> 1, layers[cursor]
-            if cost == _NONE or (size == budget and cost >= best[size - 1] >> _PLACE_BITS):
+                if costs[other] < cost:
+                    cursor, cost = other, costs[other]
+            if cost == _NONE or (size == len(best) and cost >= best[size - 1] >> _PLACE_BITS):
                 break
-            if kind == 2:
-                read, size = _read_layer(
-                    by_time, layer, query, relation, inverse, own, mirror, cost, seen, pool_shifts, pool_pairs, best,
-                    read, size,
-                )  # fmt: skip
-                layers[cursor] += cursor % 2 * 2 - 1
-                costs[cursor] = _cost(by_time, subject, bases[kind], layers[cursor], time, _WEIGHTS[kind])
-            else:
-                read, size = _read_layer(
-                    by_relation, layer, query, np.int64(-1), np.int64(-1), own, mirror, cost, seen, pool_shifts,
-                    pool_pairs, best, read, size,
-                )  # fmt: skip
-                layers[cursor] += cursor % 2 * 2 - 1
-                costs[cursor] = _cost(by_relation, subject, bases[kind], layers[cursor], time, _WEIGHTS[kind])
+            kind, layer = cursor >> 1, layers[cursor]
+            index = by_time if kind == 2 else by_relation
+            when = index.key[layer] & _TIME
+            for i in range(index.first_pair[layer], index.first_pair[layer + 1]):
+                pair = index.pair[i]
+                if read == len(pool.pairs):
+                    break
+                if (kind == 2 and pair >> 24 in (relation, inverse)) or (when == query[5] and pair in (own, mirror)):
+                    continue
+                pool.seen[pair & _OBJECT] += 1
+                pool.shifts[read], pool.pairs[read] = when - time, pair
+                size = _insert(best, size, len(best), cost * pool.seen[pair & _OBJECT] << _PLACE_BITS | read)
+                read += 1
+            layers[cursor] += cursor % 2 * 2 - 1
+            costs[cursor] = _cost(index, subject, bases[kind], layers[cursor], time, _WEIGHTS[kind])
         for i in range(read):
-            seen[pool_pairs[i] & _OBJECT] = 0
+            pool.seen[pool.pairs[i] & _OBJECT] = 0
         for i in range(size):
             place = best[i] & _PLACE
-            _insert(shifts, i, budget, pool_shifts[place] << _PLACE_BITS | place)
+            _insert(shifts, i, len(best), pool.shifts[place] << _PLACE_BITS | place)
         for i in range(size):
-            pairs[i] = pool_pairs[shifts[i] & _PLACE]
+            pairs[i] = pool.pairs[shifts[i] & _PLACE]
             shifts[i] >>= _PLACE_BITS
         _lay_out(trees, row, query, shifts, pairs, size, len(by_time.first_layer) - 1)
-
-
-@_helper
-def _read_layer(
-    index: Timeline,
-    layer: int,
-    query: Ints,
-    skip: int,
-    skip_too: int,
-    own: int,
-    mirror: int,
-    cost: int,
-    seen: Ints,
-    pool_shifts: Ints,
-    pool_pairs: Ints,
-    best: Ints,
-    read: int,
-    size: int,
-) -> tuple[int, int]:
-    """Add a layer's facts to the pool, and the cheap ones to `best`. Returns the sizes of both."""
-    when = index.key[layer] & _TIME
-    for i in range(index.first_pair[layer], index.first_pair[layer + 1]):
-        pair = index.pair[i]
-        if read == len(pool_pairs):
-            break
-        if pair >> 24 == skip or pair >> 24 == skip_too or (when == query[5] and (pair == own or pair == mirror)):
-            continue
-        seen[pair & _OBJECT] += 1
-        pool_shifts[read], pool_pairs[read] = when - query[2], pair
-        size = _insert(best, size, len(best), cost * seen[pair & _OBJECT] << _PLACE_BITS | read)
-        read += 1
-    return read, size
 
 
 @_kernel
@@ -359,10 +334,10 @@ def other_answers(train: Timeline, held_out: Timeline, queries: Ints, offsets: I
     """
     at = 0
     for row in range(len(queries)):
-        subject, base, time = np.int64(queries[row, 0]), np.int64(queries[row, 1]) << 32, np.int64(queries[row, 3])
-        low, high = _window(train, subject, base, time, np.int64(0))
+        subject, base, time = _int(queries[row, 0]), _int(queries[row, 1]) << 32, _int(queries[row, 3])
+        low, high = _window(train, subject, base, time, _int(0))
         i, i_end = train.first_pair[low], train.first_pair[high]
-        low, high = _window(held_out, subject, base, time, np.int64(0))
+        low, high = _window(held_out, subject, base, time, _int(0))
         j, j_end = held_out.first_pair[low], held_out.first_pair[high]
         if len(answers) == 0:
             offsets[row + 1] = i_end - i + j_end - j - 1

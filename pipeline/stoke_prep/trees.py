@@ -54,11 +54,20 @@ class TreeBuilder:
         shared = (self.by_time, self.by_relation, rows, self._num_relations)
         settings = self._settings
         if settings.budget is not None:
-            kernels.wide_trees(*shared, settings.budget, np.zeros(self._num_entities, np.int32), shifts, pairs, trees)
+            pool = kernels.Pool(
+                seen=np.zeros(self._num_entities, np.int32),
+                shifts=np.empty(kernels.POOL * settings.budget, np.int64),
+                pairs=np.empty(kernels.POOL * settings.budget, np.int64),
+                best=np.empty(settings.budget, np.int64),
+                cursors=np.empty((2, 6), np.int64),
+            )
+            kernels.wide_trees(*shared, pool, shifts, pairs, trees)
         else:
             assert settings.facts_per_step is not None
             rff = settings.strategy == "rff"
-            kernels.window_trees(*shared, self._window, settings.facts_per_step, rff, self._scratch(), shifts, pairs, trees)
+            kernels.window_trees(
+                *shared, self._window, settings.facts_per_step, rff, self._scratch(), shifts, pairs, trees
+            )
         subject, relation, answer, time = np.array(queries.T, np.int32, order="C")
         return Batch(
             subject, relation, time, answer, trees.mask_position, trees.offsets,

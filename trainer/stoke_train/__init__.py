@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stoke_train.dataset import TreeDataset
     from stoke_train.evaluation import evaluate
+    from stoke_train.explanation import Evidence
     from stoke_train.export import export_vectors
-    from stoke_train.prediction import Answer, Evidence, Predictor
+    from stoke_train.prediction import Answer, Predictor
     from stoke_train.ranking import Evaluator, Ranking
     from stoke_train.training import train
 
@@ -29,7 +30,7 @@ __all__ = [
 _MODULES = {
     "Answer": "prediction",
     "Evaluator": "ranking",
-    "Evidence": "prediction",
+    "Evidence": "explanation",
     "Predictor": "prediction",
     "Ranking": "ranking",
     "TreeDataset": "dataset",

@@ -31,7 +31,9 @@ class Context:
 
     def logits(self, queries: Ints, without: Ints | None = None) -> Tensor:
         """[B, E]. `without` is as in `TreeBuilder.build`."""
-        return self.scorer.logits(self.trees(queries, without), None if without is None else without + self._shift).cpu()
+        return self.scorer.logits(
+            self.trees(queries, without), None if without is None else without + self._shift
+        ).cpu()
 
     def known_answers(self, query: Ints) -> Ints:
         subject, relation, _, time = map(int, query + self._shift)

@@ -82,7 +82,9 @@ class Loop:
         def generate(step: int) -> Iterator[list[Part]]:
             while step < self.last_step:
                 epoch, start = divmod(step, self.steps_per_epoch)
-                for batch in self.shards.batches("train", settings.batch_size, seed=settings.seed, epoch=epoch, start=start):
+                for batch in self.shards.batches(
+                    "train", settings.batch_size, seed=settings.seed, epoch=epoch, start=start
+                ):
                     yield self.stepper.prepare(batch, step)
                     step += 1
 
@@ -140,7 +142,9 @@ class Loop:
             if self._losses and not torch.stack(self._losses).isfinite().all():
                 raise checkpoint.diverged(f"The loss is not finite by step {self.progress.step}")
             self.progress.seconds = time.monotonic() - self._origin
-            checkpoint.save_checkpoint(self.folder / CHECKPOINT, self.scorer.model, self.stepper.optimizer, self.progress)
+            checkpoint.save_checkpoint(
+                self.folder / CHECKPOINT, self.scorer.model, self.stepper.optimizer, self.progress
+            )
         self._saved = time.monotonic()
 
     def rank(self, split: str) -> Metrics:

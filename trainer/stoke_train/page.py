@@ -36,7 +36,9 @@ def render(run: Run, question: tuple[str, str, str, str], answers: list["Answer"
         for shift, group in groupby(branches, key=lambda branch: branch["shift"])
     ]
     times = [run.manifest.time.label(explanation.time + int(shift)) for shift in tree.displacement]
-    template = Environment(loader=PackageLoader("stoke_train", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = Environment(
+        loader=PackageLoader("stoke_train", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     return template.get_template("page.html").render(
         question=question,
         dataset=run.manifest.title,

@@ -91,7 +91,9 @@ class Predictor:
                 partial.write_text(render(self._run, self._spell(question[0]), answers, explanation), encoding="utf-8")
         return answers
 
-    def predict_file(self, queries: _Path, out: _Path | None = None, *, top: int = 10, hide_known: bool = False) -> pl.DataFrame:
+    def predict_file(
+        self, queries: _Path, out: _Path | None = None, *, top: int = 10, hide_known: bool = False
+    ) -> pl.DataFrame:
         """Answer a file of questions, a row per answer, and write that to `out`: a .csv or .parquet file.
 
         The columns are `query` (from 1), `subject`, `relation`, `object`, `time`, `rank`, `entity`, `score`, `known`.

@@ -36,6 +36,7 @@ def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
     values = PRESETS[preset] | _from_data(preset, manifest) | dict(given)
     encoder = values.get("encoder", Settings.encoder)
     if encoder != RANDOM and given.get("layers") != 0:
+        values["echo_init"] = False
         for name, value in pretrained.shape(encoder).items():
             values[name] = given.get(name, value)
             if values[name] > value if name == "layers" else values[name] != value:

@@ -26,7 +26,12 @@ class Scorer:
     def __init__(
         self, model: Model, settings: Settings, manifest: Manifest, facts: Iterable[Ints], hardware: Hardware
     ) -> None:
-        self.model, self.settings, self.manifest, self.hardware = model.to(hardware.device), settings, manifest, hardware
+        self.model, self.settings, self.manifest, self.hardware = (
+            model.to(hardware.device),
+            settings,
+            manifest,
+            hardware,
+        )
         self._counts = Counts(facts, manifest.num_entities, manifest.num_relations) if model.heads else None
 
     @property

@@ -38,6 +38,7 @@ class Settings:
     attention_heads: int = _flag(12, "Attention heads.", least=1)
     intermediate_size: int = _flag(3072, "Width of the feed-forward layers.", least=1)
     layer_norm_eps: float = _flag(1e-12, "Epsilon of LayerNorm.", least=0)
+    echo_init: bool = _flag(False, "Start a random encoder so that entities in the tree raise their own logits.")
     absolute_positions: bool = _flag(False, "Ablation: absolute positions in place of the temporal embedding.")
     full_attention: bool = _flag(False, "Ablation: no structural mask.")
 
@@ -78,6 +79,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "hidden_size": 64,
         "attention_heads": 2,
         "intermediate_size": 128,
+        "echo_init": True,
         "dropout": 0.0,
         "epochs": 8,
         "batch_size": 256,

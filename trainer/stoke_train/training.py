@@ -124,7 +124,9 @@ def _same_settings(earlier: run.Run, given: Mapping[str, Any]) -> Settings:
 def _check_free(folder: Path, overwrite: bool) -> None:
     if (folder / run.RECORD).exists():
         if not overwrite:
-            raise StokeError(f"{folder} holds a run. Go on with --resume, replace it with --overwrite, or change --out.")
+            raise StokeError(
+                f"{folder} holds a run. Go on with --resume, replace it with --overwrite, or change --out."
+            )
         run.Run(folder)  # it is ours, and not another program's folder with a file of that name
     elif folder.exists():
         names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}

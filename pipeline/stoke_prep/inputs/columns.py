@@ -115,7 +115,7 @@ def _check_headless(where: str, sample: Sequence[Sequence[str]]) -> None:
             f"{where}: {first[3]!r} is not a time, and the row is not a header that is known: {', '.join(first)}. "
             f"Remove any title above the table. If these are the columns: {_HOW[0].lower()}{_HOW[1:]}"
         )
-    ends = [(row[3].strip(), row[4].strip()) for row in sample if len(row) > 4]
+    ends = [(row[3].strip(), row[4].strip()) for row in sample if len(row) == len(first) > 4]
     numbers = [(int(a), int(b)) for a, b in ends if re.fullmatch(r"-?\d{1,18} -?\d{1,18}", f"{a} {b}")]
     later = len({b for _, b in numbers}) > 1 and all(a <= b for a, b in numbers)
     if later or any(_DATE_LIKE.match(end) for _, end in ends):

@@ -14,10 +14,6 @@ from stoke_prep.shards.batch import Ints
 from stoke_prep.shards.console import log
 
 _PLAIN_NUMBER = r"^(0|[1-9][0-9]*)$"
-_KINDS = {
-    "entities": (("subject", "object"), limits.ENTITIES),
-    "relations": (("relation",), limits.RELATIONS),
-}
 
 
 @dataclass(frozen=True)
@@ -32,19 +28,25 @@ class Lookup:
         codes = self.text.cast(pl.Categorical).to_physical().to_numpy()
         by_code = np.zeros(int(codes.max(initial=0)) + 1, np.int32)
         by_code[codes] = self.numbers
-        return by_code[column.to_physical().to_numpy()]
+        return by_code.take(column.to_physical().to_numpy())
 
 
 def to_facts(table: Table, entities: Lookup, relations: Lookup, times: Lookup) -> Ints:
     """[F, 4]"""
     frame = table.frame
-    columns = (entities(frame["subject"]), relations(frame["relation"]), entities(frame["object"]), times(frame["time"]))
+    columns = (
+        entities(frame["subject"]),
+        relations(frame["relation"]),
+        entities(frame["object"]),
+        times(frame["time"]),
+    )
     return np.stack(columns, axis=1)
 
 
 def number(kind: str, tables: list[Table], id_map: Path | None, encoding: str) -> tuple[list[str], Lookup]:
     """The names of the `kind` ("entities" or "relations") by id, and the id of each text in the tables."""
-    columns, limit = _KINDS[kind]
+    columns = ("subject", "object") if kind == "entities" else ("relation",)
+    limit = limits.ENTITIES if kind == "entities" else limits.RELATIONS
     text = distinct(tables, *columns)
     limits.check(kind, len(text), limit, "Check the order of the columns (--columns), or merge rare ones.")
     # The same accented letter can be stored in two ways, which no one can tell apart by eye.
@@ -57,6 +59,7 @@ def number(kind: str, tables: list[Table], id_map: Path | None, encoding: str) -
         names = frame.sort([pl.col("value").str.len_bytes(), "value"] if numeric else "value")["value"]
         return names.to_list(), Lookup(text, _positions(spelled, names).to_numpy())
     by_id = _read_map(id_map, kind, encoding)
+    limits.check(f"{kind} in {id_map}", max(by_id) + 1, limit, "Number them from 0, or remove the map.")
     names = pl.Series([by_id.get(i, f"(unused id {i})") for i in range(max(by_id) + 1)])
     if len(names) > len(by_id):
         log.warning("%s skips %d ids. They stay, as %s without facts.", id_map, len(names) - len(by_id), kind)
@@ -94,7 +97,6 @@ def _read_map(path: Path, kind: str, encoding: str) -> dict[int, str]:
             raise StokeError(f"{path}, line {n}: {name!r} or its id {fields[id_at]} is listed twice. Keep one.")
         by_id[int(fields[id_at])] = name
         seen.add(name)
-    limits.check(f"{kind} in {path}", max(by_id) + 1, _KINDS[kind][1], "Number them from 0, or remove the map.")
     return by_id
 
 

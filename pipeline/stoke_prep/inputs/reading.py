@@ -56,7 +56,9 @@ def _three_splits(facts: dict[str, Ints], options: Options) -> dict[str, Ints]:
     if WHOLE in facts and fraction is None:
         return splits.divide(facts[WHOLE], splits.parse_shares(options.split or "80/10/10"), by, options.seed)
     if options.split or (options.split_by and fraction is None):
-        raise StokeError("--split and --split-by divide a single file. For a missing valid split, give --valid-fraction alone.")
+        raise StokeError(
+            "--split and --split-by divide a single file. For a missing valid split, give --valid-fraction alone."
+        )
     result = {split: facts.get(split, np.empty((0, 4), np.int32)) for split in SPLITS}
     if fraction is not None:
         if len(result["valid"]):

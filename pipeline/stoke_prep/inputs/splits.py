@@ -16,7 +16,9 @@ def parse_shares(split: str) -> list[float]:
     except ValueError:
         shares = []
     if len(shares) != 3 or min(shares) < 0 or not shares[0] or not any(math.isclose(sum(shares), x) for x in (1, 100)):
-        raise StokeError(f"--split {split}: give the shares of train, valid and test, adding up to 100, as in 80/10/10.")
+        raise StokeError(
+            f"--split {split}: give the shares of train, valid and test, adding up to 100, as in 80/10/10."
+        )
     return [share / sum(shares) for share in shares]
 
 

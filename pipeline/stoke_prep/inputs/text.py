@@ -19,7 +19,7 @@ from stoke_prep.shards.console import log
 
 _SEPARATORS = "\t;,"
 _BLOCK = 1 << 23
-_ROWS = pl.Schema({"line": pl.Int64, "fields": pl.List(pl.String)})
+_ROWS = pl.Schema({"line": pl.Int64(), "fields": pl.List(pl.String)})
 
 
 class LiteralQuotes(Exception):
@@ -29,7 +29,9 @@ class LiteralQuotes(Exception):
 @contextmanager
 def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[TextIO]:
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding, errors=errors) as file:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(
+            path, "rt", encoding=encoding, errors=errors
+        ) as file:
             yield file
     except UnicodeError as error:
         where = ""

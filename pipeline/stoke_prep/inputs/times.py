@@ -86,7 +86,9 @@ def _iso(text: pl.Series) -> pl.Series:
         return pl.col(name).cast(pl.Int64).fill_null(0)
 
     date = pl.concat_str("year", "month", "day", separator="-").str.to_date("%Y-%m-%d", strict=False)
-    offset = (part("hours_off") * 3600 + part("minutes_off") * 60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    offset = (part("hours_off") * 3600 + part("minutes_off") * 60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(
+        1
+    )
     seconds = date.cast(pl.Int64) * 86400 + part("hour") * 3600 + part("minute") * 60 + part("second") - offset
     sound = (part("hour") < 24) & (part("minute") < 60) & (part("second") <= 60) & (part("hours_off") < 24)
     return text.str.extract_groups(_ISO).struct.unnest().select(pl.when(sound).then(seconds)).to_series()

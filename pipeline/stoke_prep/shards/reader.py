@@ -11,7 +11,7 @@ import pyarrow as pa
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Ints
 from stoke_prep.shards.console import StokeError
 from stoke_prep.shards.manifest import MANIFEST, SPLITS, Manifest
-from stoke_prep.shards.tables import Tables
+from stoke_prep.shards.tables import Tables, as_numpy
 
 SCHEMA = pa.schema(
     [(name, pa.int32()) for name in ("subject", "relation", "time", "answer")]
@@ -62,14 +62,17 @@ class Shards(Tables):
         if seed is not None:
             groups = [groups[i] for i in np.random.default_rng([seed, epoch]).permutation(len(groups))]
             mixed = _GROUPS_MIXED
-        skip, parts, missing = start * batch_size, [], batch_size
+        parts: list[Batch] = []
+        skip, missing = start * batch_size, batch_size
         for first in range(0, len(groups), mixed):
             pool = groups[first : first + mixed]
             rows = sum(group.rows for group in pool)
             if skip >= rows:
                 skip -= rows
                 continue
-            order = np.arange(rows) if seed is None else np.random.default_rng([seed, epoch, first, 1]).permutation(rows)
+            order = (
+                np.arange(rows) if seed is None else np.random.default_rng([seed, epoch, first, 1]).permutation(rows)
+            )
             order, skip, decoded = order[skip:], 0, [self._decode(group) for group in pool]
             while len(order):
                 chosen, order = order[:missing], order[missing:]
@@ -104,10 +107,10 @@ class Shards(Tables):
         table = self._open(group.path).read_row_group(group.number, columns=SCHEMA.names, use_threads=False)
         (columns,) = table.combine_chunks().to_batches()
         return Batch(
-            **{name: np.from_dlpack(columns[name]) for name in QUERY_COLUMNS},
-            **{name: np.from_dlpack(columns[name].flatten()) for name in (*TREE_COLUMNS, "other_answers")},
-            offsets=np.from_dlpack(columns["tokens"].offsets),
-            other_offsets=np.from_dlpack(columns["other_answers"].offsets),
+            **{name: as_numpy(columns[name]) for name in QUERY_COLUMNS},
+            **{name: as_numpy(columns[name].flatten()) for name in (*TREE_COLUMNS, "other_answers")},
+            offsets=as_numpy(columns["tokens"].offsets),
+            other_offsets=as_numpy(columns["other_answers"].offsets),
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,11 @@ from stoke_prep.shards.storage import sha256
 
 FACT_COLUMNS = ("subject", "relation", "object", "time")
 _SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[MASK]")
+
+
+def as_numpy(array: pa.Array) -> Ints:
+    """A read-only view. PyArrow's `to_numpy` would import pandas, where it is installed."""
+    return cast(Ints, np.from_dlpack(array))
 
 
 def both_directions(facts: Ints, num_relations: int) -> Ints:
@@ -70,9 +76,9 @@ class Tables:
             file = pq.ParquetFile(source, read_dictionary=["split"])
             for group in range(file.num_row_groups):
                 for chunk in file.read_row_group(group, use_threads=False).to_batches():
-                    facts = np.stack([np.from_dlpack(chunk[name]) for name in FACT_COLUMNS], axis=1)
+                    facts = np.stack([as_numpy(chunk[name]) for name in FACT_COLUMNS], axis=1)
                     wanted = np.array([split in (None, name) for name in chunk["split"].dictionary.to_pylist()])
-                    yield facts[wanted[np.from_dlpack(chunk["split"].indices)]]
+                    yield facts[wanted[as_numpy(chunk["split"].indices)]]
 
     def facts(self, split: str | None = None) -> Ints:
         """[F, 4]: subject, relation, object and time of a split's facts, or of all facts."""

@@ -88,7 +88,9 @@ def _lines(answers: list["Answer"], explain: bool) -> list[str]:
     for rank, answer in enumerate(answers, 1):
         lines.append(f"{rank:3}  {answer.score:.4f}  {answer.entity}" + "  [known]" * answer.known)
         if explain:
-            facts = [f"-{e.drop:.4f}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence]
+            facts = [
+                f"-{e.drop:.4f}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence
+            ]
             lines += [" " * 8 + fact for fact in facts or ["no single fact of the tree supports it"]]
     return lines
 

@@ -129,7 +129,10 @@ class Counts:
             subject, relation, target, time = queries.without.T
             inverse = (relation + self._num_relations) % (2 * self._num_relations)
             # The fact points to its object, and its inverse to the subject.
-            for points_here, through, source in ((entity == target[row], relation, subject), (is_subject, inverse, target)):
+            for points_here, through, source in (
+                (entity == target[row], relation, subject),
+                (is_subject, inverse, target),
+            ):
                 at = np.nonzero(points_here & (relation[row] >= 0))
                 query = np.broadcast_to(row, points_here.shape)[at]
                 for feature, reach in enumerate(_REACH):

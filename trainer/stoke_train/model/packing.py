@@ -27,10 +27,12 @@ class Stage(NamedTuple):
 
 
 class Packed(NamedTuple):
+    """The first three are of the tokens that the first layer reads, and the next two of all tokens."""
+
     tokens: Tensor
     position: Tensor  # the row of the position table
-    temporal_index: Tensor
     displacement: Tensor
+    temporal_index: Tensor
     branch_id: Tensor
     stages: list[Stage]  # for the last layers; all before them use the first
 
@@ -49,11 +51,12 @@ def pack(batch: Batch, layers: int, groups: int, *, full_attention: bool, absolu
     sets += [np.arange(len(tree))] * 2
     by_length = np.array_split(np.argsort(lengths, kind="stable"), min(groups, len(batch)))
     stages = [_stage(computed, read, tree, by_length) for computed, read in pairwise(sets[: layers + 1])]
+    embedded = sets[len(stages)]
     return Packed(
-        tokens=torch.tensor(batch.tokens),
-        position=torch.tensor(position if absolute_positions else batch.temporal_index),
+        tokens=torch.from_numpy(batch.tokens[embedded]),
+        position=torch.from_numpy((position if absolute_positions else batch.temporal_index)[embedded]),
+        displacement=torch.from_numpy(batch.displacement[embedded]),
         temporal_index=torch.tensor(batch.temporal_index),
-        displacement=torch.tensor(batch.displacement),
         branch_id=torch.tensor(batch.branch_id),
         stages=stages[::-1],
     )

@@ -62,7 +62,8 @@ def load(encoder: Encoder, name: str) -> None:
     from transformers import BertModel
 
     with _loading(name):
-        bert, report = BertModel.from_pretrained(name, add_pooling_layer=False, output_loading_info=True)
+        loaded: Any = BertModel.from_pretrained(name, add_pooling_layer=False, output_loading_info=True)
+        bert, report = loaded
         if report["missing_keys"]:
             raise ValueError(f"its weights lack {min(report['missing_keys'])}.")
     source = bert.state_dict()

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stoke_prep.shards.batch import FIRST_ENTITY
 from stoke_prep.shards.tables import Tables
 from stoke_train.model.candidates import Sample, Slots
 from stoke_train.model.copy_head import CopyHead
@@ -47,6 +48,26 @@ class Model(nn.Module):
         self.decoder = None if copies else Decoder(settings.hidden_size, manifest.num_entities)
         names = tables.entities if settings.names else None
         self.members = nn.ModuleList(CopyHead(settings, manifest, names) for _ in range(settings.members * copies))
+        if settings.echo_init and self.encoder is not None:
+            self._start_as_echo(self.encoder)
+
+    @torch.no_grad()
+    def _start_as_echo(self, encoder: Encoder) -> None:
+        """Start so that an entity in the tree raises its own logit. Nothing stays tied.
+
+        Otherwise the decoder must learn that entity by entity, and most entities have too few facts for it.
+        """
+        tokens = encoder.embedding.token.weight
+        width = tokens.shape[1]
+        nn.init.normal_(tokens, std=width**-0.5)
+        for name, parameter in encoder.named_parameters():
+            if name.endswith(("position.weight", "displacement.weight", "query.weight", "key_value.weight")):
+                nn.init.normal_(parameter, std=width**-0.5 / 2)
+            if name.endswith(("key_value.weight", "attention_output.weight")):
+                nn.init.eye_(parameter[-width:])
+        if self.decoder is not None:
+            nn.init.eye_(self.decoder.first.weight)
+            self.decoder.second.weight.copy_(tokens[FIRST_ENTITY:][: self.decoder.second.out_features])
 
     @property
     def heads(self) -> list[CopyHead]:

@@ -1,0 +1,68 @@
+"""Running a command in a process of its own, for its time and peak memory."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+RECORDS = Path(__file__).parent / "records"
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    gib: float
+    output: str
+
+
+def measure(program: str, *arguments: object, environment: dict[str, str] | None = None) -> Measured:
+    """`program` is one of this Python's commands, such as stoke-prep or python."""
+    command = [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | (environment or {}))
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        out.seek(0), err.seek(0)
+        if process.returncode:
+            raise SystemExit(f"{' '.join(command)} failed:\n{err.read()}")
+        return Measured(seconds, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20), out.read())
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    names = [line.split(":")[1].strip() for line in info.splitlines() if line.startswith("model name")]
+    features = "AVX-512 BF16" if "avx512_bf16" in info else "no bfloat16"
+    return f"{os.cpu_count()} cores of {names[0] if names else platform.machine()} ({features})"
+
+
+def read_record(name: str) -> dict:
+    path = RECORDS / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def record(name: str, key: str, value: dict) -> None:
+    """Keep the latest measurement of `key`. The docs' tables are made from these records."""
+    print(key, json.dumps(value), flush=True)
+    RECORDS.mkdir(exist_ok=True)
+    kept = read_record(name) | {key: value | {"machine": machine()}}
+    (RECORDS / f"{name}.json").write_text(json.dumps(kept, indent=1, sort_keys=True) + "\n")
+
+
+def table(header: list[str], rows: list[list[object]]) -> str:
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
+
+
+def fill(page: str, **sections: str) -> None:
+    """Replace what stands between `<!-- name -->` and `<!-- end -->` in a page of docs/."""
+    path = Path(__file__).parents[1] / "docs" / page
+    text = path.read_text(encoding="utf-8")
+    for name, content in sections.items():
+        before, rest = text.split(f"<!-- {name} -->")
+        text = f"{before}<!-- {name} -->\n{content}\n{rest[rest.index('<!-- end -->') :]}"
+    path.write_text(text, encoding="utf-8")

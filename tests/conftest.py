@@ -1,0 +1,48 @@
+import os
+
+# Before torch loads: results repeat bit for bit only at one thread count, and tests run side by side.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import stoke_prep
+import stoke_train
+from tests.support import TINY, TINY_FAST, random_facts, write_facts
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def _build(factory, **options):
+    folder = factory.mktemp("data")
+    return stoke_prep.build(
+        input=write_facts(folder / "facts.tsv", random_facts(501)), out=folder / "shards", **options
+    )
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory):
+    return _build(tmp_path_factory, window=3)
+
+
+@pytest.fixture(scope="session")
+def wide_shards(tmp_path_factory):
+    return _build(tmp_path_factory, strategy="wide", budget=12)
+
+
+@pytest.fixture(scope="session")
+def small_run(shards, tmp_path_factory):
+    return stoke_train.train(shards.folder, tmp_path_factory.mktemp("run"), precision="float32", **TINY)
+
+
+@pytest.fixture(scope="session")
+def fast_run(wide_shards, tmp_path_factory):
+    return stoke_train.train(wide_shards.folder, tmp_path_factory.mktemp("run"), precision="float32", **TINY_FAST)
+
+
+@pytest.fixture(params=["small_run", "fast_run"])
+def any_run(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,80 @@
+"""What several test files share."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+ROOT = Path(__file__).parents[1]
+TINY = {"preset": "small", "hidden_size": 16, "intermediate_size": 16, "batch_size": 64, "epochs": 2, "dropout": 0.1}
+TINY_FAST = {"preset": "fast", "head_size": 16, "entity_size": 8, "batch_size": 64, "epochs": 2, "negatives": 12}
+
+
+def random_facts(count, entities=30, relations=3, days=20, seed=0):
+    rng = random.Random(seed)
+    return [
+        (f"e{int(entities * rng.random() ** 2)}", f"r{rng.randrange(relations)}", f"e{rng.randrange(entities)}",
+         f"2020-01-{1 + rng.randrange(days):02}")
+        for _ in range(count)
+    ]  # fmt: skip
+
+
+def write_facts(path, facts):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join("\t".join(map(str, fact)) + "\n" for fact in facts), encoding="utf-8")
+    return path
+
+
+def write_splits(folder, **splits):
+    for split, facts in splits.items():
+        write_facts(folder / f"{split}.txt", facts)
+    return folder
+
+
+def rows(shards, split):
+    return pl.read_parquet([shards.folder / file.path for file in shards.manifest.shards[split]], glob=False)
+
+
+def named_facts(shards, split=None):
+    names, label = shards.entities, shards.manifest.time.label
+    return [(names[s], shards.relations[r], names[o], label(t)) for s, r, o, t in shards.facts(split)]
+
+
+def real_data(name):
+    path = Path(os.environ.get("STOKE_DATA", "absent"), name).resolve()
+    if not path.exists():
+        pytest.skip(f"$STOKE_DATA has no {name}")
+    return path
+
+
+def invoke(command, *arguments, code=0):
+    """Run a command in this process. Any exception but an exit would have been a traceback, and fails the test."""
+    result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def flags(options):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
+def python(code, *arguments):
+    return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT)
+
+
+def read_log(run):
+    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines(keepends=True) if line[-1] == "\n"]
+
+
+def wait_for_step(process, run, step):
+    deadline = time.monotonic() + 120
+    while not ((run / "log.jsonl").exists() and any(line["step"] >= step for line in read_log(run))):
+        assert process.poll() is None and time.monotonic() < deadline, "the run ended or hung before that step"
+        time.sleep(0.01)

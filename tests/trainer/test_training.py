@@ -1,0 +1,176 @@
+import json
+import shutil
+
+import polars as pl
+import pytest
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from benchmarks.baselines import baselines
+from examples import distmult
+from stoke_prep import build
+from stoke_prep.shards import StokeError
+from stoke_train import evaluate, journal, scoring, train
+from stoke_train.cli.evaluate import main as stoke_eval
+from stoke_train.cli.export import main as stoke_export
+from stoke_train.cli.train import main as stoke_train
+from stoke_train.loop import Loop
+from stoke_train.model.stoke import Model
+from stoke_train.run import Run
+from tests.support import TINY, TINY_FAST, flags, invoke, python, random_facts, read_log, rows, write_facts
+
+
+def results(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def test_fast_and_the_example_learn_the_demo(tmp_path):
+    shards = build(dataset="demo", out=tmp_path / "demo", strategy="wide", budget=16)
+    frequency = baselines(shards, "valid")["frequency"]["mrr"]
+    run = train(shards.folder, tmp_path / "run", preset="fast", epochs=1, members=1)
+    assert results(run)["valid"]["mrr"] > frequency + 0.5
+    assert distmult.main(shards.folder)["mrr"] > frequency + 0.3
+
+
+def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "_SCORES_PER_CHUNK", 700)  # several chunks of candidates
+    for split, expected in results(any_run).items():
+        shown = invoke(stoke_eval, "--run", any_run, "--split", split, "--json", "--ranks", tmp_path / "r.parquet")
+        assert json.loads(shown.stdout) == pytest.approx(expected)
+        assert list(expected) == ["mrr", "hits@1", "hits@3", "hits@10", "queries"]
+        ranks = pl.read_parquet(tmp_path / "r.parquet")
+        assert ranks.drop("rank").equals(
+            rows(Run(any_run).shards(), split).select("subject", "relation", "time", "answer")
+        )
+        assert (1 / ranks["rank"]).mean() == pytest.approx(expected["mrr"])
+    text = invoke(stoke_eval, "--run", any_run).stdout
+    assert all(title in text for title in ("direction", "answer in tree", "fact in train", "relation"))
+
+
+def test_the_best_epoch_is_kept_and_patience_stops(shards, tmp_path, monkeypatch):
+    scores, weights = iter([0.2, 0.5, 0.4, 0.3]), []
+
+    def rank(loop, _):
+        weights.append(loop.scorer.model.decoder.first.weight.detach().cpu().clone())
+        return {"mrr": next(scores), "queries": shards.manifest.rows("valid")}
+
+    monkeypatch.setattr(Loop, "rank", rank)
+    run = train(shards.folder, tmp_path, **TINY | {"epochs": 9}, patience=2, test=False)
+    assert (len(weights), results(run)["valid"]["mrr"]) == (4, 0.5)
+    assert torch.equal(load_file(run / "model.safetensors")["decoder.first.weight"], weights[1])
+
+
+def test_max_steps_sample_no_test_and_the_default_folder(shards, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shown = invoke(
+        stoke_train, "--shards", shards.folder, *flags(TINY_FAST), "--max-steps=3", "--eval-limit=9", "--no-test"
+    )
+    (run,) = (tmp_path / "artifacts/runs").iterdir()
+    assert {split: m["queries"] for split, m in results(run).items()} == {"valid": 9}
+    assert read_log(run)[-1]["step"] == 3
+    assert "a sample of" in shown.stdout
+    assert "--strategy wide" in shown.stderr
+    assert shown.stderr.splitlines()[-1].startswith("Next: stoke-eval")
+
+
+@pytest.mark.parametrize("options", [TINY | {"head": "copy"}, TINY_FAST | {"names": True}])
+def test_without_a_valid_split_the_last_weights_are_kept(tmp_path, options):
+    facts = [(f"{s} (north)", r, o, t) for s, r, o, t in random_facts(80)]
+    shards = build(input=write_facts(tmp_path / "f.tsv", facts), out=tmp_path / "out", split="90/0/10")
+    run = train(shards.folder, tmp_path / "run", **options)
+    last = load_file(run / "checkpoint.safetensors")
+    assert all(
+        torch.equal(value, last[f"model/{name}"]) for name, value in load_file(run / "model.safetensors").items()
+    )
+    assert results(run) == {"test": pytest.approx(evaluate(run).metrics())}
+
+
+def test_the_log_and_the_curves(small_run):
+    losses = [(line["step"], pytest.approx(line["loss"])) for line in read_log(small_run) if line["split"] == "train"]
+    curve = EventAccumulator(str(small_run / "tensorboard")).Reload().Scalars("train/loss")
+    assert [(event.step, event.value) for event in curve] == losses
+    assert losses[-1][1].expected < losses[0][1].expected
+
+
+def test_a_long_run_says_so_once(tmp_path, monkeypatch, caplog):
+    clock = iter(range(0, 10**6, 20))
+    monkeypatch.setattr(journal, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
+    log = journal.Journal(tmp_path, 0, 50_000, 128, "Use fast.")
+    for step in range(1, 5):
+        log.stepped(step)
+    log.close()
+    assert caplog.text.count("days. Use fast.") == 1
+
+
+def test_export(any_run, tmp_path):
+    invoke(stoke_export, "--run", any_run, "--out", tmp_path)
+    entities, relations = (pl.read_parquet(tmp_path / f"{kind}_vectors.parquet") for kind in ("entity", "relation"))
+    run, weights = Run(any_run), load_file(any_run / "model.safetensors")
+    assert (entities["name"].to_list(), relations["name"].to_list()) == (run.entities, run.relations)
+    tokens = weights.get("encoder.embedding.token.weight")
+    entity, inverse = (
+        (weights["members.0.entity_table"][1], weights["members.0.relation_table"][-1])
+        if tokens is None
+        else tokens[[5, -1]]
+    )
+    assert entities["vector"][1].to_list()[: len(entity)] == entity.tolist()
+    assert relations["inverse_vector"][-1].to_list()[: len(inverse)] == inverse.tolist()
+
+
+def test_nothing_is_replaced_unasked(small_run, shards, wide_shards, tmp_path):
+    run = shutil.copytree(small_run, tmp_path / "run")
+    for arguments, message in [
+        ([shards.folder, "--out", run], "holds a run"),
+        ([shards.folder, "--out", shards.folder, "--overwrite"], "is not a run"),
+        ([shards.folder, "--out", run, "--resume", "--batch-size=32"], "--batch-size is 32, but the run has 64"),
+        ([wide_shards.folder, "--out", run, "--resume"], "wide, budget 12 here, rff, window 3"),
+        ([shards.folder, "--resume"], "needs --out"),
+        ([shards.folder, "--dropout=1"], "--dropout must be at least 0 and below 1"),
+        ([shards.folder, "--preset=small", "--names"], "belongs to the copy head"),
+    ]:
+        assert message in invoke(stoke_train, "--shards", *arguments, code=1).stderr
+    with FileLock(run / ".lock"), pytest.raises(StokeError, match="Another stoke-train"):
+        train(shards.folder, run, overwrite=True, **TINY)
+    assert results(run) == results(small_run)
+    train(shards.folder, run, overwrite=True, max_steps=1, **TINY)
+    assert read_log(run)[-1]["step"] == 1
+
+
+def test_damage_is_named(small_run, shards, tmp_path):
+    data, run = shutil.copytree(shards.folder, tmp_path / "data"), shutil.copytree(small_run, tmp_path / "run")
+    (data / "test/part-00000.parquet").write_bytes(b"x")
+    with pytest.raises(StokeError, match=r"test/part-00000\.parquet is damaged"):
+        train(data, tmp_path / "new", **TINY)
+    assert not (tmp_path / "new").exists()
+    torch.save({"a": torch.zeros(1)}, run / "model.safetensors")  # a pickle is not opened, whatever it is called
+    with pytest.raises(StokeError, match=r"model\.safetensors is damaged"):
+        evaluate(run)
+    (run / "run.json").write_text('{"format_version": 2}')
+    with pytest.raises(StokeError, match="version 2, newer"):
+        evaluate(run)
+
+
+def test_a_non_finite_loss_keeps_the_last_good_checkpoint(shards, tmp_path, monkeypatch):
+    train(shards.folder, tmp_path, max_steps=3, **TINY)
+    good, forward = (tmp_path / "checkpoint.safetensors").read_bytes(), Model.forward
+    monkeypatch.setattr(Model, "forward", lambda *arguments: forward(*arguments) * torch.nan)
+    for minutes in (0, 5):
+        with pytest.raises(StokeError, match=r"loss is .*--learning-rate"):
+            train(shards.folder, tmp_path, resume=True, checkpoint_minutes=minutes)
+        assert (tmp_path / "checkpoint.safetensors").read_bytes() == good
+
+
+def test_running_out_of_memory_names_the_flag(shards, tmp_path, monkeypatch):
+    monkeypatch.setattr(Model, "forward", lambda *_: torch.empty(1 << 58))
+    with pytest.raises(StokeError, match=r"Out of memory\. --accumulate 2"):
+        train(shards.folder, tmp_path, **TINY)
+
+
+def test_training_and_ranking_need_neither_polars_nor_numba(wide_shards, tmp_path):
+    code = """import sys; sys.modules.update(polars=None, numba=None); import stoke_train
+stoke_train.evaluate(stoke_train.train(*sys.argv[1:], preset="fast", layers=1, max_steps=1))
+print([name for name in sys.modules if name.startswith("stoke_prep.") and not name.startswith("stoke_prep.shards")])"""
+    result = python(code, wide_shards.folder, tmp_path)
+    assert result.stdout == "[]\n", result.stderr
