@@ -17,7 +17,7 @@ from tests.support import TINY, TINY_FAST, flags, read_log, wait_for_step
 
 BIN = Path(sys.executable).parent
 CPU = {"device": "cpu", "precision": "float32"}
-NO_DROPOUT = {"dropout": 0, "head_dropout": 0, "entity_dropout": 0}
+NO_DROPOUT = {"dropout": 0, "head_dropout": 0}
 
 
 def assert_same_end(a, b):

@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from tqdm import tqdm
 
-from stoke_prep.shards import Shards
+from stoke_prep.shards import Batch, Shards
+from stoke_prep.shards.batch import Ints
 from stoke_train.hardware import Hardware, out_of_memory
+from stoke_train.prefetch import in_threads
 from stoke_train.ranking import Ranking, check_split, describe, filtered_ranks
 from stoke_train.recipe import split_options
 from stoke_train.run import Run
@@ -55,22 +60,28 @@ def rank_split(
         rows = np.sort(np.random.default_rng(0).choice(total, execution.eval_limit, replace=False))
     ranks, queries, first = np.zeros(len(rows)), np.empty((len(rows), 5), np.int32), 0
     size = min(execution.eval_batch_size, scorer.most_queries) * team.size
+
+    def rank(group: Batch, chosen: Ints) -> NDArray[np.float64]:
+        if not len(chosen):
+            return np.empty(0)
+        batch = group.take(chosen)
+        return filtered_ranks(scorer.logits(batch), batch.answer, batch.other_offsets, batch.other_answers)
+
     with (
         out_of_memory("Lower --eval-batch-size."),
+        scorer.threads() as workers,
         tqdm(total=len(rows), desc=split, unit=" queries", leave=False, disable=None if team.leads else True) as bar,
     ):
         for group in shards._rows(split, rows):
             queries[first : first + len(group)] = describe(group)
             # Queries close in time share the copy head's counts, and trees of like length need less padding.
             order = np.argsort(group.lengths if scorer.settings.layers else group.time, kind="stable")
-            for start in range(0, len(group), size):
-                between_batches()
-                chosen = order[start : start + size]
-                if len(mine := chosen[team.rank :: team.size]):
-                    batch = group.take(mine)
-                    ranks[first + mine] = filtered_ranks(
-                        scorer.logits(batch), batch.answer, batch.other_offsets, batch.other_answers
-                    )
-                bar.update(len(chosen))
+            batches = [order[start : start + size] for start in range(0, len(group), size)]
+            shares = [chosen[team.rank :: team.size] for chosen in batches]
+            with closing(in_threads(partial(rank, group), shares, workers)) as results:
+                for chosen, share, result in zip(batches, shares, results, strict=True):
+                    ranks[first + share] = result
+                    bar.update(len(chosen))
+                    between_batches()
             first += len(group)
     return Ranking(team.sum(torch.from_numpy(ranks)).numpy(), queries, shards, split)

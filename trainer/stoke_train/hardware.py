@@ -58,7 +58,7 @@ class Hardware:
         return f"{name}, {'bfloat16' if self.bfloat16 else 'float32'}"
 
 
-def keep_freed_memory() -> None:
+def tune_allocator() -> None:
     """Have glibc reuse freed memory. By default it maps each large tensor afresh, and a step pays the page faults.
 
     This holds for the whole process, so commands call it and library functions do not.

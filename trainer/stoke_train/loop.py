@@ -95,7 +95,8 @@ class Loop:
         return math.ceil(self.progress.step / self.steps_per_epoch)
 
     def _step(self, parts: list[Part]) -> None:
-        self._losses.append(self.stepper(parts, self.progress.step))
+        with self.scorer.threads():
+            self._losses.append(self.stepper(parts, self.progress.step))
         self.progress.step += 1
         if self._journal:
             self._journal.stepped(self.progress.step)

@@ -1,11 +1,12 @@
-"""Preparing the next batches while the current one is computed."""
+"""Working on the next batches while the current one is computed."""
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def prefetch(items: Iterator[_Item], depth: int = 8) -> Generator[_Item, None, None]:
@@ -18,3 +19,14 @@ def prefetch(items: Iterator[_Item], depth: int = 8) -> Generator[_Item, None, N
             yield item
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_threads(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+) -> Generator[_Result, None, None]:
+    """`map`, on several threads if asked. Closing it drops the work that has not begun."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(work, items)

@@ -9,6 +9,8 @@ from stoke_prep.shards import Manifest, StokeError
 from stoke_train.model import pretrained
 from stoke_train.settings import PRESETS, RANDOM, Execution, Settings
 
+_MOST_QUERIES_KEPT = 4_000_000  # past this, the copy head keeps counts alone, so memory stays flat
+
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
@@ -33,7 +35,12 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution
 
 def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
     preset = given.get("preset", "paper")
-    values = PRESETS[preset] | _from_data(preset, manifest) | dict(given)
+    values = (
+        {"dated_paths": manifest.rows("train") <= _MOST_QUERIES_KEPT}
+        | PRESETS[preset]
+        | _from_data(preset, manifest)
+        | dict(given)
+    )
     encoder = values.get("encoder", Settings.encoder)
     if encoder != RANDOM and given.get("layers") != 0:
         values["echo_init"] = False
@@ -59,10 +66,10 @@ def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
 def _from_data(preset: str, manifest: Manifest) -> dict[str, Any]:
     if preset == "paper":
         return {"epochs": 50} if manifest.dataset == "icews14" else {}
-    if preset == "small":
-        return {}
-    # A small graph needs small batches to get enough steps. On a large one, a few million queries are enough.
     rows = manifest.rows("train")
+    if preset == "small":
+        return {"epochs": max(2, min(20, round(250_000 / rows)))}
+    # A small graph needs small batches to get enough steps. On a large one, a few million queries are enough.
     return {
         "batch_size": min(512, max(32, 2 ** round(math.log2(rows / 256)))),
         "epochs": max(1, min(5, round(3_000_000 / rows))),

@@ -1,6 +1,7 @@
 """From batches to a model's inputs and logits. Training, ranking and prediction all come through here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -32,7 +33,8 @@ class Scorer:
             manifest,
             hardware,
         )
-        self._counts = Counts(facts, manifest.num_entities, manifest.num_relations) if model.heads else None
+        sizes = manifest.num_entities, manifest.num_relations
+        self._counts = Counts(facts, *sizes, keep_facts=settings.dated_paths) if model.heads else None
 
     @property
     def most_queries(self) -> int:
@@ -62,7 +64,7 @@ class Scorer:
         slots = sample = None
         if self._counts is not None:
             own = np.stack([batch.subject, batch.relation, batch.answer, batch.time], axis=1)
-            candidates = Candidates(batch, own, self._counts, self.manifest.num_relations)
+            candidates = Candidates(batch, own, self._counts)
             slots = candidates.slots
             sample = candidates.sample(self._chance, np.random.default_rng([self.settings.seed, step, 2]))
         return self.hardware.pin(Inputs(self.pack(batch), slots, sample, torch.tensor(batch.answer, dtype=torch.long)))
@@ -78,19 +80,35 @@ class Scorer:
         chunks = [slice(first, min(first + width, size)) for first in range(0, size, width)]
         logits = torch.zeros(len(batch), size, device=hardware.device)
         with hardware.autocast():
-            state = None if model.encoder is None else model.encoder(hardware.move(self.pack(batch)))
-            if model.decoder is not None:
-                for chunk in chunks:
-                    logits[:, chunk] = model.decoder(state, chunk)
-                return logits
-            assert self._counts is not None
-            candidates = Candidates(batch, without, self._counts, self.manifest.num_relations)
-            slots = hardware.move(candidates.slots)
-            tables = [head.entities() for head in model.heads]
-            readings = [head.read(slots, table, state) for head, table in zip(model.heads, tables, strict=True)]
+            state = model.encode(hardware.move(self.pack(batch)))
+        if model.decoder is not None:
             for chunk in chunks:
-                outside = hardware.move(candidates.outside(np.arange(chunk.start, chunk.stop)))
-                for head, table, reading in zip(model.heads, tables, readings, strict=True):
-                    logits[:, chunk] += head.outside_logits(reading, table, outside)
-            logits[slots.row, slots.entity] = torch.stack([reading.slot_logits for reading in readings]).sum(0)
-            return logits.div_(len(readings))
+                logits[:, chunk] = model.decoder(state, chunk)
+            return logits
+        assert self._counts is not None
+        candidates = Candidates(batch, without, self._counts)
+        slots = hardware.move(candidates.slots)
+        tables = [head.entities() for head in model.heads]
+        readings = [head.read(slots, table, state) for head, table in zip(model.heads, tables, strict=True)]
+        for chunk in chunks:
+            outside = hardware.move(candidates.outside(np.arange(chunk.start, chunk.stop)))
+            for head, reading in zip(model.heads, readings, strict=True):
+                logits[:, chunk] += head.outside_logits(reading, outside)
+        logits[slots.row, slots.entity] = torch.stack([reading.slot_logits for reading in readings]).sum(0)
+        for table, reading in zip(tables, readings, strict=True):
+            logits.addmm_(reading.vector, table.T, alpha=self.settings.entity_weight)
+        return logits.div_(len(readings))
+
+    @contextmanager
+    def threads(self) -> Iterator[int]:
+        """Share the CPU out, and yield how many batches to rank at once.
+
+        Without an encoder, about half the work is NumPy's, on one core a batch. Torch then does best on half the cores.
+        """
+        before = torch.get_num_threads()
+        halved = not self.settings.layers and not self.hardware.cuda and before > 1
+        torch.set_num_threads(before // 2 if halved else before)
+        try:
+            yield 2 if halved else 1
+        finally:
+            torch.set_num_threads(before)

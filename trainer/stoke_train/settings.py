@@ -43,13 +43,15 @@ class Settings:
     full_attention: bool = _flag(False, "Ablation: no structural mask.")
 
     head: str = _flag("decoder", "The paper's decoder, or the copy head.", choices=("decoder", "copy"))
-    head_learning_rate: float = _flag(6e-3, "Copy head: peak rate.", least=0)
+    head_learning_rate: float = _flag(8e-3, "Copy head: peak rate.", least=0)
     head_size: int = _flag(64, "Copy head: width of its layers.", least=1)
     head_dropout: float = _flag(0.2, "Copy head: dropout.", least=0, below=1)
-    branch_size: int = _flag(32, "Copy head: width of a branch's vector.", least=1)
-    entity_size: int = _flag(64, "Copy head: width of its entity table.", least=1)
+    branch_size: int = _flag(48, "Copy head: width of a branch's vector.", least=1)
+    entity_size: int = _flag(32, "Copy head: width of its entity table.", least=1)
     entity_decay: float = _flag(0.3, "Copy head: AdamW's decay on its entity table.", least=0)
-    entity_dropout: float = _flag(0.3, "Copy head: how often a query goes without entity vectors.", least=0, below=1)
+    entity_weight: float = _flag(0.3, "Copy head: how much its entity term counts in a prediction.", least=0)
+    outside_size: int = _flag(8, "Copy head: width of its network for candidates outside the tree.", least=1)
+    dated_paths: bool = _flag(True, "Copy head: keep the train facts in memory, for paths near the query's time.")
     members: int = _flag(1, "Copy head: how many are trained side by side and averaged.", least=1)
     negatives: int = _flag(256, "Copy head: candidates outside the tree that a step samples.", least=1)
     names: bool = _flag(False, "Copy head: use the words of entity names as features.")
@@ -81,9 +83,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "intermediate_size": 128,
         "echo_init": True,
         "dropout": 0.0,
-        "epochs": 8,
-        "batch_size": 256,
-        "learning_rate": 3e-3,
+        "learning_rate": 2e-3,
         "schedule": "linear",
         "warmup": 0.05,
         "weight_decay": 0.1,
@@ -91,4 +91,4 @@ PRESETS: dict[str, dict[str, Any]] = {
         "label_smoothing": 0.1,
     },
 }
-PRESETS["fast"] = PRESETS["small"] | {"layers": 0, "head": "copy", "clip_norm": 0.0, "weight_decay": 0.01}
+PRESETS["fast"] = PRESETS["small"] | {"layers": 0, "head": "copy", "clip_norm": 0.0, "weight_decay": 0.01, "members": 2}

@@ -9,6 +9,7 @@ from stoke_prep import limits
 from stoke_prep.inputs.table import Table, distinct, where
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.batch import Ints
+from stoke_prep.shards.console import log
 from stoke_prep.shards.time_axis import CALENDAR_UNITS, TimeAxis
 
 _WHOLE = r"^[+-]?[0-9]{1,18}(\.0*)?$"
@@ -135,6 +136,8 @@ def choose_axis(times: Times, granularity: str | None) -> TimeAxis:
                 "If they are Unix seconds, add --time-format unix."
             )
     origin: str | int = int(times.values.min())
+    if unit == "step" and 25_000 < times.values.min() <= times.values.max() < 60_000:
+        log.warning("The times are read as plain numbers. If they are a spreadsheet's dates, save them as 2014-12-30.")
     if times.calendar:
         first = times.values.min().astype("datetime64[s]").astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]")
         origin = str(first - (first.astype(np.int64) - _MONDAY) % 7 if unit == "week" else first)

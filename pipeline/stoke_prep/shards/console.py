@@ -1,5 +1,6 @@
 """How both packages speak to a user: errors, progress and names that are safe in a terminal."""
 
+import io
 import logging
 import os
 import re
@@ -30,6 +31,8 @@ class _Formatter(logging.Formatter):
 @contextmanager
 def command() -> Iterator[None]:
     """Run a command's body: messages go to standard error, and a user's mistake ends without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log.addHandler(handler)

@@ -23,11 +23,11 @@ def main(run: str, split: str, as_json: bool, breakdown: bool, ranks: str | None
     from stoke_prep.shards.console import command, log
     from stoke_train.cli.text import check_output, example_question, metrics_table
     from stoke_train.evaluation import evaluate
-    from stoke_train.hardware import keep_freed_memory
+    from stoke_train.hardware import tune_allocator
     from stoke_train.run import Run
     from stoke_train.team import is_leader
 
-    keep_freed_memory()
+    tune_allocator()
     with command():
         opened = Run(run)
         check_output("--ranks", ranks, (".parquet",), opened)

@@ -24,13 +24,13 @@ def main(shards: str, out: str | None, **options: Any) -> None:
     """
     from stoke_prep.shards.console import command, log
     from stoke_train.cli.text import example_question, metrics_table
-    from stoke_train.hardware import keep_freed_memory
+    from stoke_train.hardware import tune_allocator
     from stoke_train.run import METRICS, Run
     from stoke_train.stopping import Stopped
     from stoke_train.team import is_leader
     from stoke_train.training import train
 
-    keep_freed_memory()
+    tune_allocator()
     with command():
         try:
             folder = train(shards, out, **options)

@@ -12,19 +12,19 @@ from torch import Tensor
 
 from stoke_prep.shards import Batch
 from stoke_prep.shards.batch import Ints
-from stoke_train.model.counts import FEATURES, Counts, Floats, Queries
+from stoke_train.model.counts import COUNTS, DEGREE, Counts, Floats, Queries
+from stoke_train.model.paths import DATED, LASTING, SLOT_EXTRAS, DatedPaths, LastingPaths
 
 _DISTANCES = np.array([1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 22, 32, 48, 72, 110, 170, 260, 400, 750, 1500, 6000, 50000])
 TIMINGS = 3 * (2 * len(_DISTANCES) + 1)
-_PATHS = 2
-OUTSIDE_FEATURES = FEATURES + _PATHS
-SLOT_FEATURES = FEATURES + _PATHS
+OUTSIDE_FEATURES = COUNTS + LASTING + DATED
+SLOT_FEATURES = COUNTS + DATED + SLOT_EXTRAS
 
 
 class Slots(NamedTuple):
     subject: Tensor  # [B]
     relation: Tensor  # [B]
-    subject_features: Tensor  # [B, FEATURES]
+    subject_features: Tensor  # [B, COUNTS]
     pair_query: Tensor  # [P]: the query's relation
     pair_branch: Tensor  # [P]: the branch's relation
     branch_pair: Tensor  # [N], into P
@@ -48,11 +48,15 @@ class Sample(NamedTuple):
     answer: Tensor  # [B], into the slots' logits followed by the flattened outside logits
 
 
+def _logarithm(counts: Floats) -> Tensor:
+    return torch.from_numpy(counts).add_(1).log_()
+
+
 class Candidates:
-    def __init__(self, batch: Batch, without: Ints | None, counts: Counts, num_relations: int) -> None:
+    def __init__(self, batch: Batch, without: Ints | None, counts: Counts) -> None:
         self._counts, self._answer = counts, batch.answer
         self._queries = queries = Queries(batch.subject, batch.relation, batch.time, without)
-        num_entities, size = len(counts.degree), len(batch)
+        num_entities, num_relations, size = counts.num_entities, counts.num_relations, len(batch)
         row, relation, target, displacement = batch.branches(num_entities)
         slots, branch_slot = np.unique(row * num_entities + target, return_inverse=True)
         self._row, self._entity = np.divmod(slots, num_entities)
@@ -60,41 +64,36 @@ class Candidates:
         pairs, branch_pair = np.unique(asked * 2 * num_relations + relation, return_inverse=True)
         kind = (relation == asked) + 2 * (abs(relation - asked) == num_relations)
         bucket = np.sign(displacement) * np.searchsorted(_DISTANCES, abs(displacement), side="right")
-        features = counts.pairwise(
-            queries, np.concatenate([np.arange(size), self._row]), np.concatenate([batch.subject, self._entity])
-        )
+        rows, entities = np.concatenate([np.arange(size), self._row]), np.concatenate([batch.subject, self._entity])
+        of_subject, of_slot = np.split(counts.pairwise(queries, rows, entities), [size], axis=1)
 
-        # Paths of two steps: the subject, an object of its tree, the candidate. One sum favours objects with few
-        # facts, the other recent ones. The left-out fact joins the subject to an object, so keeping the subject
-        # from both later places keeps that fact off every path.
-        self._via, via = np.unique(self._entity, return_inverse=True)
-        rare = np.exp(-0.5 * features[-4, size:]) * (self._entity != batch.subject[self._row])
-        recent = np.bincount(branch_slot, 1 / (1.0 + abs(displacement)), len(slots))
-        weights = np.zeros((len(self._via) + 1, _PATHS, size), np.float32)
-        weights[via, 0, self._row] = 4 * rare
-        weights[via, 1, self._row] = 8 * np.sqrt(rare) * np.sqrt(recent) * recent.clip(max=1)
-        self._weights = weights.reshape(len(weights), -1)
-        paths = counts.paths(self._via, self._weights, self._via).reshape(-1, _PATHS, size)[via, :, self._row]
-        paths = np.log1p(paths) * (self._entity != batch.subject[self._row])[:, None]
+        nearness = (1 / (1 + abs(displacement))).astype(np.float32)
+        recent, near = np.zeros((2, len(slots)), np.float32)
+        np.add.at(recent, branch_slot, nearness)
+        np.maximum.at(near, branch_slot, nearness)
+        self._lasting = LastingPaths(counts, queries, self._row, self._entity, of_slot[DEGREE], recent)
+        self._dated = DatedPaths(counts, queries, self._row, self._entity, of_slot, near)
 
         self.slots = Slots(
-            torch.tensor(batch.subject),
-            torch.tensor(batch.relation),
-            torch.from_numpy(features[:, :size].T.copy()),
-            *map(torch.from_numpy, np.divmod(pairs, 2 * num_relations)),
-            torch.from_numpy(branch_pair),
-            torch.from_numpy(3 * (bucket + len(_DISTANCES)) + kind),
-            torch.from_numpy(branch_slot),
-            torch.from_numpy(self._row),
-            torch.from_numpy(self._entity),
-            torch.from_numpy(np.concatenate([features[:, size:].T, paths], axis=1)),
+            subject=torch.tensor(batch.subject),
+            relation=torch.tensor(batch.relation),
+            subject_features=_logarithm(of_subject.T.copy()),
+            pair_query=torch.from_numpy(pairs // (2 * num_relations)),
+            pair_branch=torch.from_numpy(pairs % (2 * num_relations)),
+            branch_pair=torch.from_numpy(branch_pair),
+            branch_timing=torch.from_numpy(3 * (bucket + len(_DISTANCES)) + kind),
+            branch_slot=torch.from_numpy(branch_slot),
+            row=torch.from_numpy(self._row),
+            entity=torch.from_numpy(self._entity),
+            features=_logarithm(np.concatenate([of_slot, self._dated.slot_features]).T.copy()),
         )
 
     def outside(self, entities: Ints) -> Outside:
-        paths = self._counts.paths(self._via, self._weights, entities).T.reshape(_PATHS, -1, len(entities))
-        paths = np.log(paths + 1) * (entities != self._queries.subject[:, None])
-        features = np.concatenate([self._counts.grid(self._queries, entities), paths])
-        return Outside(torch.from_numpy(entities), torch.from_numpy(features))
+        features = np.empty((OUTSIDE_FEATURES, len(self._answer), len(entities)), np.float32)
+        self._counts.grid(self._queries, entities, features[:COUNTS])
+        self._lasting.grid(entities, features[COUNTS:-DATED])
+        self._dated.grid(entities, features[-DATED:])
+        return Outside(torch.from_numpy(entities), _logarithm(features))
 
     def sample(self, chance: Floats, rng: np.random.Generator) -> Sample:
         """Draw each entity with its `chance`. Weighted by the inverse, they estimate the softmax's sum without bias."""

@@ -1,6 +1,6 @@
-"""The copy head: it scores each object of the tree from that object's branches, and other entities from a table.
+"""The copy head: it scores each object of the tree from that object's branches, and other entities from their counts.
 
-Shapes: B queries, S slots, K outside candidates (see `candidates`), H head_size, D entity_size.
+Shapes: B queries, S slots, K outside candidates (see `candidates`), D entity_size.
 """
 
 import re
@@ -13,16 +13,20 @@ from torch import Tensor, nn
 
 from stoke_prep.shards import Manifest
 from stoke_train.model.candidates import OUTSIDE_FEATURES, SLOT_FEATURES, TIMINGS, Outside, Sample, Slots
-from stoke_train.model.counts import FEATURES
+from stoke_train.model.counts import COUNTS
 from stoke_train.settings import Settings
+
+# About the mean logarithm of each count, so that the layers start from centred inputs.
+_TYPICAL = [0.5, 1.2, 2.0, 3.0, 4.5, 1.5, 1.0, 0.0] + [0.2] * (SLOT_FEATURES - COUNTS)
 
 
 class Reading(NamedTuple):
     """What a head makes of a batch before it meets the outside candidates."""
 
     slot_logits: Tensor  # [S]
-    vector: Tensor  # [B, D]
-    gates: Tensor  # [B, OUTSIDE_FEATURES + 1]: a weight for each feature, and an offset
+    gates: Tensor  # [B, ...]: the query's own weights for the outside candidates' features
+    slot_terms: Tensor  # [S]: the entity term of each slot
+    vector: Tensor  # [B, D]: times an entity's vector, it gives that term
 
 
 def _table(rows: int, width: int, std: float) -> nn.Parameter:
@@ -35,6 +39,18 @@ def _sum_by(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 def _max_by(values: Tensor, index: Tensor, floor: Tensor) -> Tensor:
     return floor.detach().scatter_reduce(0, index, values.detach(), "amax")
+
+
+def _softmax_by(scores: Tensor, row: Tensor, size: int) -> Tensor:
+    """[S, 1]: a softmax over each query's slots, with a little room for none of them."""
+    weight = (scores - _max_by(scores, row, scores.new_zeros(size)).index_select(0, row)).exp()
+    return (weight / (_sum_by(weight, row, size) + 1e-6).index_select(0, row))[:, None]
+
+
+def _cross_entropy(inside: Tensor, outside: Tensor, row: Tensor, answer: Tensor) -> Tensor:
+    top = _max_by(inside, row, outside.amax(1))
+    total = _sum_by((inside - top.index_select(0, row)).exp(), row, len(top)) + (outside - top[:, None]).exp().sum(1)
+    return total.log() + top - torch.cat([inside, outside.flatten()]).index_select(0, answer)
 
 
 class NameWords(nn.Module):
@@ -58,28 +74,44 @@ class NameWords(nn.Module):
 
 
 class CopyHead(nn.Module):
+    """A logit has a structural part, which does not know which entity is which, and an entity term.
+
+    The entity table memorises train facts, the query's own among them, so in training it looks better than it is.
+    It is therefore fitted to what the structural part leaves over, sends no gradient to it, and counts only in part.
+    """
+
+    typical: Tensor
+
     def __init__(self, settings: Settings, manifest: Manifest, names: list[str] | None) -> None:
         super().__init__()
         hidden, width, branch = settings.head_size, settings.entity_size, settings.branch_size
         relations = 2 * manifest.num_relations
-        self.entity_table = _table(manifest.num_entities, width, 0.05)
-        self.names = None if names is None else NameWords(names, width)
-        self.relation_table = _table(relations, width, 0.1)
+        self.register_buffer("typical", torch.tensor(_TYPICAL), persistent=False)
 
         self.asked, self.stated = _table(relations, branch, 0.3), _table(relations, branch, 0.3)
-        self.affinity = nn.Sequential(nn.Linear(3 * branch, hidden), nn.ReLU(), nn.Linear(hidden, branch))
-        self.timing = _table(TIMINGS, branch, 0.1)
+        self.affinity = nn.Sequential(nn.Linear(3 * branch, 2 * branch), nn.ReLU(), nn.Linear(2 * branch, branch))
+        # The channels start with every rate of forgetting, from none to all but the query's own step.
+        bucket = (torch.arange(TIMINGS) // 3 - TIMINGS // 6).abs()[:, None]
+        self.timing = nn.Parameter(torch.randn(TIMINGS, branch) / 10 - bucket * torch.linspace(0, 1, branch) ** 3 / 2)
 
-        self.query = nn.Linear(2 * width + FEATURES, hidden)
+        self.query, self.query_relation = nn.Linear(COUNTS, hidden), _table(relations, hidden, 0.1)
         self.context = nn.Linear(settings.hidden_size, hidden) if settings.layers else None
-        self.slot = nn.Linear(branch + SLOT_FEATURES, hidden)
-        self.attention = nn.Linear(hidden, 1)
-        self.summary = nn.Linear(3 * width + 2 * hidden, 4 * hidden)
-        self.outputs = nn.Linear(4 * hidden, width + hidden + OUTSIDE_FEATURES + 1)
-        self.mix = nn.Linear(hidden, hidden)
-        self.slot_logit = nn.Linear(hidden, 1)
+        self.slot, self.attention = nn.Linear(branch + SLOT_FEATURES, hidden), nn.Linear(hidden, 1)
+        self.outside = nn.Linear(OUTSIDE_FEATURES, settings.outside_size, bias=False)
+        self.gate_sizes = [OUTSIDE_FEATURES, 1, settings.outside_size, settings.outside_size]
+        outputs = hidden + sum(self.gate_sizes)
+        self.summary = nn.Sequential(nn.Linear(2 * hidden, 2 * hidden), nn.ReLU(), nn.Linear(2 * hidden, outputs))
+        self.mix, self.slot_logit = nn.Linear(hidden, hidden), nn.Linear(hidden, 1)
+
+        self.entity_table, self.relation_table = (
+            _table(manifest.num_entities, width, 0.05),
+            _table(relations, width, 0.1),
+        )
+        self.names = None if names is None else NameWords(names, width)
         self.dropout = nn.Dropout(settings.head_dropout)
-        self.entity_dropout = settings.entity_dropout
+        self.vector = nn.Sequential(
+            nn.Linear(3 * width, 4 * hidden), nn.ReLU(), self.dropout, nn.Linear(4 * hidden, width)
+        )
 
     def entities(self) -> Tensor:
         """[E, D]"""
@@ -88,52 +120,45 @@ class CopyHead(nn.Module):
     def read(self, slots: Slots, table: Tensor, context: Tensor | None) -> Reading:
         """`table` is `entities()`, and `context` the encoder's state of `[MASK]`, if there is an encoder."""
         size, row = len(slots.subject), slots.row
-        subject, objects = table.index_select(0, torch.cat([slots.subject, slots.entity])).split([size, len(row)])
-        relation = self.relation_table.index_select(0, slots.relation)
 
         # A branch's vector is how its relation bears on the query's, times how its distance does.
         asked, stated = self.asked.index_select(0, slots.pair_query), self.stated.index_select(0, slots.pair_branch)
         affinity = F.softplus(self.affinity(torch.cat([asked, stated, asked * stated], 1)))
-        timing = (3 * self.timing).exp()
+        timing = (3 * self.timing).clamp(min=-30).exp()  # the floor keeps out subnormal numbers, which are slow
         branches = affinity.index_select(0, slots.branch_pair) * timing.index_select(0, slots.branch_timing)
-        evidence = _sum_by(branches, slots.branch_slot, len(row)).log1p()
+        evidence = (_sum_by(branches, slots.branch_slot, len(row)) + 0.03).log() / 2
 
-        # The entity table memorises train facts, the query's own among them. Hiding it now and then keeps the rest
-        # of the head from trusting it more than held-out queries can.
-        seen = torch.ones(size, 1, device=table.device)
-        if self.training:
-            seen = seen.bernoulli(1 - self.entity_dropout)
-        subject = self.dropout(subject) * seen
-        query = self.query(torch.cat([subject, relation, slots.subject_features / 3], 1))
+        query = self.query((slots.subject_features - self.typical[:COUNTS]) / 2)
+        query = query + self.query_relation.index_select(0, slots.relation)
         if self.context is not None:
             query = query + self.context(context)
-        x = (self.slot(torch.cat([evidence, slots.features / 3], 1)) + query.index_select(0, row)).relu()
+        x = self.slot(torch.cat([evidence, (slots.features - self.typical) / 1.5], 1))
+        x = (x + query.index_select(0, row)).relu()
 
-        score = self.attention(x).squeeze(1).float()
-        weight = (score - _max_by(score, row, score.new_zeros(size)).index_select(0, row)).exp()
-        weight = (weight / (_sum_by(weight, row, size) + 1e-6).index_select(0, row))[:, None]
-        likely = self.dropout(_sum_by(weight * objects, row, size)) * seen
-        summary = torch.cat([subject, relation, likely, _sum_by(weight * x, row, size), query.relu()], 1)
-        outputs = self.outputs(self.dropout(self.summary(summary).relu())).float()
-        vector, rivals, gates = outputs.split([table.shape[1], x.shape[1], OUTSIDE_FEATURES + 1], 1)
+        # Each slot is judged again, now against a summary of its rivals.
+        pooled = _sum_by(_softmax_by(self.attention(x).squeeze(1), row, size) * x, row, size)
+        rivals, gates = self.summary(torch.cat([pooled, query.relu()], 1)).split([x.shape[1], sum(self.gate_sizes)], 1)
+        logits = 2 * self.slot_logit((self.mix(x) + rivals.index_select(0, row)).relu()).squeeze(1)
 
-        x = (self.mix(x) + rivals.index_select(0, row)).relu()
-        with torch.autocast(x.device.type, enabled=False):
-            logits = self.slot_logit(x.float()).squeeze(1) + (objects * vector.index_select(0, row)).sum(1)
-        return Reading(logits, vector, gates)
+        subject, objects = table.index_select(0, torch.cat([slots.subject, slots.entity])).split([size, len(row)])
+        likely = _sum_by(_softmax_by(logits.detach() / 2, row, size) * objects, row, size)
+        relation = self.relation_table.index_select(0, slots.relation)
+        vector = self.vector(torch.cat([self.dropout(subject), relation, self.dropout(likely)], 1))
+        return Reading(logits, gates, (objects * vector.index_select(0, row)).sum(1), vector)
 
-    def outside_logits(self, reading: Reading, table: Tensor, outside: Outside) -> Tensor:
-        """[B, K], in float32."""
-        with torch.autocast(table.device.type, enabled=False):
-            logits = torch.addmm(reading.gates[:, -1:], reading.vector, table.index_select(0, outside.entity).T)
-            return logits + (reading.gates[:, None, :-1] @ outside.features.transpose(0, 1)).squeeze(1)
+    def outside_logits(self, reading: Reading, outside: Outside) -> Tensor:
+        """[B, K]: the structural part, from a small network whose biases and output weights are the query's."""
+        linear, offset, bias, weight = reading.gates.split(self.gate_sizes, 1)
+        features = outside.features.transpose(0, 1)
+        hidden = torch.baddbmm(bias[..., None], self.outside.weight.expand(len(bias), -1, -1), features).relu_()
+        return (linear[:, None] @ features + weight[:, None] @ hidden).squeeze(1) + offset
 
     def loss(self, slots: Slots, sample: Sample, context: Tensor | None) -> Tensor:
-        """[B]: cross-entropy over the slots and the sampled outside candidates."""
+        """[B]: cross-entropy over the slots and the sampled outside candidates, without and with the entity term."""
         table = self.entities()
         reading = self.read(slots, table, context)
-        inside, outside = reading.slot_logits, self.outside_logits(reading, table, sample.outside) + sample.correction
-        top = _max_by(inside, slots.row, outside.amax(1))
-        total = _sum_by((inside - top.index_select(0, slots.row)).exp(), slots.row, len(top))
-        total = total + (outside - top[:, None]).exp().sum(1)
-        return total.log() + top - torch.cat([inside, outside.flatten()]).index_select(0, sample.answer)
+        inside, outside = reading.slot_logits, self.outside_logits(reading, sample.outside) + sample.correction
+        terms = reading.vector @ table.index_select(0, sample.outside.entity).T
+        structural = _cross_entropy(inside, outside, slots.row, sample.answer)
+        whole = _cross_entropy(inside.detach() + reading.slot_terms, outside.detach() + terms, slots.row, sample.answer)
+        return (structural + whole) / 2

@@ -36,7 +36,7 @@ class Decoder(nn.Module):
     def forward(self, state: Tensor, entities: slice = slice(None)) -> Tensor:
         # In float32: bfloat16 logits would tie where the model does not.
         with torch.autocast(state.device.type, enabled=False):
-            return F.linear(self.first(state.float()), self.second.weight[entities], self.second.bias[entities])
+            return F.linear(self.first(state), self.second.weight[entities], self.second.bias[entities])
 
 
 class Model(nn.Module):
@@ -73,14 +73,15 @@ class Model(nn.Module):
     def heads(self) -> list[CopyHead]:
         return cast(list[CopyHead], list(self.members))
 
-    def encode(self, inputs: Inputs) -> Tensor | None:
-        return None if self.encoder is None else cast(Tensor, self.encoder(inputs.packed))
+    def encode(self, packed: Packed | None) -> Tensor | None:
+        return None if self.encoder is None else cast(Tensor, self.encoder(packed)).float()
 
     def forward(self, inputs: Inputs) -> Tensor:
         """[B]: each query's loss (Eq. 5). Each copy head has a loss of its own, so that they stay different."""
-        state = self.encode(inputs)
+        state = self.encode(inputs.packed)
         if self.decoder is not None:
             logits = self.decoder(state)
             return F.cross_entropy(logits, inputs.answer, reduction="none", label_smoothing=self.label_smoothing)
         assert inputs.slots is not None and inputs.sample is not None
-        return torch.stack([head.loss(inputs.slots, inputs.sample, state) for head in self.heads]).mean(0)
+        with torch.autocast(inputs.answer.device.type, enabled=False):  # the copy head is small, and stays in float32
+            return torch.stack([head.loss(inputs.slots, inputs.sample, state) for head in self.heads]).mean(0)

@@ -1,0 +1,100 @@
+"""Everything that wants a GPU, in one script: `python benchmarks/gpu.py SHARDS --out RUN`.
+
+The first call checks that the fast path equals stock BERT on the device, that a step never makes the host wait, and
+measures the step ratio. Every call then trains the `paper` preset for one slice of time, from where the last stopped.
+It needs a checkout, torch, transformers, PyArrow and NumPy, but no install, no Polars and no network.
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path[:0] = [str(ROOT), str(ROOT / "pipeline"), str(ROOT / "trainer")]
+os.environ.setdefault("HF_HUB_OFFLINE", "1")
+
+import torch
+
+from benchmarks.steps import time_steps
+from benchmarks.stock import differences
+from stoke_prep.shards import Shards, StokeError
+from stoke_prep.shards.console import command, log
+from stoke_train import run
+from stoke_train.hardware import Hardware
+from stoke_train.recipe import resolve
+from stoke_train.scoring import Scorer
+from stoke_train.settings import BERT_BASE, RANDOM, Settings
+from stoke_train.step import Stepper
+from stoke_train.stopping import Stopped
+from stoke_train.team import Team
+from stoke_train.training import initial_model, train
+
+TINY = {"layers": 4, "hidden_size": 16, "attention_heads": 2, "intermediate_size": 16, "batch_size": 32, "epochs": 2}
+
+
+def choose_settings(shards: Shards, encoder: str, tiny: bool) -> dict:
+    try:
+        initial_model(resolve({"encoder": encoder}, shards.manifest), shards)
+    except StokeError as error:
+        log.warning("%s\nStarting from RANDOM weights: this run is not the paper's.", str(error).splitlines()[0])
+        encoder = RANDOM
+    return {"encoder": encoder} | (TINY if tiny else {})
+
+
+def check(shards: Shards, settings: Settings, steps: int, compile: bool) -> dict:
+    hardware, batch = Hardware.choose(), next(shards.batches("train", 16))
+    report: dict = {"hardware": str(hardware), "encoder": settings.encoder}
+    for ablation in ({}, {"absolute_positions": True}, {"full_attention": True}):
+        variant = replace(settings, **ablation)
+        gaps = differences(initial_model(variant, shards), variant, shards, batch, "auto")
+        report[f"gaps, {next(iter(ablation), 'paper')}"] = gaps
+        if not all(gap < 1e-4 for gap in gaps.values()):
+            raise StokeError(f"The fast path differs from stock BERT on {hardware}: {report}")
+    if hardware.cuda:
+        stepper = Stepper(
+            Scorer(initial_model(settings, shards), settings, shards.manifest, [], hardware), 2, 1, Team()
+        )
+        stepper(stepper.prepare(batch, 0), 0)
+        torch.cuda.set_sync_debug_mode("error")
+        stepper(stepper.prepare(batch, 1), 1)
+        torch.cuda.set_sync_debug_mode("default")
+    for side in ("ours", "padded"):
+        timed = time_steps(shards, settings, side, "train", steps, warm_up=steps // 3, compile=compile)
+        report[f"{side} seconds"] = median(timed["seconds"])
+    return report | {"step ratio": report["padded seconds"] / report["ours seconds"]}
+
+
+def main() -> None:
+    start = time.monotonic()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shards")
+    parser.add_argument("--out", type=Path, required=True, help="the run's folder; keep it between calls")
+    parser.add_argument("--encoder", default=BERT_BASE, help="a folder, or a name in the local model cache")
+    parser.add_argument("--minutes", type=float, default=8, help="length of this slice, checks included")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--tiny", action="store_true", help="a tiny random model, on any device")
+    arguments = parser.parse_args()
+    with command():
+        if not (arguments.tiny or torch.cuda.is_available()):
+            raise StokeError("torch sees no CUDA device. To try the script on a CPU, add --tiny.")
+        shards, options = Shards(arguments.shards), {}
+        if not (arguments.out / run.RECORD).exists():
+            options = choose_settings(shards, RANDOM if arguments.tiny else arguments.encoder, arguments.tiny)
+            report = check(shards, resolve(options, shards.manifest), 3 if arguments.tiny else 30, arguments.compile)
+            print(json.dumps(report), flush=True)
+        left = max(0.0, arguments.minutes - (time.monotonic() - start) / 60)
+        try:
+            train(shards.folder, arguments.out, resume=True, max_minutes=left, compile=arguments.compile, **options)
+            outcome = {"finished": True, **json.loads((arguments.out / run.METRICS).read_text())}
+        except Stopped:
+            outcome = {"finished": False, "next": "run the same command again"}
+        print(json.dumps({"encoder": run.Run(arguments.out).settings.encoder, **outcome}))
+
+
+if __name__ == "__main__":
+    main()

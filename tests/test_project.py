@@ -1,0 +1,75 @@
+"""The project as a whole: its packaging, its scripts, and the folders of earlier releases."""
+
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from stoke_prep.shards import Shards
+from stoke_train import Predictor, evaluate, train
+from tests.support import ROOT, named_facts, python, rows
+
+V1 = ROOT / "tests/fixtures/v1"
+
+
+def test_version_1_shards_open():
+    shards = Shards(V1 / "shards")
+    shards.verify()
+    for split in ("train", "valid", "test"):
+        assert next(shards.batches(split)).tokens.tolist() == rows(shards, split)["tokens"].explode().to_list()
+    assert named_facts(shards, "test")[0] == tuple(json.loads((V1 / "expected.json").read_text())["fact"])
+
+
+@pytest.mark.parametrize("name", ["decoder", "copy"])
+def test_version_1_runs_rank_predict_and_resume(tmp_path, name):
+    folder = shutil.copytree(V1, tmp_path / "v1")
+    expected = json.loads((folder / "expected.json").read_text())
+    assert evaluate(folder / name).metrics() == pytest.approx(json.loads((folder / name / "metrics.json").read_text())["test"])
+    subject, relation, _, time = expected["fact"]
+    answers = Predictor(folder / name).predict(subject, relation, "?", time, top=3)
+    assert {answer.entity: answer.score for answer in answers} == pytest.approx(expected[name], abs=1e-5)
+    train(folder / "shards", folder / name, resume=True)
+    assert json.loads((folder / name / "log.jsonl").read_text().splitlines()[-1])["epoch"] == 2
+
+
+def test_help_imports_no_heavy_library():
+    code = """import sys, stoke_prep.cli
+from stoke_train.cli import evaluate, export, predict, train
+print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
+    assert python(code).stdout == "set()\n"
+
+
+def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
+    for name in ("pipeline", "trainer"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    files = {"/".join(path.relative_to(tmp_path).parts[1:]) for path in tmp_path.glob("*/stoke_*/**/*.*")}
+    command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "."]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info" not in name} == files
+
+
+def test_the_gpu_script_in_two_slices_without_polars(shards, tmp_path):
+    code = """import runpy, sys; sys.modules.update(polars=None, numba=None)
+for minutes in ("0", "5"):
+    sys.argv[2:] = ["--out", sys.argv[3], "--tiny", "--minutes", minutes]
+    runpy.run_path("benchmarks/gpu.py", run_name="__main__")"""
+    result = python(code, shards.folder, "--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+    checks, first, second = map(json.loads, result.stdout.splitlines())
+    assert checks["step ratio"] > 0
+    assert (first["finished"], second["finished"], second["encoder"]) == (False, True, "random")
+    assert second["test"]["queries"] == shards.manifest.rows("test")
+
+
+def test_the_gpu_script_says_when_it_has_no_pretrained_weights(shards, tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")  # so that importing the script does not change later tests
+    from benchmarks import gpu
+
+    assert gpu.choose_settings(shards, str(tmp_path), tiny=False) == {"encoder": "random"}
+    assert "RANDOM weights" in caplog.text
