@@ -81,9 +81,10 @@ def dataset_table(found: dict, dataset: str, column: int) -> str:
             continue
         figures = [[run["test"][metric] for run in runs] for metric in METRICS]
         cells = [f"{mean(f):.4f}" + (f" ± {stdev(f):.4f}" if len(f) > 1 else "") for f in figures]
-        if "seconds" in runs[0]:
+        if "valid" in runs[0]:
             cells += [f"{mean(run['valid']['mrr'] for run in runs):.4f}", len(runs)]
-            cells += [f"{max(run['seconds'] for run in runs) / 60:.1f}", f"{max(run['gib'] for run in runs):.1f}"]
+        if "seconds" in runs[0]:
+            cells += [f"{runs[0]['seconds'] / 60:.1f}", f"{runs[0]['gib']:.1f}"]
         rows.append([name, *cells])
     rows += [[f"*Published:* {name}", *(f"{x:.3f}" for x in both[column])] for name, both in PUBLISHED.items()]
     header = ["Model", "MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR", "Seeds", "Minutes", "GiB"]

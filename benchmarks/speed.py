@@ -135,8 +135,9 @@ def report() -> None:
     for strategy, aim in (("rff", 1.5), ("wide", 3)):
         if b := found.get(f"build {strategy}"):
             ratio, ours = b["seconds"] / b["stock"], f"{b['seconds']:.1f} s, {b['gib']:.2f} GiB"
+            met = ratio <= aim and b["gib"] < 1.5
             row(f"Build ICEWS05-15, `{strategy}`", ours, f"`write_table` alone: {b['stock']:.1f} s",
-                f"{ratio:.2f} of its time", f"at most {aim}, under 1.5 GiB", ratio <= aim and b["gib"] < 1.5)  # fmt: skip
+                f"{ratio:.2f} of its time", f"at most {aim}, under 1.5 GiB", met)  # fmt: skip
             row("", "", f"plain Python: {b['plain']:.0f} s", f"{b['plain'] / b['seconds']:.0f} times as fast", "", None)
     for kind, name in (("train", "Training step"), ("rank", "Ranking a batch")):
         if sides := found.get(kind):

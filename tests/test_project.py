@@ -27,7 +27,9 @@ def test_version_1_shards_open():
 def test_version_1_runs_rank_predict_and_resume(tmp_path, name):
     folder = shutil.copytree(V1, tmp_path / "v1")
     expected = json.loads((folder / "expected.json").read_text())
-    assert evaluate(folder / name).metrics() == pytest.approx(json.loads((folder / name / "metrics.json").read_text())["test"])
+    assert evaluate(folder / name).metrics() == pytest.approx(
+        json.loads((folder / name / "metrics.json").read_text())["test"]
+    )
     subject, relation, _, time = expected["fact"]
     answers = Predictor(folder / name).predict(subject, relation, "?", time, top=3)
     assert {answer.entity: answer.score for answer in answers} == pytest.approx(expected[name], abs=1e-5)

@@ -72,7 +72,7 @@ def test_counts_and_paths_equal_plain_sums(facts):
             dated = sum(fact[0] in via & today and fact[3] == t for fact in to_c)
             assert grid[[*range(9), 10], row, c] == pytest.approx([*expected, lasting, dated], abs=1e-4)
     slots = candidates.slots
-    np.testing.assert_allclose(slots.features.expm1().T[8:13], grid[10:, slots.row, slots.entity], atol=1e-4)
+    np.testing.assert_allclose(slots.features.expm1().T[:15], grid[:, slots.row, slots.entity], atol=1e-4)
 
 
 def scorer(shards, **options):
@@ -92,6 +92,13 @@ def test_scores_depend_on_neither_the_batch_nor_the_answers(wide_shards, options
     alone = torch.cat([logits(batch.take(np.array([row]))) for row in range(len(batch))])
     torch.testing.assert_close(logits(batch), alone, rtol=0, atol=1e-4)
     assert torch.equal(logits(batch), logits(replace(batch, answer=batch.answer[::-1], other_answers=batch.answer)))
+
+
+def test_a_batch_of_empty_trees(shards):
+    far = TreeBuilder(shards.facts("train"), 30, 3, shards.manifest.tree).build(np.array([[0, 0, 1, 500]]))
+    head = scorer(shards)
+    assert far.lengths.tolist() == [5]
+    assert head.logits(far).isfinite().all()
 
 
 def test_the_loss_is_the_cross_entropy_of_the_ranked_logits_and_sampling_estimates_it(wide_shards):

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import torch
 from filelock import FileLock
+from safetensors import safe_open
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -60,6 +61,18 @@ def test_the_best_epoch_is_kept_and_patience_stops(shards, tmp_path, monkeypatch
     run = train(shards.folder, tmp_path, **TINY | {"epochs": 9}, patience=2, test=False)
     assert (len(weights), results(run)["valid"]["mrr"]) == (4, 0.5)
     assert torch.equal(load_file(run / "model.safetensors")["decoder.first.weight"], weights[1])
+
+
+def test_a_changed_eval_limit_compares_like_with_like(shards, tmp_path, monkeypatch):
+    rank = Loop.rank
+    with monkeypatch.context() as patch:  # a lucky sample must not keep the first weights the best for ever
+        patch.setattr(Loop, "rank", lambda *arguments: rank(*arguments) | {"mrr": 1.0})
+        train(shards.folder, tmp_path, max_steps=1, eval_limit=3, **TINY)
+    train(shards.folder, tmp_path, resume=True)
+    best = max(line["mrr"] for line in read_log(tmp_path) if line.get("queries", 0) > 3)
+    assert best <= results(tmp_path)["valid"]["mrr"] < 1
+    assert results(tmp_path)["valid"] == evaluate(tmp_path, "valid").metrics()
+    assert json.loads(safe_open(tmp_path / "checkpoint.safetensors", "pt").metadata()["progress"])["best"]["mrr"] < 1
 
 
 def test_max_steps_sample_no_test_and_the_default_folder(shards, tmp_path, monkeypatch):

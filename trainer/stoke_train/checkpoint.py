@@ -26,7 +26,7 @@ class Progress:
     seconds: float = 0.0
 
 
-def _save(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+def _save(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise diverged("A weight is not finite")
     with replacing(path) as partial:
@@ -53,8 +53,15 @@ def _reading(path: Path) -> Iterator[None]:
         raise StokeError(f"{path} is damaged or belongs to another run ({reason}). Copy it again.") from error
 
 
-def save_weights(path: Path, model: nn.Module) -> None:
-    _save(path, model.state_dict())
+def save_weights(path: Path, model: nn.Module, valid: dict[str, float] | None) -> None:
+    """The valid metrics go in the same file, so that no crash can pair them with other weights."""
+    _save(path, model.state_dict(), {"valid": json.dumps(valid)})
+
+
+def valid_metrics(path: Path) -> dict[str, float] | None:
+    with _reading(path), safe_open(path, "pt") as file:
+        valid: dict[str, float] | None = json.loads(file.metadata()["valid"])
+        return valid
 
 
 def load_weights(path: Path, model: nn.Module) -> None:

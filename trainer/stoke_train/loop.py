@@ -57,6 +57,7 @@ class Loop:
                 (self.folder / METRICS).unlink(missing_ok=True)
         try:
             with (
+                self.scorer.threads(),
                 closing(prefetch(self.batches())) as batches,
                 out_of_memory(f"--accumulate {2 * self.execution.accumulate} keeps the batch size and needs less."),
             ):
@@ -95,8 +96,7 @@ class Loop:
         return math.ceil(self.progress.step / self.steps_per_epoch)
 
     def _step(self, parts: list[Part]) -> None:
-        with self.scorer.threads():
-            self._losses.append(self.stepper(parts, self.progress.step))
+        self._losses.append(self.stepper(parts, self.progress.step))
         self.progress.step += 1
         if self._journal:
             self._journal.stepped(self.progress.step)
@@ -126,6 +126,8 @@ class Loop:
         best = True  # without a valid split, the last weights are kept
         if self.shards.manifest.rows("valid"):
             metrics = self.rank("valid")
+            if progress.best is not None and progress.best["queries"] != metrics["queries"]:  # --eval-limit changed
+                progress.best = self.rank_best("valid")
             best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
             progress.stale_epochs = 0 if best else progress.stale_epochs + ends_epoch
             if best:
@@ -134,7 +136,7 @@ class Loop:
                 self._journal.validated(progress.step, self._epoch, metrics, best)
         # The weights go first: a run killed between the two writes repeats this validation.
         if best and self.team.leads:
-            checkpoint.save_weights(self.folder / BEST, self.scorer.model)
+            checkpoint.save_weights(self.folder / BEST, self.scorer.model, progress.best)
         progress.validated_step = progress.step
         self._save()
 
@@ -150,3 +152,24 @@ class Loop:
 
     def rank(self, split: str) -> Metrics:
         return rank_split(self.scorer, self.shards, split, self.execution, self.team, self.check).metrics()
+
+    def rank_best(self, split: str) -> Metrics:
+        """Rank with the best weights, and put the current ones back."""
+        model = self.scorer.model
+        current = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+        checkpoint.load_weights(self.folder / BEST, model)
+        try:
+            return self.rank(split)
+        finally:
+            model.load_state_dict(current)
+
+    def results(self) -> dict[str, Metrics]:
+        """The metrics of the best weights, for `metrics.json`."""
+        self.team.meet()  # the leader has written them
+        rows, results = self.shards.manifest.rows, {}
+        if valid := checkpoint.valid_metrics(self.folder / BEST):
+            wanted = min(rows("valid"), self.execution.eval_limit or rows("valid"))
+            results["valid"] = valid if valid["queries"] == wanted else self.rank_best("valid")
+        if self.execution.test and rows("test"):
+            results["test"] = self.rank_best("test")
+        return results

@@ -35,12 +35,8 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution
 
 def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
     preset = given.get("preset", "paper")
-    values = (
-        {"dated_paths": manifest.rows("train") <= _MOST_QUERIES_KEPT}
-        | PRESETS[preset]
-        | _from_data(preset, manifest)
-        | dict(given)
-    )
+    values = PRESETS[preset] | _from_data(preset, manifest) | dict(given)
+    values.setdefault("dated_paths", manifest.rows("train") <= _MOST_QUERIES_KEPT)
     encoder = values.get("encoder", Settings.encoder)
     if encoder != RANDOM and given.get("layers") != 0:
         values["echo_init"] = False
@@ -69,8 +65,9 @@ def _from_data(preset: str, manifest: Manifest) -> dict[str, Any]:
     rows = manifest.rows("train")
     if preset == "small":
         return {"epochs": max(2, min(20, round(250_000 / rows)))}
-    # A small graph needs small batches to get enough steps. On a large one, a few million queries are enough.
+    # A small graph needs small batches to get enough steps. A large one needs fewer passes and heads.
     return {
         "batch_size": min(512, max(32, 2 ** round(math.log2(rows / 256)))),
-        "epochs": max(1, min(5, round(3_000_000 / rows))),
+        "epochs": max(1, min(4, round(1_500_000 / rows))),
+        "members": max(1, min(3, round(1_500_000 / rows))),
     }

@@ -33,6 +33,7 @@ class Scorer:
             manifest,
             hardware,
         )
+        self._cores = torch.get_num_threads()
         sizes = manifest.num_entities, manifest.num_relations
         self._counts = Counts(facts, *sizes, keep_facts=settings.dated_paths) if model.heads else None
 
@@ -106,8 +107,8 @@ class Scorer:
         Without an encoder, about half the work is NumPy's, on one core a batch. Torch then does best on half the cores.
         """
         before = torch.get_num_threads()
-        halved = not self.settings.layers and not self.hardware.cuda and before > 1
-        torch.set_num_threads(before // 2 if halved else before)
+        halved = not self.settings.layers and not self.hardware.cuda and self._cores > 1
+        torch.set_num_threads(self._cores // 2 if halved else before)
         try:
             yield 2 if halved else 1
         finally:

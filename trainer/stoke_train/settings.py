@@ -50,7 +50,7 @@ class Settings:
     entity_size: int = _flag(32, "Copy head: width of its entity table.", least=1)
     entity_decay: float = _flag(0.3, "Copy head: AdamW's decay on its entity table.", least=0)
     entity_weight: float = _flag(0.3, "Copy head: how much its entity term counts in a prediction.", least=0)
-    outside_size: int = _flag(8, "Copy head: width of its network for candidates outside the tree.", least=1)
+    outside_size: int = _flag(12, "Copy head: width of its network for candidates outside the tree.", least=1)
     dated_paths: bool = _flag(True, "Copy head: keep the train facts in memory, for paths near the query's time.")
     members: int = _flag(1, "Copy head: how many are trained side by side and averaged.", least=1)
     negatives: int = _flag(256, "Copy head: candidates outside the tree that a step samples.", least=1)
@@ -91,4 +91,4 @@ PRESETS: dict[str, dict[str, Any]] = {
         "label_smoothing": 0.1,
     },
 }
-PRESETS["fast"] = PRESETS["small"] | {"layers": 0, "head": "copy", "clip_norm": 0.0, "weight_decay": 0.01, "members": 2}
+PRESETS["fast"] = PRESETS["small"] | {"layers": 0, "head": "copy", "clip_norm": 0.0, "weight_decay": 0.3}

@@ -15,12 +15,11 @@ from stoke_prep.shards import Shards, StokeError
 from stoke_prep.shards.console import log
 from stoke_prep.shards.manifest import TABLES
 from stoke_prep.shards.storage import write_json
-from stoke_train import checkpoint, recipe, run
+from stoke_train import recipe, run
 from stoke_train.hardware import Hardware, out_of_memory
 from stoke_train.loop import Loop
 from stoke_train.model import pretrained
 from stoke_train.model.stoke import Model
-from stoke_train.ranking import Metrics
 from stoke_train.scoring import Scorer
 from stoke_train.settings import RANDOM, Settings
 from stoke_train.stopping import stop_requests
@@ -51,6 +50,7 @@ def train(
             _check_free(Path(out), overwrite)
         settings = recipe.resolve(given, data.manifest)
     data.verify()
+    folder = Path(out or "")
     hardware = Hardware.choose(execution.device, settings.precision)
     if settings.preset == "fast" and data.manifest.tree.strategy != "wide":
         log.warning("The fast preset is less accurate on these shards than on those of `--strategy wide`.")
@@ -58,12 +58,11 @@ def train(
     with ExitStack() as stack:
         team = stack.enter_context(assemble(hardware))
         with out_of_memory("The model does not fit: lower --hidden-size, or --entity-size and --members."):
-            model = initial_model(settings, data, fresh or not (Path(out or "") / run.CHECKPOINT).exists())
+            model = initial_model(settings, data, fresh or not (folder / run.CHECKPOINT).exists())
             scorer = Scorer(model, settings, data.manifest, data._fact_chunks("train"), hardware)
         if execution.compile and model.encoder is not None:
             model.encoder.compile_layers()
         team.meet()  # every process has looked at the folder before the leader changes it
-        folder = Path(out or "")
         if team.leads:
             folder = _new_folder(data, settings) if out is None else folder
             stack.enter_context(_locked(folder))
@@ -80,7 +79,7 @@ def train(
         check = stack.enter_context(stop_requests(folder, team, execution.max_minutes))
         loop = Loop(scorer, data, folder, execution, team, check)
         loop.fit()
-        results = _rank_best(loop)
+        results = loop.results()
         if team.leads:
             write_json(folder / run.METRICS, results)
         team.meet()
@@ -93,19 +92,6 @@ def initial_model(settings: Settings, shards: Shards, load_pretrained: bool = Tr
     if load_pretrained and model.encoder is not None and settings.encoder != RANDOM:
         pretrained.load(model.encoder, settings.encoder)
     return model
-
-
-def _rank_best(loop: Loop) -> dict[str, Metrics]:
-    manifest, execution, best = loop.shards.manifest, loop.execution, loop.progress.best
-    loop.team.meet()  # the leader has written the weights
-    checkpoint.load_weights(loop.folder / run.BEST, loop.scorer.model)
-    results = {}
-    if best is not None:
-        wanted = min(manifest.rows("valid"), execution.eval_limit or manifest.rows("valid"))
-        results["valid"] = best if best["queries"] == wanted else loop.rank("valid")
-    if execution.test and manifest.rows("test"):
-        results["test"] = loop.rank("test")
-    return results
 
 
 def _same_settings(earlier: run.Run, given: Mapping[str, Any]) -> Settings:

@@ -44,7 +44,8 @@ def find_layout(where: str, sample: Sequence[Sequence[str]], columns: str | None
     chosen = _chosen(where, first, columns) if columns else {}
     found = {role: _candidates(first, role) for role in FACT_COLUMNS}
     # A row of data has a time in it, and no time is without digits.
-    named = sum(map(bool, found.values())) >= 2 and not any(re.match(r"-?\d", field) for field in first[3:4])
+    roles = sum(map(bool, found.values()))
+    named = roles == len(FACT_COLUMNS) or (roles >= 2 and not any(re.match(r"-?\d", field) for field in first))
     header = header or named or any(by_name for _, by_name in chosen.values())
     if len(chosen) == len(FACT_COLUMNS):
         positions = [chosen[role][0] for role in FACT_COLUMNS]

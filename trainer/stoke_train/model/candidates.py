@@ -18,7 +18,7 @@ from stoke_train.model.paths import DATED, LASTING, SLOT_EXTRAS, DatedPaths, Las
 _DISTANCES = np.array([1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 22, 32, 48, 72, 110, 170, 260, 400, 750, 1500, 6000, 50000])
 TIMINGS = 3 * (2 * len(_DISTANCES) + 1)
 OUTSIDE_FEATURES = COUNTS + LASTING + DATED
-SLOT_FEATURES = COUNTS + DATED + SLOT_EXTRAS
+SLOT_FEATURES = OUTSIDE_FEATURES + SLOT_EXTRAS
 
 
 class Slots(NamedTuple):
@@ -73,6 +73,7 @@ class Candidates:
         np.maximum.at(near, branch_slot, nearness)
         self._lasting = LastingPaths(counts, queries, self._row, self._entity, of_slot[DEGREE], recent)
         self._dated = DatedPaths(counts, queries, self._row, self._entity, of_slot, near)
+        both = (self._lasting, self._dated)
 
         self.slots = Slots(
             subject=torch.tensor(batch.subject),
@@ -85,7 +86,7 @@ class Candidates:
             branch_slot=torch.from_numpy(branch_slot),
             row=torch.from_numpy(self._row),
             entity=torch.from_numpy(self._entity),
-            features=_logarithm(np.concatenate([of_slot, self._dated.slot_features]).T.copy()),
+            features=_logarithm(np.concatenate([of_slot, *(paths.slot_features for paths in both)]).T.copy()),
         )
 
     def outside(self, entities: Ints) -> Outside:

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from stoke_prep.shards import Manifest
 from stoke_train.model.candidates import OUTSIDE_FEATURES, SLOT_FEATURES, TIMINGS, Outside, Sample, Slots
 from stoke_train.model.counts import COUNTS
+from stoke_train.model.paths import DATED, LASTING, SLOT_EXTRAS
 from stoke_train.settings import Settings
 
 # About the mean logarithm of each count, so that the layers start from centred inputs.
-_TYPICAL = [0.5, 1.2, 2.0, 3.0, 4.5, 1.5, 1.0, 0.0] + [0.2] * (SLOT_FEATURES - COUNTS)
+_TYPICAL = [0.5, 1.2, 2.0, 3.0, 4.5, 1.5, 1.0, 0.0] + [1.0] * LASTING + [0.2] * (DATED + SLOT_EXTRAS)
 
 
 class Reading(NamedTuple):
@@ -151,7 +152,8 @@ class CopyHead(nn.Module):
         linear, offset, bias, weight = reading.gates.split(self.gate_sizes, 1)
         features = outside.features.transpose(0, 1)
         hidden = torch.baddbmm(bias[..., None], self.outside.weight.expand(len(bias), -1, -1), features).relu_()
-        return (linear[:, None] @ features + weight[:, None] @ hidden).squeeze(1) + offset
+        logits: Tensor = (linear[:, None] @ features + weight[:, None] @ hidden).squeeze(1) + offset
+        return logits
 
     def loss(self, slots: Slots, sample: Sample, context: Tensor | None) -> Tensor:
         """[B]: cross-entropy over the slots and the sampled outside candidates, without and with the entity term."""

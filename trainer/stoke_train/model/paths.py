@@ -7,6 +7,7 @@ so none can use that fact. Shapes: B queries, S slots (see `candidates`), K cand
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from stoke_prep.shards.batch import Ints, ranges
 from stoke_train.model.counts import DEGREE, PAIR, Counts, Floats, Queries, places
@@ -29,20 +30,24 @@ class LastingPaths:
         weights[via, 0, row] = 4 * rare
         weights[via, 1, row] = 8 * np.sqrt(rare * recent) * recent.clip(max=1)
         self._weights = torch.from_numpy(weights.reshape(len(weights), -1))
+        self.slot_features = self._sums(self._via).numpy()[via, :, row].T * (entity != queries.subject[row])
 
-    def grid(self, entities: Ints, out: Floats) -> None:
-        """Fill [LASTING, B, K]."""
+    def _sums(self, entities: Ints) -> Tensor:
+        """[K, LASTING, B]"""
         column, neighbour, count = self._counts.pairs.entries(entities)
         via = places(self._via, self._counts.num_entities).take(neighbour)
         shared = np.flatnonzero(via < len(self._via))
-        sums = F.embedding_bag(  # a sparse matrix times a dense one
+        return F.embedding_bag(  # a sparse matrix times a dense one
             torch.from_numpy(via[shared]),
             self._weights,
             torch.from_numpy(np.searchsorted(column[shared], np.arange(len(entities))).astype(np.int32)),
             mode="sum",
             per_sample_weights=torch.from_numpy(np.log1p(count[shared], dtype=np.float32)),
-        )
-        torch.from_numpy(out).view(-1, len(entities)).copy_(sums.T)
+        ).view(len(entities), LASTING, len(self._subject))
+
+    def grid(self, entities: Ints, out: Floats) -> None:
+        """Fill [LASTING, B, K]."""
+        torch.from_numpy(out).view(-1, len(entities)).copy_(self._sums(entities).flatten(1).T)
         out *= entities != self._subject[:, None]
 
 
