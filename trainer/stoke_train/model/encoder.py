@@ -6,6 +6,7 @@ Shapes: N tokens in the batch, D width, H heads; a group has G trees, with Q que
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from stoke_prep.shards import Manifest
 from stoke_train.model.packing import Packed, Stage
@@ -83,8 +84,18 @@ class Layer(nn.Module):
                 weights.append((q @ k.mT / q.shape[-1] ** 0.5 + mask).softmax(-1))
         context = torch.cat(attended).index_select(0, stage.unpad)
         x = self.attention_norm(x + self.dropout(self.attention_output(context)))
-        computed: Tensor = self.output_norm(x + self.dropout(self.output(F.gelu(self.intermediate(x)))))
+        wide = self.intermediate(x)
+        if wide.requires_grad and wide.is_cpu and wide.shape[1] > 1024:
+            # GELU's output is a fifth of what a layer keeps for the backward pass, and is quick to compute again.
+            narrow = checkpoint(self._narrow, wide, use_reentrant=False, preserve_rng_state=False)
+        else:
+            narrow = self._narrow(wide)
+        computed: Tensor = self.output_norm(x + self.dropout(narrow))
         return computed
+
+    def _narrow(self, wide: Tensor) -> Tensor:
+        narrow: Tensor = self.output(F.gelu(wide))
+        return narrow
 
 
 class Encoder(nn.Module):

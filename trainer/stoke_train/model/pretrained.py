@@ -1,5 +1,6 @@
 """Pretrained BERT weights enter here, through one table of names."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,8 +28,10 @@ def _loading(name: str) -> Iterator[None]:
     # transformers is imported only here, on use: it takes seconds, and an opened run has no need of it.
     from transformers.utils import logging
 
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()  # it would list the pretraining heads that we leave behind
+    if not sys.stderr.isatty():
+        logging.disable_progress_bar()
     try:
         yield
     except (OSError, ValueError) as error:
@@ -38,6 +41,8 @@ def _loading(name: str) -> Iterator[None]:
         ) from error
     finally:
         logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
 
 
 def shape(name: str) -> dict[str, Any]:
