@@ -222,6 +222,20 @@ def test_id_maps_keep_their_ids(tmp_path, fact):
 
 
 @pytest.mark.parametrize(
+    "content",
+    ['a, "b", c\t0\nd\t1\n', '2\n0\ta, "b", c\n1\td\n', 'Name;ID\r\n"a, ""b"", c";"0"\r\nd;1', "a\tn/a\nd\t1\n"],
+)
+def test_forms_of_an_id_map(tmp_path, content):
+    folder = write_splits(tmp_path / "in", train=[(0, "r", 1, 5)], test=[(1, "r", 0, 5)])
+    (folder / "entity2id.txt").write_bytes(content.encode())
+    if "n/a" in content:
+        with pytest.raises(StokeError, match=r"entity2id\.txt, line 1: expected a name"):
+            build(input=folder, out=tmp_path / "out")
+    else:
+        assert build(input=folder, out=tmp_path / "out").entities == ['a, "b", c', "d"]
+
+
+@pytest.mark.parametrize(
     ("layout", "entities", "split", "first"),
     [
         ("temp-icews14", 7128, "train", [4809, 1, 5754, 128]),

@@ -1,5 +1,6 @@
 """Names to ids: in sorted order, or by the input's own id maps."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import polars as pl
 
 from stoke_prep import limits
 from stoke_prep.inputs.table import Table, distinct, where
-from stoke_prep.inputs.text import open_text
+from stoke_prep.inputs.text import read
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.batch import Ints
 from stoke_prep.shards.console import log
 
+_MAP_HEADING = re.compile(r"\d+\t?|(\D+\t)?(entity|relation)?.?(id|index)(\t\D+)?", re.IGNORECASE)
 _PLAIN_NUMBER = r"^(0|[1-9][0-9]*)$"
 
 
@@ -78,11 +80,12 @@ def _positions(values: pl.Series, names: pl.Series) -> pl.Series:
 
 def _read_map(path: Path, kind: str, encoding: str) -> dict[int, str]:
     """Lines of a name and an id, in either order. A count or a header may come first, and more columns after."""
-    with open_text(path, encoding) as file:
-        lines = [(n, line.removeprefix("\ufeff").strip()) for n, line in enumerate(file, 1)]
-    rows = [(n, [f.strip() for f in (line.split("\t") if "\t" in line else line.rsplit(None, 1))]) for n, line in lines]
-    rows = [(n, fields) for n, fields in rows if fields]
-    if rows and (len(rows[0][1]) == 1 or not any(field.isdecimal() for field in rows[0][1][:2])):
+    rows = [
+        (n, [field.strip() for field in (fields if len(fields) > 1 else fields[0].rsplit(None, 1))])
+        for frame in read(path, encoding, 2)
+        for n, fields in frame.rows()
+    ]
+    if rows and _MAP_HEADING.fullmatch("\t".join(rows[0][1][:2])):
         rows = rows[1:]
     if not rows:
         raise StokeError(f"{path} lists no {kind}. Fill it in, or remove it.")

@@ -51,10 +51,7 @@ def read_table(path: Path, columns: str | None = None, encoding: str = "utf-8", 
     if path.suffix.lower() == ".parquet":
         table = Table(str(path), _read_parquet(path, columns), "row")
     else:
-        try:
-            frames = list(_read_text(path, columns, encoding, quoting=True))
-        except text.LiteralQuotes:
-            frames = list(_read_text(path, columns, encoding, quoting=False))
+        frames = text.read(path, encoding, len(FACT_COLUMNS), lambda blocks: _from_text(path, columns, blocks))
         table = Table(str(path), pl.concat([_SCHEMA.to_frame(), *frames]))
     for column in ("relation", "time") if gaps else FACT_COLUMNS:
         if place := table.where(column, ""):
@@ -83,10 +80,10 @@ def _read_parquet(path: Path, columns: str | None) -> pl.DataFrame:
     return _four_columns(frame.with_row_index("line", 1), [pl.col(name) for name in frame.columns])
 
 
-def _read_text(path: Path, columns: str | None, encoding: str, quoting: bool) -> Iterator[pl.DataFrame]:
+def _from_text(path: Path, columns: str | None, blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     layout: Layout | None = None
     fields = pl.col("fields")
-    for rows in text.rows(path, encoding, quoting):
+    for rows in blocks:
         if rows.is_empty():
             continue
         if layout is None:

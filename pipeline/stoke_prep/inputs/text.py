@@ -5,7 +5,7 @@ import gzip
 import io
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -22,12 +22,12 @@ _BLOCK = 1 << 23
 _ROWS = pl.Schema({"line": pl.Int64(), "fields": pl.List(pl.String)})
 
 
-class LiteralQuotes(Exception):
+class _LiteralQuotes(Exception):
     """The quotes of a tab-separated file do not pair up as CSV's do, so they are part of its names."""
 
 
 @contextmanager
-def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[TextIO]:
+def _open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[TextIO]:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(
             path, "rt", encoding=encoding, errors=errors
@@ -36,7 +36,7 @@ def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[Tex
     except UnicodeError as error:
         where = ""
         if errors == "strict":
-            with open_text(path, encoding, "replace") as file:
+            with _open_text(path, encoding, "replace") as file:
                 where = next((f", line {n}" for n, line in enumerate(file, 1) if "\ufffd" in line), "")
         raise StokeError(
             f"{path}{where}: this is not {encoding} text. Save it as CSV in UTF-8, or name its encoding, "
@@ -68,27 +68,38 @@ def _blocks(path: Path, file: TextIO) -> Iterator[str]:
         lines_before += block.count("\n")
 
 
-def _separator(block: str) -> str:
-    """The separator that most often gives the first lines one width, of four fields or more if any does."""
+def _separator(block: str, wanted: int) -> str:
+    """The separator that most often gives the first lines one width, of `wanted` fields or more if any does."""
     lines = [line for line in block[:100_000].split("\n") if line.strip()][:50]
 
     def fit(separator: str) -> tuple[int, int]:
         widths = Counter(len(next(csv.reader([line], delimiter=separator, skipinitialspace=True))) for line in lines)
-        return max(((min(width, 4), count) for width, count in widths.items() if 2 * count >= max(widths.values())))
+        return max(
+            ((min(width, wanted), count) for width, count in widths.items() if 2 * count >= max(widths.values()))
+        )
 
     return max(_SEPARATORS, key=fit) if lines else "\t"
 
 
-def rows(path: Path, encoding: str, quoting: bool) -> Iterator[pl.DataFrame]:
-    """Frames of `line` and `fields`, without blank rows. Raises `LiteralQuotes` if `quoting` was wrong for the file."""
-    with open_text(path, encoding) as file:
+def read(
+    path: Path, encoding: str, wanted: int, convert: Callable[[Iterator[pl.DataFrame]], Iterable[pl.DataFrame]] = iter
+) -> list[pl.DataFrame]:
+    """What `convert` makes of frames of `line` and `fields`, without blank rows. A row should have `wanted` fields."""
+    try:
+        return list(convert(_rows(path, encoding, wanted, quoting=True)))
+    except _LiteralQuotes:
+        return list(convert(_rows(path, encoding, wanted, quoting=False)))
+
+
+def _rows(path: Path, encoding: str, wanted: int, quoting: bool) -> Iterator[pl.DataFrame]:
+    with _open_text(path, encoding) as file:
         blocks, separator, first = _blocks(path, file), "", 1
         for block in blocks:
             if not separator:
                 if block[:4].lower() == "sep=" and block[5:6] == "\n":  # Excel's way to name it
                     separator, block = block[4], block[5:]
                 else:
-                    separator = _separator(block)
+                    separator = _separator(block, wanted)
             lines = pl.Series("text", [block]).str.split("\n").explode().to_frame().with_row_index("line", first)
             escaped = pl.escape_regex(separator)
             if quoting and '"' in block and lines["text"].str.contains(f'(^|{escaped}) *"').any():
@@ -117,7 +128,7 @@ def _quoted_rows(path: Path, lines: Iterable[str], separator: str, first: int) -
                 line = first + reader.line_num
         except csv.Error as error:
             if separator == "\t":
-                raise LiteralQuotes from error
+                raise _LiteralQuotes from error
             raise StokeError(
                 f"{path}, line {line}: a quoted field does not end at a separator ({error}). "
                 'Close the quote right before the separator, and double each quote inside a field: "a ""b"" c".'
