@@ -57,7 +57,9 @@ class Journal:
         self._record("train", step, epoch, {"loss": loss, "learning_rate": rate, "seconds": round(seconds, 2)})
         self._bar.set_description_str(f"epoch {epoch}", refresh=False)
         self._bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
-        if self._bar.disable and time.monotonic() - self._spoke > _SECONDS_BETWEEN_LINES:  # a log file, not a terminal
+        # Without a terminal there is no bar, so a line now and then takes its place.
+        due = self._bar.disable and time.monotonic() - self._spoke > _SECONDS_BETWEEN_LINES
+        if due and self._first and step > self._first[1]:
             self._spoke, pace = time.monotonic(), self._pace(step)
             left = _duration(pace * (self._last_step - step))
             speed = self._batch_size / pace
