@@ -68,6 +68,6 @@ def _from_data(preset: str, manifest: Manifest) -> dict[str, Any]:
     # A small graph needs small batches to get enough steps. A large one needs fewer passes and heads.
     return {
         "batch_size": min(512, max(32, 2 ** round(math.log2(rows / 256)))),
-        "epochs": max(1, min(4, round(1_500_000 / rows))),
+        "epochs": max(1, min(4, round(1_500_000 / rows)), min(50, 12_800 // rows)),
         "members": max(1, min(3, round(1_500_000 / rows))),
     }
