@@ -78,18 +78,14 @@ class Loop:
 
     def batches(self) -> Iterator[list[Part]]:
         """This process's share of each remaining step."""
-        settings, first = self.scorer.settings, self.progress.step
-
-        def generate(step: int) -> Iterator[list[Part]]:
-            while step < self.last_step:
-                epoch, start = divmod(step, self.steps_per_epoch)
-                for batch in self.shards.batches(
-                    "train", settings.batch_size, seed=settings.seed, epoch=epoch, start=start
-                ):
-                    yield self.stepper.prepare(batch, step)
-                    step += 1
-
-        return generate(first)
+        settings, step = self.scorer.settings, self.progress.step
+        while step < self.last_step:
+            epoch, start = divmod(step, self.steps_per_epoch)
+            for batch in self.shards.batches(
+                "train", settings.batch_size, seed=settings.seed, epoch=epoch, start=start
+            ):
+                yield self.stepper.prepare(batch, step)
+                step += 1
 
     @property
     def _epoch(self) -> int:

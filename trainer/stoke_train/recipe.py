@@ -64,7 +64,7 @@ def _from_data(preset: str, manifest: Manifest) -> dict[str, Any]:
         return {"epochs": 50} if manifest.dataset == "icews14" else {}
     rows = manifest.rows("train")
     if preset == "small":
-        return {"epochs": max(2, min(20, round(250_000 / rows)))}
+        return {"epochs": max(3, min(20, round(250_000 / rows)))}
     # A small graph needs small batches to get enough steps. A large one needs fewer passes and heads.
     return {
         "batch_size": min(512, max(32, 2 ** round(math.log2(rows / 256)))),
