@@ -23,7 +23,6 @@ METRICS = "metrics.json"
 LOG = "log.jsonl"
 CURVES = "tensorboard"
 LOCK = ".lock"
-FILES = (RECORD, DATASET, BEST, CHECKPOINT, METRICS, LOG, CURVES, *TABLES)
 
 
 def create(folder: Path, settings: Settings, shards: Shards) -> None:
