@@ -11,6 +11,7 @@ import os
 import sys
 import time
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from statistics import median
 
@@ -19,9 +20,10 @@ sys.path[:0] = [str(ROOT), str(ROOT / "pipeline"), str(ROOT / "trainer")]
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.steps import time_steps
-from benchmarks.stock import differences
+from benchmarks.stock import differences, rounding
 from stoke_prep.shards import Shards, StokeError
 from stoke_prep.shards.console import command, log
 from stoke_train import run
@@ -55,18 +57,64 @@ def check(shards: Shards, settings: Settings, steps: int, compile: bool) -> dict
         report[f"gaps, {next(iter(ablation), 'paper')}"] = gaps
         if not all(gap < 1e-4 for gap in gaps.values()):
             raise StokeError(f"The fast path differs from stock BERT on {hardware}: {report}")
-    if hardware.cuda:
-        stepper = Stepper(
-            Scorer(initial_model(settings, shards), settings, shards.manifest, [], hardware), 2, 1, Team()
-        )
-        stepper(stepper.prepare(batch, 0), 0)
-        torch.cuda.set_sync_debug_mode("error")
-        stepper(stepper.prepare(batch, 1), 1)
-        torch.cuda.set_sync_debug_mode("default")
-    for side in ("ours", "padded"):
-        timed = time_steps(shards, settings, side, "train", steps, warm_up=steps // 3, compile=compile)
+    report["rounding"] = errors = rounding(initial_model(settings, shards), settings, shards, batch, settings.precision)
+    if not errors["ours"] < 2 * errors["stock"] + 1e-4:
+        raise StokeError(f"The fast path rounds worse than stock BERT on {hardware}: {report}")
+    report |= check_steps(shards, settings, hardware) | check_fast(shards, hardware)
+    for side in ("ours", "unrecorded", "padded"):
+        timed = time_steps(shards, settings, side, "train", steps, warm_up=2, compile=compile)
         report[f"{side} seconds"] = median(timed["seconds"])
     return report | {"step ratio": report["padded seconds"] / report["ours seconds"]}
+
+
+class Operations(TorchDispatchMode):
+    """Counts the operations that compute or copy something."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.count += not operation.is_view
+        return operation(*args, **(kwargs or {}))
+
+
+def check_steps(shards: Shards, settings: Settings, hardware: Hardware) -> dict:
+    """Replayed steps give the losses of plain ones, dropout included, and neither makes the host wait."""
+    report, losses = {}, {}
+    batches = list(islice(shards.batches("train", settings.batch_size, seed=0), 3)) * 5
+    for side in ("ours", "unrecorded"):
+        scorer = Scorer(initial_model(settings, shards), settings, shards.manifest, [], hardware)
+        stepper = Stepper(scorer, len(batches), 1, Team(), replay=side == "ours")
+        losses[side] = torch.stack([stepper(stepper.prepare(batch, i), i) for i, batch in enumerate(batches)])
+        parts = stepper.prepare(batches[0], 0)
+        if hardware.cuda:
+            torch.cuda.set_sync_debug_mode("error")
+            stepper(parts, 0)
+            torch.cuda.set_sync_debug_mode("default")
+        with Operations() as operations:
+            stepper(parts, 0)
+        report[f"{side} operations"] = operations.count
+    gap = (losses["ours"] - losses["unrecorded"]).abs().max().item()
+    if not gap < 0.02:
+        raise StokeError(f"Replayed steps differ from plain ones: {losses}")
+    return report | {
+        "gap, replayed losses": gap,
+        "fall of those losses": (losses["ours"][0] - losses["ours"][-3]).item(),
+    }
+
+
+def check_fast(shards: Shards, hardware: Hardware) -> dict:
+    """After some steps on the device, `fast` scores there as it does on a CPU."""
+    settings = resolve({"preset": "fast"}, shards.manifest)
+    model, facts = initial_model(settings, shards), [shards.facts("train")]
+    scorer = Scorer(model, settings, shards.manifest, facts, hardware)
+    stepper, batch = Stepper(scorer, 5, 1, Team()), next(shards.batches("valid", 64))
+    for step, rows in enumerate(islice(shards.batches("train", settings.batch_size), 5)):
+        stepper(stepper.prepare(rows, step), step)
+    there = scorer.logits(batch).cpu()
+    gap = (there - Scorer(model, settings, shards.manifest, facts, Hardware.choose("cpu")).logits(batch)).abs().max()
+    if not gap < 1e-3:
+        raise StokeError(f"The scores of fast on {hardware} differ from those on a CPU by {gap}.")
+    return {"gap, fast": gap.item()}
 
 
 def main() -> None:

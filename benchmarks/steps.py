@@ -37,11 +37,11 @@ def batches(shards: Shards, side: str, split: str, size: int, steps: int) -> lis
 def time_steps(
     shards: Shards, settings: Settings, side: str, work: str, steps: int, *, warm_up: int = 0, compile: bool = False
 ) -> dict:
-    """Each side prepares its own inputs inside the timed part."""
+    """Each side prepares its own inputs inside the timed part. `warm_up` counts untimed passes over the batches."""
     hardware, model = Hardware.choose("auto", settings.precision), initial_model(settings, shards)
-    if side == "ours":
+    if side in ("ours", "unrecorded"):
         scorer = Scorer(model, settings, shards.manifest, [], hardware)
-        stepper = Stepper(scorer, steps, 1, Team())
+        stepper = Stepper(scorer, steps, 1, Team(), replay=side == "ours" and not compile)
         if compile:
             model.encoder.compile_layers()
         logits = scorer.logits
@@ -67,7 +67,7 @@ def time_steps(
 
     timed = batches(shards, side, "train" if work == "train" else "valid", settings.batch_size, steps)
     seconds = []
-    for batch in [timed[0].take(np.arange(2)), *timed[:warm_up], *timed]:  # the first makes the optimizer's state
+    for batch in [timed[0].take(np.arange(2)), *timed * (warm_up + 1)]:  # the first makes the optimizer's state
         start = time.perf_counter()
         (step if work == "train" else rank)(batch)
         if hardware.cuda:

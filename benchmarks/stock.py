@@ -4,6 +4,7 @@ It is both the baseline of the speed benchmarks and the slow twin that the fast 
 """
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -81,6 +82,27 @@ class StockModel(nn.Module):
         state = states.last_hidden_state[torch.arange(len(tokens), device=device), mask_at]
         with torch.autocast(device.type, enabled=False):
             return self.second(self.first(state.float()))
+
+
+def rounding(model: Model, settings: Settings, shards: Shards, batch: Batch, precision: str) -> dict[str, float]:
+    """How far each path's gradient in `precision` lies from the stock one in float32, as a share of its norm."""
+    hardware = Hardware.choose("auto", precision)
+    stock = StockModel(model, replace(settings, dropout=0.0)).to(hardware.device).eval()
+    inputs = hardware.move(Scorer(model, settings, shards.manifest, [], hardware).training_inputs(batch, 0))
+    counterparts = stock.counterparts()
+
+    def stock_gradient(context: AbstractContextManager) -> Tensor:
+        stock.zero_grad()
+        with context:
+            logits = stock(*stock.inputs(batch))
+        F.cross_entropy(logits, inputs.answer, label_smoothing=settings.label_smoothing).backward()
+        return torch.cat([part.grad.flatten() for name, _ in model.named_parameters() for part in counterparts[name]])
+
+    exact, found = stock_gradient(nullcontext()), {"stock": stock_gradient(hardware.autocast())}
+    with hardware.autocast():
+        loss = model.eval()(inputs).mean()
+    found["ours"] = torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(model.parameters()))])
+    return {side: ((gradient - exact).norm() / exact.norm()).item() for side, gradient in found.items()}
 
 
 def differences(model: Model, settings: Settings, shards: Shards, batch: Batch, device: str) -> dict[str, float]:

@@ -8,7 +8,9 @@ from benchmarks.stock import StockModel, differences
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.shards.time_axis import TimeAxis
+from stoke_train import scoring
 from stoke_train.hardware import Hardware
+from stoke_train.model import packing
 from stoke_train.model.stoke import Model
 from stoke_train.recipe import resolve
 from stoke_train.scoring import Scorer
@@ -21,7 +23,9 @@ from tests.support import TINY
 @pytest.mark.parametrize(
     "options", [*({"layers": n} for n in range(1, 6)), {"absolute_positions": True}, {"full_attention": True}], ids=str
 )
-def test_the_fast_path_equals_stock_bert(request, data, options):
+@pytest.mark.parametrize("layout", [packing.in_groups, packing.in_rows], ids=["groups", "rows"])
+def test_the_fast_path_equals_stock_bert(request, monkeypatch, layout, data, options):
+    monkeypatch.setattr(scoring, "in_groups", layout)
     shards = request.getfixturevalue(data)
     settings = resolve(TINY | options, shards.manifest)
     model = initial_model(settings, shards)

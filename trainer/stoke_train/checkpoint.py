@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -31,10 +32,40 @@ def _save(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> N
         raise diverged("A weight is not finite")
     with replacing(path) as partial:
         try:
-            save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, partial, metadata)
+            save_file(tensors, partial, metadata)
         except SafetensorError as error:
             raise StokeError(f"Cannot write {path}: {error}. Make room, then go on with --resume.") from error
         partial.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes files for their owner alone
+
+
+class Writer:
+    """Writes files in the order given. Those from a GPU are written in the background, so that it need not wait."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._pending: dict[Path, Future[None]] = {}
+
+    def write(self, path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+        if not any(tensor.is_cuda for tensor in tensors.values()):
+            return _save(path, {name: tensor.contiguous() for name, tensor in tensors.items()}, metadata)
+        if path in self._pending:
+            self.wait()
+        copies = {name: tensor.contiguous().to("cpu", non_blocking=True, copy=True) for name, tensor in tensors.items()}
+        torch.cuda.synchronize()
+        earlier = list(self._pending.values())
+
+        def save() -> None:
+            for write in earlier:
+                write.result()  # no file follows one that failed
+            _save(path, copies, metadata)
+
+        self._pending[path] = self._thread.submit(save)
+
+    def wait(self) -> None:
+        """Return once all files are on disk, or raise what kept one from it."""
+        pending, self._pending = self._pending, {}
+        for write in pending.values():
+            write.result()
 
 
 def diverged(what: str) -> StokeError:
@@ -53,9 +84,9 @@ def _reading(path: Path) -> Iterator[None]:
         raise StokeError(f"{path} is damaged or belongs to another run ({reason}). Copy it again.") from error
 
 
-def save_weights(path: Path, model: nn.Module, valid: dict[str, float] | None) -> None:
+def save_weights(writer: Writer, path: Path, model: nn.Module, valid: dict[str, float] | None) -> None:
     """The valid metrics go in the same file, so that no crash can pair them with other weights."""
-    _save(path, model.state_dict(), {"valid": json.dumps(valid)})
+    writer.write(path, model.state_dict(), {"valid": json.dumps(valid)})
 
 
 def valid_metrics(path: Path) -> dict[str, float] | None:
@@ -69,11 +100,13 @@ def load_weights(path: Path, model: nn.Module) -> None:
         model.load_state_dict(load_file(path))
 
 
-def save_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
+def save_checkpoint(
+    writer: Writer, path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress
+) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     for name, parameter in model.named_parameters():
         tensors |= {f"{key}/{name}": value for key, value in optimizer.state.get(parameter, {}).items()}
-    _save(path, tensors, {"progress": json.dumps(asdict(progress))})
+    writer.write(path, tensors, {"progress": json.dumps(asdict(progress))})
 
 
 def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:

@@ -64,7 +64,7 @@ class Explanation:
         The last layer's token is `[MASK]`. Each layer below follows the other token that was attended to most.
         """
         scorer = self._context.scorer
-        encoder, packed = scorer.model.encoder, scorer.pack(self.tree)
+        encoder, packed = scorer.model.encoder, scorer.pack(self.tree, rows=False)
         if encoder is None or packed is None:
             return []
         weights: list[torch.Tensor] = []

@@ -31,6 +31,7 @@ class Hardware:
         else:
             chosen = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
             torch.cuda.set_device(chosen)
+            torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         return cls(chosen, precision == "bfloat16" or (precision == "auto" and native))
 

@@ -35,13 +35,14 @@ class Loop:
         self.steps_per_epoch = math.ceil(shards.manifest.rows("train") / scorer.settings.batch_size)
         total = self.steps_per_epoch * scorer.settings.epochs
         self.last_step = min(total, execution.max_steps or total)
-        self.stepper = Stepper(scorer, total, execution.accumulate, team)
+        self.stepper = Stepper(scorer, total, execution.accumulate, team, replay=not execution.compile)
         self.progress = checkpoint.Progress()
         if (folder / CHECKPOINT).exists():
             self.progress = checkpoint.load_checkpoint(folder / CHECKPOINT, scorer.model, self.stepper.optimizer)
             log.info("Resuming after step %d of %d.", self.progress.step, total)
         self._saved = time.monotonic()
         self._origin = self._saved - self.progress.seconds
+        self._writer = checkpoint.Writer()
         self._losses: list[Tensor] = []
         self._journal: Journal | None = None
 
@@ -73,6 +74,7 @@ class Loop:
         finally:
             if self._journal:
                 self._journal.close()
+            self._writer.wait()
         if progress.step < self.last_step:
             log.info("Stopping early: no better valid MRR in %d epochs.", settings.patience)
 
@@ -110,7 +112,7 @@ class Loop:
         if not math.isfinite(loss):
             raise checkpoint.diverged(f"The loss is {loss} by step {step}")
         if self._journal:
-            rate = self.stepper.optimizer.param_groups[0]["lr"]
+            rate = self.stepper.optimizer.param_groups[0]["peak"] * self.stepper.rate(step - 1)
             self._journal.loss(step, self._epoch, loss, rate, time.monotonic() - self._origin)
 
     def _validate_if_due(self) -> None:
@@ -132,7 +134,7 @@ class Loop:
                 self._journal.validated(progress.step, self._epoch, metrics, best)
         # The weights go first: a run killed between the two writes repeats this validation.
         if best and self.team.leads:
-            checkpoint.save_weights(self.folder / BEST, self.scorer.model, progress.best)
+            checkpoint.save_weights(self._writer, self.folder / BEST, self.scorer.model, progress.best)
         progress.validated_step = progress.step
         self._save()
 
@@ -142,7 +144,7 @@ class Loop:
                 raise checkpoint.diverged(f"The loss is not finite by step {self.progress.step}")
             self.progress.seconds = time.monotonic() - self._origin
             checkpoint.save_checkpoint(
-                self.folder / CHECKPOINT, self.scorer.model, self.stepper.optimizer, self.progress
+                self._writer, self.folder / CHECKPOINT, self.scorer.model, self.stepper.optimizer, self.progress
             )
         self._saved = time.monotonic()
 
@@ -153,6 +155,8 @@ class Loop:
         """Rank with the best weights, and put the current ones back."""
         model = self.scorer.model
         current = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+        self._writer.wait()
+        self.team.meet()
         checkpoint.load_weights(self.folder / BEST, model)
         try:
             return self.rank(split)

@@ -13,7 +13,7 @@ from stoke_prep.shards.batch import Ints
 from stoke_train.hardware import Hardware
 from stoke_train.model.candidates import Candidates, sampling_chance
 from stoke_train.model.counts import Counts, Floats
-from stoke_train.model.packing import Packed, pack
+from stoke_train.model.packing import Packed, in_groups, in_rows
 from stoke_train.model.stoke import Inputs, Model
 from stoke_train.settings import Settings
 
@@ -42,15 +42,13 @@ class Scorer:
         """How many queries' logits to hold at once."""
         return max(1, _SCORES_PER_BATCH // self.manifest.num_entities)
 
-    def pack(self, batch: Batch) -> Packed | None:
+    def pack(self, batch: Batch, rows: bool | None = None) -> Packed | None:
         settings = self.settings
         if not settings.layers:
             return None
-        # On a GPU, fewer kernels save more than less padding does.
-        return pack(
+        return (in_rows if (self.hardware.cuda if rows is None else rows) else in_groups)(
             batch,
             settings.layers,
-            groups=1 if self.hardware.cuda else 6,
             full_attention=settings.full_attention,
             absolute_positions=settings.absolute_positions,
         )

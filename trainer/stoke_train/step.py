@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from stoke_prep.shards import Batch
 from stoke_train.model.stoke import Inputs
+from stoke_train.replay import Replayer
 from stoke_train.scoring import Scorer
 from stoke_train.team import Team
 
@@ -22,7 +23,7 @@ class Part(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, scorer: Scorer, total_steps: int, accumulate: int, team: Team) -> None:
+    def __init__(self, scorer: Scorer, total_steps: int, accumulate: int, team: Team, replay: bool = True) -> None:
         self._scorer, self._total_steps, self._accumulate, self._team = scorer, total_steps, accumulate, team
         model, settings = scorer.model, scorer.settings
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
@@ -38,6 +39,11 @@ class Stepper:
         ]
         self.optimizer = torch.optim.AdamW(described, fused=True)
         self._parallel = DistributedDataParallel(model) if team.size > 1 else None
+        self._replayer = None
+        if replay and scorer.hardware.cuda and team.size == 1 and accumulate == 1 and not model.heads:
+            self._replayer = Replayer(self._update, scorer.hardware.device)
+            for group in self.optimizer.param_groups:
+                group["lr"] = torch.zeros((), device=scorer.hardware.device)  # a number would be recorded for good
 
     def prepare(self, batch: Batch, step: int) -> list[Part]:
         """This process's share of a global batch. Runs on the host, ahead of the step."""
@@ -57,10 +63,9 @@ class Stepper:
             return (step + 1) / warmup
         return 1.0 if settings.schedule == "constant" else (self._total_steps - step) / (self._total_steps - warmup)
 
-    def backward(self, parts: list[Part], step: int) -> Tensor:
+    def _backward(self, parts: list[Part]) -> Tensor:
         """Leave the global batch's gradients in the model. Returns this process's share of the mean loss."""
         scorer, team, parallel = self._scorer, self._team, self._parallel
-        torch.manual_seed(int(np.random.SeedSequence([scorer.settings.seed, step, team.rank]).generate_state(1)[0]))
         model = (parallel or scorer.model).train()
         total = torch.zeros((), device=scorer.hardware.device)
         for part in parts:
@@ -71,12 +76,22 @@ class Stepper:
             total += loss.detach()
         return total
 
-    def __call__(self, parts: list[Part], step: int) -> Tensor:
-        loss = self.backward(parts, step)
+    def _update(self, parts: list[Part]) -> Tensor:
+        loss = self._backward(parts)
         if clip := self._scorer.settings.clip_norm:
             nn.utils.clip_grad_norm_(self._scorer.model.parameters(), clip)
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * self.rate(step)
+            group["capturable"] = self._replayer is not None and torch.cuda.is_current_stream_capturing()
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss
+
+    def __call__(self, parts: list[Part], step: int) -> Tensor:
+        seeds = np.random.SeedSequence([self._scorer.settings.seed, step, self._team.rank])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        for group in self.optimizer.param_groups:
+            if self._replayer:
+                group["lr"].fill_(group["peak"] * self.rate(step))
+            else:
+                group["lr"] = group["peak"] * self.rate(step)
+        return (self._replayer or self._update)(parts)

@@ -22,6 +22,14 @@ def init_as_bert(module: nn.Module) -> None:
         nn.init.zeros_(module.bias)
 
 
+def _select(x: Tensor, index: Tensor | None) -> Tensor:
+    return x if index is None else x.index_select(0, index)
+
+
+def _split(x: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
+    return x.split(sizes) if len(sizes) > 1 else (x,)  # a split in one would cost the backward pass a copy
+
+
 class Embedding(nn.Module):
     def __init__(self, settings: Settings, manifest: Manifest) -> None:
         super().__init__()
@@ -71,9 +79,9 @@ class Layer(nn.Module):
 
     def forward(self, read: Tensor, stage: Stage, masks: list[Tensor], weights: list[Tensor] | None = None) -> Tensor:
         """`weights`, if given, receives each group's attention, [G, H, Q, K]."""
-        x = read if stage.keep is None else read.index_select(0, stage.keep)
-        queries = self.query(x).index_select(0, stage.queries).split([m.shape[0] * m.shape[2] for m in masks])
-        keys = self.key_value(read).index_select(0, stage.keys).split([m.shape[0] * m.shape[3] for m in masks])
+        x = _select(read, stage.keep)
+        queries = _split(_select(self.query(x), stage.queries), [m.shape[0] * m.shape[2] for m in masks])
+        keys = _split(_select(self.key_value(read), stage.keys), [m.shape[0] * m.shape[3] for m in masks])
         attended = []
         for query, key_value, mask in zip(queries, keys, masks, strict=True):
             q = query.view(mask.shape[0], mask.shape[2], self.heads, -1).transpose(1, 2)
@@ -82,7 +90,7 @@ class Layer(nn.Module):
             attended.append(out.transpose(1, 2).reshape(query.shape))
             if weights is not None:
                 weights.append((q @ k.mT / q.shape[-1] ** 0.5 + mask).softmax(-1))
-        context = torch.cat(attended).index_select(0, stage.unpad)
+        context = _select(torch.cat(attended) if len(attended) > 1 else attended[0], stage.unpad)
         x = self.attention_norm(x + self.dropout(self.attention_output(context)))
         wide = self.intermediate(x)
         if wide.requires_grad and wide.is_cpu and wide.shape[1] > 1024:
@@ -120,6 +128,8 @@ class Encoder(nn.Module):
         for queries, keys in zip(stage.query_tokens, stage.key_tokens, strict=True):
             q, k = queries[:, None, :, None], keys[:, None, None, :]
             sees = (k >= 0).expand(-1, -1, q.shape[2], -1)
+            if packed.tree is not None:
+                sees = sees & (packed.tree[q] == packed.tree[k])
             if not self.full_attention:
                 trunk = (branch[q] == 0) | (branch[k] == 0)
                 sees = sees & ((branch[q] == branch[k]) | (trunk & (layer[q] == layer[k])))

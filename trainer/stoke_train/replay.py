@@ -1,0 +1,53 @@
+"""CUDA graphs: a step is about a thousand small kernels, and launching them one by one takes longer than they do."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_MOST_GRAPHS = 64
+
+
+class _Recording(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    output: Tensor
+
+
+class Replayer:
+    """Calls `work`, and from the second time that its inputs have the same shapes, replays its kernels instead.
+
+    `work` takes nested tensors on the device and returns one. What it launches must follow from their shapes alone,
+    and whatever it leaves behind must be written in place, to tensors that its first call made.
+    """
+
+    def __init__(self, work: Callable[[Any], Tensor], device: torch.device) -> None:
+        self._work, self._device = work, device
+        self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self._seen: set[tuple[Any, ...]] = set()
+        self._recordings: dict[tuple[Any, ...], _Recording] = {}
+
+    def __call__(self, inputs: Any) -> Tensor:
+        """`inputs` are on the host."""
+        shapes = tuple(getattr(leaf, "shape", leaf) for leaf in tree_leaves(inputs))
+        if shapes not in self._recordings:
+            moved = tree_map_only(Tensor, lambda x: x.to(self._device, non_blocking=True), inputs)
+            if shapes not in self._seen or len(self._recordings) == _MOST_GRAPHS:
+                self._seen.add(shapes)
+                return self._work(moved)
+            graph = torch.cuda.CUDAGraph()
+            # Other threads go on pinning batches meanwhile. One graph runs at a time, so all share their memory.
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                output = self._work(moved)
+            self._recordings[shapes] = _Recording(graph, _tensors(moved), output)
+        recording = self._recordings[shapes]
+        for slot, value in zip(recording.inputs, _tensors(inputs), strict=True):
+            slot.copy_(value, non_blocking=True)
+        recording.graph.replay()
+        return recording.output.clone()
+
+
+def _tensors(nested: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
