@@ -1,4 +1,4 @@
-"""The project as a whole: its packaging, its scripts, and the folders of earlier releases."""
+"""The project as a whole: its packaging and its scripts."""
 
 import json
 import shutil
@@ -6,35 +6,7 @@ import subprocess
 import sys
 import zipfile
 
-import pytest
-
-from stoke_prep.shards import Shards
-from stoke_train import Predictor, evaluate, train
-from tests.support import ROOT, named_facts, python, rows
-
-V1 = ROOT / "tests/fixtures/v1"
-
-
-def test_version_1_shards_open():
-    shards = Shards(V1 / "shards")
-    shards.verify()
-    for split in ("train", "valid", "test"):
-        assert next(shards.batches(split)).tokens.tolist() == rows(shards, split)["tokens"].explode().to_list()
-    assert named_facts(shards, "test")[0] == tuple(json.loads((V1 / "expected.json").read_text())["fact"])
-
-
-@pytest.mark.parametrize("name", ["decoder", "copy"])
-def test_version_1_runs_rank_predict_and_resume(tmp_path, name):
-    folder = shutil.copytree(V1, tmp_path / "v1")
-    expected = json.loads((folder / "expected.json").read_text())
-    assert evaluate(folder / name).metrics() == pytest.approx(
-        json.loads((folder / name / "metrics.json").read_text())["test"]
-    )
-    subject, relation, _, time = expected["fact"]
-    answers = Predictor(folder / name).predict(subject, relation, "?", time, top=3)
-    assert {answer.entity: answer.score for answer in answers} == pytest.approx(expected[name], abs=1e-5)
-    train(folder / "shards", folder / name, resume=True)
-    assert json.loads((folder / name / "log.jsonl").read_text().splitlines()[-1])["epoch"] == 2
+from tests.support import ROOT, python
 
 
 def test_help_imports_no_heavy_library():

@@ -1,0 +1,65 @@
+"""What earlier releases wrote opens, scores the same, and resumes."""
+
+import json
+import math
+import shutil
+
+import pytest
+
+from stoke_prep import build
+from stoke_prep.shards import Shards
+from stoke_train import Predictor, evaluate, export_vectors, train
+from tests.support import ROOT, named_facts, read_log, rows, write_splits
+
+V1, RELEASE = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/release-1"
+QUESTIONS, RUNS = json.loads((RELEASE / "expected.json").read_text()).values()
+SPLITS = ("train", "valid", "test")
+
+
+def assert_scores(predictor, questions, expected, tolerance):
+    for question, best in zip(questions, expected, strict=True):
+        found = {a.entity: math.log(a.score) for a in predictor.predict(*question, top=30) if a.entity in best}
+        assert found == pytest.approx(best, abs=tolerance), question
+
+
+@pytest.mark.parametrize("folder", [V1 / "shards", RELEASE / "rff", RELEASE / "aff", RELEASE / "wide"])
+def test_shards_open_and_the_same_facts_give_the_same_trees(folder, tmp_path):
+    shards = Shards(folder)
+    shards.verify()
+    source = write_splits(tmp_path / "in", **{split: named_facts(shards, split) for split in SPLITS})
+    again = build(input=source, out=tmp_path / "out", **vars(shards.manifest.tree))
+    for split in SPLITS:
+        assert next(shards.batches(split, 9999)).tokens.tolist() == rows(shards, split)["tokens"].explode().to_list()
+        assert sorted(rows(again, split).rows()) == sorted(rows(shards, split).rows())
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_runs_give_their_recorded_scores(name, tmp_path):
+    for split, metrics in json.loads((RELEASE / name / "metrics.json").read_text()).items():
+        assert evaluate(RELEASE / name, split, device="cpu").metrics() == pytest.approx(metrics, abs=1e-4)
+    for context in ("train", "all"):
+        assert_scores(Predictor(RELEASE / name, context=context), QUESTIONS, RUNS[name][context], 1e-4)
+    assert all(path.stat().st_size for path in export_vectors(RELEASE / name, tmp_path))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_runs_resume_to_where_the_release_ended(name, tmp_path):
+    run = shutil.copytree(RELEASE / name, tmp_path / "run")
+    train(RELEASE / RUNS[name]["shards"], run, resume=True, log_every=1, device="cpu")
+    losses = [line["loss"] for line in read_log(run) if line["split"] == "train"]
+    assert losses == pytest.approx(RUNS[name]["losses"], abs=1e-3)
+    assert_scores(Predictor(run, context="train"), QUESTIONS[::4], RUNS[name]["resumed"], 2e-3)
+
+
+@pytest.mark.parametrize("name", ["decoder", "copy"])
+def test_version_1_runs_rank_predict_and_resume(tmp_path, name):
+    folder = shutil.copytree(V1, tmp_path / "v1")
+    expected = json.loads((folder / "expected.json").read_text())
+    assert evaluate(folder / name).metrics() == pytest.approx(
+        json.loads((folder / name / "metrics.json").read_text())["test"]
+    )
+    subject, relation, _, time = expected["fact"]
+    answers = Predictor(folder / name).predict(subject, relation, "?", time, top=3)
+    assert {answer.entity: answer.score for answer in answers} == pytest.approx(expected[name], abs=1e-5)
+    train(folder / "shards", folder / name, resume=True)
+    assert json.loads((folder / name / "log.jsonl").read_text().splitlines()[-1])["epoch"] == 2
