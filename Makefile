@@ -23,3 +23,4 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=pipeline:trainer $(BIN)/lint-imports --no-cache

@@ -5,10 +5,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from stoke_prep.shards import Shards
-from stoke_prep.shards.tables import both_directions
+from stoke_prep.shards import Shards, both_directions
 from stoke_train import Evaluator
 from stoke_train.cli.text import metrics_table
+from stoke_train.features.sight import known_facts
 
 
 def baselines(shards: Shards, split: str) -> dict[str, dict[str, float]]:
@@ -18,7 +18,7 @@ def baselines(shards: Shards, split: str) -> dict[str, dict[str, float]]:
     relation than the query's count a tenth, and frequency breaks ties. Neither was tuned.
     """
     entities, relations = shards.manifest.num_entities, shards.manifest.num_relations
-    facts = both_directions(shards.facts("train"), relations)
+    facts = both_directions(np.concatenate(list(known_facts(shards))), relations)
     frequency = np.zeros((2 * relations, entities))
     np.add.at(frequency, (facts[:, 1], facts[:, 2]), 1 / len(facts))
     history = defaultdict(list)

@@ -10,7 +10,6 @@ import json
 import os
 import sys
 import time
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -23,18 +22,19 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.steps import time_steps
-from benchmarks.stock import differences, rounding
+from stoke_common.console import command, log
 from stoke_prep.shards import Shards, StokeError
-from stoke_prep.shards.console import command, log
-from stoke_train import run
-from stoke_train.hardware import Hardware
-from stoke_train.recipe import resolve
-from stoke_train.scoring import Scorer
-from stoke_train.settings import BERT_BASE, RANDOM, Settings
-from stoke_train.step import Stepper
-from stoke_train.stopping import Stopped
-from stoke_train.team import Team
-from stoke_train.training import initial_model, train
+from stoke_train.config.families import BERT_BASE, RANDOM
+from stoke_train.config.recipe import resolve
+from stoke_train.config.settings import Settings
+from stoke_train.models.loading import initial_model
+from stoke_train.runs.folder import METRICS, RECORD, Run
+from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.stopping import Stopped
+from stoke_train.runtime.team import Team
+from stoke_train.training.step import Stepper
+from stoke_train.training.train import train
+from tests.plain.bert import differences, rounding
 
 TINY = {"layers": 4, "hidden_size": 16, "attention_heads": 2, "intermediate_size": 16, "batch_size": 32, "epochs": 2}
 
@@ -50,14 +50,14 @@ def choose_settings(shards: Shards, encoder: str, tiny: bool) -> dict:
 
 def check(shards: Shards, settings: Settings, steps: int, compile: bool) -> dict:
     hardware, batch = Hardware.choose(), next(shards.batches("train", 16))
-    report: dict = {"hardware": str(hardware), "encoder": settings.encoder}
+    report: dict = {"hardware": str(hardware), "encoder": settings.model.encoder.encoder}
     for ablation in ({}, {"absolute_positions": True}, {"full_attention": True}):
-        variant = replace(settings, **ablation)
-        gaps = differences(initial_model(variant, shards), variant, shards, batch, "auto")
+        variant = Settings.from_values(settings.values() | ablation)
+        gaps = differences(initial_model(variant, shards), batch, "auto")
         report[f"gaps, {next(iter(ablation), 'paper')}"] = gaps
         if not all(gap < 1e-4 for gap in gaps.values()):
             raise StokeError(f"The fast path differs from stock BERT on {hardware}: {report}")
-    report["rounding"] = errors = rounding(initial_model(settings, shards), settings, shards, batch, settings.precision)
+    report["rounding"] = errors = rounding(initial_model(settings, shards), batch, settings.run.precision)
     if not errors["ours"] < 2 * errors["stock"] + 1e-4:
         raise StokeError(f"The fast path rounds worse than stock BERT on {hardware}: {report}")
     report |= check_steps(shards, settings, hardware) | check_fast(shards, hardware)
@@ -80,10 +80,11 @@ class Operations(TorchDispatchMode):
 def check_steps(shards: Shards, settings: Settings, hardware: Hardware) -> dict:
     """Replayed steps give the losses of plain ones, dropout included, and neither makes the host wait."""
     report, losses = {}, {}
-    batches = list(islice(shards.batches("train", settings.batch_size, seed=0), 3)) * 5
+    batches = list(islice(shards.batches("train", settings.run.batch_size, seed=0), 3)) * 5
     for side in ("ours", "unrecorded"):
-        scorer = Scorer(initial_model(settings, shards), settings, shards.manifest, [], hardware)
-        stepper = Stepper(scorer, len(batches), 1, Team(), replay=side == "ours")
+        model = initial_model(settings, shards).place(hardware, [])
+        model.replayable = side == "ours"
+        stepper = Stepper(model, len(batches), 1, Team())
         losses[side] = torch.stack([stepper(stepper.prepare(batch, i), i) for i, batch in enumerate(batches)])
         parts = stepper.prepare(batches[0], 0)
         if hardware.cuda:
@@ -106,12 +107,11 @@ def check_fast(shards: Shards, hardware: Hardware) -> dict:
     """After some steps on the device, `fast` scores there as it does on a CPU."""
     settings = resolve({"preset": "fast"}, shards.manifest)
     model, facts = initial_model(settings, shards), [shards.facts("train")]
-    scorer = Scorer(model, settings, shards.manifest, facts, hardware)
-    stepper, batch = Stepper(scorer, 5, 1, Team()), next(shards.batches("valid", 64))
-    for step, rows in enumerate(islice(shards.batches("train", settings.batch_size), 5)):
+    stepper, batch = Stepper(model.place(hardware, facts), 5, 1, Team()), next(shards.batches("valid", 64))
+    for step, rows in enumerate(islice(shards.batches("train", settings.run.batch_size), 5)):
         stepper(stepper.prepare(rows, step), step)
-    there = scorer.logits(batch).cpu()
-    gap = (there - Scorer(model, settings, shards.manifest, facts, Hardware.choose("cpu")).logits(batch)).abs().max()
+    there = model.logits(batch).cpu()
+    gap = (there - model.place(Hardware.choose("cpu"), facts).logits(batch)).abs().max()
     if not gap < 1e-3:
         raise StokeError(f"The scores of fast on {hardware} differ from those on a CPU by {gap}.")
     return {"gap, fast": gap.item()}
@@ -131,17 +131,17 @@ def main() -> None:
         if not (arguments.tiny or torch.cuda.is_available()):
             raise StokeError("torch sees no CUDA device. To try the script on a CPU, add --tiny.")
         shards, options = Shards(arguments.shards), {}
-        if not (arguments.out / run.RECORD).exists():
+        if not (arguments.out / RECORD).exists():
             options = choose_settings(shards, RANDOM if arguments.tiny else arguments.encoder, arguments.tiny)
             report = check(shards, resolve(options, shards.manifest), 3 if arguments.tiny else 30, arguments.compile)
             print(json.dumps(report), flush=True)
         left = max(0.0, arguments.minutes - (time.monotonic() - start) / 60)
         try:
             train(shards.folder, arguments.out, resume=True, max_minutes=left, compile=arguments.compile, **options)
-            outcome = {"finished": True, **json.loads((arguments.out / run.METRICS).read_text())}
+            outcome = {"finished": True, **json.loads((arguments.out / METRICS).read_text())}
         except Stopped:
             outcome = {"finished": False, "next": "run the same command again"}
-        print(json.dumps({"encoder": run.Run(arguments.out).settings.encoder, **outcome}))
+        print(json.dumps({"encoder": Run(arguments.out).settings.model.encoder.encoder, **outcome}))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import mean, median
 
 from benchmarks.measuring import fill, measure, read_record, record, table
+from tests.plain.trees import neighbours_by_subject, plain_tree
 
 COMMANDS = ("stoke-prep", "stoke-train", "stoke-eval", "stoke-predict", "stoke-export")
 REPEATS = 3
@@ -45,7 +46,6 @@ def stock_write_seconds(folder: str) -> float:
 def plain_builder_seconds(folder: str) -> float:
     """For all queries, from a sample of 1,000."""
     from stoke_prep.shards import Shards
-    from tests.plain import neighbours_by_subject, plain_tree
 
     shards = Shards(folder)
     manifest, batch = shards.manifest, next(shards.batches("train", 1000))
@@ -60,26 +60,26 @@ def plain_builder_seconds(folder: str) -> float:
 def waiting_share(folder: str, preset: str, steps: str) -> float:
     """Time blocked on the next batch over time in steps, after the first step."""
     from stoke_prep.shards import Shards
-    from stoke_train.hardware import Hardware, tune_allocator
-    from stoke_train.loop import Loop
-    from stoke_train.prefetch import prefetch
-    from stoke_train.recipe import resolve
-    from stoke_train.scoring import Scorer
-    from stoke_train.settings import Execution
-    from stoke_train.team import Team
-    from stoke_train.training import initial_model
+    from stoke_train.config.recipe import resolve
+    from stoke_train.evaluation.evaluate import sharing_cores
+    from stoke_train.features.sight import known_facts
+    from stoke_train.models.loading import initial_model
+    from stoke_train.runtime.allocator import tune_allocator
+    from stoke_train.runtime.hardware import Hardware
+    from stoke_train.runtime.prefetch import prefetch
+    from stoke_train.runtime.team import Team
+    from stoke_train.training.step import Stepper
 
     tune_allocator()
     shards = Shards(folder)
     settings = resolve({"preset": preset}, shards.manifest)
-    scorer = Scorer(
-        initial_model(settings, shards), settings, shards.manifest, [shards.facts("train")], Hardware.choose()
-    )
-    loop, marks = Loop(scorer, shards, Path(folder), Execution(), Team(), lambda: None), []
-    with scorer.threads():
-        for step, parts in enumerate(islice(prefetch(loop.batches()), int(steps))):
+    model = initial_model(settings, shards).place(Hardware.choose(), known_facts(shards))
+    stepper, marks = Stepper(model, int(steps), 1, Team()), []
+    batches = shards.batches("train", settings.run.batch_size, seed=0)
+    with sharing_cores(model):
+        for step, parts in enumerate(islice(prefetch(stepper.prepare(batch, 0) for batch in batches), int(steps))):
             marks.append(time.perf_counter())
-            loop.stepper(parts, step)
+            stepper(parts, step)
             marks.append(time.perf_counter())
     spans = [end - start for start, end in pairwise(marks[1:])]
     return sum(spans[::2]) / sum(spans[1::2])

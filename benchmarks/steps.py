@@ -12,16 +12,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from benchmarks.stock import StockModel
 from stoke_prep.shards import Batch, Shards
-from stoke_train.hardware import Hardware, tune_allocator
-from stoke_train.ranking import filtered_ranks
-from stoke_train.recipe import resolve
-from stoke_train.scoring import Scorer
-from stoke_train.settings import Settings
-from stoke_train.step import Stepper
-from stoke_train.team import Team
-from stoke_train.training import initial_model
+from stoke_train.config.recipe import resolve
+from stoke_train.config.settings import Settings
+from stoke_train.evaluation.ranking import filtered_ranks
+from stoke_train.models.loading import initial_model
+from stoke_train.runtime.allocator import tune_allocator
+from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.team import Team
+from stoke_train.training.step import Stepper
+from tests.plain.bert import StockModel
 
 
 def batches(shards: Shards, side: str, split: str, size: int, steps: int) -> list[Batch]:
@@ -38,19 +38,18 @@ def time_steps(
     shards: Shards, settings: Settings, side: str, work: str, steps: int, *, warm_up: int = 0, compile: bool = False
 ) -> dict:
     """Each side prepares its own inputs inside the timed part. `warm_up` counts untimed passes over the batches."""
-    hardware, model = Hardware.choose("auto", settings.precision), initial_model(settings, shards)
+    hardware, model = Hardware.choose("auto", settings.run.precision), initial_model(settings, shards)
     if side in ("ours", "unrecorded"):
-        scorer = Scorer(model, settings, shards.manifest, [], hardware)
-        stepper = Stepper(scorer, steps, 1, Team(), replay=side == "ours" and not compile)
+        model.place(hardware, []).replayable = side == "ours"
         if compile:
-            model.encoder.compile_layers()
-        logits = scorer.logits
+            model.compile_layers()
+        stepper, logits = Stepper(model, steps, 1, Team()), model.logits
 
         def step(batch: Batch) -> None:
             stepper(stepper.prepare(batch, 0), 0)
     else:
-        model = StockModel(model, settings).to(hardware.device).train(work == "train")
-        optimizer = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=True)
+        model = StockModel(model).to(hardware.device).train(work == "train")
+        optimizer = torch.optim.Adam(model.parameters(), settings.model.encoder.learning_rate, fused=True)
         length = shards.manifest.tree.longest(shards.manifest.time.steps) if side == "padded" else None
 
         def logits(batch: Batch) -> torch.Tensor:
@@ -65,7 +64,7 @@ def time_steps(
     def rank(batch: Batch) -> None:
         filtered_ranks(logits(batch), batch.answer, batch.other_offsets, batch.other_answers)
 
-    timed = batches(shards, side, "train" if work == "train" else "valid", settings.batch_size, steps)
+    timed = batches(shards, side, "train" if work == "train" else "valid", settings.run.batch_size, steps)
     seconds = []
     for batch in [timed[0].take(np.arange(2)), *timed * (warm_up + 1)]:  # the first makes the optimizer's state
         start = time.perf_counter()

@@ -12,6 +12,11 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
+from stoke_train.config.recipe import resolve
+from stoke_train.features.sight import known_facts
+from stoke_train.models.loading import initial_model
+from stoke_train.runtime.hardware import Hardware
+
 ROOT = Path(__file__).parents[1]
 TINY = {"preset": "small", "hidden_size": 16, "intermediate_size": 16, "batch_size": 64, "epochs": 2, "dropout": 0.1}
 TINY_FAST = {"preset": "fast", "head_size": 16, "entity_size": 8, "batch_size": 64, "epochs": 2, "negatives": 12}
@@ -45,6 +50,21 @@ def rows(shards, split):
 def named_facts(shards, split=None):
     names, label = shards.entities, shards.manifest.time.label
     return [(names[s], shards.relations[r], names[o], label(t)) for s, r, o, t in shards.facts(split)]
+
+
+def new_model(shards, options, device="cpu", precision="float32"):
+    model = initial_model(resolve(options, shards.manifest), shards)
+    return model.place(Hardware.choose(device, precision), known_facts(shards))
+
+
+def results(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
 
 
 def real_data(name):

@@ -41,9 +41,9 @@ for minutes in ("0", "5"):
     assert second["test"]["queries"] == shards.manifest.rows("test")
 
 
-def test_the_gpu_script_says_when_it_has_no_pretrained_weights(shards, tmp_path, caplog, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "0")  # so that importing the script does not change later tests
-    from benchmarks import gpu
-
-    assert gpu.choose_settings(shards, str(tmp_path), tiny=False) == {"encoder": "random"}
-    assert "RANDOM weights" in caplog.text
+def test_the_gpu_script_says_when_it_has_no_pretrained_weights(shards, tmp_path):
+    code = """import runpy, sys; gpu = runpy.run_path("benchmarks/gpu.py")
+print(gpu["choose_settings"](gpu["Shards"](sys.argv[1]), sys.argv[2], tiny=False))"""
+    result = python(code, shards.folder, tmp_path)
+    assert result.stdout == "{'encoder': 'random'}\n"
+    assert "RANDOM weights" in result.stderr

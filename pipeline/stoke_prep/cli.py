@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from stoke_common.commands import Command
+
 if TYPE_CHECKING:
     from stoke_prep.shards import Shards
 
@@ -17,13 +19,13 @@ def main() -> None:
 
 
 def _say_next(shards: "Shards") -> None:
-    from stoke_prep.shards.console import log
+    from stoke_common.console import log
 
     preset = ["--preset", "fast"] if shards.manifest.tree.strategy == "wide" else []
     log.info("Next: %s", shlex.join(["stoke-train", "--shards", str(shards.folder), *preset]))
 
 
-@main.command()
+@main.command(cls=Command)
 @click.option(
     "--dataset",
     type=click.Choice(["icews14", "icews05-15", "gdelt", "demo"]),
@@ -53,24 +55,24 @@ def _say_next(shards: "Shards") -> None:
 @click.option("--threads", type=int, help="Threads that build trees.  [default: every core]")
 def build(**arguments: Any) -> None:
     """Build a shard folder."""
-    from stoke_prep import building
-    from stoke_prep.describe import summary
-    from stoke_prep.shards.console import command
+    import stoke_prep
+    from stoke_common.console import command
+    from stoke_prep.building.describe import summary
 
     with command():
-        shards = building.build(**arguments)
+        shards = stoke_prep.build(**arguments)
         click.echo(summary(shards.manifest))
         _say_next(shards)
 
 
-@main.command()
+@main.command(cls=Command)
 @click.argument("folder", metavar="DIR")
 @click.option("--json", "as_json", is_flag=True, help="Print the manifest.")
 def info(folder: str, as_json: bool) -> None:
     """Describe a shard folder."""
-    from stoke_prep.describe import summary
+    from stoke_common.console import command
+    from stoke_prep.building.describe import summary
     from stoke_prep.shards import Shards
-    from stoke_prep.shards.console import command
 
     with command():
         shards = Shards(folder)
@@ -78,12 +80,12 @@ def info(folder: str, as_json: bool) -> None:
         _say_next(shards)
 
 
-@main.command()
+@main.command(cls=Command)
 @click.argument("folder", metavar="DIR")
 def verify(folder: str) -> None:
     """Check every file against the manifest."""
+    from stoke_common.console import command
     from stoke_prep.shards import Shards
-    from stoke_prep.shards.console import command
 
     with command():
         shards = Shards(folder)
@@ -92,15 +94,15 @@ def verify(folder: str) -> None:
         _say_next(shards)
 
 
-@main.command()
+@main.command(cls=Command)
 @click.argument("folder", metavar="DIR")
 @click.option("--split", type=click.Choice(["train", "valid", "test"]), default="train", show_default=True)
 @click.option("--row", default=0, show_default=True, help="Counted from 0.")
 def show(folder: str, split: str, row: int) -> None:
     """Draw one query's tree, with names."""
-    from stoke_prep.describe import draw_tree
+    from stoke_common.console import command
+    from stoke_prep.building.describe import draw_tree
     from stoke_prep.shards import Shards
-    from stoke_prep.shards.console import command
 
     with command():
         shards = Shards(folder)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from stoke_prep import build, writer
+from stoke_prep import build
+from stoke_prep.building import writer
 from stoke_prep.cli import main
-from stoke_prep.shards import Shards, StokeError
-from stoke_prep.shards.tables import both_directions
+from stoke_prep.shards import Shards, StokeError, both_directions
 from tests.support import invoke, python, random_facts, rows, write_facts, write_splits
 
 
@@ -149,7 +149,9 @@ def test_a_death_between_any_two_changes_to_the_folder_leaves_the_old_dataset_or
 def test_a_real_kill_or_failed_write_keeps_the_old_dataset(source, tmp_path, fault, code):
     old = build(input=source, out=tmp_path / "out", window=1).manifest
     command = ["build", "--input", source, "--out", tmp_path / "out", "--overwrite"]
-    result = python(f"import os, resource, stoke_prep.building as b, stoke_prep.cli as c; {fault}; c.main()", *command)
+    result = python(
+        f"import os, resource, stoke_prep.building.build as b, stoke_prep.cli as c; {fault}; c.main()", *command
+    )
     assert result.returncode == code
     assert "Traceback" not in result.stderr
     assert Shards(tmp_path / "out").manifest == old
@@ -162,3 +164,13 @@ def test_the_pipeline_never_imports_torch(source, tmp_path):
         "import sys, stoke_prep; stoke_prep.build(input=sys.argv[1], out=sys.argv[2]); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, source, tmp_path / "out"], check=True)
+
+
+def test_a_build_works_where_numba_can_keep_nothing(source, tmp_path):
+    code = """import numba.core.caching as caching, stoke_prep.cli
+def read_only(_): raise PermissionError
+caching._CacheLocator.ensure_cache_path = read_only
+stoke_prep.cli.main()"""
+    result = python(code, "build", "--input", source, "--out", tmp_path / "out", "--strategy", "wide")
+    assert result.returncode == 0, result.stderr
+    assert "set NUMBA_CACHE_DIR" in result.stderr

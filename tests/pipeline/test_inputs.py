@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from stoke_prep import build, limits
-from stoke_prep.inputs import text
+from stoke_prep import build
+from stoke_prep.inputs import limits, text
 from stoke_prep.shards import StokeError
 from tests.support import named_facts, random_facts, real_data, write_facts, write_splits
 

@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stoke_prep import build, writer
+from stoke_prep import build
+from stoke_prep.building import writer
 from stoke_prep.shards import PaddedTrees, Shards, StokeError, structural_mask
-from tests.support import python, random_facts, rows, write_facts
+from tests.support import edit_json, python, random_facts, rows, write_facts
 
 
 @pytest.fixture
@@ -93,7 +94,7 @@ def test_manifest(many_groups):
     raw = json.loads(path.read_text())
     path.write_text(json.dumps(raw | {"added_later": 1}))
     assert Shards(path.parent).manifest == many_groups.manifest
-    for change, message in (({"format_version": 2}, "version 2, newer"), ({"tables": {"../x": ""}}, "not a path")):
+    for change, message in (({"format_version": 99}, "version 99, newer"), ({"tables": {"../x": ""}}, "not a path")):
         path.write_text(json.dumps(raw | change))
         with pytest.raises(StokeError, match=message):
             Shards(path.parent)
@@ -115,3 +116,42 @@ def test_reading_loads_pyarrow_and_numpy_alone(shards):
     code = """import sys; from stoke_prep.shards import Shards; next(Shards(sys.argv[1]).batches("test"))
 print({"polars", "numba", "torch", "click", "pandas", "tqdm"} & set(sys.modules))"""
     assert python(code, shards.folder).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "change"),
+    [
+        ("num_entities", lambda raw: raw.update(num_entities=29)),
+        ("num_relations", lambda raw: raw.update(num_relations=4)),
+        ("time.origin", lambda raw: raw["time"].update(origin="2019-01-01")),
+        ("time.unit", lambda raw: raw["time"].update(unit="week")),
+        ("not a stoke manifest", lambda raw: raw["time"].update(origin="soon")),
+    ],
+)
+def test_a_manifest_that_disagrees_with_the_tables_is_refused(many_groups, key, change):
+    edit_json(many_groups.folder / "manifest.json", change)
+    with pytest.raises(StokeError, match=f"manifest.json is damaged.*{key}"):
+        Shards(many_groups.folder)
+
+
+def test_an_unknown_split_is_an_error(shards):
+    for use in (shards.facts, shards.manifest.rows, lambda split: next(shards.batches(split))):
+        with pytest.raises(StokeError, match="no split 'validation'"):
+            use("validation")
+
+
+def test_answers_too_many_to_store_are_looked_up(tmp_path, monkeypatch):
+    facts = [("hub", "r0", f"e{i}", "2020-01-05") for i in range(60)] + random_facts(200)
+    source = write_facts(tmp_path / "f.tsv", facts + facts[:9])
+    stored = build(input=source, out=tmp_path / "stored")
+    monkeypatch.setattr("stoke_prep.building.answers._LONG_LIST", 20)
+    monkeypatch.setattr("stoke_prep.building.answers._LONG_LISTS_KEPT", 100)
+    crowded = build(input=source, out=tmp_path / "crowded")
+    assert (stored.manifest.format_version, crowded.manifest.format_version) == (1, 2)
+    for split in ("valid", "test"):
+        lists = rows(stored, split)["other_answers"].to_list()
+        assert rows(crowded, split)["other_answers"].to_list() == [None if len(x) > 20 else x for x in lists] != lists
+        found = [
+            x.tolist() for b in crowded.batches(split, 7) for x in np.split(b.other_answers, b.other_offsets[1:-1])
+        ]
+        assert found == lists

@@ -3,13 +3,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stoke_prep import build, trees
-from stoke_prep.index import distinct_rows
+from stoke_prep import build
+from stoke_prep.shards import both_directions
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
-from stoke_prep.shards.tables import both_directions
-from stoke_prep.trees import TreeBuilder
-from tests.plain import neighbours_by_subject, plain_tree
+from stoke_prep.trees import builder
+from stoke_prep.trees.builder import TreeBuilder
+from stoke_prep.trees.index import distinct_rows
+from tests.plain.trees import neighbours_by_subject, plain_tree
 from tests.support import random_facts, real_data, rows, write_splits
 
 E, R = 5, 3
@@ -84,8 +85,8 @@ def test_kernels_equal_the_plain_builder(facts, tree):
 @pytest.mark.parametrize("cache_bytes", [0, 1 << 20])
 @pytest.mark.parametrize("tree", [TreeSettings("rff", 3, 2), TreeSettings("aff", 2, 3), TreeSettings("wide", budget=3)])
 def test_crowded_windows_equal_the_plain_builder_whatever_the_cache_keeps(tree, cache_bytes, monkeypatch):
-    monkeypatch.setattr(trees, "_SMALLEST_CACHE_BYTES", cache_bytes)
-    monkeypatch.setattr(trees, "_CACHE_BYTES_PER_FACT", 0)
+    monkeypatch.setattr(builder, "_SMALLEST_CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr(builder, "_CACHE_BYTES_PER_FACT", 0)
     facts = np.random.default_rng(0).integers(0, [2, 2, 60, 14], (2500, 4), np.int32)
     queries = both_directions(facts, 2)[:600]
     assert_equals_plain(facts, queries, queries, tree, 60, 2)

@@ -1,8 +1,12 @@
 import csv
+import io
 import json
 import shlex
 import shutil
+from datetime import date
+from functools import partial
 from html.parser import HTMLParser
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -10,14 +14,14 @@ import pytest
 
 from stoke_prep import build
 from stoke_prep.shards import StokeError
-from stoke_train import Predictor, train
+from stoke_train import Predictor, evaluate, train
 from stoke_train.cli.predict import main as stoke_predict
 from stoke_train.cli.text import example_question
-from stoke_train.context import Context
-from stoke_train.hardware import Hardware
-from stoke_train.run import Run
-from stoke_train.scoring import Scorer
-from tests.support import TINY, invoke, named_facts, random_facts, write_facts
+from stoke_train.models.loading import best_model
+from stoke_train.prediction.context import Context
+from stoke_train.runs.folder import Run
+from stoke_train.runtime.hardware import Hardware
+from tests.support import TINY, TINY_FAST, edit_json, invoke, named_facts, python, random_facts, write_facts
 
 
 def scores(predictor, *question):
@@ -26,10 +30,8 @@ def scores(predictor, *question):
 
 def test_context_train_gives_the_evaluators_scores(any_run):
     run, predictor = Run(any_run), Predictor(any_run, context="train")
-    scorer = Scorer(
-        run.best_model(), run.settings, run.manifest, [run.facts("train")], Hardware.choose("cpu", "float32")
-    )
-    expected = iter(scorer.logits(next(run.shards().batches("test", 16))).log_softmax(1).numpy())
+    model = best_model(run).place(Hardware.choose("cpu", "float32"), [run.facts("train")])
+    expected = iter(model.logits(next(run.shards().batches("test", 16))).log_softmax(1).numpy())
     for s, r, o, t in named_facts(run, "test")[:8]:
         for question in ((s, r, "?", t), ("?", r, o, t)):
             found = scores(predictor, *question)
@@ -133,3 +135,111 @@ def test_a_moved_run_without_shards_keeps_names_as_text(tmp_path):
     cells = {cell for row in csv.reader((tmp_path / "a.csv").read_text().splitlines()) for cell in row}
     assert "'=HYPERLINK(1)" in cells
     assert not any(cell.startswith(tuple("=+-@")) for cell in cells)
+
+
+def tiny_run(folder, facts, **build_options):
+    with (folder / "f.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(facts)
+    shards = build(input=folder / "f.csv", out=folder / "shards", strategy="wide", split="100/0/0", **build_options)
+    return train(shards.folder, folder / "run", max_steps=1, **TINY_FAST)
+
+
+def follow(line):
+    """Run the stoke-predict command that a line of advice ends with."""
+    return invoke(stoke_predict, *shlex.split(line[line.index("stoke-predict") :])[1:])
+
+
+@pytest.mark.parametrize(("name", "typed"), [("?", r"\?"), ("two\nlines", r"two\nlines"), ("a\nb", "a\nb")])
+def test_any_name_can_be_asked_about(tmp_path, name, typed):
+    run = tiny_run(tmp_path, [(name, "r\nr", "x", "2020-01-01"), ("y", "r\nr", "z", "2020-01-02")])
+    for question in ((typed, r"r\nr", "?", "2020-01-01"), ("?", "r\nr", "x", "2020-01-01")):
+        assert {a.entity for a in Predictor(run).predict(*question) if a.known} == {"x" if question[2] == "?" else name}
+    assert "x  [known]" in follow(example_question(Run(run))).stdout
+
+
+@pytest.mark.parametrize(
+    ("form", "times"), [("%Y-%d-%m", ["2020-03-02", "2020-25-02"]), ("%y%m%d%H", ["20020310", "20022510"])]
+)
+def test_the_datasets_own_time_format_comes_first(tmp_path, form, times):
+    run = tiny_run(tmp_path, [("a", "r", "b", times[0]), ("a", "r", "c", times[1])], time_format=form)
+    for time in (times[0], date(2020, 2, 3)):
+        assert [a.entity for a in Predictor(run).predict("a", "r", "?", time) if a.known] == ["b"]
+    asked = write_facts(tmp_path / "q.tsv", [("a", "r", "?", times[0])])
+    assert set(Predictor(run).predict_file(asked)["time"]) == {"2020-02-03"}
+    assert "b  [known]" in follow(example_question(Run(run))).stdout
+    assert "c  [known]" in invoke(stoke_predict, "--run", run, "a", "r", "?", "2020-02-25").stdout
+
+
+def test_no_cell_is_a_formula_whichever_separator_a_spreadsheet_splits_on(tmp_path):
+    names = ["a;=3+3", 'b;"@x;', "c\t+1", "d\n-2+3", "=1,=2", "plain; text", "e; =1"]
+    run = tiny_run(tmp_path, [("s", "r", name, "2020-01-01") for name in names])
+    asked = write_facts(tmp_path / "q.tsv", [("s", "r", "?", "2020-01-01")])
+    assert set(Predictor(run).predict_file(asked, tmp_path / "a.csv")["entity"]) == {"s", *names}
+    for text in ((tmp_path / "a.csv").read_text(), invoke(stoke_predict, "--run", run, "--queries", asked).stdout):
+        for separator in ",;\t":
+            cells = [cell for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row]
+            assert not any(cell.lstrip(' "').startswith(tuple("=+-@")) for cell in cells)
+    assert {"plain; text", "a;'=3+3"} < set(pl.read_csv(tmp_path / "a.csv")["entity"])
+
+
+def test_no_output_replaces_an_input_or_a_part_of_a_run(fast_run, tmp_path):
+    run, shards = shutil.copytree(fast_run, tmp_path / "run"), Run(fast_run).shards().folder
+    asked = write_facts(tmp_path / "q.csv", [("e1", "r0", "?", "2020-01-05")])
+    added = write_facts(tmp_path / "more.csv", [("e1", "r0", "e2", "2020-01-05")])
+    (tmp_path / "link").symlink_to(tmp_path)
+    predictor, ranking = Predictor(run, add_facts=added), evaluate(fast_run, eval_limit=2)
+    writers = [
+        lambda out: predictor.predict("e1", "r0", "?", "2020-01-05", html=out),
+        partial(predictor.predict_file, asked),
+    ]
+    ours = [run / "facts.parquet", run / "model.safetensors", shards / "test/part-00000.parquet"]
+    cases = [*product(writers, [added, *ours]), *product([ranking.write], ours), (writers[1], tmp_path / "link/q.csv")]
+    for write, out in cases:
+        before = out.read_bytes()
+        with pytest.raises(StokeError, match="would replace"):
+            write(out)
+        assert out.read_bytes() == before
+
+
+def test_a_huge_top_is_answered_or_refused_at_once(fast_run, tmp_path, monkeypatch):
+    asked = write_facts(tmp_path / "q.tsv", [("e1", "r0", "?", "2020-01-05")] * 400)
+    shown = json.loads(invoke(stoke_predict, "--run", fast_run, "--queries", asked, "--top=1000000", "--json").stdout)
+    assert [(row["query"], row["rank"]) for row in shown] == list(product(range(1, 401), range(1, 31)))
+    monkeypatch.setattr("stoke_train.runtime.memory.machine_memory", lambda: 4_000_000)
+    with pytest.raises(StokeError, match=r"12,000 answers would need .* Lower --top"):
+        Predictor(fast_run).predict_file(asked, top=np.int64(10**6))
+
+
+def test_an_unknown_strategy_is_refused(small_run, tmp_path):
+    run = shutil.copytree(small_run, tmp_path / "run")
+    edit_json(run / "dataset.json", lambda manifest: manifest["tree"].update(strategy="deep"))
+    with pytest.raises(StokeError, match=r"cannot build 'deep' trees.*Upgrade"):
+        Predictor(run)
+
+
+def test_the_next_command_keeps_the_context(fast_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_facts(tmp_path / "more facts.csv", [("05/01/2020", "e1", "r0", "e29")])
+    flags = [
+        "--add-facts",
+        "more facts.csv",
+        "--columns=2,3,4,1",
+        "--time-format=%d/%m/%Y",
+        "--context=train",
+        "--top=30",
+    ]
+    first = invoke(stoke_predict, "--run", "absent", "--run", fast_run, *flags, "e1", "r0", "?", "2020-01-05")
+    assert "--run is given 2 times" in first.stderr
+    assert "e29  [known]" in first.stdout == follow(first.stderr.splitlines()[-1]).stdout
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv"])
+def test_a_full_disk_gets_a_message_and_keeps_the_old_file(fast_run, tmp_path, name):
+    asked, out = write_facts(tmp_path / "q.tsv", [("e1", "r0", "?", "2020-01-05")] * 9), tmp_path / name
+    out.write_text("old")
+    code = (
+        "import resource, stoke_train.cli.predict as c; resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)); c.main()"
+    )
+    result = python(code, "--run", fast_run, "--queries", asked, "--out", out)
+    assert result.stderr.startswith(f"Error: Cannot write {out}: File too large")
+    assert (out.read_text(), {path.name for path in tmp_path.iterdir()}) == ("old", {name, "q.tsv"})

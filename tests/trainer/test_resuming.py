@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file
 
 from stoke_train import evaluate, train
-from stoke_train.loop import Loop
-from stoke_train.stopping import Stopped
+from stoke_train.runtime.stopping import Stopped
+from stoke_train.training.loop import Loop
 from tests.support import TINY, TINY_FAST, flags, read_log, wait_for_step
 
 BIN = Path(sys.executable).parent

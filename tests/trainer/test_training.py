@@ -1,42 +1,42 @@
 import json
-import shutil
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
-from filelock import FileLock
 from safetensors import safe_open
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.baselines import baselines
 from examples import distmult
 from stoke_prep import build
-from stoke_prep.shards import StokeError
-from stoke_train import evaluate, journal, scoring, train
+from stoke_prep.shards import StokeError, both_directions
+from stoke_train import Evaluator, evaluate, train
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.export import main as stoke_export
 from stoke_train.cli.train import main as stoke_train
-from stoke_train.loop import Loop
-from stoke_train.model.stoke import Model
-from stoke_train.run import Run
-from tests.support import TINY, TINY_FAST, flags, invoke, python, random_facts, read_log, rows, write_facts
-
-
-def results(run):
-    return json.loads((run / "metrics.json").read_text())
+from stoke_train.models.copy import members
+from stoke_train.models.decoder import DecoderModel
+from stoke_train.runs.folder import Run
+from stoke_train.training import journal
+from stoke_train.training.loop import Loop
+from tests.support import TINY, TINY_FAST, flags, invoke, python, random_facts, read_log, results, rows, write_facts
 
 
 def test_fast_and_the_example_learn_the_demo(tmp_path):
     shards = build(dataset="demo", out=tmp_path / "demo", strategy="wide", budget=16)
-    frequency = baselines(shards, "valid")["frequency"]["mrr"]
+    facts, counts = both_directions(shards.facts("train"), 11), np.zeros((22, 96))
+    np.add.at(counts, (facts[:, 1], facts[:, 2]), 1)
+    evaluator = Evaluator(shards, "valid")
+    evaluator.add(counts[rows(shards, "valid")["relation"]])
+    frequency = evaluator.result().metrics()["mrr"]
     run = train(shards.folder, tmp_path / "run", preset="fast", epochs=1, members=1)
     assert results(run)["valid"]["mrr"] > frequency + 0.5
     assert distmult.main(shards.folder)["mrr"] > frequency + 0.3
 
 
 def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "_SCORES_PER_CHUNK", 700)  # several chunks of candidates
+    monkeypatch.setattr(members, "_SCORES_PER_CHUNK", 700)  # several chunks of candidates
     for split, expected in results(any_run).items():
         shown = invoke(stoke_eval, "--run", any_run, "--split", split, "--json", "--ranks", tmp_path / "r.parquet")
         assert json.loads(shown.stdout) == pytest.approx(expected)
@@ -54,7 +54,7 @@ def test_the_best_epoch_is_kept_and_patience_stops(shards, tmp_path, monkeypatch
     scores, weights = iter([0.2, 0.5, 0.4, 0.3]), []
 
     def rank(loop, _):
-        weights.append(loop.scorer.model.decoder.first.weight.detach().cpu().clone())
+        weights.append(loop.model.decoder.first.weight.detach().cpu().clone())
         return {"mrr": next(scores), "queries": shards.manifest.rows("valid")}
 
     monkeypatch.setattr(Loop, "rank", rank)
@@ -132,43 +132,10 @@ def test_export(any_run, tmp_path):
     assert relations["inverse_vector"][-1].to_list()[: len(inverse)] == inverse.tolist()
 
 
-def test_nothing_is_replaced_unasked(small_run, shards, wide_shards, tmp_path):
-    run = shutil.copytree(small_run, tmp_path / "run")
-    for arguments, message in [
-        ([shards.folder, "--out", run], "holds a run"),
-        ([shards.folder, "--out", shards.folder, "--overwrite"], "is not a run"),
-        ([shards.folder, "--out", run, "--resume", "--batch-size=32"], "--batch-size is 32, but the run has 64"),
-        ([wide_shards.folder, "--out", run, "--resume"], "wide, budget 12 here, rff, window 3"),
-        ([shards.folder, "--resume"], "needs --out"),
-        ([shards.folder, "--dropout=1"], "--dropout must be at least 0 and below 1"),
-        ([shards.folder, "--preset=small", "--names"], "belongs to the copy head"),
-    ]:
-        assert message in invoke(stoke_train, "--shards", *arguments, code=1).stderr
-    with FileLock(run / ".lock"), pytest.raises(StokeError, match="Another stoke-train"):
-        train(shards.folder, run, overwrite=True, **TINY)
-    assert results(run) == results(small_run)
-    train(shards.folder, run, overwrite=True, max_steps=1, **TINY)
-    assert read_log(run)[-1]["step"] == 1
-
-
-def test_damage_is_named(small_run, shards, tmp_path):
-    data, run = shutil.copytree(shards.folder, tmp_path / "data"), shutil.copytree(small_run, tmp_path / "run")
-    (data / "test/part-00000.parquet").write_bytes(b"x")
-    with pytest.raises(StokeError, match=r"test/part-00000\.parquet is damaged"):
-        train(data, tmp_path / "new", **TINY)
-    assert not (tmp_path / "new").exists()
-    torch.save({"a": torch.zeros(1)}, run / "model.safetensors")  # a pickle is not opened, whatever it is called
-    with pytest.raises(StokeError, match=r"model\.safetensors is damaged"):
-        evaluate(run)
-    (run / "run.json").write_text('{"format_version": 2}')
-    with pytest.raises(StokeError, match="version 2, newer"):
-        evaluate(run)
-
-
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(shards, tmp_path, monkeypatch):
     train(shards.folder, tmp_path, max_steps=3, **TINY)
-    good, forward = (tmp_path / "checkpoint.safetensors").read_bytes(), Model.forward
-    monkeypatch.setattr(Model, "forward", lambda *arguments: forward(*arguments) * torch.nan)
+    good, forward = (tmp_path / "checkpoint.safetensors").read_bytes(), DecoderModel.forward
+    monkeypatch.setattr(DecoderModel, "forward", lambda *arguments: forward(*arguments) * torch.nan)
     for minutes in (0, 5):
         with pytest.raises(StokeError, match=r"loss is .*--learning-rate"):
             train(shards.folder, tmp_path, resume=True, checkpoint_minutes=minutes)
@@ -176,7 +143,7 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(shards, tmp_path, monk
 
 
 def test_running_out_of_memory_names_the_flag(shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(Model, "forward", lambda *_: torch.empty(1 << 58))
+    monkeypatch.setattr(DecoderModel, "forward", lambda *_: torch.empty(1 << 58))
     with pytest.raises(StokeError, match=r"Out of memory\. --accumulate 2"):
         train(shards.folder, tmp_path, **TINY)
 

@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stoke_train.dataset import TreeDataset
-    from stoke_train.evaluation import evaluate
-    from stoke_train.explanation import Evidence
-    from stoke_train.export import export_vectors
-    from stoke_train.prediction import Answer, Predictor
-    from stoke_train.ranking import Evaluator, Ranking
-    from stoke_train.training import train
+    from stoke_train.evaluation.evaluate import evaluate
+    from stoke_train.evaluation.ranking import Evaluator, Ranking
+    from stoke_train.features.dataset import TreeDataset
+    from stoke_train.prediction.explanation import Answer, Evidence
+    from stoke_train.prediction.export import export_vectors
+    from stoke_train.prediction.predictor import Predictor
+    from stoke_train.training.train import train
 
 __all__ = [
     "Answer",
@@ -28,15 +28,15 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Answer": "prediction",
-    "Evaluator": "ranking",
-    "Evidence": "explanation",
-    "Predictor": "prediction",
-    "Ranking": "ranking",
-    "TreeDataset": "dataset",
-    "evaluate": "evaluation",
-    "export_vectors": "export",
-    "train": "training",
+    "Answer": "prediction.explanation",
+    "Evaluator": "evaluation.ranking",
+    "Evidence": "prediction.explanation",
+    "Predictor": "prediction.predictor",
+    "Ranking": "evaluation.ranking",
+    "TreeDataset": "features.dataset",
+    "evaluate": "evaluation.evaluate",
+    "export_vectors": "prediction.export",
+    "train": "training.train",
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.tables import FACT_COLUMNS
+from stoke_prep.shards.catalog import FACT_COLUMNS
 
 # For each role: its usual names, then names that count only where no usual one is present.
 _NAMES = {

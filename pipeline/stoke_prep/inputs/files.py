@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stoke_common.console import log
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.console import log
 from stoke_prep.shards.manifest import MANIFEST
 
 WHOLE = "whole"  # the one file of an input that is not split yet

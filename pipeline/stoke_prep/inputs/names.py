@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stoke_prep import limits
+from stoke_common.arrays import Ints
+from stoke_common.console import log
+from stoke_prep.inputs import limits
 from stoke_prep.inputs.table import Table, distinct, where
 from stoke_prep.inputs.text import read
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.batch import Ints
-from stoke_prep.shards.console import log
 
 _MAP_HEADING = re.compile(r"\d+\t?|(\D+\t)?(entity|relation)?.?(id|index)(\t\D+)?", re.IGNORECASE)
 _PLAIN_NUMBER = r"^(0|[1-9][0-9]*)$"

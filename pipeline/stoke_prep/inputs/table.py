@@ -6,11 +6,11 @@ from pathlib import Path
 
 import polars as pl
 
+from stoke_common.console import log
 from stoke_prep.inputs import text
 from stoke_prep.inputs.columns import Layout, find_layout
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.console import log
-from stoke_prep.shards.tables import FACT_COLUMNS
+from stoke_prep.shards.catalog import FACT_COLUMNS
 
 _SCHEMA = pl.Schema({"line": pl.Int64} | dict.fromkeys(FACT_COLUMNS, pl.Categorical()))
 

@@ -13,9 +13,9 @@ from typing import TextIO
 
 import polars as pl
 
-from stoke_prep import limits
+from stoke_common.console import log
+from stoke_prep.inputs import limits
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.console import log
 
 _SEPARATORS = "\t;,"
 _BLOCK = 1 << 23

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stoke_prep import limits
+from stoke_common.arrays import Ints
+from stoke_common.console import log
+from stoke_prep.inputs import limits
 from stoke_prep.inputs.table import Table, distinct, where
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.batch import Ints
-from stoke_prep.shards.console import log
 from stoke_prep.shards.time_axis import CALENDAR_UNITS, TimeAxis
 
 _WHOLE = r"^[+-]?[0-9]{1,18}(\.0*)?$"

@@ -3,13 +3,15 @@
 The names below are public; the modules that hold them are internal.
 """
 
-from stoke_prep.shards.batch import CLS, MASK, PAD, SEP, Batch, Branches, PaddedTrees, structural_mask
-from stoke_prep.shards.console import StokeError
+from stoke_common.console import StokeError
+from stoke_prep.shards.batch import CLS, FIRST_ENTITY, MASK, PAD, SEP, Batch, Branches, PaddedTrees, structural_mask
+from stoke_prep.shards.catalog import Catalog, both_directions
 from stoke_prep.shards.manifest import FORMAT_VERSION, Manifest
 from stoke_prep.shards.reader import SCHEMA, Shards
 
 __all__ = [
     "CLS",
+    "FIRST_ENTITY",
     "FORMAT_VERSION",
     "MASK",
     "PAD",
@@ -17,9 +19,11 @@ __all__ = [
     "SEP",
     "Batch",
     "Branches",
+    "Catalog",
     "Manifest",
     "PaddedTrees",
     "Shards",
     "StokeError",
+    "both_directions",
     "structural_mask",
 ]

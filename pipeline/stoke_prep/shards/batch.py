@@ -2,32 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.signedinteger[Any]]
+from stoke_common.arrays import Ints, offsets_of, ranges
 
 PAD, CLS, SEP, MASK = range(4)
 FIRST_ENTITY = 4
 
 QUERY_COLUMNS = ("subject", "relation", "time", "answer", "mask_position")
 TREE_COLUMNS = ("tokens", "temporal_index", "displacement", "branch_id")
-
-
-def offsets_of(lengths: Ints) -> Ints:
-    """Where each of some lists starts when they are laid end to end, and where the last ends."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
-def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """The ranges `starts[i] .. starts[i] + lengths[i]`, end to end."""
-    offsets = offsets_of(lengths)
-    index: Ints = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-    return index
 
 
 class PaddedTrees(NamedTuple):

@@ -1,21 +1,26 @@
 """`manifest.json`: what a shard folder holds."""
 
-import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stoke_prep.shards.console import StokeError
-from stoke_prep.shards.storage import write_json
+from stoke_common.console import StokeError
+from stoke_common.files import check_version, write_json
 from stoke_prep.shards.time_axis import TimeAxis
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that this release reads. A build writes the oldest that can hold its data.
 MANIFEST = "manifest.json"
 SPLITS = ("train", "valid", "test")
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 _SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
+
+
+def check_split(split: str) -> str:
+    if split not in SPLITS:
+        raise StokeError(f"There is no split {split!r}: choose from {', '.join(SPLITS)}.")
+    return split
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,8 @@ class TreeSettings:
         return layers + 2 * branches + 2
 
     def __str__(self) -> str:
-        if self.strategy == "wide":
-            return f"wide, budget {self.budget}"
+        if self.budget is not None:
+            return f"{self.strategy}, budget {self.budget}"
         return f"{self.strategy}, window {self.window}, {self.facts_per_step} facts per step"
 
 
@@ -63,21 +68,18 @@ class Manifest:
     options: dict[str, Any] = field(default_factory=dict)
     statistics: dict[str, dict[str, float]] = field(default_factory=dict)
     synthetic: bool = False
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     @property
     def title(self) -> str:
         return (self.dataset or "own data") + (" (synthetic)" if self.synthetic else "")
 
     def rows(self, split: str) -> int:
-        return sum(file.rows for file in self.shards.get(split, []))
+        return sum(file.rows for file in self.shards[check_split(split)])
 
     def checksums(self) -> dict[str, str]:
         """The SHA-256 of every data file, by its path in the folder."""
         return self.tables | {file.path: file.sha256 for files in self.shards.values() for file in files}
-
-    def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps(self.checksums(), sort_keys=True).encode()).hexdigest()
 
     def write(self, path: Path) -> None:
         write_json(path, asdict(self))
@@ -86,19 +88,16 @@ class Manifest:
     def read(cls, path: Path) -> "Manifest":
         try:
             raw = json.loads(path.read_text(encoding="utf-8"))
-            if raw["format_version"] > FORMAT_VERSION:
-                raise StokeError(
-                    f"{path} has format version {raw['format_version']}, newer than this release reads "
-                    f"({FORMAT_VERSION}). Upgrade stoke-tkg."
-                )
+            check_version(path, raw["format_version"], FORMAT_VERSION)
             raw["tree"] = _record(TreeSettings, raw["tree"])
             raw["time"] = _record(TimeAxis, raw["time"])
             raw["shards"] = {split: [_record(ShardFile, file) for file in raw["shards"][split]] for split in SPLITS}
             manifest: Manifest = _record(cls, raw)
+            manifest.time.label(manifest.time.steps - 1)  # raises where the origin or the unit is none
             for name in manifest.checksums():
                 if name not in TABLES and not _SHARD_PATH.fullmatch(name):
                     raise ValueError(f"{name!r} is not a path of a shard folder")
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             raise StokeError(
                 f"{path} is damaged or is not a stoke manifest ({type(error).__name__}: {error}). "
                 "Copy it again, or build into a new folder."

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Ints
-from stoke_prep.shards.console import StokeError
-from stoke_prep.shards.manifest import MANIFEST, SPLITS, Manifest
-from stoke_prep.shards.tables import Tables, as_numpy
+from stoke_common.arrays import Ints
+from stoke_common.console import StokeError
+from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch
+from stoke_prep.shards.catalog import Catalog, as_numpy
+from stoke_prep.shards.crowds import Crowds
+from stoke_prep.shards.manifest import MANIFEST, SPLITS, check_split
 
 SCHEMA = pa.schema(
     [(name, pa.int32()) for name in ("subject", "relation", "time", "answer")]
@@ -28,7 +30,7 @@ class _RowGroup(NamedTuple):
     rows: int
 
 
-class Shards(Tables):
+class Shards(Catalog):
     """A shard folder. Files are memory-mapped and decoded as they are read, so memory does not grow with them."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -36,7 +38,8 @@ class Shards(Tables):
         if not (path / MANIFEST).is_file():
             cause = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
             raise StokeError(f"{path} is not a shard folder: {cause}. Make one with `stoke-prep build`.")
-        super().__init__(path, Manifest.read(path / MANIFEST))
+        super().__init__(path, MANIFEST)
+        self._crowds = Crowds(self)
 
     def verify(self) -> None:
         """Raise a `StokeError` that names each missing, damaged, swapped or stray file."""
@@ -85,7 +88,7 @@ class Shards(Tables):
         if parts:
             yield Batch.concatenate(parts)
 
-    def _rows(self, split: str, rows: Ints) -> Iterator[Batch]:
+    def select(self, split: str, rows: Ints) -> Iterator[Batch]:
         """The rows with the given ascending numbers, a row group at a time."""
         first = 0
         for group in self._row_groups(split):
@@ -95,10 +98,8 @@ class Shards(Tables):
             first += group.rows
 
     def _row_groups(self, split: str) -> list[_RowGroup]:
-        if split not in SPLITS:
-            raise StokeError(f"There is no split {split!r}: choose from {', '.join(SPLITS)}.")
         groups: list[_RowGroup] = []
-        for file in self.manifest.shards[split]:
+        for file in self.manifest.shards[check_split(split)]:
             metadata = self._open(file.path).metadata
             groups += (_RowGroup(file.path, i, metadata.row_group(i).num_rows) for i in range(metadata.num_row_groups))
         return groups
@@ -106,12 +107,15 @@ class Shards(Tables):
     def _decode(self, group: _RowGroup) -> Batch:
         table = self._open(group.path).read_row_group(group.number, columns=SCHEMA.names, use_threads=False)
         (columns,) = table.combine_chunks().to_batches()
-        return Batch(
+        batch = Batch(
             **{name: as_numpy(columns[name]) for name in QUERY_COLUMNS},
             **{name: as_numpy(columns[name].flatten()) for name in (*TREE_COLUMNS, "other_answers")},
             offsets=as_numpy(columns["tokens"].offsets),
             other_offsets=as_numpy(columns["other_answers"].offsets),
         )
+        if not columns["other_answers"].null_count:
+            return batch
+        return self._crowds.fill_in(batch, np.flatnonzero(columns["other_answers"].is_null().to_pylist()))
 
 
 def _pick(batches: Iterable[Batch], rows: Ints) -> Iterator[Batch]:

@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
+from stoke_common.commands import Command, flags_given
 from stoke_train.cli.options import run_option, setting_options
 
 _RELATIONS_SHOWN = 10
 
 
-@click.command()
+@click.command(cls=Command)
 @run_option
 @click.option("--shards", metavar="DIR", help="The run's shards, if they have moved.")
 @click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
@@ -20,17 +21,17 @@ _RELATIONS_SHOWN = 10
 @setting_options("eval_limit", "eval_batch_size", "device", "precision")
 def main(run: str, split: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any) -> None:
     """Rank a split under the time-wise filter, with a run's best checkpoint."""
-    from stoke_prep.shards.console import command, log
-    from stoke_train.cli.text import check_output, example_question, metrics_table
-    from stoke_train.evaluation import evaluate
-    from stoke_train.hardware import tune_allocator
-    from stoke_train.run import Run
-    from stoke_train.team import is_leader
+    from stoke_common.console import command, log
+    from stoke_train.cli.text import check_named_output, example_question, metrics_table
+    from stoke_train.evaluation.evaluate import evaluate
+    from stoke_train.runs.folder import Run
+    from stoke_train.runtime.allocator import tune_allocator
+    from stoke_train.runtime.team import is_leader
 
     tune_allocator()
     with command():
         opened = Run(run)
-        check_output("--ranks", ranks, (".parquet",), opened)
+        check_named_output("--ranks", ranks, (".parquet",))
         ranking = evaluate(run, split, **{name: value for name, value in options.items() if value is not None})
         if not is_leader():
             return
@@ -45,7 +46,7 @@ def main(run: str, split: str, as_json: bool, breakdown: bool, ranks: str | None
                 if len(rows) > _RELATIONS_SHOWN and not breakdown:
                     title, rows = f"{title} (--breakdown lists all {len(rows)})", rows[:_RELATIONS_SHOWN]
                 click.echo("\n" + metrics_table(title, dict(rows)))
-        log.info("Next: %s", example_question(opened))
+        log.info("Next: %s", example_question(opened, flags_given(["device"])))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
-"""Flags made from the fields of `Settings` and `Execution`."""
+"""Flags made from the fields of the settings, and help that lists them in groups."""
 
-from collections.abc import Callable
-from dataclasses import fields
-from typing import Any, TypeVar, get_args
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import click
 
-from stoke_train.settings import Execution, Settings
+from stoke_common.commands import Command
+from stoke_train.config.flags import flags_of, kind_of, option
+from stoke_train.config.settings import FLAGS, GROUPS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -14,20 +15,30 @@ run_option = click.option("--run", required=True, metavar="RUN", help="The folde
 
 
 def setting_options(*names: str) -> Callable[[_Command], _Command]:
-    """Add a flag for each named field, or for all. One that is not given arrives as None."""
+    """Add a flag for each named setting, or for all. One that is not given arrives as None."""
 
     def decorate(command: _Command) -> _Command:
-        for field in reversed((*fields(Settings), *fields(Execution))):
-            if names and field.name not in names:
-                continue
-            flag, text = field.name.replace("_", "-"), field.metadata["help"]
-            kind = (get_args(field.type) or (field.type,))[0]
+        for name in reversed(names or FLAGS):
+            word, rules, kind = option(name), FLAGS[name].metadata, kind_of(FLAGS[name])
             if kind is bool:
-                option = click.option(f"--{flag}/--no-{flag}", default=None, help=text)
+                add = click.option(f"{word}/--no-{word[2:]}", default=None, help=rules["help"])
             else:
-                choices = field.metadata.get("choices")
-                option = click.option(f"--{flag}", type=click.Choice(choices) if choices else kind, help=text)
-            command = option(command)
+                add = click.option(
+                    word, type=click.Choice(rules["choices"]) if "choices" in rules else kind, help=rules["help"]
+                )
+            command = add(command)
         return command
 
     return decorate
+
+
+class GroupedCommand(Command):
+    FIRST = ("shards", "preset", "out", "resume", "epochs")
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        left = {str(parameter.name): parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}
+        sections: dict[str, Iterable[str]] = {"What most runs need": self.FIRST}
+        sections |= {str(group.__doc__): flags_of(group) for group in GROUPS} | {"Other": tuple(left)}
+        for heading, names in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl([row for name in names if (row := left.pop(name, None))])

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from stoke_common.commands import Command, flags_given
 from stoke_train.cli.options import run_option
 
 if TYPE_CHECKING:
-    from stoke_train.prediction import Answer
+    from stoke_train.prediction.explanation import Answer
 
 
-@click.command()
+@click.command(cls=Command)
 @run_option
 @click.argument("question", nargs=-1, metavar="SUBJECT RELATION OBJECT TIME")
 @click.option("--top", default=10, show_default=True, help="Answers to each question.")
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 @click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv or .parquet.")
 @click.option("--columns", metavar="S,R,O,T", help="The four columns of the files, by header or by number from 1.")
 @click.option("--encoding", default="utf-8", show_default=True, help="The encoding of the files.")
-@click.option("--time-format", help="The files' times, as a pattern such as '%d/%m/%Y', or unix.")
+@click.option(
+    "--time-format", help="The times of the files and the question, as a pattern such as '%d/%m/%Y', or unix."
+)
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
 def main(
     run: str,
@@ -53,30 +56,39 @@ def main(
             "Give SUBJECT RELATION OBJECT TIME, with quotes around '?' and around names with spaces; "
             "or --queries FILE, which --out belongs to."
         )
-    from stoke_prep.shards.console import command, log, printable
-    from stoke_train.cli.text import check_output
-    from stoke_train.prediction import Predictor, for_spreadsheets
-    from stoke_train.run import Run
+    from stoke_common.console import command, log, printable
+    from stoke_train.cli.text import check_named_output, command_line, question_words
+    from stoke_train.prediction.predictor import Predictor
+    from stoke_train.prediction.sheets import csv_parts
+    from stoke_train.runs.folder import Run
 
     with command():
-        check_output("--out", out, (".csv", ".parquet"), Run(run), queries, *options["add_facts"])
-        check_output("--html", html, (".html", ".htm"), Run(run))
+        check_named_output("--out", out, (".csv", ".parquet"), queries, *options["add_facts"])
+        check_named_output("--html", html, (".html", ".htm"), *options["add_facts"])
+        if not (queries or options["add_facts"]):
+            for word in flags_given(["columns", "encoding"])[::2]:
+                log.warning("%s has no effect: it describes the files of --queries and --add-facts.", word)
         predictor = Predictor(run, **options)
         if queries:
             frame = predictor.predict_file(queries, out, top=top, hide_known=hide_known)
             if as_json:
-                click.echo(json.dumps(frame.to_dicts()))
+                for i, part in enumerate(frame.iter_slices()):
+                    click.echo((", " if i else "[") + json.dumps(part.to_dicts())[1:-1], nl=False)
+                click.echo("]" if len(frame) else "[]")
             elif not out:
-                click.echo("\n".join(map(printable, for_spreadsheets(frame).write_csv().rstrip("\n").split("\n"))))
-            question = frame.select("subject", "relation", "object", "time").row(0) if len(frame) else ()
+                for text in csv_parts(frame):
+                    click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
+            first = frame.select("subject", "relation", "object", "time").head(1).rows()
+            again = question_words(Run(run), first[0]) if first else []
         else:
             answers = predictor.predict(*question, top=top, hide_known=hide_known, explain=explain, html=html)
             click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
+            again = ["--", *question]
         if html or out:
             log.info("Next: open %s", printable(shlex.quote(html or out or "")))
-        elif question:
-            again = ["stoke-predict", "--run", run, "--html", "why.html", "--", *question]
-            log.info("Next: %s", printable(shlex.join(again)))
+        elif again:
+            flags = flags_given([*options, "top", "hide_known", "explain"])
+            log.info("Next: %s", command_line("stoke-predict", "--run", run, *flags, "--html", "why.html", *again))
 
 
 def _as_json(answers: list["Answer"], explain: bool) -> str:

@@ -1,13 +1,15 @@
 """What several commands print and check."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
+from stoke_common.console import printable, spelled
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.console import printable
-from stoke_prep.shards.manifest import TABLES
-from stoke_train.run import Run
+from stoke_train.runs.folder import Run
+from stoke_train.runs.outputs import check_output
 
 
 def metrics_table(title: str, rows: Mapping[str, Mapping[str, float]]) -> str:
@@ -22,23 +24,31 @@ def metrics_table(title: str, rows: Mapping[str, Mapping[str, float]]) -> str:
     return "\n".join(lines)
 
 
-def example_question(run: Run) -> str:
+def command_line(*words: object) -> str:
+    return printable(shlex.join(map(str, words)))
+
+
+def question_words(run: Run, question: Sequence[str]) -> list[str]:
+    """A question as stoke-predict prints it, in the words that ask it again."""
+    *names, time = map(printable, question)
+    with suppress(ValueError):  # the data's own form is tried first, and might read an ISO date another way
+        form = run.manifest.options.get("time_format") or ""
+        datetime.strptime(time, form)
+        time = datetime.fromisoformat(time).strftime(form)
+    return ["--"] * any(word.startswith("-") for word in (*names, time)) + [*names, time]
+
+
+def example_question(run: Run, flags: Sequence[str] = ()) -> str:
     """A stoke-predict command that works on this run."""
-    subject, relation, _, time = next(chunk for chunk in run._fact_chunks("train") if len(chunk))[0]
-    question = [run.entities[subject], run.relations[relation], "?", run.manifest.time.label(time)]
-    end_of_flags = ["--"] if any(word.startswith("-") for word in question) else []
-    return printable(shlex.join(["stoke-predict", "--run", str(run.folder), *end_of_flags, *question]))
+    subject, relation, _, time = next(chunk for chunk in run.fact_chunks() if len(chunk))[0]
+    question = [spelled(run.entities[subject]), run.relations[relation], "?", run.manifest.time.label(time)]
+    return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run, question))
 
 
-def check_output(flag: str, name: str | None, endings: tuple[str, ...], run: Run, *inputs: str | None) -> None:
-    """Refuse a file to write before the work is done, and never let it replace one that is read."""
+def check_named_output(flag: str, name: str | None, endings: tuple[str, ...], *inputs: str | None) -> None:
+    """Refuse a file to write before the work is done."""
     if name is None:
         return
-    path = Path(name)
-    if path.suffix.lower() not in endings:
+    if Path(name).suffix.lower() not in endings:
         raise StokeError(f"{flag} {name}: the name must end in {' or '.join(endings)}.")
-    if not path.parent.is_dir():
-        raise StokeError(f"{flag} {name}: there is no folder {path.parent}. Make it first.")
-    read = [*(run.folder / table for table in TABLES), *(Path(other) for other in inputs if other)]
-    if path.resolve() in {other.resolve() for other in read}:
-        raise StokeError(f"{flag} {name} would replace a file that this command reads. Choose another name.")
+    check_output(name, filter(None, inputs))

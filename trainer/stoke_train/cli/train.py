@@ -1,16 +1,20 @@
 """stoke-train"""
 
 import json
-import shlex
+import os
 import sys
 from typing import Any
 
 import click
 
-from stoke_train.cli.options import setting_options
+from stoke_common.commands import flags_given
+from stoke_train.cli.options import GroupedCommand, setting_options
+from stoke_train.config.flags import flags_of
+from stoke_train.config.settings import Execution
+from stoke_train.runtime.allocator import restart_without_small_caches
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.option("--shards", required=True, metavar="DIR", help="A folder from `stoke-prep build`.")
 @click.option("--out", metavar="RUN", help="The run's folder.  [default: a new one under artifacts/runs]")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint in --out, or start if there is none.")
@@ -22,31 +26,41 @@ def main(shards: str, out: str | None, **options: Any) -> None:
     --preset paper (the default) fine-tunes BERT-base and wants a GPU. --preset fast takes minutes on a CPU.
     The preset sets every flag that is not given.
     """
-    from stoke_prep.shards.console import command, log
-    from stoke_train.cli.text import example_question, metrics_table
-    from stoke_train.hardware import tune_allocator
-    from stoke_train.run import METRICS, Run
-    from stoke_train.stopping import Stopped
-    from stoke_train.team import is_leader
-    from stoke_train.training import train
+    from stoke_common.console import command, log
+    from stoke_train.cli.text import command_line, example_question, metrics_table
+    from stoke_train.runs.folder import METRICS, Run
+    from stoke_train.runtime.allocator import tune_allocator
+    from stoke_train.runtime.stopping import Stopped
+    from stoke_train.runtime.team import is_leader
+    from stoke_train.training.train import train
 
     tune_allocator()
     with command():
         try:
             folder = train(shards, out, **options)
         except Stopped as stop:
-            again = ["stoke-train", "--shards", shards, "--out", str(stop.folder), "--resume"]
-            log.info("%s The checkpoint is saved.\nNext: %s", stop, shlex.join(again))
+            again = command_line(
+                "stoke-train", "--shards", shards, "--out", stop.folder, "--resume", *flags_given(flags_of(Execution))
+            )
+            launcher = ", under the same torchrun" * ("TORCHELASTIC_RUN_ID" in os.environ)
+            log.info("%s The checkpoint is saved.\nNext%s: %s", stop, launcher, again)
             sys.exit(128 + stop.signal if stop.signal else 0)
         if is_leader():
             run, results = Run(folder), json.loads((folder / METRICS).read_text(encoding="utf-8"))
             if results:
                 click.echo(metrics_table(run.manifest.title, results))
                 split = ["--split", "valid"] if "test" not in results else []
-                log.info("Next: %s", shlex.join(["stoke-eval", "--run", str(folder), *split]))
+                flags = flags_given(["eval_limit", "eval_batch_size", "device", *["shards"] * options["resume"]])
+                log.info("Next: %s", command_line("stoke-eval", "--run", folder, *split, *flags))
             else:
-                log.info("Next: %s", example_question(run))
+                log.info("Next: %s", example_question(run, flags_given(["device"])))
+
+
+def launch() -> None:
+    """The program's entry point. `main` is the same command, within a process that is running already."""
+    restart_without_small_caches()
+    main()
 
 
 if __name__ == "__main__":
-    main()
+    launch()

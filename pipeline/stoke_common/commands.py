@@ -1,0 +1,32 @@
+"""What all commands do with their flags."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import click
+
+
+class Command(click.Command):
+    """Warns of a flag that is given twice, where click would keep the last value without a word."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, click.Option) and not option.multiple:
+                click.echo(f"Warning: {option.opts[0]} is given {count} times, and only the last counts.", err=True)
+        return super().parse_args(ctx, args)
+
+
+def flags_given(names: Iterable[str]) -> list[str]:
+    """Those of the named options that stand on the running command's line, as words for another one."""
+    context, wanted, words = click.get_current_context(), set(names), []
+    for option in context.command.params:
+        name = str(option.name)
+        if name not in wanted or context.get_parameter_source(name) != click.core.ParameterSource.COMMANDLINE:
+            continue
+        value = context.params[name]
+        if isinstance(value, bool):
+            words.append(option.opts[0] if value else option.secondary_opts[0])
+        else:
+            words += [word for each in (value if option.multiple else [value]) for word in (option.opts[0], str(each))]
+    return words

@@ -1,0 +1,53 @@
+"""How both packages speak to a user: errors, progress and names that are safe in a terminal."""
+
+import io
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("stoke")
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+class StokeError(Exception):
+    """A mistake that the user can mend. The message names the cause and the remedy."""
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def spelled(name: str) -> str:
+    """`name` as it can be typed in a question, where a bare `?` is the gap."""
+    return "\\?" if name == "?" else printable(name)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + "\n".join(map(printable, record.getMessage().split("\n")))
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """Run a command's body: messages go to standard error, and a user's mistake ends without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # click ends quietly when the reader of its output has gone
+    except (StokeError, OSError) as error:
+        log.error("%s", error)
+        sys.exit(1)
+    finally:
+        log.removeHandler(handler)

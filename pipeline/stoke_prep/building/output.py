@@ -1,0 +1,85 @@
+"""Putting a build in its folder, so that a crash leaves the old dataset or none, never a mixture.
+
+A build is written to a hidden folder inside the output. Then the old manifest goes, the files are swapped, and the new
+manifest comes last. During the swap a marker tells any later build that the remains are ours.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from stoke_common.console import log
+from stoke_prep.shards import Manifest, StokeError
+from stoke_prep.shards.manifest import MANIFEST, SPLITS, TABLES
+
+CARD = "README.md"
+_LOCK = ".stoke-lock"
+_STAGING = ".stoke-building"
+_SWAPPING = ".stoke-swapping"
+
+
+def existing(out: Path, inputs: list[Path]) -> Manifest | None:
+    """The dataset in `out`, or None if it may be built in. Refuses a folder that we did not write."""
+    if not out.exists():
+        return None
+    if not out.is_dir():
+        raise StokeError(f"{out} is a file. Give --out a new folder.")
+    ours = {path.resolve() for path in _our_files(out)}
+    if clash := [path for path in inputs if path.resolve() in ours]:
+        raise StokeError(f"Building into {out} would replace the input {clash[0]}. Choose another --out.")
+    with suppress(FileNotFoundError):
+        return Manifest.read(out / MANIFEST)
+    if not (out / _SWAPPING).exists() and any(not path.name.startswith(".") for path in out.iterdir()):
+        raise StokeError(
+            f"{out} is not empty and is not a shard folder, so even --overwrite leaves it alone. Choose another --out."
+        )
+    return None
+
+
+def _our_files(folder: Path) -> list[Path]:
+    shards = [path for split in SPLITS for path in (folder / split).glob("part-[0-9]*[0-9].parquet")]
+    return [folder / name for name in (*TABLES, CARD)] + shards
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    out.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another build into %s to end.", out)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def staging(out: Path) -> Iterator[Path]:
+    """Yield an empty folder to write a whole dataset in; it then replaces the one in `out`. Hold the lock."""
+    new = out / _STAGING
+    shutil.rmtree(new, ignore_errors=True)
+    try:
+        new.mkdir()
+        yield new
+        (out / _SWAPPING).touch()
+        (out / MANIFEST).unlink(missing_ok=True)
+        for path in _our_files(out):
+            path.unlink(missing_ok=True)
+        for split in SPLITS:
+            if (out / split).is_dir() and not any((out / split).iterdir()):
+                (out / split).rmdir()
+        for path in [*_our_files(new), new / MANIFEST]:
+            target = out / path.relative_to(new)
+            target.parent.mkdir(exist_ok=True)
+            path.replace(target)
+        (out / _SWAPPING).unlink()
+    except OSError as error:
+        raise StokeError(f"Cannot write to {out}: {error}. Mend that, and run the same command again.") from error
+    finally:
+        shutil.rmtree(new, ignore_errors=True)

@@ -1,0 +1,131 @@
+"""The names and facts that shard folders and run folders both hold."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stoke_common.arrays import Ints
+from stoke_common.console import StokeError
+from stoke_common.files import sha256
+from stoke_prep.shards.batch import FIRST_ENTITY
+from stoke_prep.shards.manifest import TABLES, Manifest, check_split
+
+FACT_COLUMNS = ("subject", "relation", "object", "time")
+TIME_AXIS_KEY = "stoke.time"  # in the metadata of facts.parquet
+_SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[MASK]")
+
+
+def as_numpy(array: pa.Array) -> Ints:
+    """A read-only view. PyArrow's `to_numpy` would import pandas, where it is installed."""
+    return cast(Ints, np.from_dlpack(array))
+
+
+def both_directions(facts: Ints, num_relations: int) -> Ints:
+    """[2F, 4]: each fact `(s, r, o, t)`, followed by its inverse `(o, r + R, s, t)`."""
+    directed = np.repeat(facts, 2, axis=0)
+    directed[1::2, 0], directed[1::2, 2] = facts[:, 2], facts[:, 0]
+    directed[1::2, 1] += num_relations
+    return directed
+
+
+class Catalog:
+    """Each file is checked against the manifest before it is first read, and again if it changes."""
+
+    def __init__(self, folder: Path, manifest_name: str) -> None:
+        self.folder = folder
+        self.manifest = Manifest.read(folder / manifest_name)
+        self._checksums = self.manifest.checksums()
+        self._checked: set[tuple[str, int, int, int]] = set()
+        stated = {"num_entities": self.manifest.num_entities, "num_relations": self.manifest.num_relations}
+        stated |= {f"time.{key}": value for key, value in asdict(self.manifest.time).items()}
+        for name, key, found in self._footers():
+            # A table that is damaged itself is reported as such, when it is used.
+            if stated.get(key, found) != found and not self._fault(name):
+                raise StokeError(
+                    f"{folder / manifest_name} is damaged or edited: its {key} is {stated[key]}, but {name} has "
+                    f"{found}. Copy it again, or build again."
+                )
+
+    def _footers(self) -> Iterator[tuple[str, str, object]]:
+        """What the footer of each table that has one says of the manifest's keys."""
+        for name in TABLES:
+            with suppress(OSError, ValueError), pa.memory_map(str(self.folder / name)) as source:
+                footer = pq.read_metadata(source)
+                if name != "facts.parquet":
+                    yield name, f"num_{name.removesuffix('.parquet')}", footer.num_rows
+                elif axis := (footer.metadata or {}).get(TIME_AXIS_KEY.encode()):
+                    yield from ((name, f"time.{key}", value) for key, value in json.loads(axis).items())
+                else:  # the first release did not store the axis there
+                    column = footer.schema.names.index("time")
+                    ends = (footer.row_group(i).column(column).statistics for i in range(footer.num_row_groups))
+                    yield name, "time.steps", 1 + max(end.max for end in ends if end)
+
+    def _fault(self, name: str) -> str | None:
+        path = self.folder / name
+        if not path.is_file():
+            return f"{path} is missing"
+        status = path.stat()
+        state = (name, status.st_ino, status.st_size, status.st_mtime_ns)
+        if state not in self._checked and sha256(path) != self._checksums.get(name):
+            return f"{path} is damaged or swapped: its checksum is not the manifest's"
+        self._checked.add(state)
+        return None
+
+    def _check(self, names: Iterable[str]) -> None:
+        if faults := [fault for name in names if (fault := self._fault(name))]:
+            raise StokeError("\n".join(faults) + "\nCopy the folder again, or rebuild it with --overwrite.")
+
+    def _open(self, name: str) -> pq.ParquetFile:
+        self._check([name])
+        return pq.ParquetFile(pa.memory_map(str(self.folder / name)))
+
+    @cached_property
+    def entities(self) -> list[str]:
+        """Entity names, by id."""
+        return list(self._open("entities.parquet").read(["name"])["name"].to_pylist())
+
+    @cached_property
+    def relations(self) -> list[str]:
+        """Relation names, by id, without the inverses."""
+        return list(self._open("relations.parquet").read(["name"])["name"].to_pylist())
+
+    def fact_chunks(self, split: str | None = None) -> Iterator[Ints]:
+        """The rows of `facts`, a part at a time."""
+        if split is not None:
+            check_split(split)
+        self._check(["facts.parquet"])
+        # Not mapped: a mapped file counts as memory for as long as it is open, and this one grows with the data.
+        with (self.folder / "facts.parquet").open("rb") as source:
+            file = pq.ParquetFile(source, read_dictionary=["split"])
+            for group in range(file.num_row_groups):
+                for chunk in file.read_row_group(group, use_threads=False).to_batches():
+                    facts = np.stack([as_numpy(chunk[name]) for name in FACT_COLUMNS], axis=1)
+                    wanted = np.array([split in (None, name) for name in chunk["split"].dictionary.to_pylist()])
+                    yield facts[wanted[as_numpy(chunk["split"].indices)]]
+
+    def facts(self, split: str | None = None) -> Ints:
+        """[F, 4]: subject, relation, object and time of a split's facts, or of all facts."""
+        return np.concatenate([np.empty((0, 4), np.int32), *self.fact_chunks(split)])
+
+    def decode(self, tokens: Iterable[int]) -> list[str]:
+        """The name of each token. An inverse relation reads `name (inverse)`."""
+        names = []
+        for token in tokens:
+            inverse, relation = divmod(token - FIRST_ENTITY - len(self.entities), len(self.relations))
+            if token < 0 or inverse > 1:
+                raise ValueError(f"{token} is not a token of this dataset")
+            if token < FIRST_ENTITY:
+                names.append(_SPECIAL_TOKENS[token])
+            elif inverse < 0:
+                names.append(self.entities[token - FIRST_ENTITY])
+            else:
+                names.append(self.relations[relation] + " (inverse)" * bool(inverse))
+        return names

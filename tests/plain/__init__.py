@@ -1,0 +1,1 @@
+"""Slow, obvious twins of the fast paths. The benchmarks use them too, so they import no test tool."""

@@ -1,0 +1,127 @@
+"""SToKE the stock way: transformers' `BertModel` on padded trees under a dense mask.
+
+It is both the baseline of the speed benchmarks and the slow twin that the fast path must equal.
+"""
+
+import copy
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import BertConfig, BertModel
+
+from stoke_prep.shards import Batch, structural_mask
+from stoke_train.models.decoder import DecoderModel
+from stoke_train.models.encoder.pretrained import LAYER_NAMES
+from stoke_train.runtime.hardware import Hardware
+
+
+class StockModel(nn.Module):
+    """Starts with a copy of the weights of `model`, which has the paper's decoder."""
+
+    def __init__(self, model: DecoderModel) -> None:
+        super().__init__()
+        self.settings = settings = model.shape
+        config = BertConfig(
+            vocab_size=1,
+            hidden_size=settings.hidden_size,
+            num_hidden_layers=settings.layers,
+            num_attention_heads=settings.attention_heads,
+            intermediate_size=settings.intermediate_size,
+            layer_norm_eps=settings.layer_norm_eps,
+            hidden_dropout_prob=settings.dropout,
+            attention_probs_dropout_prob=settings.dropout,
+        )
+        self.bert = BertModel(config, add_pooling_layer=False)
+        # BERT adds its absolute positions to `inputs_embeds` too.
+        self.bert.embeddings.position_embeddings.weight.requires_grad_(False).zero_()
+        self.tables = copy.deepcopy(model.encoder.embedding)
+        del self.tables.norm, self.tables.segment
+        self.first, self.second = copy.deepcopy(model.decoder.first), copy.deepcopy(model.decoder.second)
+        with torch.no_grad():
+            for name, parts in self.counterparts().items():
+                for part, value in zip(parts, model.get_parameter(name).chunk(len(parts)), strict=True):
+                    part.copy_(value)
+
+    def counterparts(self) -> dict[str, list[nn.Parameter]]:
+        """For each parameter of our model, those here that are stacked to make it."""
+        found = {f"encoder.embedding.{name}": [p] for name, p in self.tables.named_parameters()}
+        found["encoder.embedding.segment.weight"] = [self.bert.embeddings.token_type_embeddings.weight]
+        for kind in ("weight", "bias"):
+            found[f"encoder.embedding.norm.{kind}"] = [getattr(self.bert.embeddings.LayerNorm, kind)]
+            found |= {f"decoder.{name}.{kind}": [self.get_parameter(f"{name}.{kind}")] for name in ("first", "second")}
+            for i, layer in enumerate(self.bert.encoder.layer):
+                for ours, theirs in LAYER_NAMES.items():
+                    found[f"encoder.layers.{i}.{ours}.{kind}"] = [layer.get_parameter(f"{t}.{kind}") for t in theirs]
+        return found
+
+    def inputs(self, batch: Batch, length: int | None = None) -> list[Tensor]:
+        trees = batch.padded(length)
+        sees = structural_mask(trees)
+        if self.settings.full_attention:
+            sees = sees | (trees.tokens != 0)[:, None, :]
+        arrays = (trees.tokens, trees.temporal_index, trees.displacement, sees, batch.mask_position)
+        return [torch.tensor(array, device=self.first.weight.device) for array in arrays]
+
+    def forward(self, tokens: Tensor, index: Tensor, displacement: Tensor, sees: Tensor, mask_at: Tensor) -> Tensor:
+        tables, device = self.tables, tokens.device
+        if self.settings.absolute_positions:
+            temporal = tables.position(torch.arange(tokens.shape[1], device=device))
+        else:
+            summed = tables.position(index) + tables.displacement(displacement.abs())
+            past, now, future = (F.linear(summed, w) for w in tables.past_now_future)
+            shift = displacement[..., None]
+            temporal = torch.where(shift < 0, past, torch.where(shift == 0, now, future))
+        # Additive, because a boolean mask is silently ignored under eager attention.
+        mask = torch.zeros(sees.shape, device=device).masked_fill(~sees, torch.finfo(torch.bfloat16).min)
+        states = self.bert(inputs_embeds=tables.token(tokens) + temporal, attention_mask=mask[:, None])
+        state = states.last_hidden_state[torch.arange(len(tokens), device=device), mask_at]
+        with torch.autocast(device.type, enabled=False):
+            return self.second(self.first(state.float()))
+
+
+def rounding(model: DecoderModel, batch: Batch, precision: str) -> dict[str, float]:
+    """How far each path's gradient in `precision` lies from the stock one in float32, as a share of its norm."""
+    hardware = Hardware.choose("auto", precision)
+    stock = StockModel(model).to(hardware.device).eval()
+    inputs = hardware.move(model.place(hardware, []).training_inputs(batch, None, None))
+    counterparts = stock.counterparts()
+
+    def stock_gradient(context: AbstractContextManager) -> Tensor:
+        stock.zero_grad()
+        with context:
+            logits = stock(*stock.inputs(batch))
+        F.cross_entropy(logits, inputs[1], label_smoothing=model.settings.model.decoder.label_smoothing).backward()
+        return torch.cat([part.grad.flatten() for name, _ in model.named_parameters() for part in counterparts[name]])
+
+    exact, found = stock_gradient(nullcontext()), {"stock": stock_gradient(hardware.autocast())}
+    loss = model.eval()(inputs).mean()
+    found["ours"] = torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(model.parameters()))])
+    return {side: ((gradient - exact).norm() / exact.norm()).item() for side, gradient in found.items()}
+
+
+def differences(model: DecoderModel, batch: Batch, device: str) -> dict[str, float]:
+    """The largest gaps between the fast path and the stock one, in float32 and without dropout.
+
+    `batch` compares each query scored alone with the same query in the batch.
+    """
+    hardware = Hardware.choose(device, "float32")
+    stock = StockModel(model).to(hardware.device).eval()
+    model.place(hardware, [])
+    ours, theirs = model.logits(batch), stock(*stock.inputs(batch))
+    alone = torch.cat([model.logits(batch.take(row)) for row in torch.arange(len(batch))[:, None].numpy()])
+    inputs = hardware.move(model.training_inputs(batch, None, None))
+    F.cross_entropy(theirs, inputs[1], label_smoothing=model.settings.model.decoder.label_smoothing).backward()
+    model.eval()(inputs).mean().backward()
+    counterparts = stock.counterparts()
+    gradients = max(
+        (parameter.grad - torch.cat([part.grad for part in counterparts[name]])).abs().max().item()
+        for name, parameter in model.named_parameters()
+    )
+    model.zero_grad()
+    return {
+        "logits": (ours - theirs).abs().max().item(),
+        "gradients": gradients,
+        "batch": (ours - alone).abs().max().item(),
+    }

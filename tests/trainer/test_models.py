@@ -1,0 +1,109 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from transformers import BertConfig, BertModel
+
+from stoke_prep.shards import StokeError
+from stoke_prep.shards.manifest import TreeSettings
+from stoke_prep.shards.time_axis import TimeAxis
+from stoke_train.config.families import BERT_BASE
+from stoke_train.config.recipe import resolve
+from stoke_train.config.settings import Settings
+from stoke_train.features import packing
+from stoke_train.models.encoder import base
+from stoke_train.models.loading import blank_model, initial_model
+from tests.plain.bert import StockModel, differences
+from tests.support import TINY, new_model
+
+
+@pytest.mark.parametrize("data", ["shards", "wide_shards"])
+@pytest.mark.parametrize(
+    "options", [*({"layers": n} for n in range(1, 6)), {"absolute_positions": True}, {"full_attention": True}], ids=str
+)
+@pytest.mark.parametrize("layout", [packing.in_groups, packing.in_rows], ids=["groups", "rows"])
+def test_the_fast_path_equals_stock_bert(request, monkeypatch, layout, data, options):
+    monkeypatch.setattr(base, "in_groups", layout)
+    shards = request.getfixturevalue(data)
+    settings = resolve(TINY | options, shards.manifest)
+    model = initial_model(settings, shards)
+    for parameter in model.parameters():  # so that no identity or zero hides a mistake
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    assert max(differences(model, next(shards.batches("train", 15)), "auto").values()) < 1e-4
+
+
+def test_the_fast_path_equals_stock_bert_with_the_pretrained_weights(shards):
+    settings = resolve({}, shards.manifest)
+    model = initial_model(settings, shards)
+    ours, published = StockModel(model).bert.state_dict(), BertModel.from_pretrained(BERT_BASE).state_dict()
+    for name in ours.keys() - {"embeddings.word_embeddings.weight", "embeddings.position_embeddings.weight"}:
+        assert torch.equal(ours[name], published[name]), name
+    del ours, published
+    assert max(differences(model, next(shards.batches("train", 3)), "auto").values()) < 1e-4
+
+
+def test_the_last_three_layers_compute_only_what_the_head_reads(shards):
+    model, batch = new_model(shards, TINY), next(shards.batches("train", 20))
+    near = ((batch.branch_id == 0) | (batch.displacement == 0)).sum()
+    assert [len(stage.unpad) for stage in model.pack(batch).stages] == [len(batch.tokens), near, 3 * 20, 20]
+
+
+def test_parameter_count_agrees_with_appendix_b(shards, monkeypatch):
+    d, e, r, steps, longest, m = 768, 7128, 230, 365, 107, 10
+    icews14 = {
+        "num_entities": e,
+        "num_relations": r,
+        "tree": TreeSettings("rff", m, 2),
+        "time": TimeAxis(0, "day", steps),
+    }
+    monkeypatch.setattr(shards, "manifest", replace(shards.manifest, **icews14))
+    with torch.device("meta"):
+        ours = sum(p.numel() for p in blank_model(Settings.from_values({}), shards).parameters() if p.ndim > 1)
+    paper = 148 * d * d + d * (2 * e + steps + longest + 10)
+    assert round(paper / 1e6, 1) == 98.6
+    # The formula leaves out the relation table, has a displacement row per day where a window needs m + 1, and gives
+    # the four special tokens a column in the decoder.
+    assert ours == paper + d * (2 * r - (steps - m - 1) - 4)
+
+
+def test_the_paper_preset_is_the_papers(shards):
+    for dataset, epochs in (("icews14", 50), ("icews05-15", 30)):
+        s = SimpleNamespace(**resolve({}, replace(shards.manifest, dataset=dataset)).values())
+        assert (s.epochs, s.batch_size, s.learning_rate, s.dropout, s.layers, s.head) == (
+            epochs,
+            128,
+            2e-5,
+            0.1,
+            12,
+            "decoder",
+        )
+        assert (s.schedule, s.warmup, s.weight_decay, s.clip_norm, s.label_smoothing) == ("constant", 0, 0, 0, 0)
+
+
+def test_an_encoder_from_a_folder(shards, tmp_path):
+    bert = BertModel(
+        BertConfig(vocab_size=9, hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=4)
+    )
+    bert.save_pretrained(tmp_path)
+    model = initial_model(resolve({"encoder": str(tmp_path), "head": "copy"}, shards.manifest), shards)
+    assert torch.equal(model.encoder.layers[-1].output.weight, bert.encoder.layer[1].output.dense.weight)
+    with pytest.raises(StokeError, match="--hidden-size is 16"):
+        resolve({"encoder": str(tmp_path), "hidden_size": 16}, shards.manifest)
+    (tmp_path / "config.json").unlink()
+    with pytest.raises(StokeError, match="Cannot load the encoder"):
+        resolve({"encoder": str(tmp_path)}, shards.manifest)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize("fault", ["truncated", "empty", "pointer"])
+def test_damaged_encoder_weights_get_a_message(shards, tmp_path, name, fault):
+    bert = BertModel(BertConfig(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=2))
+    bert.config.save_pretrained(tmp_path)
+    (save_file if name.endswith("safetensors") else torch.save)(bert.state_dict(), tmp_path / name)
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"a" * 64 + b"\nsize 440449768\n"
+    content = {"truncated": (tmp_path / name).read_bytes()[:9000], "empty": b"", "pointer": pointer}
+    (tmp_path / name).write_bytes(content[fault])
+    with pytest.raises(StokeError, match=r"(?s)Cannot load the encoder.*Git LFS"):
+        new_model(shards, {"encoder": str(tmp_path)})

@@ -1,0 +1,105 @@
+"""The settings of each model family. A field without a flag defines the model too, and its run records it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from stoke_train.config.flags import flag
+
+BERT_BASE = "google-bert/bert-base-uncased"
+RANDOM = "random"
+_SIZE = {"least": 1, "below": 2**20}
+
+
+@dataclass(frozen=True)
+class EncoderSettings:
+    """Encoder (presets paper and small)"""
+
+    encoder: str = flag(BERT_BASE, f"A pretrained BERT by name or folder, or '{RANDOM}'.")
+    learning_rate: float = flag(2e-5, "Peak rate of the encoder and the decoder.", least=0)
+    dropout: float = flag(0.1, "Dropout in the encoder.", least=0, below=1)
+    layers: int = flag(12, "Layers; 0 for no encoder. A pretrained BERT gives its first ones.", least=0, below=1000)
+    hidden_size: int = flag(768, "Width.", **_SIZE)
+    attention_heads: int = flag(12, "Attention heads.", **_SIZE)
+    intermediate_size: int = flag(3072, "Width of the feed-forward layers.", **_SIZE)
+    layer_norm_eps: float = flag(1e-12, "Epsilon of LayerNorm.", least=0)
+    echo_init: bool = flag(False, "Start a random encoder so that entities in the tree raise their own logits.")
+    absolute_positions: bool = flag(False, "Ablation: absolute positions in place of the temporal embedding.")
+    full_attention: bool = flag(False, "Ablation: no structural mask.")
+    farthest: int = 4096  # displacements beyond this share a row
+
+
+@dataclass(frozen=True)
+class DecoderSettings:
+    """Decoder (presets paper and small)"""
+
+    label_smoothing: float = flag(0.0, "Label smoothing.", least=0, below=1)
+
+
+# Each feature of the copy head, in order, and about its mean logarithm, so that the layers start from centred inputs.
+_FEATURES = {
+    "facts_within_0": 0.5, "facts_within_2": 1.2, "facts_within_10": 2.0, "facts_within_60": 3.0,
+    "facts": 4.5, "facts_as_answer": 1.5, "facts_with_subject": 1.0, "is_subject": 0.0,
+    "paths_via_rare": 1.0, "paths_via_recent": 1.0,
+    "paths_both_today": 0.2, "paths_today": 0.2, "paths_near": 0.2, "paths_via_partner": 0.2, "paths_as_asked": 0.2,
+    "answer_today": 0.2, "answer_nearby": 0.2, "asked_of_subject": 0.2, "inverse_of_subject": 0.2,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class FeatureSettings:
+    """What defines the copy head's inputs. docs/models.md explains each feature."""
+
+    features: tuple[str, ...] = tuple(_FEATURES)
+    centres: tuple[float, ...] = tuple(_FEATURES.values())
+    reaches: tuple[int, ...] = (0, 2, 10, 60)  # of `facts_within_N`
+    # Where each bucket of a branch's distance in time begins.
+    distances: tuple[int, ...] = (
+        1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 22, 32, 48, 72, 110, 170, 260, 400, 750, 1500, 6000, 50000,
+    )  # fmt: skip
+    path_reach: int = 3  # steps from the query to the second fact of a dated path
+    crowd: int = 512  # an object with more facts than this within that reach says little, and would cost much
+
+
+@dataclass(frozen=True)
+class CopySettings:
+    """Copy head (preset fast)"""
+
+    head_learning_rate: float = flag(8e-3, "Peak rate.", least=0)
+    head_dropout: float = flag(0.2, "Dropout.", least=0, below=1)
+    members: int = flag(1, "How many heads are trained side by side and averaged.", least=1, below=1000)
+    names: bool = flag(False, "Use the words of entity names as features.")
+    head_size: int = flag(64, "Width of its layers.", **_SIZE)
+    branch_size: int = flag(48, "Width of a branch's vector.", **_SIZE)
+    entity_size: int = flag(32, "Width of its entity table.", **_SIZE)
+    entity_decay: float = flag(0.3, "AdamW's decay on its entity table.", least=0)
+    entity_weight: float = flag(0.3, "How much its entity term counts in a prediction.", least=0)
+    outside_size: int = flag(12, "Width of its network for candidates outside the tree.", **_SIZE)
+    dated_paths: bool = flag(True, "Keep the train facts in memory, for paths near the query's time.")
+    negatives: int = flag(256, "Candidates outside the tree that a step samples.", least=1)
+    inputs: FeatureSettings = field(default_factory=FeatureSettings)
+
+
+@dataclass(frozen=True)
+class DecoderFamily:
+    encoder: EncoderSettings
+    decoder: DecoderSettings
+
+
+@dataclass(frozen=True)
+class CopyFamily:
+    copy: CopySettings
+
+
+@dataclass(frozen=True)
+class CopyOnEncoderFamily:
+    encoder: EncoderSettings
+    copy: CopySettings
+
+
+# By the name of the family's module in `models`.
+FAMILIES: dict[str, Any] = {"decoder": DecoderFamily, "copy": CopyFamily, "copy_on_encoder": CopyOnEncoderFamily}
+HEADS = ("decoder", "copy")
+
+
+def family_of(head: str, layers: int) -> str:
+    return "copy_on_encoder" if head == "copy" and layers else head

@@ -1,0 +1,56 @@
+"""The presets: what each changes of the defaults, which are the paper's."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from stoke_train.config.families import RANDOM
+
+if TYPE_CHECKING:
+    from stoke_prep.shards import Manifest
+
+_MOST_QUERIES_KEPT = 4_000_000  # past this, the copy head keeps counts alone, so memory stays flat
+
+
+def _paper(manifest: "Manifest") -> dict[str, Any]:
+    return {"epochs": 50 if manifest.dataset == "icews14" else 30}
+
+
+def _small(manifest: "Manifest") -> dict[str, Any]:
+    return {
+        "encoder": RANDOM,
+        "layers": 4,
+        "hidden_size": 64,
+        "attention_heads": 2,
+        "intermediate_size": 128,
+        "echo_init": True,
+        "dropout": 0.0,
+        "learning_rate": 2e-3,
+        "schedule": "linear",
+        "warmup": 0.05,
+        "weight_decay": 0.1,
+        "clip_norm": 1.0,
+        "label_smoothing": 0.1,
+        "epochs": max(3, min(20, round(250_000 / manifest.rows("train")))),
+    }
+
+
+def _fast(manifest: "Manifest") -> dict[str, Any]:
+    """With --layers it gets the encoder of `small`."""
+    rows = manifest.rows("train")
+    return _small(manifest) | {
+        "head": "copy",
+        "layers": 0,
+        "clip_norm": 0.0,
+        "weight_decay": 0.3,
+        # A small graph needs small batches to get enough steps. A large one needs fewer passes and heads.
+        "batch_size": min(512, max(32, 2 ** round(math.log2(rows / 256)))),
+        "epochs": max(1, min(4, round(1_500_000 / rows)), min(50, 12_800 // rows)),
+        "members": max(1, min(3, round(1_500_000 / rows))),
+    }
+
+
+PRESETS = {"paper": _paper, "small": _small, "fast": _fast}
+
+
+def preset_values(preset: str, manifest: "Manifest") -> dict[str, Any]:
+    return {"dated_paths": manifest.rows("train") <= _MOST_QUERIES_KEPT} | PRESETS[preset](manifest)

@@ -1,0 +1,86 @@
+"""From a preset, the data and the user's flags to the settings of a run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stoke_common.console import log
+from stoke_prep.shards import Manifest, StokeError
+from stoke_train.config import encoders
+from stoke_train.config.families import RANDOM, EncoderSettings
+from stoke_train.config.flags import checked, flags_of, option
+from stoke_train.config.presets import preset_values
+from stoke_train.config.settings import FLAGS, GROUPS, Execution, RunSettings, Settings
+
+# Flags that do for the copy head what others do for the encoder.
+_COUNTERPARTS = {"learning_rate": "head_learning_rate", "dropout": "head_dropout", "hidden_size": "head_size"}
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution]:
+    """Check the options that were given, and part them into settings and execution."""
+    given = {}
+    for name, value in options.items():
+        if value is None:
+            continue
+        if name not in FLAGS:
+            raise TypeError(f"train() has no option {name!r}")
+        given[name] = checked(FLAGS[name], value)
+    execution = {name: given.pop(name) for name in flags_of(Execution) if name in given}
+    return given, Execution(**execution)
+
+
+def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
+    """The settings of a new run."""
+    values = preset_values(given.get("preset", RunSettings.preset), manifest) | dict(given)
+    encoder = values.get("encoder", EncoderSettings.encoder)
+    if encoder != RANDOM and given.get("layers") != 0:
+        if given.get("echo_init"):
+            log.warning("--echo-init has no effect on a pretrained encoder. It goes with --encoder %s.", RANDOM)
+        values["echo_init"] = False
+        for name, value in encoders.shape(encoder).items():
+            values[name] = given.get(name, value)
+            if values[name] > value if name == "layers" else values[name] != value:
+                raise StokeError(
+                    f"{option(name)} is {values[name]}, but {encoder} has {value}. "
+                    f"Leave the flag out, or add --encoder {RANDOM}."
+                )
+    settings = Settings.from_values(values)
+    applying = settings.values()
+    if applying.get("hidden_size", 0) % applying.get("attention_heads", 1):
+        raise StokeError("--hidden-size must be a multiple of --attention-heads.")
+    if settings.run.head == "decoder" and not applying["layers"]:
+        raise StokeError("The decoder needs an encoder: give --layers 1 or more, or --head copy.")
+    if given.get("names") and "names" not in applying:
+        raise StokeError("--names belongs to the copy head: add --head copy, or use --preset fast.")
+    if (given.get("absolute_positions") or given.get("full_attention")) and not applying["layers"]:
+        raise StokeError("--absolute-positions and --full-attention change the encoder: give --layers 1 or more.")
+    _warn_of_others(given, applying)
+    return settings
+
+
+def confirm(given: Mapping[str, Any], settings: Settings, folder: Path) -> Settings:
+    """The settings of a run that resumes."""
+    applying = settings.values()
+    differences = [
+        f"{option(name)} is {value}, but the run has {applying[name]}"
+        for name, value in given.items()
+        if value != applying.get(name, value)
+    ]
+    if differences:
+        raise StokeError(
+            f"Cannot resume {folder}: {'; '.join(differences)}. Leave those flags out, or start a new run."
+        )
+    _warn_of_others(given, applying)
+    return settings
+
+
+def _warn_of_others(given: Mapping[str, Any], applying: Mapping[str, Any]) -> None:
+    counterparts = _COUNTERPARTS | {head: encoder for encoder, head in _COUNTERPARTS.items()}
+    for name in given:
+        if name not in applying:
+            owner = next(group for group in GROUPS if name in flags_of(group))
+            part = str(owner.__doc__).split(" (")[0].lower()
+            instead = f" Use {option(counterparts[name])}." if counterparts.get(name) in applying else ""
+            log.warning(
+                "%s has no effect: it belongs to the %s, and this model has none.%s", option(name), part, instead
+            )

@@ -1,0 +1,84 @@
+"""The settings that every run has. A group's docstring is its heading in `stoke-train --help`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from stoke_train.config.families import FAMILIES, HEADS, EncoderSettings, family_of
+from stoke_train.config.flags import filled, flag, flags_of, flat
+from stoke_train.config.presets import PRESETS
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """The run"""
+
+    preset: str = flag("paper", "The recipe that other flags change.", choices=tuple(PRESETS))
+    epochs: int = flag(30, "Passes over train.", least=1)
+    seed: int = flag(0, "Seeds the weights, the data order and dropout.", least=0, below=2**64)
+    batch_size: int = flag(128, "Queries per step, over all processes.", least=1)
+    patience: int = flag(0, "Stop after this many epochs without a better valid MRR; 0 runs all.", least=0)
+    precision: str = flag(
+        "auto", "auto takes bfloat16 where the hardware has it.", choices=("auto", "float32", "bfloat16")
+    )
+    head: str = flag("decoder", "The paper's decoder, or the copy head.", choices=HEADS)
+
+
+@dataclass(frozen=True)
+class OptimiserSettings:
+    """Optimiser"""
+
+    schedule: str = flag("constant", "The rate after warm-up; linear falls to 0.", choices=("constant", "linear"))
+    warmup: float = flag(0.0, "Share of the steps over which the rate rises.", least=0, below=1)
+    weight_decay: float = flag(0.0, "AdamW's decay, on matrices and tables.", least=0)
+    clip_norm: float = flag(0.0, "Largest norm of the gradient; 0 does not clip.", least=0)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Carrying a run out (these may change when it resumes)"""
+
+    max_steps: int | None = flag(None, "Stop after this step and rank. The schedule stays the whole run's.", least=1)
+    max_minutes: float | None = flag(None, "Save a checkpoint and pause after this long.", least=0)
+    eval_limit: int | None = flag(None, "Rank a seeded sample of this many queries per split.", least=1)
+    test: bool = flag(True, "Rank test at the end.")
+    accumulate: int = flag(1, "Split each batch into this many parts, to save memory.", least=1)
+    eval_batch_size: int = flag(256, "Queries ranked at once.", least=1)
+    checkpoint_minutes: float = flag(5.0, "Time between checkpoints within an epoch.", least=0)
+    log_every: int = flag(20, "Steps between lines of the log.", least=1)
+    device: str = flag("auto", "auto takes CUDA where present.", choices=("auto", "cpu", "cuda"))
+    compile: bool = flag(False, "Compile the encoder's layers with torch.compile.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What decides the result of training. A run resumes only under the same settings."""
+
+    run: RunSettings
+    optimiser: OptimiserSettings
+    family: str
+    model: Any  # of the family's class in `FAMILIES`
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> "Settings":
+        run = filled(RunSettings, values)
+        family = family_of(run.head, values.get("layers", EncoderSettings.layers))
+        return cls(run, filled(OptimiserSettings, values), family, filled(FAMILIES[family], values))
+
+    def values(self) -> dict[str, Any]:
+        """By name, those that apply to its family."""
+        return flat(self.run) | flat(self.optimiser) | {"layers": 0} | flat(self.model)
+
+
+# Every group of flags, and every flag that is a setting.
+GROUPS = tuple(
+    dict.fromkeys(
+        [
+            RunSettings,
+            Execution,
+            OptimiserSettings,
+            *(part.type for family in FAMILIES.values() for part in fields(family)),
+        ]
+    )
+)
+FLAGS = {name: setting for group in GROUPS for name, setting in flags_of(group).items()}

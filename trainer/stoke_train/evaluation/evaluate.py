@@ -1,0 +1,106 @@
+"""Ranking a split with one of our models."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from stoke_common.arrays import Ints
+from stoke_common.console import log
+from stoke_prep.shards import Batch, Shards
+from stoke_train.config.recipe import split_options
+from stoke_train.config.settings import Execution
+from stoke_train.evaluation.ranking import Ranking, check_ranked, describe, filtered_ranks
+from stoke_train.features.sight import known_facts, left_out
+from stoke_train.models.interface import Model
+from stoke_train.models.loading import best_model
+from stoke_train.runs.folder import Run
+from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.memory import out_of_memory
+from stoke_train.runtime.prefetch import in_threads, torch_threads
+from stoke_train.runtime.team import Team, assemble
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    split: str = "test",
+    *,
+    shards: str | os.PathLike[str] | None = None,
+    eval_limit: int | None = None,
+    eval_batch_size: int | None = None,
+    device: str = "auto",
+    precision: str | None = None,
+) -> Ranking:
+    """Rank `split` with a run's best weights. `shards` is needed only if they have moved."""
+    options = {"eval_limit": eval_limit, "eval_batch_size": eval_batch_size, "device": device, "precision": precision}
+    _, execution = split_options(options)
+    opened = Run(run)
+    data = opened.shards(shards)
+    hardware = Hardware.choose(execution.device, precision or opened.settings.run.precision)
+    with out_of_memory("The model does not fit on the device: give --device cpu."):
+        model = best_model(opened).place(hardware, known_facts(data))
+    warn_of_precision(model, precision)
+    with assemble(hardware) as team:
+        return rank_split(model, data, split, execution, team)
+
+
+def warn_of_precision(model: Model, precision: str | None) -> None:
+    if precision not in (None, "auto", "float32") and not model.has_layers:
+        log.warning("--precision %s has no effect: it belongs to the encoder, and this model has none.", precision)
+
+
+@contextmanager
+def sharing_cores(model: Model) -> Iterator[int]:
+    """Share the CPU out between torch and NumPy, and yield how many batches to rank at once."""
+    halved = model.counts_on_host and not model.hardware.cuda and model.hardware.cores > 1
+    with torch_threads(model.hardware.cores // 2 if halved else torch.get_num_threads()):
+        yield 2 if halved else 1
+
+
+def rank_split(
+    model: Model,
+    shards: Shards,
+    split: str,
+    execution: Execution,
+    team: Team,
+    between_batches: Callable[[], None] = lambda: None,
+) -> Ranking:
+    """Each query is ranked by exactly one process, and every process gets the whole result."""
+    check_ranked(shards, split)
+    total = shards.manifest.rows(split)
+    rows = np.arange(total)
+    if execution.eval_limit is not None and execution.eval_limit < total:
+        # One seed for all runs, so that they are compared on the same sample.
+        rows = np.sort(np.random.default_rng(0).choice(total, execution.eval_limit, replace=False))
+    ranks, queries, first = np.zeros(len(rows)), np.empty((len(rows), 5), np.int32), 0
+    size = min(execution.eval_batch_size, model.most_queries) * team.size
+
+    def rank(group: Batch, chosen: Ints) -> NDArray[np.float64]:
+        if not len(chosen):
+            return np.empty(0)
+        batch = group.take(chosen)
+        logits = model.logits(batch, left_out(split, batch))
+        return filtered_ranks(logits, batch.answer, batch.other_offsets, batch.other_answers)
+
+    with (
+        out_of_memory("Lower --eval-batch-size."),
+        sharing_cores(model) as workers,
+        tqdm(total=len(rows), desc=split, unit=" queries", leave=False, disable=None if team.leads else True) as bar,
+    ):
+        for group in shards.select(split, rows):
+            queries[first : first + len(group)] = describe(group)
+            order = np.argsort(model.ranking_order(group), kind="stable")
+            batches = [order[start : start + size] for start in range(0, len(group), size)]
+            shares = [chosen[team.rank :: team.size] for chosen in batches]
+            with closing(in_threads(partial(rank, group), shares, workers)) as results:
+                for chosen, share, result in zip(batches, shares, results, strict=True):
+                    ranks[first + share] = result
+                    bar.update(len(chosen))
+                    between_batches()
+            first += len(group)
+    return Ranking(team.sum(torch.from_numpy(ranks)).numpy(), queries, shards, split)

@@ -1,0 +1,137 @@
+"""Ranks under the time-wise filter (Appendix A), and their metrics. B queries, E entities."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stoke_common.arrays import Ints
+from stoke_common.files import replacing
+from stoke_prep.shards import Batch, Shards, StokeError, both_directions
+from stoke_train.runs.outputs import check_output
+
+Metrics = dict[str, float]
+_SCORES_AT_ONCE = 1 << 20
+
+
+def filtered_ranks(scores: Tensor, answer: Ints, other_offsets: Ints, other_answers: Ints) -> NDArray[np.float64]:
+    """[B]: the mean of the answer's best and worst place among equal scores, without the other answers."""
+    if scores.amax().isnan():
+        raise StokeError("A score is NaN, so there is no rank. If the model diverged, lower --learning-rate.")
+    device, rows = scores.device, max(1, _SCORES_AT_ONCE // scores.shape[1])
+    target = scores.gather(1, torch.tensor(answer, dtype=torch.long, device=device)[:, None])
+
+    def halves_ahead(rivals: Tensor, of: Tensor) -> Tensor:
+        return (rivals > of).to(torch.int8) + (rivals >= of)
+
+    blocks = zip(scores.split(rows), target.split(rows), strict=True)
+    ahead = torch.cat([halves_ahead(*block).sum(1, dtype=torch.int32) for block in blocks])
+    row = torch.tensor(np.repeat(np.arange(len(answer)), np.diff(other_offsets)), device=device)
+    others = scores[row, torch.tensor(other_answers, device=device)]
+    ahead.index_add_(0, row, halves_ahead(others, target[row, 0]).int(), alpha=-1)
+    ranks: NDArray[np.float64] = (ahead.cpu().numpy() + 1) / 2  # the answer ties with itself
+    return ranks
+
+
+def metrics(ranks: NDArray[np.float64]) -> Metrics:
+    hits = {f"hits@{k}": float(np.mean(ranks <= k)) for k in (1, 3, 10)}
+    return {"mrr": float(np.mean(1 / ranks)), **hits, "queries": len(ranks)}
+
+
+def describe(batch: Batch) -> Ints:
+    """[B, 5]: what a `Ranking` keeps of each query."""
+    return np.stack([batch.subject, batch.relation, batch.answer, batch.time, batch.answer_in_tree()], axis=1)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The rank of each query of a split, or of a sample of them, in row order."""
+
+    ranks: NDArray[np.float64]
+    _queries: Ints
+    _shards: Shards
+    _split: str
+
+    def metrics(self) -> Metrics:
+        """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a sample, also `sampled_from`."""
+        rows = self._shards.manifest.rows(self._split)
+        return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {})
+
+    def breakdown(self) -> dict[str, dict[str, Metrics]]:
+        """Metrics by `direction`, `answer_in_tree`, `fact_in_train` and `relation`. Empty groups are left out."""
+        inverse, relation = np.divmod(self._queries[:, 1], self._shards.manifest.num_relations)
+        groups = {
+            "direction": (inverse, ["object", "subject"]),
+            "answer_in_tree": (self._queries[:, 4], ["no", "yes"]),
+            "fact_in_train": (self._in_train(), ["no", "yes"]),
+            "relation": (relation, self._shards.relations),
+        }
+        return {
+            name: {labels[value]: metrics(self.ranks[values == value]) for value in np.unique(values)}
+            for name, (values, labels) in groups.items()
+        }
+
+    def _in_train(self) -> Ints:
+        def whole(rows: Ints) -> NDArray[np.void]:
+            return np.ascontiguousarray(rows, np.int32).view("V16").ravel()
+
+        asked, inverse = np.unique(whole(self._queries[:, :4]), return_inverse=True)
+        found = np.zeros(len(asked), np.int64)
+        for chunk in self._shards.fact_chunks("train"):
+            known = whole(both_directions(chunk, self._shards.manifest.num_relations))
+            at = np.searchsorted(asked, known).clip(max=len(asked) - 1)
+            found[at[asked[at] == known]] = 1
+        return found[inverse]
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write `subject`, `relation`, `time`, `answer` and `rank` as Parquet."""
+        subject, relation, answer, time, _ = self._queries.T
+        table = pa.table({"subject": subject, "relation": relation, "time": time, "answer": answer, "rank": self.ranks})
+        with replacing(check_output(path)) as partial, partial.open("wb") as file:
+            pq.write_table(table, file)
+
+
+def check_ranked(shards: Shards, split: str) -> None:
+    if split not in ("valid", "test"):
+        raise StokeError(f"Only valid and test can be ranked, not {split!r}: train rows have no filter.")
+    if not shards.manifest.rows(split):
+        raise StokeError(f"{shards.folder} has no {split} split. Choose the other, or build with one.")
+
+
+class Evaluator:
+    """Ranks anyone's scores for a split: `add` them in row order, a batch at a time, then ask for the `result`."""
+
+    def __init__(self, shards: Shards | str | os.PathLike[str], split: str) -> None:
+        self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
+        check_ranked(self._shards, split)
+        self._queries = np.empty((self._shards.manifest.rows(split), 5), np.int32)
+        self._ranks = np.empty(len(self._queries))
+        self._done = 0
+        self._groups = self._shards.select(split, np.arange(len(self._queries)))
+        self._group, self._used = next(self._groups), 0
+
+    def add(self, scores: Tensor | NDArray[Any]) -> None:
+        """`scores` is [queries, entities] for the next rows; higher is better. Give logits, not probabilities."""
+        scores = scores.detach() if isinstance(scores, Tensor) else torch.from_numpy(np.array(scores))
+        entities, left = self._shards.manifest.num_entities, len(self._ranks) - self._done
+        if scores.ndim != 2 or scores.shape[1] != entities or len(scores) > left:
+            raise StokeError(f"Expected scores of shape [at most {left}, {entities}], not {list(scores.shape)}.")
+        while len(scores):
+            if self._used == len(self._group):
+                self._group, self._used = next(self._groups), 0
+            count = min(len(scores), len(self._group) - self._used)
+            batch, rows = self._group.take(self._used + np.arange(count)), slice(self._done, self._done + count)
+            self._ranks[rows] = filtered_ranks(scores[:count], batch.answer, batch.other_offsets, batch.other_answers)
+            self._queries[rows] = describe(batch)
+            scores, self._used, self._done = scores[count:], self._used + count, rows.stop
+
+    def result(self) -> Ranking:
+        if self._done < len(self._ranks):
+            raise StokeError(f"Only {self._done} of {len(self._ranks)} queries have scores. Add the rest first.")
+        return Ranking(self._ranks, self._queries, self._shards, self._split)

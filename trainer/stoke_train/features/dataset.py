@@ -1,0 +1,55 @@
+"""The shards as a torch dataset, for other people's models."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.utils.data import IterableDataset, get_worker_info
+
+from stoke_prep.shards import Shards, structural_mask
+
+_QUERY_COLUMNS = ("subject", "relation", "time", "answer", "mask_position")
+
+
+class TreeDataset(IterableDataset[dict[str, Tensor]]):
+    """Yields whole batches, so give a `DataLoader` `batch_size=None`. Its workers keep the order.
+
+    A batch has `subject`, `relation`, `time`, `answer` and `mask_position`, [B]; `tokens`, `temporal_index`,
+    `displacement` and `branch_id`, padded to [B, L]; and with `mask`, the boolean `structural_mask`, [B, L, L].
+    Rows are in order, or shuffled by `seed` and the last `set_epoch`.
+    """
+
+    def __init__(
+        self,
+        shards: Shards | str | os.PathLike[str],
+        split: str,
+        batch_size: int = 128,
+        *,
+        seed: int | None = None,
+        mask: bool = False,
+    ) -> None:
+        self.shards = shards if isinstance(shards, Shards) else Shards(shards)
+        self._split, self._batch_size, self._seed, self._mask = split, batch_size, seed, mask
+        self._epoch = torch.zeros(
+            (), dtype=torch.long
+        ).share_memory_()  # persistent workers keep their copy of the rest
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch.fill_(epoch)
+
+    def __len__(self) -> int:
+        return -(-self.shards.manifest.rows(self._split) // self._batch_size)
+
+    def __iter__(self) -> Iterator[dict[str, Tensor]]:
+        batches = self.shards.batches(self._split, self._batch_size, seed=self._seed, epoch=int(self._epoch))
+        if worker := get_worker_info():
+            batches = islice(batches, worker.id, None, worker.num_workers)
+        for batch in batches:
+            trees = batch.padded()
+            arrays = {name: getattr(batch, name) for name in _QUERY_COLUMNS} | trees._asdict()
+            tensors = {name: torch.tensor(array, dtype=torch.long) for name, array in arrays.items()}
+            if self._mask:
+                tensors["structural_mask"] = torch.from_numpy(structural_mask(trees))
+            yield tensors

@@ -1,0 +1,152 @@
+"""Which tokens each encoder layer computes, worked out on the host.
+
+Under the structural mask the head reads `[MASK]`, which sees the query's three tokens, which see the trunk and the
+query's layer, which see everything: so the last three layers compute those three sets alone.
+
+There are two layouts. `in_groups` does the least arithmetic, which suits a CPU. `in_rows` takes few operations and few
+distinct shapes, which suits a GPU. B trees.
+"""
+
+import heapq
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stoke_common.arrays import Ints, offsets_of, ranges
+from stoke_prep.shards import Batch
+
+_GROUPS = 6
+
+
+class Stage(NamedTuple):
+    """One layer's work: it reads K tokens and computes Q of them. An index is None where it would change nothing."""
+
+    keep: Tensor | None  # [Q]: the tokens computed, among those read
+    queries: Tensor | None  # the groups' padded queries, end to end, as indices into Q
+    keys: Tensor | None  # the same for keys, into K
+    unpad: Tensor | None  # [Q]: where each computed token is among the padded queries
+    query_tokens: list[Tensor]  # per group [sequences, longest]: indices into the batch's tokens
+    key_tokens: list[Tensor]  # the same for keys, with -1 for padding
+
+
+class Packed(NamedTuple):
+    """The first three are of the tokens that the first layer reads, and the next three of all tokens."""
+
+    tokens: Tensor
+    position: Tensor  # the row of the position table
+    displacement: Tensor
+    temporal_index: Tensor
+    branch_id: Tensor
+    tree: Tensor | None  # where trees share a sequence
+    stages: list[Stage]  # for the last layers; all before them use the first
+
+
+def in_groups(batch: Batch, layers: int, *, full_attention: bool, absolute_positions: bool) -> Packed:
+    """Matrix products run on the real tokens, end to end. Only attention pads, in groups of trees of like length."""
+    tree = np.repeat(np.arange(len(batch)), batch.lengths)
+    sets = _needed(batch, tree, layers, full_attention)
+    by_length = np.array_split(np.argsort(batch.lengths, kind="stable"), min(_GROUPS, len(batch)))
+    stages = [_grouped_stage(computed, read, tree, by_length) for computed, read in pairwise(sets)]
+    embedded = _embedded(batch, tree, sets[-1], absolute_positions)
+    return Packed(*embedded, torch.tensor(batch.temporal_index), torch.tensor(batch.branch_id), None, stages[::-1])
+
+
+def in_rows(batch: Batch, layers: int, *, full_attention: bool, absolute_positions: bool) -> Packed:
+    """Whole trees share rows of one width, which attention reads as they lie. The smaller sets get a row per tree."""
+    tree = np.repeat(np.arange(len(batch)), batch.lengths)
+    shared = _shared_rows(batch)
+
+    def row_per_tree(tokens: Ints) -> Ints:
+        (places,) = _pad(tree[tokens], [np.arange(len(batch))])
+        spare = -places.shape[1] % 16 if places.shape[1] > 3 else 0
+        return np.pad(np.where(places < 0, -1, tokens[places]), [(0, 0), (0, spare)], constant_values=-1)
+
+    def find(wanted: Ints, layout: Ints) -> Tensor:
+        place = np.empty(len(tree) + 1, np.int64)
+        place[layout.ravel()] = np.arange(layout.size)
+        return torch.from_numpy(place[_filled(wanted).ravel()])
+
+    sets = _needed(batch, tree, layers, full_attention)
+    layouts = [shared if len(tokens) == len(tree) else row_per_tree(tokens) for tokens in sets]
+    stages = []
+    for computed, read in pairwise(layouts):
+        keys = row_per_tree(sets[-1]) if read is shared and computed is not shared else read
+        keep, gather = None if computed is read else find(computed, read), None if keys is read else find(keys, read)
+        stages.append(Stage(keep, None, gather, None, [torch.from_numpy(_filled(computed))], [torch.from_numpy(keys)]))
+    embedded = _embedded(batch, tree, _filled(layouts[-1]).ravel(), absolute_positions)
+    columns = (batch.temporal_index, batch.branch_id, tree)
+    temporal, branch, owner = (torch.from_numpy(np.pad(column, (0, shared.size - len(tree)))) for column in columns)
+    return Packed(*embedded, temporal, branch, owner, stages[::-1])
+
+
+def _needed(batch: Batch, tree: Ints, layers: int, full_attention: bool) -> list[Ints]:
+    """The tokens that the head reads, then those that each layer reads, from the last down until that is all twice."""
+    layer = (batch.temporal_index + 2) // 3
+    mask_at = batch.offsets[:-1] + batch.mask_position
+    sets = [mask_at]
+    if not full_attention:
+        trunk, query_layer = batch.branch_id == 0, layer == layer[mask_at][tree]
+        sets.append(np.flatnonzero(query_layer & (trunk | (batch.branch_id == batch.branch_id[mask_at][tree]))))
+        sets.append(np.flatnonzero(query_layer | trunk))
+    return [*sets, *[np.arange(len(tree))] * 2][: layers + 1]
+
+
+def _embedded(batch: Batch, tree: Ints, tokens: Ints, absolute_positions: bool) -> tuple[Tensor, Tensor, Tensor]:
+    position = tokens - batch.offsets[tree[tokens]] if absolute_positions else batch.temporal_index[tokens]
+    return torch.tensor(batch.tokens[tokens]), torch.tensor(position), torch.tensor(batch.displacement[tokens])
+
+
+def _filled(index: Ints) -> Ints:
+    """Padding repeats its sequence's first token, so that it has something to see. Nothing reads its output."""
+    return np.where(index < 0, index[:, :1], index)
+
+
+def _shared_rows(batch: Batch) -> Ints:
+    """[rows, width]: the batch's tokens, with -1 for padding. Each tree, longest first, joins the emptiest row."""
+    lengths, order = batch.lengths, np.argsort(-batch.lengths, kind="stable").tolist()
+    width = -(-int(lengths.max()) // 64) * 64
+    if (2 * lengths > width).sum() * width > len(batch.tokens):  # too many trees would need a row to themselves
+        width *= 2
+    count, starts = -(-len(batch.tokens) // (2 * width)) * 2, np.empty(len(batch), np.int64)
+    while True:
+        rows = [(0, row) for row in range(min(count, len(batch)))]
+        for i in order:
+            used, row = rows[0]
+            starts[i] = row * width + used
+            heapq.heapreplace(rows, (used + int(lengths[i]), row))
+        if max(rows)[0] <= width:
+            break
+        count += 2
+    layout = np.full(len(rows) * width, -1)
+    layout[ranges(starts, lengths)] = np.arange(len(batch.tokens))
+    return layout.reshape(-1, width)
+
+
+def _grouped_stage(computed: Ints, read: Ints, tree: Ints, groups: list[Ints]) -> Stage:
+    queries, keys = _pad(tree[computed], groups), _pad(tree[read], groups)
+    flat_queries, flat_keys = (np.concatenate([index.ravel() for index in side]) for side in (queries, keys))
+    real = np.flatnonzero(flat_queries >= 0)
+    unpad = np.empty(len(computed), np.int64)
+    unpad[flat_queries[real]] = real
+    return Stage(
+        keep=None if len(computed) == len(read) else torch.from_numpy(np.searchsorted(read, computed)),
+        queries=torch.from_numpy(flat_queries.clip(0)),
+        keys=torch.from_numpy(flat_keys.clip(0)),
+        unpad=torch.from_numpy(unpad),
+        query_tokens=[torch.from_numpy(computed[_filled(index)]) for index in queries],
+        key_tokens=[torch.from_numpy(np.where(index < 0, -1, read[index])) for index in keys],
+    )
+
+
+def _pad(tree: Ints, groups: list[Ints]) -> list[Ints]:
+    """For each group [G, longest]: the places in `tree` that belong to each of its trees, then -1."""
+    lengths = np.bincount(tree)
+    starts = offsets_of(lengths)
+    steps = [np.arange(lengths[group].max()) for group in groups]
+    return [
+        np.where(step < lengths[group, None], starts[group, None] + step, -1)
+        for group, step in zip(groups, steps, strict=True)
+    ]

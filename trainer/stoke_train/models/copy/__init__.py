@@ -1,0 +1,47 @@
+"""The `fast` preset's family: copy heads alone."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stoke_common.arrays import Ints
+from stoke_prep.shards import Batch, Catalog
+from stoke_train.config.settings import Settings
+from stoke_train.features.candidates import Sample, Slots
+from stoke_train.models.copy.members import Members
+from stoke_train.models.interface import Model
+from stoke_train.runtime.hardware import Hardware
+
+
+class CopyModel(Model):
+    counts_on_host = True
+
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        super().__init__(settings, catalog)
+        self.members = Members(settings.model.copy, catalog)
+
+    def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:
+        self.members.count(facts)
+        return super().place(hardware, facts)
+
+    def training_inputs(self, batch: Batch, without: Ints | None, rng: np.random.Generator) -> tuple[Slots, Sample]:
+        return self.members.training_inputs(batch, without, rng)
+
+    def forward(self, inputs: tuple[Slots, Sample]) -> Tensor:
+        return self.members.loss(*inputs)
+
+    def score(self, batch: Batch, without: Ints | None) -> Tensor:
+        return self.members.score(batch, without, self.hardware)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        heads = self.members.heads
+        return torch.cat([head.entities() for head in heads], 1), torch.cat([head.relation_table for head in heads], 1)
+
+    def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
+        return self.members.rate_and_decay(name, decay)
+
+
+FAMILY = CopyModel

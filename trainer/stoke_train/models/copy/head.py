@@ -1,0 +1,156 @@
+"""The copy head: it scores each object of the tree from that object's branches, and other entities from their counts.
+
+Shapes: B queries, S slots, K outside candidates (see `candidates`), D entity_size.
+"""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stoke_prep.shards import Manifest
+from stoke_train.config.families import CopySettings
+from stoke_train.features.candidates import Columns, Outside, Sample, Slots, timing_buckets
+from stoke_train.models.segments import max_by, softmax_by, sum_by
+
+
+class Reading(NamedTuple):
+    """What a head makes of a batch before it meets the outside candidates."""
+
+    slot_logits: Tensor  # [S]
+    gates: Tensor  # [B, ...]: the query's own weights for the outside candidates' features
+    slot_terms: Tensor  # [S]: the entity term of each slot
+    vector: Tensor  # [B, D]: times an entity's vector, it gives that term
+
+
+def _table(rows: int, width: int, std: float) -> nn.Parameter:
+    return nn.Parameter(torch.randn(rows, width) * std)
+
+
+def _cross_entropy(inside: Tensor, outside: Tensor, row: Tensor, answer: Tensor) -> Tensor:
+    top = max_by(inside, row, outside.amax(1))
+    total = sum_by((inside - top.index_select(0, row)).exp(), row, len(top)) + (outside - top[:, None]).exp().sum(1)
+    return total.log() + top - torch.cat([inside, outside.flatten()]).index_select(0, answer)
+
+
+class NameWords(nn.Module):
+    """The sum of a vector for each word of an entity's name that some other name has too."""
+
+    words: Tensor
+    starts: Tensor
+
+    def __init__(self, names: list[str], width: int) -> None:
+        super().__init__()
+        split = [sorted(set(re.findall(r"[^\W_]+", name.lower()))) for name in names]
+        shared = sorted(word for word, count in Counter(w for words in split for w in words).items() if count > 1)
+        number = {word: i for i, word in enumerate(shared)}
+        ids = [[number[word] for word in words if word in number] for words in split]
+        self.register_buffer("words", torch.tensor([i for row in ids for i in row], dtype=torch.long), False)
+        self.register_buffer("starts", torch.tensor([0, *map(len, ids)]).cumsum(0)[:-1], False)
+        self.word_table = _table(len(shared) + 1, width, 0.05)
+
+    def forward(self) -> Tensor:
+        return F.embedding_bag(self.words, self.word_table, self.starts, mode="sum")
+
+
+class CopyHead(nn.Module):
+    """A logit has a structural part, which does not know which entity is which, and an entity term.
+
+    The entity table memorises train facts, the query's own among them, so in training it looks better than it is.
+    It is therefore fitted to what the structural part leaves over, sends no gradient to it, and counts only in part.
+    """
+
+    subject_centres: Tensor
+    slot_centres: Tensor
+
+    def __init__(self, settings: CopySettings, manifest: Manifest, names: list[str] | None, context_size: int) -> None:
+        super().__init__()
+        hidden, width, branch = settings.head_size, settings.entity_size, settings.branch_size
+        relations = 2 * manifest.num_relations
+        columns, centres = (
+            Columns.of(settings.inputs),
+            dict(zip(settings.inputs.features, settings.inputs.centres, strict=True)),
+        )
+        self.register_buffer("subject_centres", torch.tensor([centres[name] for name in columns.subject]), False)
+        self.register_buffer("slot_centres", torch.tensor([centres[name] for name in columns.slot]), False)
+
+        self.asked, self.stated = _table(relations, branch, 0.3), _table(relations, branch, 0.3)
+        self.affinity = nn.Sequential(nn.Linear(3 * branch, 2 * branch), nn.ReLU(), nn.Linear(2 * branch, branch))
+        # The channels start with every rate of forgetting, from none to all but the query's own step.
+        bucket = timing_buckets(settings.inputs.distances).abs()[:, None]
+        self.timing = nn.Parameter(
+            torch.randn(len(bucket), branch) / 10 - bucket * torch.linspace(0, 1, branch) ** 3 / 2
+        )
+
+        self.query, self.query_relation = nn.Linear(len(columns.subject), hidden), _table(relations, hidden, 0.1)
+        self.context = nn.Linear(context_size, hidden) if context_size else None
+        self.slot, self.attention = nn.Linear(branch + len(columns.slot), hidden), nn.Linear(hidden, 1)
+        self.outside = nn.Linear(len(columns.outside), settings.outside_size, bias=False)
+        self.gate_sizes = [len(columns.outside), 1, settings.outside_size, settings.outside_size]
+        outputs = hidden + sum(self.gate_sizes)
+        self.summary = nn.Sequential(nn.Linear(2 * hidden, 2 * hidden), nn.ReLU(), nn.Linear(2 * hidden, outputs))
+        self.mix, self.slot_logit = nn.Linear(hidden, hidden), nn.Linear(hidden, 1)
+
+        self.entity_table, self.relation_table = (
+            _table(manifest.num_entities, width, 0.05),
+            _table(relations, width, 0.1),
+        )
+        self.names = None if names is None else NameWords(names, width)
+        self.dropout = nn.Dropout(settings.head_dropout)
+        self.vector = nn.Sequential(
+            nn.Linear(3 * width, 4 * hidden), nn.ReLU(), self.dropout, nn.Linear(4 * hidden, width)
+        )
+
+    def entities(self) -> Tensor:
+        """[E, D]"""
+        return self.entity_table if self.names is None else self.entity_table + self.names()
+
+    def read(self, slots: Slots, table: Tensor, context: Tensor | None) -> Reading:
+        """`table` is `entities()`, and `context` the encoder's state of `[MASK]`, if there is an encoder."""
+        size, row = len(slots.subject), slots.row
+
+        # A branch's vector is how its relation bears on the query's, times how its distance does.
+        asked, stated = self.asked.index_select(0, slots.pair_query), self.stated.index_select(0, slots.pair_branch)
+        affinity = F.softplus(self.affinity(torch.cat([asked, stated, asked * stated], 1)))
+        timing = (3 * self.timing).clamp(min=-30).exp()  # the floor keeps out subnormal numbers, which are slow
+        branches = affinity.index_select(0, slots.branch_pair) * timing.index_select(0, slots.branch_timing)
+        evidence = (sum_by(branches, slots.branch_slot, len(row)) + 0.03).log() / 2
+
+        query = self.query((slots.subject_features - self.subject_centres) / 2)
+        query = query + self.query_relation.index_select(0, slots.relation)
+        if self.context is not None:
+            query = query + self.context(context)
+        x = self.slot(torch.cat([evidence, (slots.features - self.slot_centres) / 1.5], 1))
+        x = (x + query.index_select(0, row)).relu()
+
+        # Each slot is judged again, now against a summary of its rivals.
+        pooled = sum_by(softmax_by(self.attention(x).squeeze(1), row, size) * x, row, size)
+        rivals, gates = self.summary(torch.cat([pooled, query.relu()], 1)).split([x.shape[1], sum(self.gate_sizes)], 1)
+        logits = 2 * self.slot_logit((self.mix(x) + rivals.index_select(0, row)).relu()).squeeze(1)
+
+        subject, objects = table.index_select(0, torch.cat([slots.subject, slots.entity])).split([size, len(row)])
+        likely = sum_by(softmax_by(logits.detach() / 2, row, size) * objects, row, size)
+        relation = self.relation_table.index_select(0, slots.relation)
+        vector = self.vector(torch.cat([self.dropout(subject), relation, self.dropout(likely)], 1))
+        return Reading(logits, gates, (objects * vector.index_select(0, row)).sum(1), vector)
+
+    def outside_logits(self, reading: Reading, outside: Outside) -> Tensor:
+        """[B, K]: the structural part, from a small network whose biases and output weights are the query's."""
+        linear, offset, bias, weight = reading.gates.split(self.gate_sizes, 1)
+        features = outside.features.transpose(0, 1)
+        hidden = torch.baddbmm(bias[..., None], self.outside.weight.expand(len(bias), -1, -1), features).relu_()
+        logits: Tensor = (linear[:, None] @ features + weight[:, None] @ hidden).squeeze(1) + offset
+        return logits
+
+    def loss(self, slots: Slots, sample: Sample, context: Tensor | None) -> Tensor:
+        """[B]: cross-entropy over the slots and the sampled outside candidates, without and with the entity term."""
+        table = self.entities()
+        reading = self.read(slots, table, context)
+        inside, outside = reading.slot_logits, self.outside_logits(reading, sample.outside) + sample.correction
+        terms = reading.vector @ table.index_select(0, sample.outside.entity).T
+        structural = _cross_entropy(inside, outside, slots.row, sample.answer)
+        whole = _cross_entropy(inside.detach() + reading.slot_terms, outside.detach() + terms, slots.row, sample.answer)
+        return (structural + whole) / 2

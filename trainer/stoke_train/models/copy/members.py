@@ -1,0 +1,64 @@
+"""Copy heads side by side, and the counts that they read. B queries, E entities."""
+
+from collections.abc import Iterable
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stoke_common.arrays import Ints
+from stoke_prep.shards import Batch, Catalog
+from stoke_train.config.families import CopySettings
+from stoke_train.features.candidates import Candidates, Sample, Slots, sampling_chance
+from stoke_train.features.counts import Counts
+from stoke_train.models.copy.head import CopyHead
+from stoke_train.runtime.hardware import Hardware
+
+_SCORES_PER_CHUNK = 1 << 19
+
+
+class Members(nn.ModuleList):
+    """Each head has a loss of its own, so that they stay different. All run in float32, since they are small."""
+
+    def __init__(self, settings: CopySettings, catalog: Catalog, context_size: int = 0) -> None:
+        names = catalog.entities if settings.names else None
+        super().__init__(CopyHead(settings, catalog.manifest, names, context_size) for _ in range(settings.members))
+        self._settings, self._manifest = settings, catalog.manifest
+
+    @property
+    def heads(self) -> list[CopyHead]:
+        return cast(list[CopyHead], list(self))
+
+    def count(self, facts: Iterable[Ints]) -> None:
+        settings, sizes = self._settings, (self._manifest.num_entities, self._manifest.num_relations)
+        self._counts = Counts(facts, *sizes, settings.inputs.reaches, keep_facts=settings.dated_paths)
+        self._chance = sampling_chance(self._counts, settings.negatives)
+
+    def training_inputs(self, batch: Batch, without: Ints | None, rng: np.random.Generator) -> tuple[Slots, Sample]:
+        candidates = Candidates(batch, without, self._counts, self._settings.inputs)
+        return candidates.slots, candidates.sample(self._chance, rng)
+
+    def loss(self, slots: Slots, sample: Sample, context: Tensor | None = None) -> Tensor:
+        return torch.stack([head.loss(slots, sample, context) for head in self.heads]).mean(0)
+
+    def score(self, batch: Batch, without: Ints | None, hardware: Hardware, context: Tensor | None = None) -> Tensor:
+        """[B, E]: the mean of the heads' logits, computed a chunk of candidates at a time."""
+        heads, size, width = self.heads, self._manifest.num_entities, max(1, _SCORES_PER_CHUNK // len(batch))
+        logits = torch.zeros(len(batch), size, device=hardware.device)
+        candidates = Candidates(batch, without, self._counts, self._settings.inputs)
+        slots = hardware.move(candidates.slots)
+        tables = [head.entities() for head in heads]
+        readings = [head.read(slots, table, context) for head, table in zip(heads, tables, strict=True)]
+        for first in range(0, size, width):
+            outside = hardware.move(candidates.outside(np.arange(first, min(first + width, size))))
+            for head, reading in zip(heads, readings, strict=True):
+                logits[:, first : first + width] += head.outside_logits(reading, outside)
+        logits[slots.row, slots.entity] = torch.stack([reading.slot_logits for reading in readings]).sum(0)
+        for table, reading in zip(tables, readings, strict=True):
+            logits.addmm_(reading.vector, table.T, alpha=self._settings.entity_weight)
+        return logits.div_(len(heads))
+
+    def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
+        of_entities = name.endswith(("entity_table", "word_table"))
+        return self._settings.head_learning_rate, self._settings.entity_decay if of_entities else decay

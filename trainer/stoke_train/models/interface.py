@@ -1,0 +1,91 @@
+"""What the loop, the evaluator and the predictor know of a model. B queries, E entities."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stoke_common.arrays import Ints
+from stoke_prep.shards import Batch, Catalog
+from stoke_train.config.settings import Settings
+from stoke_train.runtime.hardware import Hardware
+
+_SCORES_PER_BATCH = 1 << 26
+_WORKING_BYTES = 2 << 30
+
+
+class Model(nn.Module, ABC):
+    """A family is a subclass, named `FAMILY` in its module. It has the abstract methods, and may refine others."""
+
+    # Whether a step's kernels follow from the shapes of its inputs, and those are few. A GPU then replays them.
+    replayable = False
+    # Whether about half the work is NumPy's, on one core a batch. Torch then does best on half the cores.
+    counts_on_host = False
+    # Whether --precision and --compile mean anything to it.
+    has_layers = False
+
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        super().__init__()
+        self.settings, self.manifest = settings, catalog.manifest
+        self.hardware = Hardware(torch.device("cpu"), False)
+
+    def start(self) -> None:
+        """Set the weights that a new run does not leave as they were made."""
+
+    def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:
+        """Move to the device, and take in the facts that queries may see, if it reads more than their trees."""
+        self.hardware = hardware
+        return self.to(hardware.device)
+
+    @abstractmethod
+    def training_inputs(self, batch: Batch, without: Ints | None, rng: np.random.Generator) -> Any:
+        """Host tensors for `forward`, nested in tuples. `without` is as in `TreeBuilder.build`."""
+
+    @abstractmethod
+    def forward(self, inputs: Any) -> Tensor:
+        """[B]: each query's loss."""
+
+    @abstractmethod
+    def score(self, batch: Batch, without: Ints | None) -> Tensor:
+        """[B, E]: logits in float32, on the device. They may not depend on the batch's answers."""
+
+    @abstractmethod
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        """For export: a row for each entity, and one for each relation and then each inverse."""
+
+    @abstractmethod
+    def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
+        """The peak rate and the weight decay of a parameter, whose decay would otherwise be `decay`."""
+
+    def bytes_per_query(self, tokens: int, training: bool) -> int:
+        """About what a tree of this length costs in memory, where that matters."""
+        return 0
+
+    def ranking_order(self, batch: Batch) -> Ints:
+        """[B]: queries that are alike in this are quicker to score together."""
+        return batch.time
+
+    def compile_layers(self) -> None:
+        """Do what --compile asks."""
+
+    def attention(self, tree: Batch) -> list[tuple[int, list[float]]]:
+        """For one tree, a token of each layer from the last down, and its attention to every token."""
+        return []
+
+    @torch.no_grad()
+    def logits(self, batch: Batch, without: Ints | None = None) -> Tensor:
+        """`score`, for any number of queries that `most_queries` allows, however long their trees."""
+        self.eval()
+        size = max(1, _WORKING_BYTES // max(1, self.bytes_per_query(int(batch.lengths.max()), False)))
+        if size >= len(batch):
+            return self.score(batch, without)
+        parts = np.split(np.arange(len(batch)), range(size, len(batch), size))
+        return torch.cat([self.score(batch.take(rows), None if without is None else without[rows]) for rows in parts])
+
+    @property
+    def most_queries(self) -> int:
+        """How many queries' logits to hold at once."""
+        return max(1, _SCORES_PER_BATCH // self.manifest.num_entities)

@@ -1,0 +1,30 @@
+"""A model of the family that some settings name: new, or from a run."""
+
+from importlib import import_module
+
+import torch
+
+from stoke_prep.shards import Catalog
+from stoke_train.config.settings import Settings
+from stoke_train.models.interface import Model
+from stoke_train.runs.checkpoint import load_weights
+from stoke_train.runs.folder import Run
+
+
+def blank_model(settings: Settings, catalog: Catalog) -> Model:
+    family: type[Model] = import_module(f"stoke_train.models.{settings.family}").FAMILY
+    return family(settings, catalog)
+
+
+def initial_model(settings: Settings, catalog: Catalog) -> Model:
+    torch.manual_seed(settings.run.seed)
+    model = blank_model(settings, catalog)
+    model.start()
+    return model
+
+
+def best_model(run: Run) -> Model:
+    run.warn_of_later_settings()
+    model = blank_model(run.settings, run)
+    load_weights(run, model)
+    return model.eval()

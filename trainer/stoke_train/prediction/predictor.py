@@ -1,0 +1,164 @@
+"""Asking a trained run questions."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stoke_common.arrays import Floats, Ints, ranges
+from stoke_common.console import log, spelled
+from stoke_common.files import replacing
+from stoke_common.values import one_of, whole
+from stoke_prep.inputs.questions import UNKNOWN, Vocabulary
+from stoke_prep.shards import StokeError
+from stoke_train.features.sight import CONTEXTS, known_facts
+from stoke_train.prediction.context import Context
+from stoke_train.prediction.explanation import Answer, Explanation
+from stoke_train.prediction.sheets import write_table
+from stoke_train.runs.folder import Run
+from stoke_train.runs.outputs import check_output
+from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.memory import check_memory, out_of_memory
+
+_Path = str | os.PathLike[str]
+_QUESTIONS_AT_ONCE = 256
+_ASKED = ("subject", "relation", "object", "time")
+_ISO_DATE = "%Y-%m-%d"
+_BYTES_PER_ROW, _BYTES_PER_EXPLAINED = 150, 8000
+
+
+class Predictor:
+    """Answers questions from a run folder alone.
+
+    `context` is "all" for every known fact, or "train" for those behind `stoke-eval`. `add_facts` names files of more
+    facts among known entities. `columns`, `encoding` and `time_format` describe those files and files of questions.
+    """
+
+    def __init__(
+        self,
+        run: _Path,
+        *,
+        context: str = "all",
+        add_facts: _Path | Sequence[_Path] = (),
+        columns: str | None = None,
+        encoding: str = "utf-8",
+        time_format: str | None = None,
+        device: str = "auto",
+    ) -> None:
+        one_of("--context", context, CONTEXTS)
+        self._run = Run(run)
+        self._vocabulary, self._form = Vocabulary(self._run), (columns, encoding, time_format)
+        self._files = [add_facts] if isinstance(add_facts, str | os.PathLike) else list(add_facts)
+        added = [self._vocabulary.facts(Path(file), *self._form) for file in self._files]
+        facts = np.concatenate([*known_facts(self._run, context), *added])
+        with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
+            self._context = Context(self._run, facts, Hardware.choose(device, "float32"))
+
+    def predict(
+        self,
+        subject: str,
+        relation: str,
+        object: str,
+        time: str | int | date,
+        *,
+        top: int = 10,
+        hide_known: bool = False,
+        explain: bool = False,
+        html: _Path | None = None,
+    ) -> list[Answer]:
+        """The `top` entities, best first, for the one of `subject` and `object` that is "?".
+
+        `explain` fills in each answer's evidence. `html` names a page to write, with the tree and the evidence.
+        """
+        top = whole("--top", top, 1, math.inf)
+        if html:
+            check_output(html, self._files)
+        if html or explain:
+            self._check_answers_fit(1, top, _BYTES_PER_EXPLAINED)
+        # A date object is spelt in ISO, whatever form the data had.
+        form = _ISO_DATE if isinstance(time, date) and not isinstance(time, datetime) else self._form[2]
+        question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), form)
+        queries = self._queries(question)
+        ((entities, scores, known),) = self._best(queries, top, hide_known)
+        explanation = Explanation(self._run, self._context, queries[0], entities) if explain or html else None
+        answers = [
+            Answer(self._run.entities[e], float(score), bool(is_known), explanation.evidence(i) if explanation else ())
+            for i, (e, score, is_known) in enumerate(zip(entities, scores, known, strict=True))
+        ]
+        if html and explanation:
+            from stoke_train.prediction.page import render  # only a page pays for importing Jinja
+
+            with replacing(Path(html)) as partial:
+                partial.write_text(render(self._run, self._spell(question[0]), answers, explanation), encoding="utf-8")
+        return answers
+
+    def predict_file(
+        self, queries: _Path, out: _Path | None = None, *, top: int = 10, hide_known: bool = False
+    ) -> pl.DataFrame:
+        """Answer a file of questions, a row per answer, and write that to `out`: a .csv or .parquet file.
+
+        The columns are `query` (from 1), `subject`, `relation`, `object`, `time`, `rank`, `entity`, `score`, `known`.
+        """
+        top = whole("--top", top, 1, math.inf)
+        if out is not None:
+            check_output(out, [queries, *self._files])
+        questions = self._vocabulary.questions(Path(queries), *self._form)
+        self._check_answers_fit(len(questions), top, _BYTES_PER_ROW)
+        entities, scores, known = zip(*self._best(self._queries(questions), top, hide_known), strict=True)
+        counts = np.array([len(best) for best in entities])
+        query = np.repeat(np.arange(len(questions)), counts)
+        asked = pl.DataFrame([self._spell(question) for question in questions], _ASKED, orient="row")
+        frame = asked[query].select(
+            pl.Series("query", query + 1),
+            pl.all(),
+            rank=pl.Series(ranges(np.ones_like(counts), counts)),
+            entity=pl.Series(self._run.entities).gather(np.concatenate(entities)),
+            score=pl.Series(np.concatenate(scores, dtype=np.float64)),
+            known=pl.Series(np.concatenate(known)),
+        )
+        if out is not None:
+            write_table(frame, Path(out))
+        return frame
+
+    def _check_answers_fit(self, questions: int, top: int, size: int) -> None:
+        count = questions * min(top, self._run.manifest.num_entities)
+        check_memory(count * size, f"{count:,} answers", "Lower --top, or ask fewer questions at a time.", share=0.25)
+
+    def _spell(self, question: Ints) -> tuple[str, str, str, str]:
+        names = (None if e == UNKNOWN else self._run.entities[e] for e in question[[0, 2]])
+        subject, target = ("?" if name is None else spelled(name) if name == "?" else name for name in names)
+        return subject, self._run.relations[question[1]], target, self._run.manifest.time.label(question[3])
+
+    def _queries(self, questions: Ints) -> Ints:
+        axis, (first, last) = self._run.manifest.time, self._context.span
+        first, last = min(first, 0), max(last, axis.steps - 1)
+        if len(outside := questions[(questions[:, 3] < first) | (questions[:, 3] > last), 3]):
+            log.warning(
+                "%s%s is outside the data's span, %s to %s. The model learned to fill gaps, not to forecast.",
+                axis.label(outside[0]), f" (and {len(outside) - 1} more)" * (len(outside) > 1),
+                axis.label(first), axis.label(last),
+            )  # fmt: skip
+        queries, inverse = questions.copy(), questions[:, 0] == UNKNOWN
+        queries[inverse, 0] = questions[inverse, 2]
+        queries[inverse, 1] += self._run.manifest.num_relations
+        queries[:, 2] = 0
+        return queries
+
+    def _best(self, queries: Ints, top: int, hide_known: bool) -> Iterator[tuple[Ints, Floats, NDArray[np.bool_]]]:
+        """For each query: its best entities, their probabilities, and which of them are known."""
+        size = min(_QUESTIONS_AT_ONCE, self._context.model.most_queries)
+        for chunk in np.split(queries, range(size, len(queries), size)):
+            with out_of_memory("On a GPU, give --device cpu."):
+                logits = self._context.logits(chunk)
+            if logits.amax().isnan():
+                raise StokeError(f"The weights in {self._run.folder} give NaN scores. Train the run again.")
+            for query, row in zip(chunk, logits, strict=True):
+                known = self._context.known_answers(query)
+                entities = row.topk(min(top + len(known), len(row))).indices.numpy()
+                entities = (entities[~np.isin(entities, known)] if hide_known else entities)[:top]
+                yield entities, row.softmax(0).numpy()[entities], np.isin(entities, known)

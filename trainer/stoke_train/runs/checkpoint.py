@@ -1,0 +1,103 @@
+"""The best weights, and the checkpoint that a run resumes from."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from stoke_common.console import log
+from stoke_prep.shards import StokeError
+from stoke_train.config.flags import filled
+from stoke_train.runs.folder import BEST, CHECKPOINT, Run
+from stoke_train.runs.tensors import Tensors, Writer, read_tensors
+from stoke_train.runtime.memory import out_of_memory
+
+_COPY_AGAIN = "Copy it again."
+
+
+@dataclass
+class Progress:
+    """With the weights and the optimizer, all that resuming needs: data order and dropout follow from `step`."""
+
+    step: int = 0
+    validated_step: int = 0
+    best: dict[str, float] | None = None  # the valid metrics of the best weights
+    stale_epochs: int = 0
+    seconds: float = 0.0
+
+
+@contextmanager
+def _fitting(path: Path) -> Iterator[None]:
+    """Only a file without a checksum can get here and still be wrong."""
+    try:
+        yield
+    except (RuntimeError, KeyError, TypeError, ValueError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise StokeError(f"{path} is damaged or belongs to another run ({reason}). {_COPY_AGAIN}") from error
+
+
+def save_weights(writer: Writer, run: Run, model: nn.Module, valid: dict[str, float] | None) -> None:
+    """The valid metrics go in the same file, so that no crash can pair them with other weights."""
+    writer.write(run.folder / BEST, model.state_dict(), {"valid": json.dumps(valid)})
+
+
+def read_weights(run: Run) -> tuple[Tensors, dict[str, float] | None]:
+    """The best weights, and their valid metrics."""
+    remedy = _COPY_AGAIN + f" Or remove it, to use the weights in {CHECKPOINT}." * run.has(CHECKPOINT)
+    tensors, metadata = read_tensors(run.folder / BEST, run.id, remedy)
+    with _fitting(run.folder / BEST):
+        return tensors, json.loads(metadata["valid"])
+
+
+def load_weights(run: Run, model: nn.Module) -> None:
+    """The best weights or, where they have been lost, the checkpoint's."""
+    name = BEST if run.has(BEST) else CHECKPOINT
+    if name == BEST:
+        weights, _ = read_weights(run)
+    else:
+        weights, _, progress = _read_checkpoint(run) if run.has(CHECKPOINT) else ({}, {}, Progress())
+        if not progress.validated_step:
+            raise StokeError(f"{run.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`.")
+        log.warning(
+            "%s has lost its %s, so the weights of its checkpoint (step %d) are used. They are the latest, which need "
+            "not be the best. `stoke-train --resume` writes the file again.", run.folder, BEST, progress.step,
+        )  # fmt: skip
+    _load(run.folder / name, model, weights)
+
+
+def _load(path: Path, model: nn.Module, weights: Tensors) -> None:
+    with _fitting(path), out_of_memory("The model does not fit on the device: give --device cpu."):
+        model.load_state_dict(weights)
+
+
+def save_checkpoint(
+    writer: Writer, run: Run, model: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress
+) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    for name, parameter in model.named_parameters():
+        tensors |= {f"{key}/{name}": value for key, value in optimizer.state.get(parameter, {}).items()}
+    writer.write(run.folder / CHECKPOINT, tensors, {"progress": json.dumps(asdict(progress))})
+
+
+def _read_checkpoint(run: Run) -> tuple[Tensors, Tensors, Progress]:
+    """The weights, the optimizer's state, and the progress."""
+    tensors, metadata = read_tensors(run.folder / CHECKPOINT, run.id, _COPY_AGAIN)
+    weights = {name.removeprefix("model/"): tensors.pop(name) for name in list(tensors) if name.startswith("model/")}
+    with _fitting(run.folder / CHECKPOINT):
+        return weights, tensors, filled(Progress, json.loads(metadata["progress"]))
+
+
+def load_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
+    weights, state, progress = _read_checkpoint(run)
+    _load(run.folder / CHECKPOINT, model, weights)
+    parameters = dict(model.named_parameters())
+    remedy = "The checkpoint is sound, but does not fit. Free the device's memory, or give --device cpu."
+    with _fitting(run.folder / CHECKPOINT), out_of_memory(remedy):
+        for entry, value in state.items():
+            key, name = entry.split("/")
+            optimizer.state[parameters[name]][key] = value.to(parameters[name].device, copy=True)
+    return progress

@@ -1,0 +1,122 @@
+"""A run folder. It holds JSON, Parquet and safetensors alone, so opening one executes none of its content."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stoke_common.console import log
+from stoke_common.files import check_version, replacing, write_json
+from stoke_prep.shards import Catalog, Shards, StokeError
+from stoke_train.config.flags import checked
+from stoke_train.config.settings import FLAGS, Settings
+
+FORMAT_VERSION = 1
+RECORD = "run.json"  # written last: a folder without it is not a run
+DATASET = "dataset.json"
+BEST = "model.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+METRICS = "metrics.json"
+LOG = "log.jsonl"
+CURVES = "tensorboard"
+VECTORS = ("entity_vectors.parquet", "relation_vectors.parquet")
+LOCK = ".lock"
+
+
+def create(folder: Path, settings: Settings, shards: Shards) -> None:
+    for name in shards.manifest.tables:
+        with replacing(folder / name) as partial:
+            shutil.copyfile(shards.folder / name, partial)
+    shards.manifest.write(folder / DATASET)
+    # The first survives a move of both folders together, and the second a move of the run alone.
+    places = [str(shards.folder.resolve())]
+    if shards.folder.resolve().anchor == folder.resolve().anchor:
+        places.insert(0, os.path.relpath(places[0], folder.resolve()))
+    values = settings.values()
+    record = {
+        "format_version": FORMAT_VERSION,
+        "id": uuid.uuid4().hex,
+        "settings": {name: value for name, value in values.items() if name in FLAGS},
+        "definition": {name: value for name, value in values.items() if name not in FLAGS},
+        "shards": places,
+    }
+    write_json(folder / RECORD, record)
+
+
+class Run(Catalog):
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        path = Path(folder)
+        if not (path / RECORD).is_file():
+            raise StokeError(f"{path} is not a run: it has no {RECORD}. Give the folder that stoke-train printed.")
+        try:
+            record = json.loads((path / RECORD).read_text(encoding="utf-8"))
+            check_version(path / RECORD, record["format_version"], FORMAT_VERSION)
+            self.id = str(record.get("id", ""))
+            values = record["settings"] | record.get("definition", {})
+            self.settings = _settings(path, values)
+            self._unknown = sorted(values.keys() - FLAGS.keys() - self.settings.values().keys())
+            self._places = [(path / place).resolve() for place in record["shards"]]
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise StokeError(f"{path / RECORD} is damaged ({error}). Copy the run again.") from error
+        super().__init__(path, DATASET)
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def warn_of_later_settings(self) -> None:
+        """A release whose new setting changes what stored weights mean raises the format version instead."""
+        if self._unknown:
+            log.warning(
+                "%s has settings from a later release, which this one passes over: %s. Upgrade stoke-tkg to use them.",
+                self.folder, ", ".join(self._unknown),
+            )  # fmt: skip
+
+    def shards(self, folder: str | os.PathLike[str] | None = None) -> Shards:
+        """Shards with the facts and the trees that this run was trained on: in `folder`, or where they were."""
+        folder = folder or next((place for place in self._places if place.is_dir()), None)
+        if folder is None:
+            raise StokeError(f"The run's shards are no longer at {self._places[-1]}. Give their folder with --shards.")
+        shards = Shards(folder)
+        ours, theirs = self.manifest, shards.manifest
+
+        def differences(*keys: str) -> list[str]:
+            pairs = ((key, getattr(theirs, key), getattr(ours, key)) for key in keys)
+            return [f"{key}: {here} here, {there} in the run" for key, here, there in pairs if here != there]
+
+        found = differences("tree", "num_entities", "num_relations", "time")
+        if not found and theirs.tables != ours.tables and _content(shards) != _content(self):
+            found = ["the facts differ", *differences("dataset", "options")]
+        if found:
+            raise StokeError(
+                f"{shards.folder} holds other shards than {self.folder} was trained on ({'; '.join(found)}). "
+                "Give those with --shards, or start a new run."
+            )
+        return shards
+
+
+def _settings(folder: Path, values: Mapping[str, Any]) -> Settings:
+    for name, value in values.items():
+        if name in FLAGS and name != "preset":  # by now the preset is only a label
+            try:
+                checked(FLAGS[name], value)
+            except StokeError as error:
+                raise StokeError(
+                    f"{folder / RECORD} is from a later release, or damaged: {error} "
+                    "Upgrade stoke-tkg, or copy the run again."
+                ) from error
+    return Settings.from_values(values)
+
+
+def _content(catalog: Catalog) -> tuple[Any, ...]:
+    """What the tables hold, however their files are laid out."""
+    digests = []
+    for split in catalog.manifest.shards:
+        digest = hashlib.sha256()
+        for chunk in catalog.fact_chunks(split):
+            digest.update(chunk.tobytes())
+        digests.append(digest.digest())
+    return catalog.entities, catalog.relations, digests

@@ -1,0 +1,45 @@
+"""A run's JSON Lines log, and the same figures as TensorBoard's curves."""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from stoke_common.files import replacing
+from stoke_train.runs.folder import CURVES, LOG
+
+
+class Log:
+    """Starts from `step`, and forgets what a killed run logged after its last checkpoint."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        path = folder / LOG
+        # A power cut can leave NULs where lines were about to be.
+        lines = path.read_bytes().replace(b"\0", b"\n").splitlines() if path.exists() else []
+        with replacing(path) as partial:
+            partial.write_bytes(b"".join(line + b"\n" for line in lines if _is_from(line, step)))
+        self._file = path.open("a", encoding="utf-8", buffering=1)
+        self._curves: Any = None
+        if find_spec("tensorboard"):
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._curves = SummaryWriter(str(folder / CURVES), purge_step=step + 1)
+
+    def record(self, split: str, step: int, epoch: int, values: dict[str, float]) -> None:
+        self._file.write(json.dumps({"split": split, "step": step, "epoch": epoch, **values}) + "\n")
+        if self._curves is not None:
+            for name in values.keys() - {"queries", "sampled_from", "seconds"}:
+                self._curves.add_scalar(f"{split}/{name}", values[name], step)
+
+    def close(self) -> None:
+        self._file.close()
+        if self._curves is not None:
+            self._curves.close()
+
+
+def _is_from(line: bytes, last_step: int) -> bool:
+    """Whether `line` is whole, and of `last_step` or an earlier one."""
+    try:
+        return bool(json.loads(line)["step"] <= last_step)
+    except (ValueError, KeyError, TypeError):
+        return False

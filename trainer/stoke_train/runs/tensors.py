@@ -1,0 +1,92 @@
+"""Files of tensors that carry their own checksum and the identity of their run. Each is replaced atomically."""
+
+import hashlib
+import json
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from stoke_common.files import replacing
+from stoke_prep.shards import StokeError
+
+Tensors = dict[str, Tensor]
+Metadata = dict[str, str]
+
+
+def diverged(what: str) -> StokeError:
+    return StokeError(
+        f"{what}, so training stops. The last good checkpoint is kept. "
+        "Start a new run with a lower --learning-rate (--head-learning-rate for the copy head), or with --clip-norm 1."
+    )
+
+
+def _checksum(tensors: Tensors, metadata: Metadata) -> str:
+    shapes = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in tensors.items()}
+    digest = hashlib.sha256(json.dumps([shapes, metadata], sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _save(path: Path, tensors: Tensors, metadata: Metadata) -> None:
+    if not all(np.isfinite(tensor.numpy()).all() for tensor in tensors.values()):
+        raise diverged("A weight is not finite")
+    with replacing(path) as partial:
+        mode = partial.stat().st_mode
+        try:
+            save_file(tensors, partial, metadata | {"sha256": _checksum(tensors, metadata)})
+        except SafetensorError as error:
+            raise StokeError(f"Cannot write {path}: {error}. Make room, then go on with --resume.") from error
+        partial.chmod(mode)  # safetensors makes files for their owner alone
+
+
+def read_tensors(path: Path, run_id: str, remedy: str) -> tuple[Tensors, Metadata]:
+    """`run_id` is empty for a run of the first release, whose own files have neither it nor a checksum."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = dict(file.metadata() or {})
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+    except SafetensorError as error:
+        raise StokeError(f"{path} is damaged ({error}). {remedy}") from error
+    if metadata.get("run", "") != run_id:
+        raise StokeError(f"{path} is damaged or belongs to another run: it does not carry this run's id. {remedy}")
+    if "run" in metadata and metadata.pop("sha256", "") != _checksum(tensors, metadata):
+        raise StokeError(f"{path} is damaged: its checksum does not match its content. {remedy}")
+    return tensors, metadata
+
+
+class Writer:
+    """Writes files in the order given. Those from a GPU are written in the background, so that it need not wait."""
+
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._pending: dict[Path, Future[None]] = {}
+
+    def write(self, path: Path, tensors: Tensors, metadata: Metadata) -> None:
+        metadata = metadata | {"run": self._run_id}
+        if not any(tensor.is_cuda for tensor in tensors.values()):
+            return _save(path, {name: tensor.contiguous() for name, tensor in tensors.items()}, metadata)
+        if path in self._pending:
+            self.wait()
+        copies = {name: tensor.contiguous().to("cpu", non_blocking=True, copy=True) for name, tensor in tensors.items()}
+        torch.cuda.synchronize()
+        earlier = list(self._pending.values())
+
+        def save() -> None:
+            for write in earlier:
+                write.result()  # no file follows one that failed
+            _save(path, copies, metadata)
+
+        self._pending[path] = self._thread.submit(save)
+
+    def wait(self) -> None:
+        """Return once all files are on disk, or raise what kept one from it."""
+        pending, self._pending = self._pending, {}
+        for write in pending.values():
+            write.result()

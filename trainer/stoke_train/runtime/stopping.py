@@ -1,0 +1,50 @@
+"""Stopping between steps, in every process at once: on SIGINT, on SIGTERM, or when time is up."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from stoke_prep.shards import StokeError
+from stoke_train.runtime.team import Team
+
+
+class Stopped(StokeError):
+    """Training stopped early, with a checkpoint to resume from. `signal` is 0 where its time ran out."""
+
+    def __init__(self, folder: Path, number: int) -> None:
+        super().__init__(f"Stopped by {signal.Signals(number).name}." if number else "Paused: --max-minutes is up.")
+        self.folder, self.signal = folder, number
+
+
+@contextmanager
+def stop_requests(folder: Path, team: Team, minutes: float | None) -> Iterator[Callable[[], None]]:
+    """Yield a function that raises `Stopped` if any process has been asked to stop. All must call it together."""
+    received: list[int] = []
+    deadline = None if minutes is None else time.monotonic() + 60 * minutes
+
+    def note(number: int, _: FrameType | None) -> None:
+        # Under torchrun one Ctrl-C can arrive twice, so only a lone process takes the second as "now".
+        if received and number == signal.SIGINT and team.size == 1:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    def check() -> None:
+        late = deadline is not None and time.monotonic() > deadline
+        reasons = {signal.SIGINT: signal.SIGINT in received, signal.SIGTERM: signal.SIGTERM in received, 0: late}
+        for number, count in zip(reasons, team.sum(torch.tensor([*map(int, reasons.values())])).tolist(), strict=True):
+            if count:
+                raise Stopped(folder, number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield check
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

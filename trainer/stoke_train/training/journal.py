@@ -1,0 +1,67 @@
+"""What a run says as it goes: the progress bar, and the lines of its log."""
+
+import time
+from pathlib import Path
+
+from tqdm import tqdm
+
+from stoke_common.console import log
+from stoke_train.runs.log import Log
+
+_LONG_HOURS = 3
+_SECONDS_BETWEEN_LINES = 30
+
+
+class Journal:
+    def __init__(self, folder: Path, step: int, last_step: int, batch_size: int, advice: str) -> None:
+        self._log = Log(folder, step)
+        self._bar = tqdm(
+            total=last_step, initial=step, unit=" queries", unit_scale=batch_size, leave=False, disable=None,
+            bar_format="{desc} {percentage:3.0f}%|{bar}| {remaining} left, {rate_noinv_fmt}{postfix}",
+        )  # fmt: skip
+        self._last_step, self._batch_size, self._advice = last_step, batch_size, advice
+        self._first: tuple[float, int] | None = None  # the first step is slow, so the pace is taken from its end
+        self._spoke = time.monotonic()
+
+    def _pace(self, step: int) -> float:
+        """Seconds per step."""
+        assert self._first is not None
+        return (time.monotonic() - self._first[0]) / max(1, step - self._first[1])
+
+    def stepped(self, step: int) -> None:
+        self._bar.update()
+        self._first = self._first or (time.monotonic(), step)
+        if self._advice and time.monotonic() - self._first[0] > 10:
+            if (hours := self._pace(step) * (self._last_step - step) / 3600) > _LONG_HOURS:
+                self._bar.clear()
+                log.warning("At this pace training takes %s. %s", _duration(hours * 3600), self._advice)
+            self._advice = ""
+
+    def loss(self, step: int, epoch: int, loss: float, rate: float, seconds: float) -> None:
+        self._log.record("train", step, epoch, {"loss": loss, "learning_rate": rate, "seconds": round(seconds, 2)})
+        self._bar.set_description_str(f"epoch {epoch}", refresh=False)
+        self._bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+        # Without a terminal there is no bar, so a line now and then takes its place.
+        due = self._bar.disable and time.monotonic() - self._spoke > _SECONDS_BETWEEN_LINES
+        if due and self._first and step > self._first[1]:
+            self._spoke, pace = time.monotonic(), self._pace(step)
+            left = _duration(pace * (self._last_step - step))
+            speed = self._batch_size / pace
+            log.info("step %d/%d: loss %.3f, %.1f queries/s, %s left", step, self._last_step, loss, speed, left)
+
+    def validated(self, step: int, epoch: int, metrics: dict[str, float], best: bool) -> None:
+        self._log.record("valid", step, epoch, metrics)
+        self._bar.clear()
+        sample = f" on a sample of {metrics['queries']:,}" if "sampled_from" in metrics else ""
+        log.info("epoch %d, step %d: valid MRR %.4f%s%s", epoch, step, metrics["mrr"], sample, " (best)" * best)
+
+    def close(self) -> None:
+        self._bar.close()
+        self._log.close()
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -1,0 +1,190 @@
+"""The one training loop, for every preset and any number of processes."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+import torch
+from torch import Tensor
+
+from stoke_common.console import log
+from stoke_prep.shards import Shards
+from stoke_train.config.settings import Execution
+from stoke_train.evaluation.evaluate import rank_split, sharing_cores
+from stoke_train.evaluation.ranking import Metrics
+from stoke_train.models.interface import Model
+from stoke_train.runs import checkpoint
+from stoke_train.runs.claiming import clear_results
+from stoke_train.runs.folder import BEST, CHECKPOINT, Run
+from stoke_train.runs.tensors import Writer, diverged
+from stoke_train.runtime.memory import out_of_memory
+from stoke_train.runtime.prefetch import prefetch
+from stoke_train.runtime.stopping import Stopped
+from stoke_train.runtime.team import Team
+from stoke_train.training.journal import Journal
+from stoke_train.training.step import Part, Stepper
+
+
+class Loop:
+    def __init__(
+        self, model: Model, shards: Shards, run: Run, execution: Execution, team: Team, check: Callable[[], None]
+    ) -> None:
+        """Goes on from the run's checkpoint, if it has one. `check` raises `Stopped` when it is time to."""
+        self.model, self.settings, self.shards, self.run = model, model.settings.run, shards, run
+        self.execution, self.team, self.check = execution, team, check
+        self.steps_per_epoch = math.ceil(shards.manifest.rows("train") / self.settings.batch_size)
+        total = self.steps_per_epoch * self.settings.epochs
+        self.last_step = min(total, execution.max_steps or total)
+        self.stepper = Stepper(model, total, execution.accumulate, team)
+        self.progress, self._has_checkpoint = checkpoint.Progress(), run.has(CHECKPOINT)
+        if self._has_checkpoint:
+            self.progress = checkpoint.load_checkpoint(run, model, self.stepper.optimizer)
+            log.info("Resuming after step %d of %d.", self.progress.step, total)
+        self._lost_best = self.progress.validated_step > 0 and not run.has(BEST)
+        team.meet()  # every process has read the folder before the leader changes it
+        self._saved = time.monotonic()
+        self._origin = self._saved - self.progress.seconds
+        self._writer = Writer(run.id)
+        self._losses: list[Tensor] = []
+        self._journal: Journal | None = None
+
+    def fit(self) -> None:
+        """Train to the last step, and leave the best weights in the folder."""
+        progress, settings = self.progress, self.settings
+        if self.team.leads:
+            advice = "For a result in minutes, build with `--strategy wide` and train with `--preset fast`."
+            if settings.preset == "fast":
+                advice = "Fewer --epochs or --members make it shorter."
+            self._journal = Journal(self.run.folder, progress.step, self.last_step, settings.batch_size, advice)
+        try:
+            with (
+                sharing_cores(self.model),
+                closing(prefetch(self.batches())) as batches,
+                out_of_memory(f"--accumulate {2 * self.execution.accumulate} keeps the batch size and needs less."),
+            ):
+                if self._lost_best:
+                    log.warning("%s is missing, so the checkpoint's weights take its place.", self.run.folder / BEST)
+                    progress.best = None
+                    self._validate(ends_epoch=False)
+                self._validate_if_due()
+                if self.team.leads and self._goes_on:
+                    clear_results(self.run.folder)
+                while self._goes_on:
+                    self.check()
+                    self._step(next(batches))
+                    self._validate_if_due()
+        except Stopped:
+            self._report_loss()
+            self._save()
+            raise
+        finally:
+            if self._journal:
+                self._journal.close()
+            self._writer.wait()
+        if progress.step < self.last_step:
+            log.info("Stopping early: no better valid MRR in %d epochs.", settings.patience)
+
+    @property
+    def _goes_on(self) -> bool:
+        return self.progress.step < self.last_step and not 0 < self.settings.patience <= self.progress.stale_epochs
+
+    def batches(self) -> Iterator[list[Part]]:
+        """This process's share of each remaining step."""
+        settings, step = self.settings, self.progress.step
+        while step < self.last_step:
+            epoch, start = divmod(step, self.steps_per_epoch)
+            for batch in self.shards.batches(
+                "train", settings.batch_size, seed=settings.seed, epoch=epoch, start=start
+            ):
+                yield self.stepper.prepare(batch, step)
+                step += 1
+
+    @property
+    def _epoch(self) -> int:
+        return math.ceil(self.progress.step / self.steps_per_epoch)
+
+    def _step(self, parts: list[Part]) -> None:
+        self._losses.append(self.stepper(parts, self.progress.step))
+        self.progress.step += 1
+        if self._journal:
+            self._journal.stepped(self.progress.step)
+        if self.progress.step % self.execution.log_every == 0 or self.progress.step == 1:
+            self._report_loss()
+        if time.monotonic() - self._saved > 60 * self.execution.checkpoint_minutes:
+            self._save()
+
+    def _report_loss(self) -> None:
+        """The one place where the host reads the loss, and so waits for the device."""
+        if not self._losses:
+            return
+        loss, step = self.team.sum(torch.stack(self._losses).mean().cpu()).item(), self.progress.step
+        self._losses.clear()
+        if not math.isfinite(loss):
+            raise diverged(f"The loss is {loss} by step {step}")
+        if self._journal:
+            rate = self.stepper.optimizer.param_groups[0]["peak"] * self.stepper.rate(step - 1)
+            self._journal.loss(step, self._epoch, loss, rate, time.monotonic() - self._origin)
+
+    def _validate_if_due(self) -> None:
+        progress = self.progress
+        ends_epoch = progress.step % self.steps_per_epoch == 0
+        if progress.step != progress.validated_step and (ends_epoch or progress.step >= self.last_step):
+            self._validate(ends_epoch)
+
+    def _validate(self, ends_epoch: bool) -> None:
+        progress = self.progress
+        self._report_loss()
+        if not self._has_checkpoint:  # so that weights without a checkpoint always mean that it was removed
+            self._save()
+        best = True  # without a valid split, the last weights are kept
+        if self.shards.manifest.rows("valid"):
+            metrics = self.rank("valid")
+            if progress.best is not None and progress.best["queries"] != metrics["queries"]:  # --eval-limit changed
+                progress.best = self.rank_best("valid")
+            best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
+            progress.stale_epochs = 0 if best else progress.stale_epochs + ends_epoch
+            if best:
+                progress.best = metrics
+            if self._journal:
+                self._journal.validated(progress.step, self._epoch, metrics, best)
+        # The weights go first: a run killed between the two writes repeats this validation.
+        if best and self.team.leads:
+            clear_results(self.run.folder)
+            checkpoint.save_weights(self._writer, self.run, self.model, progress.best)
+        progress.validated_step = progress.step
+        self._save()
+
+    def _save(self) -> None:
+        if self.team.leads:
+            if self._losses and not torch.stack(self._losses).isfinite().all():
+                raise diverged(f"The loss is not finite by step {self.progress.step}")
+            self.progress.seconds = time.monotonic() - self._origin
+            checkpoint.save_checkpoint(self._writer, self.run, self.model, self.stepper.optimizer, self.progress)
+        self._saved, self._has_checkpoint = time.monotonic(), True
+
+    def rank(self, split: str) -> Metrics:
+        return rank_split(self.model, self.shards, split, self.execution, self.team, self.check).metrics()
+
+    def rank_best(self, split: str) -> Metrics:
+        """Rank with the best weights, and put the current ones back."""
+        model = self.model
+        current = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+        self._writer.wait()
+        self.team.meet()
+        checkpoint.load_weights(self.run, model)
+        try:
+            return self.rank(split)
+        finally:
+            model.load_state_dict(current)
+
+    def results(self) -> dict[str, Metrics]:
+        """The metrics of the best weights, for `metrics.json`."""
+        self.team.meet()  # the leader has written them
+        rows, results = self.shards.manifest.rows, {}
+        if valid := checkpoint.read_weights(self.run)[1]:
+            wanted = min(rows("valid"), self.execution.eval_limit or rows("valid"))
+            results["valid"] = valid if valid["queries"] == wanted else self.rank_best("valid")
+        if self.execution.test and rows("test"):
+            results["test"] = self.rank_best("test")
+        return results

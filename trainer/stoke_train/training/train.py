@@ -1,0 +1,116 @@
+"""Starting, resuming and finishing a run."""
+
+import math
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stoke_common.console import log
+from stoke_common.files import write_json
+from stoke_prep.shards import Shards, StokeError
+from stoke_train.config import recipe
+from stoke_train.config.settings import Execution
+from stoke_train.evaluation.evaluate import warn_of_precision
+from stoke_train.features.sight import known_facts
+from stoke_train.models.interface import Model
+from stoke_train.models.loading import blank_model, initial_model
+from stoke_train.runs import claiming
+from stoke_train.runs.folder import CHECKPOINT, METRICS, RECORD, Run, create
+from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.memory import check_memory, machine_memory, out_of_memory
+from stoke_train.runtime.stopping import stop_requests
+from stoke_train.runtime.team import Team, assemble
+from stoke_train.training.loop import Loop
+
+
+def train(
+    shards: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    **options: Any,
+) -> Path:
+    """Train on a shard folder, rank valid and test with the best weights, and return the run's folder.
+
+    `options` are the flags of `stoke-train`, such as `preset="fast"`, `max_steps=200` or `test=False`.
+    """
+    given, execution = recipe.split_options(options)
+    if resume and (out is None or overwrite):
+        raise StokeError("--resume needs --out with the run's folder, and does not go with --overwrite.")
+    folder = Path(out or "")
+    earlier = Run(folder) if resume and (folder / RECORD).exists() else None
+    if earlier:
+        earlier.warn_of_later_settings()
+        data, settings = earlier.shards(shards), recipe.confirm(given, earlier.settings, folder)
+        claiming.check_resumable(earlier, data)
+    else:
+        data = Shards(shards)
+        if out is not None:
+            claiming.check_free(folder, data, overwrite)
+        settings = recipe.resolve(given, data.manifest)
+    data.verify()
+    hardware = Hardware.choose(execution.device, settings.run.precision)
+
+    with ExitStack() as stack:
+        team = stack.enter_context(assemble(hardware))
+        with out_of_memory("The model does not fit: lower --hidden-size, or --entity-size and --members."):
+            model = (blank_model if earlier and earlier.has(CHECKPOINT) else initial_model)(settings, data)
+            model.place(hardware, known_facts(data))
+        _warn_of_requests(model, data, execution)
+        _check_step_fits(model, data, execution, team)
+        if execution.compile:
+            model.compile_layers()
+        team.meet()  # every process has looked at the folder before the leader changes it
+        if team.leads:
+            folder = claiming.new_folder(data, settings) if out is None else folder
+            stack.enter_context(claiming.locked(folder))
+            if not earlier:
+                claiming.check_free(folder, data, overwrite)
+                claiming.clear(folder)
+                create(folder, settings, data)
+        folder = team.from_leader(folder)
+        log.info(
+            "Training %s (%s parameters) on %s: %s, %d process%s, into %s",
+            settings.run.preset, f"{sum(p.numel() for p in model.parameters()):,}", data.manifest.title,
+            hardware, team.size, "es" * (team.size > 1), folder,
+        )  # fmt: skip
+        check = stack.enter_context(stop_requests(folder, team, execution.max_minutes))
+        loop = Loop(model, data, earlier or Run(folder), execution, team, check)
+        loop.fit()
+        results = loop.results()
+        if team.leads:
+            write_json(folder / METRICS, results)
+        team.meet()
+    return folder
+
+
+def _warn_of_requests(model: Model, shards: Shards, execution: Execution) -> None:
+    settings = model.settings.run
+    if settings.preset == "fast" and shards.manifest.tree.strategy != "wide":
+        log.warning("The fast preset is less accurate on these shards than on those of `--strategy wide`.")
+    if settings.patience and not shards.manifest.rows("valid"):
+        log.warning("--patience has no effect: these shards have no valid split.")
+    if execution.compile and not model.has_layers:
+        log.warning("--compile has no effect: it belongs to the encoder, and this model has none.")
+    warn_of_precision(model, settings.precision)
+
+
+def _check_step_fits(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
+    """A GPU says at once that a step does not fit. A CPU would swap."""
+    if model.hardware.cuda:
+        return
+    size = min(model.settings.run.batch_size, shards.manifest.rows("train")) / team.size
+    lengths = next(shards.batches("train", 1024)).lengths
+    step = size * float(np.mean([model.bytes_per_query(tokens, True) for tokens in lengths.tolist()]))
+    weights = 16 * sum(parameter.numel() for parameter in model.parameters())  # with gradients and two moments
+    parts = 2 ** math.ceil(math.log2(max(2, 4 * step / machine_memory())))
+    remedy = f"--accumulate {parts} keeps the batch size and needs less. " * (parts <= size)
+    check_memory(
+        weights + step / min(execution.accumulate, max(size, 1)),
+        f"A training step on trees of up to {lengths.max():,} tokens",
+        remedy + "Shorter trees (a lower --window or --budget) or a smaller model need less, and less time too.",
+    )
