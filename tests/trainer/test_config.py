@@ -19,7 +19,7 @@ from tests.support import ROOT, TINY, TINY_FAST, flags, invoke, python, read_log
 
 def test_help_lists_every_flag_once_with_five_first():
     text = invoke(stoke_train, "--help").stdout
-    listed = re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE)
+    listed = re.findall(r"^  (--[a-z-]+)", text[text.index("What most runs need") :], re.MULTILINE)
     assert listed[:5] == ["--shards", "--preset", "--out", "--resume", "--epochs"]
     assert sorted(listed) == sorted(
         parameter.opts[0] for parameter in stoke_train.get_params(click.Context(stoke_train))

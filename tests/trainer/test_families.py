@@ -17,7 +17,9 @@ from stoke_train.features.sight import known_facts, left_out
 from stoke_train.models.loading import best_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
-from tests.support import TINY, TINY_FAST, named_facts, new_model, random_facts, read_log, results, write_splits
+from stoke_train.runtime.team import Team
+from stoke_train.training.step import Stepper
+from tests.support import TINY, TINY_FAST, named_facts, new_model, random_facts, results, write_splits
 
 OPTIONS = {"decoder": TINY, "copy": TINY_FAST, "copy_on_encoder": TINY_FAST | {"layers": 2, "hidden_size": 16}}
 CPU = {"device": "cpu", "precision": "float32"}
@@ -67,10 +69,15 @@ def test_other_valid_and_test_facts_leave_the_last_checkpoint_unchanged(tmp_path
     torch.testing.assert_close(*(load_file(run / "checkpoint.safetensors") for run in ends), rtol=0, atol=0)
 
 
-def test_it_learns_resumes_ranks_predicts_and_exports(wide_shards, tmp_path, options):
-    whole = train(wide_shards.folder, tmp_path / "whole", log_every=13, **options, **CPU)
-    losses = [line["loss"] for line in read_log(whole) if line["split"] == "train"]
-    assert losses[-1] < losses[0]
+def test_steps_on_one_batch_lower_its_loss(wide_shards, options):
+    stepper = Stepper(new_model(wide_shards, options), 30, 1, Team())
+    parts = stepper.prepare(next(wide_shards.batches("train", 16)), 0)
+    losses = [stepper(parts, step) for step in range(30)]
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_it_resumes_ranks_predicts_and_exports(wide_shards, tmp_path, options):
+    whole = train(wide_shards.folder, tmp_path / "whole", **options, **CPU)
     run = train(wide_shards.folder, tmp_path / "parts", max_steps=5, **options, **CPU)
     train(wide_shards.folder, run, resume=True, device="cpu")
     torch.testing.assert_close(*(load_file(end / "checkpoint.safetensors") for end in (run, whole)), rtol=0, atol=0)

@@ -158,7 +158,7 @@ def test_any_name_can_be_asked_about(tmp_path, name, typed):
 
 
 @pytest.mark.parametrize(
-    ("form", "times"), [("%Y-%d-%m", ["2020-03-02", "2020-25-02"]), ("%y%m%d%H", ["20020310", "20022510"])]
+    ("form", "times"), [("%Y-%d-%m", ["2020-03-02", "2020-25-02"]), ("%Y%d%m", ["20200302", "20202502"])]
 )
 def test_the_datasets_own_time_format_comes_first(tmp_path, form, times):
     run = tiny_run(tmp_path, [("a", "r", "b", times[0]), ("a", "r", "c", times[1])], time_format=form)
