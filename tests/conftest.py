@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import stoke_prep
 import stoke_train
-from tests.support import TINY, TINY_FAST, random_facts, write_facts
+from tests.support import TINY, TINY_FAST, TINY_FORECAST, random_facts, write_facts
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -41,6 +41,16 @@ def small_run(shards, tmp_path_factory):
 @pytest.fixture(scope="session")
 def fast_run(wide_shards, tmp_path_factory):
     return stoke_train.train(wide_shards.folder, tmp_path_factory.mktemp("run"), precision="float32", **TINY_FAST)
+
+
+@pytest.fixture(scope="session")
+def forecast_shards(tmp_path_factory):
+    return _build(tmp_path_factory, task="forecast", budget=12)
+
+
+@pytest.fixture(scope="session")
+def forecast_run(forecast_shards, tmp_path_factory):
+    return stoke_train.train(forecast_shards.folder, tmp_path_factory.mktemp("run"), **TINY_FORECAST)
 
 
 @pytest.fixture(params=["small_run", "fast_run"])

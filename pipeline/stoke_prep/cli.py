@@ -21,24 +21,31 @@ def main() -> None:
 def _say_next(shards: "Shards") -> None:
     from stoke_common.console import log
 
-    preset = ["--preset", "fast"] if shards.manifest.tree.strategy == "wide" else []
+    preset = ["--preset", "fast"] if shards.manifest.tree.strategy == "wide" and not shards.manifest.horizon else []
     log.info("Next: %s", shlex.join(["stoke-train", "--shards", str(shards.folder), *preset]))
 
 
 @main.command(cls=Command)
 @click.option(
     "--dataset",
-    type=click.Choice(["icews14", "icews05-15", "gdelt", "demo"]),
+    type=click.Choice(["icews14", "icews05-15", "icews18", "yago", "wiki", "gdelt", "demo"]),
     help="A benchmark, from $STOKE_DATA or downloaded there; demo is synthetic.",
 )
 @click.option("--input", metavar="FILE_OR_FOLDER", help="Your own facts: one file, or train, valid and test.")
-@click.option("--out", metavar="DIR", help="The shard folder.  [default: artifacts/NAME]")
+@click.option("--out", metavar="DIR", help="The shard folder.  [default: artifacts/NAME, or NAME-forecast]")
+@click.option(
+    "--task",
+    type=click.Choice(["complete", "forecast"]),
+    default="complete",
+    show_default=True,
+    help="Fill gaps among known facts, or predict what comes next from the past alone.",
+)
+@click.option("--horizon", type=int, metavar="K", help="A forecast sees facts at least K steps old.  [default: 1]")
+@click.option("--max-train-queries", type=int, help="A forecast stores the latest so many.  [default: 400000]")
 @click.option(
     "--strategy",
     type=click.Choice(["rff", "aff", "wide"]),
-    default="rff",
-    show_default=True,
-    help="rff and aff are the paper's; wide suits `stoke-train --preset fast`.",
+    help="rff and aff are the paper's; wide suits `stoke-train --preset fast`.  [default: rff; wide in a forecast]",
 )
 @click.option("--window", type=int, metavar="M", help="Steps to either side.  [default: the dataset's, or 10]")
 @click.option("--facts-per-step", type=int, metavar="N", help="Branches in a layer.  [default: 2]")

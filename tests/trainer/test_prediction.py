@@ -68,7 +68,11 @@ def test_evidence_is_the_fall_when_the_fact_is_really_gone(any_run):
     assert sorted(answer.evidence, key=lambda e: -e.drop) == list(answer.evidence)
     for e in answer.evidence:
         kept = [fact != (e.subject, e.relation, e.object, e.time) for fact in named_facts(run)]
-        without = Context(run, run.facts()[kept], Hardware.choose("cpu", "float32")).logits(np.array([[0, 1, 0, 8]]))
+        without = (
+            Context(run, best_model(run), run.facts()[kept], Hardware.choose("cpu", "float32"))
+            .scores(np.array([[0, 1, 0, 8]]))
+            .logits
+        )
         assert answer.score - without.softmax(1)[0, run.entities.index(answer.entity)].item() == pytest.approx(
             e.drop, abs=1e-6
         )

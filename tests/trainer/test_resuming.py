@@ -13,11 +13,16 @@ from safetensors.torch import load_file
 from stoke_train import evaluate, train
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.training.loop import Loop
-from tests.support import TINY, TINY_FAST, flags, read_log, wait_for_step
+from tests.support import TINY, TINY_FAST, TINY_FORECAST, flags, read_log, wait_for_step
 
 BIN = Path(sys.executable).parent
 CPU = {"device": "cpu", "precision": "float32"}
 NO_DROPOUT = {"dropout": 0, "head_dropout": 0}
+EACH_MODEL = pytest.mark.parametrize(
+    ("data", "options"),
+    [("wide_shards", TINY), ("wide_shards", TINY_FAST), ("forecast_shards", TINY_FORECAST)],
+    ids=["small", "fast", "forecast"],
+)
 
 
 def assert_same_end(a, b):
@@ -50,16 +55,17 @@ def torchrun(*arguments):
     )
 
 
-@pytest.mark.parametrize("options", [TINY, TINY_FAST], ids=["small", "fast"])
-def test_after_kill_9_a_resumed_run_ends_bit_for_bit(wide_shards, tmp_path, options):
+@EACH_MODEL
+def test_after_kill_9_a_resumed_run_ends_bit_for_bit(request, data, tmp_path, options):
+    shards = request.getfixturevalue(data)
     options = options | CPU | {"batch_size": 24, "log_every": 1}
-    command = [BIN / "stoke-train", "--shards", wide_shards.folder, "--out", tmp_path / "a", "--checkpoint-minutes=0"]
+    command = [BIN / "stoke-train", "--shards", shards.folder, "--out", tmp_path / "a", "--checkpoint-minutes=0"]
     with subprocess.Popen([*command, *flags(options)]) as process:
         wait_for_step(process, tmp_path / "a", 5)
         process.kill()
     assert not (tmp_path / "a/metrics.json").exists()
-    resumed = train(wide_shards.folder, tmp_path / "a", resume=True, **options)
-    unbroken = train(wide_shards.folder, tmp_path / "b", **options)
+    resumed = train(shards.folder, tmp_path / "a", resume=True, **options)
+    unbroken = train(shards.folder, tmp_path / "b", **options)
     assert_same_end(resumed, unbroken)
     assert [line.get("loss") for line in read_log(resumed)] == [line.get("loss") for line in read_log(unbroken)]
 
@@ -82,18 +88,21 @@ def test_a_signal_saves_a_checkpoint_mid_epoch_or_in_validation(shards, tmp_path
     assert_same_end(resumed, train(shards.folder, tmp_path / "b", **TINY, **CPU))
 
 
-@pytest.mark.parametrize("options", [TINY, TINY_FAST], ids=["small", "fast"])
-def test_accumulation_and_two_processes_give_one_processs_gradients(wide_shards, tmp_path, options):
+@EACH_MODEL
+def test_accumulation_and_two_processes_give_one_processs_gradients(request, data, tmp_path, options):
+    shards = request.getfixturevalue(data)
     options = options | CPU | NO_DROPOUT | {"batch_size": 33, "max_steps": 1, "eval_batch_size": 7, "eval_limit": 43}
-    with torchrun("--shards", wide_shards.folder, "--out", tmp_path / "two", "--accumulate=2", *flags(options)) as job:
-        one = gradients(train(wide_shards.folder, tmp_path / "one", **options))
-        parts = gradients(train(wide_shards.folder, tmp_path / "parts", accumulate=4, **options))
+    with torchrun("--shards", shards.folder, "--out", tmp_path / "two", "--accumulate=2", *flags(options)) as job:
+        one = gradients(train(shards.folder, tmp_path / "one", **options))
+        parts = gradients(train(shards.folder, tmp_path / "parts", accumulate=4, **options))
         assert job.communicate(timeout=120)[0].count("Hits@10") == 1
     assert job.returncode == 0
     torch.testing.assert_close(parts, one, rtol=1e-3, atol=1e-6)
     torch.testing.assert_close(gradients(tmp_path / "two"), one, rtol=1e-3, atol=1e-6)
     shared = json.loads((tmp_path / "two/metrics.json").read_text())["test"]
-    assert shared == pytest.approx(evaluate(tmp_path / "two", eval_limit=43).metrics())
+    alone = evaluate(tmp_path / "two", eval_limit=43).metrics()
+    assert shared.pop("baselines", None) == alone.pop("baselines", None)
+    assert shared == pytest.approx(alone)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")

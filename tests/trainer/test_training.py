@@ -53,7 +53,7 @@ def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):
 def test_the_best_epoch_is_kept_and_patience_stops(shards, tmp_path, monkeypatch):
     scores, weights = iter([0.2, 0.5, 0.4, 0.3]), []
 
-    def rank(loop, _):
+    def rank(loop, *_, **__):
         weights.append(loop.model.decoder.first.weight.detach().cpu().clone())
         return {"mrr": next(scores), "queries": shards.manifest.rows("valid")}
 
@@ -66,7 +66,7 @@ def test_the_best_epoch_is_kept_and_patience_stops(shards, tmp_path, monkeypatch
 def test_a_changed_eval_limit_compares_like_with_like(shards, tmp_path, monkeypatch):
     rank = Loop.rank
     with monkeypatch.context() as patch:  # a lucky sample must not keep the first weights the best for ever
-        patch.setattr(Loop, "rank", lambda *arguments: rank(*arguments) | {"mrr": 1.0})
+        patch.setattr(Loop, "rank", lambda *arguments, **named: rank(*arguments, **named) | {"mrr": 1.0})
         train(shards.folder, tmp_path, max_steps=1, eval_limit=3, **TINY)
     train(shards.folder, tmp_path, resume=True)
     best = max(line["mrr"] for line in read_log(tmp_path) if line.get("queries", 0) > 3)
@@ -148,9 +148,10 @@ def test_running_out_of_memory_names_the_flag(shards, tmp_path, monkeypatch):
         train(shards.folder, tmp_path, **TINY)
 
 
-def test_training_and_ranking_need_neither_polars_nor_numba(wide_shards, tmp_path):
+def test_training_and_ranking_need_neither_polars_nor_numba(wide_shards, forecast_shards, tmp_path):
     code = """import sys; sys.modules.update(polars=None, numba=None); import stoke_train
-stoke_train.evaluate(stoke_train.train(*sys.argv[1:], preset="fast", layers=1, max_steps=1))
+stoke_train.evaluate(stoke_train.train(*sys.argv[1:3], preset="fast", layers=1, max_steps=1))
+stoke_train.evaluate(stoke_train.train(*sys.argv[3:], max_steps=1)).metrics()
 print([name for name in sys.modules if name.startswith("stoke_prep.") and not name.startswith("stoke_prep.shards")])"""
-    result = python(code, wide_shards.folder, tmp_path)
+    result = python(code, wide_shards.folder, tmp_path / "a", forecast_shards.folder, tmp_path / "b")
     assert result.stdout == "[]\n", result.stderr

@@ -24,13 +24,14 @@ def too_many_to_store(bounds: Ints) -> NDArray[np.bool_]:
 
 
 class OtherAnswers:
-    """Finds the true answers to held-out queries in every split. No tree is built from what it holds."""
+    """Finds the true answers to queries in every split. No row's inputs are built from what it holds."""
 
-    def __init__(self, graph: Graph, train_by_relation: Timeline) -> None:
-        held_out = np.concatenate([graph.facts["valid"], graph.facts["test"]])
+    def __init__(self, graph: Graph, indexed: Timeline | None, train: Ints) -> None:
+        """`indexed` is `train` by relation, where that exists already."""
+        sizes, held_out = (len(graph.entities), len(graph.relations)), [graph.facts["valid"], graph.facts["test"]]
         self._timelines = (
-            train_by_relation,
-            timeline(held_out, len(graph.entities), len(graph.relations), by_relation=True),
+            indexed or timeline(train, *sizes, by_relation=True),
+            timeline(np.concatenate(held_out), *sizes, by_relation=True),
         )
 
     def bounds(self, queries: Ints) -> Ints:

@@ -1,32 +1,39 @@
 """The benchmarks: where they come from, and how we know that a file is the published one."""
 
+import gzip
 import hashlib
 import os
+import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from stoke_common.console import log
 from stoke_common.files import replacing, sha256
+from stoke_prep.inputs.files import Source
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
 
 
 def git_blob_id(path: Path) -> str:
-    with path.open("rb") as file:
-        header = b"blob %d\0" % path.stat().st_size
-        return hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False)).hexdigest()
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
 @dataclass(frozen=True)
 class Benchmark:
     url: str  # with {} for the split
-    checksums: tuple[str, str, str]  # of train, valid and test
+    checksums: tuple[str, ...]  # of train, valid and test, then of any id maps
     window: int
     credit: str
     checksum: Callable[[Path], str] = sha256
+    folder: str = ""  # that holds its own
+    ends: tuple[str, str] | None = None  # the last days of train and valid, where a forecast cuts the files anew
+    time_format: str | None = None
+    granularity: str | None = None
 
 
 _MMKB = "https://raw.githubusercontent.com/mniepert/mmkb/dc1c89cac110ddbb9944d6ed5ab2b3c2339d320c/TemporalKGs/"
@@ -72,21 +79,83 @@ BENCHMARKS = {
 }
 
 
-def fetch(name: str) -> dict[str, Path]:
-    """A benchmark's files by split: downloaded if missing, and checked either way."""
-    benchmark = BENCHMARKS[name]
-    folder = Path(os.environ.get("STOKE_DATA") or user_cache_path("stoke-tkg")).expanduser() / name
-    paths = {split: folder / f"{split}.txt" for split in SPLITS}
-    for (split, path), expected in zip(paths.items(), benchmark.checksums, strict=True):
-        url = benchmark.url.format(split)
+_GASTINGER = "https://raw.githubusercontent.com/nec-research/TKG-Forecasting-Evaluation/4dcfa2154bc6076dcb3bcf9ab8c4989a47210262/"
+
+
+def _forecasting(name: str, blob_ids: str, source: str, time_format: str | None = "number") -> Benchmark:
+    credit = f"{source} It was prepared by Jin et al. (2020), and the files are those of Gastinger et al. (2023)."
+    url = f"{_GASTINGER}data/{name}/{{}}.txt"
+    return Benchmark(url, tuple(blob_ids.split()), 10, credit, git_blob_id, "forecast", time_format=time_format)
+
+
+_ICEWS_TERMS = (
+    "ICEWS is by Boschee et al. (2015, doi:10.7910/DVN/28075). Its terms, as quoted in 2019, allow research and "
+    "education only."
+)
+FORECASTS = {
+    "icews14": replace(BENCHMARKS["icews14"], credit=_ICEWS_TERMS, ends=("2014-10-31", "2014-11-30")),
+    "icews05-15": replace(BENCHMARKS["icews05-15"], credit=_ICEWS_TERMS, ends=("2013-11-17", "2014-12-26")),
+    "icews18": _forecasting(
+        "ICEWS18",
+        """55a2b6adf61677c8ccf409293389e4bdc17f8a06 41a37b5e8b314057499756e8f3d25226cc702205
+        96fa580159ab18b2cbfd6ab731234b5197501eac 3d4ade3be2cab1e87a804c7010ef48552021c961
+        5e608337f213bc52a31d55cfc3deeb4f1575807d""",
+        _ICEWS_TERMS,
+        time_format=None,  # hours, which are taken as days
+    ),
+    "yago": _forecasting(
+        "YAGO",
+        """a671494651d657b3dbce408c24aa140dd5b0dba9 ac99470f6e690eae2d51bc0f53d92d44a932d6bb
+        cb108dfca075c1d5448f9bb2f7d533fce6efaf72 f63050064ed3f2b5a4b9e8029aad0fd60f6bba0b
+        feec0130614870b8df806e1a3401d9b34243c32f""",
+        "YAGO is by Mahdisoltani et al. (2015).",
+    ),
+    "wiki": _forecasting(
+        "WIKI",
+        """59817114c4510edead00383e46cbc92d3b016b70 d3e6097213aa5a4bdee6609643d45cdeb92b1716
+        ceb0cc1b88f3c0ce7ae3901d8aa7f1c2ca529b6c 90a6c6a4545b72001e7f9d869b10d921672072d4
+        c2c7d191daff8526492d91539ee907a305699f83""",
+        "WIKI is by Leblay and Chekol (2018), from Wikidata.",
+    ),
+    "gdelt": replace(
+        _forecasting(
+            "GDELT",
+            """d797e6a51cd48ab9a562c014bcff52256ca5dae9 2b3d6c16b83e76eca6f8f8da45e85f43a952d68d
+            d883dd14704feada9ef4aec37922243bad7e7808 84f093eeabeadb3e40b64c83606fcfe53fe9520b
+            e71900768bcf001c55a6f87474d8f87ae195b5c0""",
+            "GDELT is by Leetaru and Schrodt (2013, gdeltproject.org).",
+        ),
+        granularity="15",  # its times are minutes
+    ),
+}
+BY_TASK = {"complete": BENCHMARKS, "forecast": FORECASTS}
+
+
+def fetch(name: str, task: str = "complete") -> Source:
+    """A benchmark's files: downloaded if missing, and checked either way."""
+    benchmark = BY_TASK[task][name]
+    folder = Path(os.environ.get("STOKE_DATA") or user_cache_path("stoke-tkg")).expanduser() / benchmark.folder / name
+    paths = []
+    for file, expected in zip((*SPLITS, "entity2id", "relation2id"), benchmark.checksums, strict=False):
+        path, url = folder / f"{file}.txt", benchmark.url.format(file)
+        if not path.exists() and path.with_suffix(".txt.gz").exists() and benchmark.checksum is git_blob_id:
+            path = path.with_suffix(".txt.gz")
         if not path.exists():
-            _download(url, path, lambda file, expected=expected: benchmark.checksum(file) == expected)
-        elif benchmark.checksum(path) != expected:
+            _download(url, path, partial(_is_published, benchmark, expected))
+        elif not _is_published(benchmark, expected, path):
             raise StokeError(
                 f"{path} is not the published {name} file: its checksum differs (other datasets go by this name too). "
                 f"Remove it to download {url}, or build these files as your own with --input {folder}."
             )
-    return paths
+        paths.append(path)
+    return Source(dict(zip(SPLITS, paths, strict=False)), dict(zip(("entities", "relations"), paths[3:], strict=False)))
+
+
+def _is_published(benchmark: Benchmark, expected: str, path: Path) -> bool:
+    try:
+        return benchmark.checksum(path) == expected
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return False
 
 
 def _download(url: str, path: Path, is_published: Callable[..., bool]) -> None:
@@ -95,12 +164,12 @@ def _download(url: str, path: Path, is_published: Callable[..., bool]) -> None:
     log.info("Downloading %s", url)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            pooch.HTTPDownloader(timeout=30)(url, str(partial), None)
-            if not is_published(partial):
+        with replacing(path) as new:
+            pooch.HTTPDownloader(timeout=30)(url, str(new), None)
+            if not is_published(new):
                 raise OSError("what came back is not the published file: its checksum differs")
     except OSError as error:
         raise StokeError(
             f"Cannot download {url}: {error}\n"
-            f"Fetch the files some other way, and put them in {path.parent} as train.txt, valid.txt and test.txt."
+            f"Fetch the files some other way, and put them in {path.parent} (this one as {path.name})."
         ) from error

@@ -9,18 +9,20 @@ from stoke_common.console import log
 from stoke_common.files import sha256
 from stoke_common.values import one_of, real, whole
 from stoke_prep.building import output
-from stoke_prep.building.benchmarks import BENCHMARKS, fetch
+from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.building.demo import demo_table
 from stoke_prep.building.describe import card
-from stoke_prep.building.splits import split_graph
-from stoke_prep.building.writer import UNLISTED, available_cores, write_tables, write_trees
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.files import WHOLE, Source, find_source, stem
+from stoke_prep.building.request import optional, source_of, task_settings, tree_settings
+from stoke_prep.building.splits import latest, split_graph
+from stoke_prep.building.tables import write_tables
+from stoke_prep.building.writer import UNLISTED, available_cores, write_trees
+from stoke_prep.inputs.files import WHOLE, stem
 from stoke_prep.inputs.names import warn_of_lookalikes
 from stoke_prep.inputs.reading import Options, read_tables, to_graph
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import MANIFEST, TreeSettings
-from stoke_prep.trees.builder import STRATEGIES, longest_tree
+from stoke_prep.shards.manifest import MANIFEST, TASKS
+from stoke_prep.trees.builder import longest_tree
+from stoke_prep.trees.rows import DEFINITION, can_repeat
 
 
 def build(
@@ -28,7 +30,10 @@ def build(
     dataset: str | None = None,
     input: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
-    strategy: str = "rff",
+    task: str = "complete",
+    horizon: int | None = None,
+    max_train_queries: int | None = None,
+    strategy: str | None = None,
     window: int | None = None,
     facts_per_step: int | None = None,
     budget: int | None = None,
@@ -44,16 +49,21 @@ def build(
     threads: int | None = None,
 ) -> Shards:
     """Build a shard folder, unless it is up to date, and open it. The arguments are the flags of `stoke-prep build`."""
-    seed, threads = whole("--seed", seed, 0, math.inf), _optional("--threads", threads, 1)
+    seed, threads = whole("--seed", seed, 0, math.inf), optional("--threads", threads, 1)
     fraction = None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0)
     granularity = None if granularity is None else str(granularity)
     for flag, text in (("--columns", columns), ("--time-format", time_format), ("--split", split)):
         if not isinstance(text, str | None):
             raise StokeError(f"{flag} must be a string, as on the command line, not {text!r}.")
     options = Options(seed, columns, encoding, time_format, granularity, split, split_by, fraction)
-    tree = _tree_settings(dataset, strategy, window, facts_per_step, budget)
-    source = _source(dataset, input, options)
-    folder = Path(out if out is not None else Path("artifacts", dataset or stem(Path(input or "").resolve())))
+    horizon, most_queries = task_settings(one_of("--task", task, TASKS), horizon, max_train_queries, split_by)
+    source, benchmark = source_of(dataset, input, options, task), BY_TASK[task].get(dataset or "")
+    tree = tree_settings(benchmark, strategy or ("wide" if horizon else "rff"), window, facts_per_step, budget)
+    recorded = asdict(options) | ({"max_train_queries": most_queries} if horizon else {})
+    if benchmark:
+        options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
+    name = (dataset or stem(Path(input or "").resolve())) + "-forecast" * bool(horizon)
+    folder = Path(out if out is not None else Path("artifacts", name))
     inputs = {path.name: sha256(path) for path in source.paths}
 
     def up_to_date() -> bool:
@@ -62,10 +72,13 @@ def build(
             return False
         changes = [
             f"{name} {old.options.get(name)}, not {value}"
-            for name, value in asdict(options).items()
+            for name, value in recorded.items()
             if old.options.get(name) != value
         ]
         changes += [f"trees '{old.tree}', not '{tree}'"] * (old.tree != tree)
+        changes += [f"horizon {old.horizon}, not {horizon}"] * (old.horizon != horizon)
+        changes += ["other features"] * (not can_repeat(old))
+        changes = [f"task {old.task}, not {task}"] if old.task != task else changes
         changes += ["other input files"] * ((old.dataset, old.inputs) != (dataset, inputs))
         if changes:
             raise StokeError(
@@ -82,7 +95,13 @@ def build(
     if up_to_date():
         return Shards(folder)
     graph = to_graph({WHOLE: demo_table()} if dataset == "demo" else read_tables(source, options), source, options)
-    graph = split_graph(graph, options)
+    graph = split_graph(graph, options, task, benchmark.ends if benchmark else None)
+    train = latest(graph.facts["train"], most_queries // 2) if horizon else graph.facts["train"]
+    if len(train) < len(graph.facts["train"]):
+        log.info(
+            "Storing the latest %s of %s train queries (--max-train-queries). Earlier facts still count as their past.",
+            f"{2 * len(train):,}", f"{2 * len(graph.facts['train']):,}",
+        )  # fmt: skip
     longest_tree(tree, graph.time.steps)  # refused before the folder is made
     if dataset is None:
         warn_of_lookalikes("entities", graph.entities)
@@ -91,7 +110,7 @@ def build(
         if up_to_date():  # another build may have finished meanwhile
             return Shards(folder)
         with output.staging(folder) as new:
-            files, statistics = write_trees(new, graph, tree, seed, threads or available_cores())
+            files, statistics = write_trees(new, graph, tree, horizon, train, seed, threads or available_cores())
             manifest = Manifest(
                 dataset=dataset,
                 num_entities=len(graph.entities),
@@ -101,49 +120,18 @@ def build(
                 inputs=inputs,
                 shards=files,
                 tables=write_tables(new, graph),
-                options=asdict(options),
+                options=recorded,
                 statistics=statistics,
                 synthetic=dataset == "demo",
-                format_version=2 if any(UNLISTED in numbers for numbers in statistics.values()) else 1,
+                format_version=2 if horizon or any(UNLISTED in numbers for numbers in statistics.values()) else 1,
+                task=task,
+                horizon=horizon,
+                **(DEFINITION if horizon else {}),
             )
             (new / output.CARD).write_text(card(manifest), encoding="utf-8")
             manifest.write(new / MANIFEST)
         _warn_if_unusable(manifest)
         return Shards(folder)
-
-
-def _optional(flag: str, value: int | None, least: int) -> int | None:
-    return None if value is None else whole(flag, value, least, math.inf)
-
-
-def _tree_settings(
-    dataset: str | None, strategy: str, window: int | None, facts_per_step: int | None, budget: int | None
-) -> TreeSettings:
-    window, budget = _optional("--window", window, 0), _optional("--budget", budget, 1)
-    facts_per_step = _optional("--facts-per-step", facts_per_step, 1)
-    one_of("--strategy", strategy, STRATEGIES)
-    if strategy == "wide":
-        if window is not None or facts_per_step is not None:
-            raise StokeError("--window and --facts-per-step belong to rff and aff. For wide trees, give --budget.")
-        limits.check("facts in the --budget", budget or 0, limits.BUDGET, "Lower it.")
-        return TreeSettings(strategy, budget=budget or 64)
-    if budget is not None:
-        raise StokeError("--budget belongs to wide trees: add --strategy wide.")
-    if window is None:
-        window = BENCHMARKS[dataset].window if dataset in BENCHMARKS else 10
-    return TreeSettings(strategy, window, facts_per_step or 2)
-
-
-def _source(dataset: str | None, path: str | os.PathLike[str] | None, options: Options) -> Source:
-    if (dataset is None) == (path is None):
-        raise StokeError("Give either --dataset (icews14, icews05-15, gdelt or demo) or --input, and not both.")
-    if path is not None:
-        return find_source(Path(path))
-    if dataset != "demo" and dataset not in BENCHMARKS:
-        raise StokeError(f"There is no dataset {dataset!r}: choose from {', '.join(BENCHMARKS)} and demo.")
-    if replace(options, seed=0) != Options():
-        raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
-    return Source({} if dataset == "demo" else fetch(str(dataset)))
 
 
 def _warn_if_unusable(manifest: Manifest) -> None:
@@ -162,6 +150,8 @@ def _warn_if_unusable(manifest: Manifest) -> None:
         remedy = "Choose a coarser --granularity, a longer --window or --strategy wide."
         if manifest.tree.strategy == "wide":
             remedy = "Most entities occur once: add facts, or merge the spellings of a name."
+        if manifest.horizon and manifest.horizon > 1:
+            remedy += " Or lower --horizon."
         log.warning("%.0f%% of the train trees are empty, so a model has little to read. %s", 100 * empty, remedy)
     if not manifest.rows("valid"):
         log.warning("There is no valid split, so training keeps its last weights. --valid-fraction 0.1 makes one.")

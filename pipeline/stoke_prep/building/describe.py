@@ -5,7 +5,7 @@ from itertools import groupby
 import numpy as np
 
 from stoke_common.console import printable
-from stoke_prep.building.benchmarks import BENCHMARKS
+from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import SPLITS
 
@@ -20,6 +20,10 @@ def summary(manifest: Manifest) -> str:
     ]
     for split, numbers in manifest.statistics.items():
         found = f", answer in the tree for {numbers['answer_in_tree']:.1%}" if split == "valid" else ""
+        if found and manifest.horizon:
+            found += (
+                f", among the {numbers['mean_candidates']:.0f} candidates for {numbers['answer_in_candidates']:.1%}"
+            )
         lines.append(
             f"{split:8} {manifest.rows(split):,} queries, {numbers['mean_length']:.1f} tokens on average{found}"
         )
@@ -28,7 +32,10 @@ def summary(manifest: Manifest) -> str:
 
 def card(manifest: Manifest) -> str:
     files = "".join(f"  - split: {split}\n    path: {split}/*.parquet\n" for split in SPLITS if manifest.shards[split])
-    origin = BENCHMARKS[manifest.dataset].credit if manifest.dataset in BENCHMARKS else ""
+    benchmark, seen = BY_TASK[manifest.task].get(manifest.dataset or ""), "train facts"
+    origin = benchmark.credit if benchmark else ""
+    if manifest.horizon:
+        seen = f"facts at least {manifest.horizon} step(s) before it, with its `candidates` and their `features`"
     if manifest.synthetic:
         origin = "This data is synthetic: its names and events are invented."
     return f"""---
@@ -45,7 +52,8 @@ Built by `stoke-prep` (stoke-tkg), shard format {manifest.format_version}. {orig
 {summary(manifest)}
 ```
 
-Each row is a query `(subject, relation, ?, time)`, its `answer`, and its tree of train facts. In `tokens`, 0 to 3 are
+Each row is a query `(subject, relation, ?, time)`, its `answer`, and its tree of {seen}.
+In `tokens`, 0 to 3 are
 `[PAD]`, `[CLS]`, `[SEP]` and `[MASK]`, entity `e` is `4 + e`, and relation `r` is `{4 + manifest.num_entities} + r`.
 The inverse of relation `r` is `r + {manifest.num_relations}`. Names are in `entities.parquet` and `relations.parquet`.
 `other_answers` is for the ranking filter alone: never give it to a model.

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from datetime import date
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,16 +14,45 @@ from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.reading import Options
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
+from stoke_prep.shards.time_axis import TimeAxis
 
 
-def split_graph(graph: Graph, options: Options) -> Graph:
-    facts = without_train_repeats(_three_splits(graph.facts, options))
-    warn_if_split_by_time(facts)
-    return replace(graph, facts=facts)
+def split_graph(graph: Graph, options: Options, task: str, ends: tuple[str, str] | None = None) -> Graph:
+    """`ends` cuts a benchmark's facts anew, after these days."""
+    if ends:
+        together = np.concatenate(list(graph.facts.values()))
+        last_steps = [(date.fromisoformat(day) - date.fromisoformat(str(graph.time.origin))).days for day in ends]
+        together = together[np.argsort(together[:, 3], kind="stable")]
+        facts = dict(
+            zip(SPLITS, np.split(together, np.searchsorted(together[:, 3], last_steps, side="right")), strict=True)
+        )
+    else:
+        facts = _three_splits(graph.facts, options, "time" if task == "forecast" else "random")
+    if task == "forecast":
+        _check_in_order(facts, graph.time)
+    else:
+        warn_if_split_by_time(facts)
+    return replace(graph, facts=without_train_repeats(facts))
 
 
-def _three_splits(facts: dict[str, Ints], options: Options) -> dict[str, Ints]:
-    by, fraction = options.split_by or "random", options.valid_fraction
+def _check_in_order(facts: dict[str, Ints], axis: TimeAxis) -> None:
+    spans = [(split, part[:, 3].min(), part[:, 3].max()) for split, part in facts.items() if len(part)]
+    for (earlier, _, end), (later, start, _) in pairwise(spans):
+        if start <= end:
+            raise StokeError(
+                f"The splits overlap in time: {earlier} runs to {axis.label(end)}, and {later} starts at "
+                f"{axis.label(start)}. A forecast needs train before valid before test, in whole steps. Give all "
+                "facts as one file, which is then split by time."
+            )
+
+
+def latest(train: Ints, count: int) -> Ints:
+    """The last `count` facts, in the order given."""
+    return train[np.sort(np.argsort(train[:, 3], kind="stable")[-count:])]
+
+
+def _three_splits(facts: dict[str, Ints], options: Options, default: str) -> dict[str, Ints]:
+    by, fraction = options.split_by or default, options.valid_fraction
     if by not in ("random", "time"):
         raise StokeError(f"--split-by must be random or time, not {by!r}.")
     if WHOLE in facts and fraction is None:
@@ -108,6 +139,6 @@ def warn_if_split_by_time(splits: dict[str, Ints]) -> None:
     train, held_out = splits["train"][:, 3], np.concatenate([splits["valid"][:, 3], splits["test"][:, 3]])
     if len(held_out) and train.max() <= held_out.min() and train.min() < held_out.max():
         log.warning(
-            "The data is split by time. Trees hold train facts alone, so figures on it do not compare with "
-            "forecasting papers, whose models see every earlier fact."
+            "The data is split by time, but in completion a query sees train facts alone, so figures on it do not "
+            "compare with forecasting papers. To predict what comes next, build with --task forecast."
         )

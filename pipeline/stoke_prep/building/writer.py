@@ -1,16 +1,13 @@
-"""Writing a graph's trees and tables as Parquet, on every core, a row group at a time."""
+"""Writing a graph's rows as Parquet, on every core, a row group at a time."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
@@ -23,16 +20,16 @@ from stoke_prep.building.answers import OtherAnswers, too_many_to_store
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.shards import SCHEMA, Batch
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS
-from stoke_prep.shards.catalog import FACT_COLUMNS, TIME_AXIS_KEY
-from stoke_prep.shards.manifest import SPLITS, TABLES, ShardFile, TreeSettings
-from stoke_prep.trees.builder import TreeBuilder
+from stoke_prep.shards.manifest import SPLITS, ShardFile, TreeSettings
+from stoke_prep.shards.reader import FORECAST_SCHEMA
+from stoke_prep.trees.candidates import CROWD
+from stoke_prep.trees.rows import RowBuilder
 from stoke_prep.trees.sight import known_facts, left_out
 
 UNLISTED = "answers_unlisted"  # among the statistics, the share of rows whose `other_answers` is null
 ROWS_PER_GROUP = 16_384
 _GROUPS_PER_FILE = 4
 _VALUES_PER_GROUP = 1 << 22  # long trees and long lists of answers make for smaller groups
-_FACTS_PER_GROUP = 1 << 18
 _LONG_TREE = 1000
 
 
@@ -41,17 +38,26 @@ def available_cores() -> int:
 
 
 def write_trees(
-    folder: Path, graph: Graph, settings: TreeSettings, seed: int, threads: int
+    folder: Path, graph: Graph, settings: TreeSettings, horizon: int | None, train_facts: Ints, seed: int, threads: int
 ) -> tuple[dict[str, list[ShardFile]], dict[str, dict[str, float]]]:
-    """Write the shards of every split. Returns each split's files and its statistics."""
-    builder = TreeBuilder(known_facts(graph.facts), len(graph.entities), len(graph.relations), settings, threads)
-    others = OtherAnswers(graph, builder.by_relation)
+    """Write the shards of every split, with train's from `train_facts`. Returns each split's files and statistics."""
+    builder = RowBuilder(known_facts(graph.facts, horizon), graph.entities, graph.relations, settings, horizon, threads)
+    asked, forecast = graph.facts | {"train": train_facts}, horizon is not None
+    if forecast:  # a forecast's loss leaves a train query's other answers out too
+        train = graph.facts["train"]
+        others = OtherAnswers(graph, None, train[train[:, 3] >= train_facts[:, 3].min()])
+    else:
+        others = OtherAnswers(graph, builder.trees.by_relation, train_facts)
     _warn_of_long_trees(builder, graph)
-    group_rows = min(ROWS_PER_GROUP, _VALUES_PER_GROUP // builder.longest)
+    group_rows = min(ROWS_PER_GROUP // (4 if forecast else 1), _VALUES_PER_GROUP // builder.trees.longest)
+    schema = FORECAST_SCHEMA if forecast else SCHEMA
+    integers = [field.name for field in schema if field.type != pa.binary()]
+
+    crowded: dict[str, NDArray[np.bool_]] = {}  # for each split whose rows have other answers
 
     def queries_of(split: str, numbers: Ints) -> Ints:
         """Query 2i asks for the object of fact i, and query 2i + 1 for its subject."""
-        queries, inverse = graph.facts[split].take(numbers >> 1, axis=0), (numbers & 1).astype(bool)
+        queries, inverse = asked[split].take(numbers >> 1, axis=0), (numbers & 1).astype(bool)
         queries[inverse] = queries[inverse][:, [2, 1, 0, 3]] + np.array([0, len(graph.relations), 0, 0], np.int32)
         return queries
 
@@ -61,47 +67,55 @@ def write_trees(
             pa.OSFile(str(folder / name), "wb") as sink,
             pq.ParquetWriter(
                 sink,
-                SCHEMA,
+                schema,
                 compression="zstd",
                 use_dictionary=False,
-                column_encoding="BYTE_STREAM_SPLIT",
+                column_encoding={
+                    name + ".list.element" * (name not in QUERY_COLUMNS): "BYTE_STREAM_SPLIT" for name in integers
+                },
                 write_statistics=list(QUERY_COLUMNS),
             ) as writer,
         ):
             for numbers in groups:
                 queries = queries_of(split, numbers)
-                batch, unlisted = builder.build(queries, left_out(split, queries)), None
-                if split != "train":
+                batch, unlisted = builder.build(queries, left_out(split, queries, horizon)), None
+                if split in crowded:
                     batch = others.add_to(batch, queries, ~crowded[split][numbers])
                     if crowded[split][numbers].any():
                         unlisted = crowded[split][numbers]
                         totals[UNLISTED] += int(unlisted.sum())
                     totals["answer_in_tree"] += int(batch.answer_in_tree().sum())
+                if batch.candidates:
+                    totals["mean_candidates"] += len(batch.candidates.entity)
+                    totals["answer_in_candidates"] += int(batch.answer_in_candidates().sum())
                 totals["mean_length"] += len(batch.tokens)
                 totals["empty_trees"] += int((batch.lengths == 5).sum())  # [CLS], the query's three, [SEP]
                 writer.write_batch(_to_arrow(batch, unlisted))
         sync(folder / name)
         return ShardFile(name, sum(map(len, groups)), sha256(folder / name)), totals
 
-    jobs, crowded = [], {}
+    jobs = []
     for split in SPLITS:
-        numbers = np.arange(2 * len(graph.facts[split]), dtype=np.int32)
+        numbers = np.arange(2 * len(asked[split]), dtype=np.int32)
         if not len(numbers):
             continue
         (folder / split).mkdir()
         if split == "train":
             np.random.default_rng(seed).shuffle(numbers)
+        if split == "train" and not forecast:
             edges = [*range(0, len(numbers), group_rows), len(numbers)]
         else:
-            bounds = others.bounds(queries_of(split, numbers))
-            edges, crowded[split] = list(_group_edges(bounds, group_rows)), too_many_to_store(bounds)
+            bounds = others.bounds(queries_of(split, np.arange(len(numbers), dtype=np.int32)))
+            # A query with many answers tends to have as many candidates, each with its features.
+            weights = np.minimum(bounds[numbers], CROWD) * 15 * forecast + bounds[numbers]
+            edges, crowded[split] = list(_group_edges(weights, group_rows)), too_many_to_store(bounds)
         groups = [numbers[low:high] for low, high in pairwise(edges)]
         for part, first in enumerate(range(0, len(groups), _GROUPS_PER_FILE)):
             jobs.append((split, f"{split}/part-{part:05}.parquet", groups[first : first + _GROUPS_PER_FILE]))
 
     files: dict[str, list[ShardFile]] = {split: [] for split in SPLITS}
     totals: dict[str, Counter[str]] = {split: Counter() for split, _, _ in jobs}
-    rows = 2 * sum(map(len, graph.facts.values()))
+    rows = 2 * sum(map(len, asked.values()))
     with (
         ThreadPoolExecutor(threads) as pool,
         tqdm(total=rows, desc="Trees", unit=" queries", unit_scale=True, leave=False, disable=None) as bar,
@@ -114,14 +128,14 @@ def write_trees(
         finally:
             pool.shutdown(cancel_futures=True)
     return files, {
-        split: {name: total / (2 * len(graph.facts[split])) for name, total in counted.items()}
+        split: {name: total / (2 * len(asked[split])) for name, total in counted.items()}
         for split, counted in totals.items()
     }
 
 
-def _warn_of_long_trees(builder: TreeBuilder, graph: Graph) -> None:
+def _warn_of_long_trees(builder: RowBuilder, graph: Graph) -> None:
     """Said before the work, from a sample."""
-    if builder.longest > _LONG_TREE:
+    if builder.trees.longest > _LONG_TREE:
         train = graph.facts["train"]
         lengths = builder.build(train[:: -(-len(train) // 128)]).lengths
         if lengths.max() > _LONG_TREE:
@@ -154,25 +168,14 @@ def _to_arrow(batch: Batch, unlisted: NDArray[np.bool_] | None) -> pa.RecordBatc
     columns["other_answers"] = pa.ListArray.from_arrays(
         flat(batch.other_offsets), flat(batch.other_answers), mask=nulls
     )
-    return pa.RecordBatch.from_arrays([columns[name] for name in SCHEMA.names], schema=SCHEMA)
-
-
-def write_tables(folder: Path, graph: Graph) -> dict[str, str]:
-    """Write the names and the facts. Returns each file's checksum."""
-    for name, names in (("entities.parquet", graph.entities), ("relations.parquet", graph.relations)):
-        table = pl.DataFrame({"id": np.arange(len(names), dtype=np.int32), "name": names}).to_arrow()
-        with pa.OSFile(str(folder / name), "wb") as sink:
-            pq.write_table(table.cast(pa.schema([("id", pa.int32()), ("name", pa.string())])), sink, compression="zstd")
-    schema = pa.schema([("split", pa.string())] + [(name, pa.int32()) for name in FACT_COLUMNS])
-    schema = schema.with_metadata({TIME_AXIS_KEY: json.dumps(asdict(graph.time))})
-    with (
-        pa.OSFile(str(folder / "facts.parquet"), "wb") as sink,
-        pq.ParquetWriter(sink, schema, compression="zstd") as writer,
+    if not batch.candidates:
+        return pa.RecordBatch.from_pydict(columns, SCHEMA)
+    offsets, entity, features, query_features = batch.candidates
+    columns["candidates"] = pa.ListArray.from_arrays(flat(offsets.astype(np.int32)), flat(entity))
+    for name, rows, matrix in (
+        ("features", offsets, features),
+        ("query_features", np.arange(len(offsets)), query_features),
     ):
-        for split in SPLITS:
-            for first in range(0, len(graph.facts[split]), _FACTS_PER_GROUP):
-                frame = pl.DataFrame(graph.facts[split][first : first + _FACTS_PER_GROUP], FACT_COLUMNS, orient="row")
-                writer.write_table(frame.select(pl.lit(split).alias("split"), pl.all()).to_arrow().cast(schema))
-    for name in TABLES:
-        sync(folder / name)
-    return {name: sha256(folder / name) for name in TABLES}
+        buffers = [None, pa.py_buffer((rows * matrix.shape[1]).astype(np.int32)), pa.py_buffer(matrix)]
+        columns[name] = pa.Array.from_buffers(pa.binary(), len(batch), buffers)
+    return pa.RecordBatch.from_pydict(columns, FORECAST_SCHEMA)

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from stoke_common.arrays import Ints
-from stoke_common.console import spelled
+from stoke_common.console import log, spelled
+from stoke_prep.inputs import limits
 from stoke_prep.inputs.names import Lookup, to_facts
 from stoke_prep.inputs.table import Table, distinct, from_rows, read_table, where
 from stoke_prep.inputs.times import steps_on
@@ -19,12 +20,11 @@ _SIMILAR_FROM = 50_000  # among more names than this, look only at those that st
 
 
 class Vocabulary:
-    def __init__(self, tables: Catalog) -> None:
-        self._manifest = tables.manifest
-        self._ids = {
-            "entity": {name: i for i, name in enumerate(tables.entities)},
-            "relation": {name: i for i, name in enumerate(tables.relations)},
-        }
+    def __init__(self, tables: Catalog, grows: bool = False) -> None:
+        """If it `grows`, the new names in a file of facts are appended to those of `tables`."""
+        self._manifest, self._grows = tables.manifest, grows
+        self._names = {"entity": tables.entities, "relation": tables.relations}
+        self._ids = {kind: {name: i for i, name in enumerate(names)} for kind, names in self._names.items()}
 
     @cached_property
     def _by_spelling(self) -> dict[str, dict[str, int]]:
@@ -40,7 +40,24 @@ class Vocabulary:
         return self._questions(read_table(path, columns, encoding, gaps=True), self._time_formats(time_format))
 
     def facts(self, path: Path, columns: str | None, encoding: str, time_format: str | None) -> Ints:
-        return self._number(read_table(path, columns, encoding), self._time_formats(time_format), gaps=())
+        table = read_table(path, columns, encoding)
+        if self._grows:
+            self._add("entity", table, ("subject", "object"), limits.ENTITIES)
+            self._add("relation", table, ("relation",), limits.RELATIONS)
+        return self._number(table, self._time_formats(time_format), gaps=())
+
+    def _add(self, kind: str, table: Table, columns: tuple[str, ...], limit: int) -> None:
+        ids, names = self._ids[kind], self._names[kind]
+        new = [
+            name
+            for name in distinct([table], *columns).str.normalize("NFC").unique(maintain_order=True)
+            if name not in ids
+        ]
+        limits.check(f"{kind} names", len(names) + len(new), limit, "Check the order of the columns (--columns).")
+        if new:
+            log.info("%s: %d new %s name%s, such as %r.", table.source, len(new), kind, "s" * (len(new) > 1), new[0])
+        ids |= {name: i for i, name in enumerate(new, len(names))}
+        names += new
 
     def _time_formats(self, given: str | None) -> list[str | None]:
         """Times may be written as they were in the data or, failing that, in a form that needs no flag."""
@@ -81,7 +98,7 @@ class Vocabulary:
                 raise StokeError(
                     f"{where([table], name, *columns)}: the run knows no {kind} {name!r}. "
                     + (f"Closest: {close}." if close else "None is close.")
-                    + f" A new {kind} needs a new build and run."
+                    + f" A new {kind} needs {'a fact in --add-facts' if self._grows else 'a new build and run'}."
                 )
             ids.append(found)
         return Lookup(text, np.array(ids))

@@ -4,7 +4,18 @@ The names below are public; the modules that hold them are internal.
 """
 
 from stoke_common.console import StokeError
-from stoke_prep.shards.batch import CLS, FIRST_ENTITY, MASK, PAD, SEP, Batch, Branches, PaddedTrees, structural_mask
+from stoke_prep.shards.batch import (
+    CLS,
+    FIRST_ENTITY,
+    MASK,
+    PAD,
+    SEP,
+    Batch,
+    Branches,
+    Candidates,
+    PaddedTrees,
+    structural_mask,
+)
 from stoke_prep.shards.catalog import Catalog, both_directions
 from stoke_prep.shards.manifest import FORMAT_VERSION, Manifest
 from stoke_prep.shards.reader import SCHEMA, Shards
@@ -19,6 +30,7 @@ __all__ = [
     "SEP",
     "Batch",
     "Branches",
+    "Candidates",
     "Catalog",
     "Manifest",
     "PaddedTrees",

@@ -34,6 +34,31 @@ class Branches(NamedTuple):
     displacement: Ints
 
 
+class Candidates(NamedTuple):
+    """A forecast's candidates, ragged: row `i` has `entity[offsets[i]:offsets[i + 1]]`. The manifest names features."""
+
+    offsets: Ints  # [B + 1]
+    entity: Ints  # [C]
+    features: NDArray[np.uint8]  # [C, features]
+    query_features: NDArray[np.uint8]  # [B, query features]
+
+    def take(self, rows: Ints) -> "Candidates":
+        lengths = self.offsets[rows + 1] - self.offsets[rows]
+        index = ranges(self.offsets[rows], lengths)
+        return Candidates(
+            offsets_of(lengths), self.entity[index], self.features.take(index, 0), self.query_features[rows]
+        )
+
+    @staticmethod
+    def concatenate(parts: Sequence["Candidates"]) -> "Candidates":
+        if len(parts) == 1:
+            return parts[0]
+        offsets, *columns = zip(*parts, strict=True)
+        return Candidates(
+            offsets_of(np.concatenate([np.diff(part) for part in offsets])), *map(np.concatenate, columns)
+        )
+
+
 @dataclass(frozen=True)
 class Batch:
     """Rows of a shard, ragged: row `i` has `tokens[offsets[i]:offsets[i + 1]]`."""
@@ -50,6 +75,7 @@ class Batch:
     branch_id: Ints  # [N]
     other_offsets: Ints  # [B + 1], into other_answers
     other_answers: Ints
+    candidates: Candidates | None = None  # in a forecast
 
     def __len__(self) -> int:
         return len(self.subject)
@@ -69,6 +95,7 @@ class Batch:
             offsets=offsets_of(lengths),
             other_offsets=offsets_of(others),
             other_answers=self.other_answers[ranges(self.other_offsets[rows], others)],
+            candidates=self.candidates and self.candidates.take(rows),
         )
 
     @staticmethod
@@ -76,7 +103,9 @@ class Batch:
         if len(batches) == 1:
             return batches[0]
         names = (*QUERY_COLUMNS, *TREE_COLUMNS, "other_answers")
+        candidates = [batch.candidates for batch in batches if batch.candidates]
         return Batch(
+            candidates=Candidates.concatenate(candidates) if candidates else None,
             **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in names},
             offsets=offsets_of(np.concatenate([batch.lengths for batch in batches])),
             other_offsets=offsets_of(np.concatenate([np.diff(batch.other_offsets) for batch in batches])),
@@ -107,6 +136,14 @@ class Batch:
         """[B]: whether the answer is the object of one of the tree's branches."""
         found = (self.tokens == np.repeat(self.answer + FIRST_ENTITY, self.lengths)) & (self.branch_id > 0)
         return np.logical_or.reduceat(found, self.offsets[:-1])
+
+    def answer_in_candidates(self) -> NDArray[np.bool_]:
+        """[B]"""
+        found = np.zeros(len(self), bool)
+        if self.candidates:
+            row = np.repeat(np.arange(len(self)), np.diff(self.candidates.offsets))
+            found[row[self.candidates.entity == self.answer[row]]] = True
+        return found
 
 
 def structural_mask(trees: PaddedTrees) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ from stoke_prep.shards.time_axis import TimeAxis
 
 FORMAT_VERSION = 2  # the newest that this release reads. A build writes the oldest that can hold its data.
 MANIFEST = "manifest.json"
+TASKS = ("complete", "forecast")
 SPLITS = ("train", "valid", "test")
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 _SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
@@ -69,10 +70,16 @@ class Manifest:
     statistics: dict[str, dict[str, float]] = field(default_factory=dict)
     synthetic: bool = False
     format_version: int = 1
+    task: str = "complete"
+    horizon: int | None = None  # None in completion
+    features: list[str] = field(default_factory=list)
+    query_features: list[str] = field(default_factory=list)
+    candidates: dict[str, float] = field(default_factory=dict)  # the constants that they and their features follow from
 
     @property
     def title(self) -> str:
-        return (self.dataset or "own data") + (" (synthetic)" if self.synthetic else "")
+        name = (self.dataset or "own data") + " (synthetic)" * self.synthetic
+        return name if self.horizon is None else f"{name}, forecast {self.horizon} ahead"
 
     def rows(self, split: str) -> int:
         return sum(file.rows for file in self.shards[check_split(split)])
@@ -93,6 +100,12 @@ class Manifest:
             raw["time"] = _record(TimeAxis, raw["time"])
             raw["shards"] = {split: [_record(ShardFile, file) for file in raw["shards"][split]] for split in SPLITS}
             manifest: Manifest = _record(cls, raw)
+            if manifest.task not in TASKS:
+                raise StokeError(
+                    f"{path} is for the task {manifest.task!r}, which this release lacks. Upgrade stoke-tkg."
+                )
+            if (manifest.task == "forecast") != (manifest.horizon is not None and manifest.horizon > 0):
+                raise ValueError(f"the task {manifest.task} has the horizon {manifest.horizon}")
             manifest.time.label(manifest.time.steps - 1)  # raises where the origin or the unit is none
             for name in manifest.checksums():
                 if name not in TABLES and not _SHARD_PATH.fullmatch(name):

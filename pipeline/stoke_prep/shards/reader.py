@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints
 from stoke_common.console import StokeError
-from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch
+from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Candidates
 from stoke_prep.shards.catalog import Catalog, as_numpy
 from stoke_prep.shards.crowds import Crowds
 from stoke_prep.shards.manifest import MANIFEST, SPLITS, check_split
@@ -19,6 +20,9 @@ SCHEMA = pa.schema(
     [(name, pa.int32()) for name in ("subject", "relation", "time", "answer")]
     + [(name, pa.list_(pa.int32())) for name in TREE_COLUMNS]
     + [("mask_position", pa.int32()), ("other_answers", pa.list_(pa.int32()))]
+)
+FORECAST_SCHEMA = pa.schema(
+    [*SCHEMA, ("candidates", pa.list_(pa.int32())), ("features", pa.binary()), ("query_features", pa.binary())]
 )
 
 _GROUPS_MIXED = 4
@@ -105,17 +109,34 @@ class Shards(Catalog):
         return groups
 
     def _decode(self, group: _RowGroup) -> Batch:
-        table = self._open(group.path).read_row_group(group.number, columns=SCHEMA.names, use_threads=False)
+        schema = SCHEMA if self.manifest.horizon is None else FORECAST_SCHEMA
+        table = self._open(group.path).read_row_group(group.number, columns=schema.names, use_threads=False)
         (columns,) = table.combine_chunks().to_batches()
         batch = Batch(
             **{name: as_numpy(columns[name]) for name in QUERY_COLUMNS},
             **{name: as_numpy(columns[name].flatten()) for name in (*TREE_COLUMNS, "other_answers")},
             offsets=as_numpy(columns["tokens"].offsets),
             other_offsets=as_numpy(columns["other_answers"].offsets),
+            candidates=None if schema is SCHEMA else self._candidates(columns),
         )
         if not columns["other_answers"].null_count:
             return batch
         return self._crowds.fill_in(batch, np.flatnonzero(columns["other_answers"].is_null().to_pylist()))
+
+    def _candidates(self, columns: pa.RecordBatch) -> Candidates:
+        def matrix(name: str, rows: int, width: int) -> NDArray[np.uint8]:
+            _, offsets, content = columns[name].buffers()
+            if np.frombuffer(offsets, np.int32)[len(columns)] != rows * width:
+                raise StokeError(f"{self.folder / MANIFEST} names other {name} than the shards hold. Copy it again.")
+            return np.frombuffer(content or b"", np.uint8, rows * width).reshape(rows, width)
+
+        entity = as_numpy(columns["candidates"].flatten())
+        return Candidates(
+            as_numpy(columns["candidates"].offsets),
+            entity,
+            matrix("features", len(entity), len(self.manifest.features)),
+            matrix("query_features", len(columns), len(self.manifest.query_features)),
+        )
 
 
 def _pick(batches: Iterable[Batch], rows: Ints) -> Iterator[Batch]:

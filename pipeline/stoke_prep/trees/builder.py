@@ -2,19 +2,17 @@
 
 import threading
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numba.core import event
 
 from stoke_common.arrays import Ints
-from stoke_common.console import log
 from stoke_prep.inputs import limits
 from stoke_prep.shards import Batch, StokeError
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees import kernels
 from stoke_prep.trees.index import timeline
+from stoke_prep.trees.sight import sees_ahead
 
 STRATEGIES = ("rff", "aff", "wide")
 _CACHE_BYTES_PER_FACT = 32
@@ -32,12 +30,28 @@ def longest_tree(settings: TreeSettings, steps: int) -> int:
     return longest
 
 
+def query_rows(queries: Ints, without: Ints | None) -> Ints:
+    """Queries as the kernels read them."""
+    rows = np.full((len(queries), 6), -1, np.int64)
+    rows[:, :3] = queries[:, [0, 1, 3]]
+    if without is not None:
+        rows[:, 3:] = without[:, 1:]
+    return rows
+
+
 class TreeBuilder:
     """Builds trees from `facts`, [F, 4], with times from 0. Up to `threads` threads may call it at once."""
 
     def __init__(
-        self, facts: Ints, num_entities: int, num_relations: int, settings: TreeSettings, threads: int = 1
+        self,
+        facts: Ints,
+        num_entities: int,
+        num_relations: int,
+        settings: TreeSettings,
+        threads: int = 1,
+        horizon: int | None = None,
     ) -> None:
+        self._ahead = sees_ahead(horizon)
         self._steps = int(facts[:, 3].max(initial=0)) + 1
         self.longest = longest_tree(settings, self._steps)
         self.by_time = timeline(facts, num_entities, num_relations, by_relation=False)
@@ -52,17 +66,14 @@ class TreeBuilder:
         `without`, [B, 4], gives for each query one of its subject's indexed facts, or a relation of -1. The tree is
         the one it would have had if that fact had never been. For train queries it is the queries themselves.
         """
-        rows = np.full((len(queries), 6), -1, np.int64)
-        rows[:, :3] = queries[:, [0, 1, 3]]
-        if without is not None:
-            rows[:, 3:] = without[:, 1:]
+        rows = query_rows(queries, without)
         trees = kernels.Trees(
             np.zeros(len(rows) + 1, np.int32),
             np.empty(len(rows), np.int32),
             *(np.empty(len(rows) * self.longest, np.int32) for _ in TREE_COLUMNS),
         )
         shifts, pairs = np.empty((2, self.longest), np.int64)
-        shared = (self.by_time, self.by_relation, rows, self._num_relations)
+        shared = (self.by_time, self.by_relation, rows, self._num_relations, self._ahead)
         settings = self._settings
         if settings.budget is not None:
             pool = kernels.Pool(
@@ -112,23 +123,3 @@ class TreeBuilder:
             )
         scratch: kernels.Scratch = self._local.scratch
         return scratch
-
-
-class _CompileNotice(event.Listener):
-    """Explains the pause when Numba finds no compiled kernels in its cache."""
-
-    said = False
-
-    def on_start(self, event: Any) -> None:
-        if not self.said and event.data["dispatcher"].py_func.__module__ == kernels.__name__:
-            self.said = True
-            when = "once after each install"
-            if kernels.UNCACHED:
-                when = "each time, as no folder can keep them: set NUMBA_CACHE_DIR to one that you can write to"
-            log.info("Compiling the tree kernels. This takes some seconds, %s.", when)
-
-    def on_end(self, event: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())

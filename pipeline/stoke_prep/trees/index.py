@@ -32,7 +32,7 @@ def timeline(facts: Ints, num_entities: int, num_relations: int, *, by_relation:
     else:
         subject, time, relation, target = distinct_rows(columns)
     del columns
-    starts = np.flatnonzero(_changes([subject, time, relation] if by_relation else [subject, time]))
+    starts = np.flatnonzero(changes([subject, time, relation] if by_relation else [subject, time]))
     key = time[starts].astype(np.int64)
     if by_relation:
         key |= relation[starts].astype(np.int64) << 32
@@ -54,7 +54,7 @@ def objects_at(by_relation: Timeline, subject: int, relation: int, time: int) ->
     return index.pair[index.first_pair[low] : index.first_pair[high]] & ((1 << OBJECT_BITS) - 1)
 
 
-def _changes(columns: Sequence[Ints]) -> NDArray[np.bool_]:
+def changes(columns: Sequence[Ints]) -> NDArray[np.bool_]:
     """Which rows differ from the row before."""
     changed = np.zeros(len(columns[0]), bool)
     changed[:1] = True
@@ -69,7 +69,7 @@ def distinct_rows(columns: Sequence[Ints]) -> list[Ints]:
     if sum(bits) > 63:
         order = np.lexsort(columns[::-1])
         ordered = [column[order] for column in columns]
-        distinct = _changes(ordered)
+        distinct = changes(ordered)
         return [column[distinct] for column in ordered]
     # A row that fits one integer sorts over ten times faster.
     packed = np.zeros(len(columns[0]), np.int64)
@@ -77,7 +77,7 @@ def distinct_rows(columns: Sequence[Ints]) -> list[Ints]:
         packed <<= width
         packed |= column
     packed.sort()
-    packed = packed[_changes([packed])]
+    packed = packed[changes([packed])]
     ordered = []
     for width in reversed(bits):
         ordered.insert(0, packed.astype(np.int32) & np.int32((1 << width) - 1))

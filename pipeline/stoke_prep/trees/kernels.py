@@ -5,19 +5,18 @@ release the GIL: callers run them under threads, which, unlike `parallel=True`, 
 
 A `pair` is `relation << 24 | object` (see `index.Timeline`). A `rank` is `(MOST - count) << 40 | pair`, so that
 ascending ranks are the `aff` order. A query is a row of subject, relation, time, and the relation, object and time of
-the one fact of that subject which its tree must do without (relation -1 for none).
+the one fact of that subject which its tree must do without (relation -1 for none). It sees no fact more than
+`ahead` steps after its own time, which in a forecast is negative.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
-import numba
 import numpy as np
 
 from stoke_common.arrays import Ints
+from stoke_prep.trees.compiling import kernel
 from stoke_prep.trees.index import Timeline
-
-_Function = TypeVar("_Function", bound=Callable[..., object])
 
 _OBJECT = (1 << 24) - 1
 _PAIR = (1 << 40) - 1
@@ -35,21 +34,6 @@ _WEIGHTS = (3, 5, 22)  # what distance costs in `wide`: for the query's relation
 
 
 _int = cast(Callable[[Any], int], np.int64)  # Numba would compile a callee again for each literal argument
-
-
-UNCACHED: list[str] = []  # the kernels for which Numba found no folder to write to, as in a read-only install
-
-
-def _kernel(function: _Function) -> _Function:
-    # Kernels allocate nothing, so they can do without Numba's reference counts, which are atomic and slow.
-    options: dict[str, Any] = {"nogil": True, "_nrt": False}
-    kernel = numba.njit(**options)(function)
-    if not function.__name__.startswith("_"):
-        try:
-            kernel.enable_caching()
-        except RuntimeError:
-            UNCACHED.append(function.__name__)
-    return cast(_Function, kernel)
 
 
 class Trees(NamedTuple):
@@ -86,7 +70,7 @@ class Pool(NamedTuple):
     cursors: Ints  # [2, 6]: each cursor's layer, and its cost
 
 
-@_kernel
+@kernel
 def _first_from(index: Timeline, subject: int, key: int) -> int:
     """The subject's first layer whose key is at least `key`."""
     low, high = index.first_layer[subject], index.first_layer[subject + 1]
@@ -99,18 +83,18 @@ def _first_from(index: Timeline, subject: int, key: int) -> int:
     return int(low)
 
 
-@_kernel
-def _window(index: Timeline, subject: int, base: int, time: int, window: int) -> tuple[int, int]:
-    """The layers within `window` of `time`. `base` is `relation << 32`, or 0 in the timeline of all relations."""
-    if time + window < 0:
+@kernel
+def _window(index: Timeline, subject: int, base: int, first: int, last: int) -> tuple[int, int]:
+    """The layers from step `first` to `last`. `base` is `relation << 32`, or 0 in the timeline of all relations."""
+    if last < 0:
         return 0, 0
-    high = low = _first_from(index, subject, base + max(time - window, 0))
-    while high < index.first_layer[subject + 1] and index.key[high] <= base + time + window:
+    high = low = _first_from(index, subject, base + max(first, 0))
+    while high < index.first_layer[subject + 1] and index.key[high] <= base + last:
         high += 1
     return low, high
 
 
-@_kernel
+@kernel
 def _insert(best: Ints, size: int, limit: int, value: int) -> int:
     """Put `value` among the `size` ascending values of `best`, keeping the `limit` smallest. Returns the new size."""
     if size == limit:
@@ -125,7 +109,7 @@ def _insert(best: Ints, size: int, limit: int, value: int) -> int:
     return size + 1
 
 
-@_kernel
+@kernel
 def _left_out(query: Ints, num_relations: int) -> tuple[int, int]:
     """The pairs under which the fact to leave out appears among the subject's neighbours, or -1."""
     if query[3] < 0:
@@ -134,7 +118,7 @@ def _left_out(query: Ints, num_relations: int) -> tuple[int, int]:
     return query[3] << 24 | query[4], (inverse << 24 | query[4] if query[4] == query[0] else -1)
 
 
-@_kernel
+@kernel
 def _rank_window(index: Timeline, low: int, high: int, which: int, scratch: Scratch) -> int:
     """Find the best ranks of each layer from `low` to `high`; returns the entry of `scratch.ranks` that has them."""
     slots, places, tags, ranks = scratch
@@ -176,7 +160,7 @@ def _rank_window(index: Timeline, low: int, high: int, which: int, scratch: Scra
     return entry
 
 
-@_kernel
+@kernel
 def _lay_out(trees: Trees, row: int, query: Ints, shifts: Ints, pairs: Ints, size: int, num_entities: int) -> None:
     """Write the sequence of one tree from its `size` branches, which are in order of displacement."""
     tokens, temporal, displacement, branch_id = trees.tokens, trees.temporal_index, trees.displacement, trees.branch_id
@@ -206,7 +190,7 @@ def _lay_out(trees: Trees, row: int, query: Ints, shifts: Ints, pairs: Ints, siz
     trees.offsets[row + 1] = at + 1
 
 
-@_kernel
+@kernel
 def _choose(ranks: Ints, skip: int, own: int, mirror: int, own_layer: bool, chosen: Ints, room: int) -> int:
     """Put a layer's best `room` ranks in `chosen`, without relation `skip` and as if one fact had never been."""
     size = 0
@@ -221,12 +205,13 @@ def _choose(ranks: Ints, skip: int, own: int, mirror: int, own_layer: bool, chos
     return size
 
 
-@_kernel
+@kernel
 def window_trees(
     by_time: Timeline,
     by_relation: Timeline,
     queries: Ints,
     num_relations: int,
+    ahead: int,
     window: int,
     per_step: int,
     repeats_first: bool,
@@ -240,13 +225,14 @@ def window_trees(
         query = queries[row]
         subject, relation, time = query[0], query[1], query[2]
         own, mirror = _left_out(query, num_relations)
-        if abs(query[5] - time) > window:
+        first, last = time - window, time + min(window, ahead)
+        if not first <= query[5] <= last:
             own = mirror = -1
-        low, high = _window(by_time, subject, _int(0), time, window)
+        low, high = _window(by_time, subject, _int(0), first, last)
         everything = _rank_window(by_time, low, high, _int(0), scratch)
         same_low = same_high = same = 0
         if repeats_first:
-            same_low, same_high = _window(by_relation, subject, relation << 32, time, window)
+            same_low, same_high = _window(by_relation, subject, relation << 32, first, last)
             same = _rank_window(by_relation, same_low, same_high, _int(1), scratch)
         size, same_layer, skip = 0, same_low, relation if repeats_first else -1
         for layer in range(low, high):
@@ -263,7 +249,7 @@ def window_trees(
         _lay_out(trees, row, query, shifts, pairs, size, len(by_time.first_layer) - 1)
 
 
-@_kernel
+@kernel
 def _cost(index: Timeline, subject: int, base: int, layer: int, time: int, weight: int) -> int:
     """What a fact of `layer` costs in `wide`, or _NONE if the layer lies beyond the run of keys from `base`."""
     if not index.first_layer[subject] <= layer < index.first_layer[subject + 1] or index.key[layer] & ~_TIME != base:
@@ -271,12 +257,13 @@ def _cost(index: Timeline, subject: int, base: int, layer: int, time: int, weigh
     return int((1 + 2 * abs((index.key[layer] & _TIME) - time)) * weight)
 
 
-@_kernel
+@kernel
 def wide_trees(
     by_time: Timeline,
     by_relation: Timeline,
     queries: Ints,
     num_relations: int,
+    ahead: int,
     pool: Pool,
     shifts: Ints,
     pairs: Ints,
@@ -296,10 +283,12 @@ def wide_trees(
         bases = (relation << 32, inverse << 32, _int(0))
         for kind in range(3):
             index = by_time if kind == 2 else by_relation
-            future = _first_from(index, subject, bases[kind] + max(time, 0))
+            future = _first_from(index, subject, bases[kind] + max(time + min(0, ahead + 1), 0))
             for cursor in range(2 * kind, 2 * kind + 2):
                 layers[cursor] = future - 1 + cursor % 2
                 costs[cursor] = _cost(index, subject, bases[kind], layers[cursor], time, _WEIGHTS[kind])
+        if ahead < 0:
+            costs[1] = costs[3] = costs[5] = _NONE
         read = size = _int(0)
         while read < len(pool.pairs):
             cursor, cost = 0, costs[0]
@@ -334,7 +323,7 @@ def wide_trees(
         _lay_out(trees, row, query, shifts, pairs, size, len(by_time.first_layer) - 1)
 
 
-@_kernel
+@kernel
 def other_answers(train: Timeline, held_out: Timeline, queries: Ints, offsets: Ints, answers: Ints) -> None:
     """Merge each query's true answers from two timelines by relation, less its own.
 
@@ -344,9 +333,9 @@ def other_answers(train: Timeline, held_out: Timeline, queries: Ints, offsets: I
     at = 0
     for row in range(len(queries)):
         subject, base, time = _int(queries[row, 0]), _int(queries[row, 1]) << 32, _int(queries[row, 3])
-        low, high = _window(train, subject, base, time, _int(0))
+        low, high = _window(train, subject, base, time, time)
         i, i_end = train.first_pair[low], train.first_pair[high]
-        low, high = _window(held_out, subject, base, time, _int(0))
+        low, high = _window(held_out, subject, base, time, time)
         j, j_end = held_out.first_pair[low], held_out.first_pair[high]
         if len(answers) == 0:
             offsets[row + 1] = i_end - i + j_end - j - 1

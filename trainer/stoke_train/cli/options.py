@@ -40,5 +40,6 @@ class GroupedCommand(Command):
         sections: dict[str, Iterable[str]] = {"What most runs need": self.FIRST}
         sections |= {str(group.__doc__): flags_of(group) for group in GROUPS} | {"Other": tuple(left)}
         for heading, names in sections.items():
-            with formatter.section(heading):
-                formatter.write_dl([row for name in names if (row := left.pop(name, None))])
+            if rows := [row for name in names if (row := left.pop(name, None))]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @click.argument("question", nargs=-1, metavar="SUBJECT RELATION OBJECT TIME")
 @click.option("--top", default=10, show_default=True, help="Answers to each question.")
 @click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
-@click.option("--add-facts", metavar="FILE", multiple=True, help="More facts among known entities; can be repeated.")
+@click.option("--add-facts", metavar="FILE", multiple=True, help="More facts to use; can be repeated.")
 @click.option("--hide-known", is_flag=True, help="Leave out answers that are in the context already.")
 @click.option("--explain", is_flag=True, help="List the facts that support each answer.")
 @click.option("--html", metavar="FILE", help="Write a page with the tree and the evidence.")
@@ -92,7 +92,8 @@ def main(
 
 
 def _as_json(answers: list["Answer"], explain: bool) -> str:
-    return json.dumps([{k: v for k, v in asdict(answer).items() if explain or k != "evidence"} for answer in answers])
+    rows = (asdict(answer).items() for answer in answers)
+    return json.dumps([{k: v for k, v in row if v is not None and (explain or k != "evidence")} for row in rows])
 
 
 def _lines(answers: list["Answer"], explain: bool) -> list[str]:
@@ -104,6 +105,8 @@ def _lines(answers: list["Answer"], explain: bool) -> list[str]:
                 f"-{e.drop:.4f}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence
             ]
             lines += [" " * 8 + fact for fact in facts or ["no single fact of the tree supports it"]]
+    if answers and answers[0].someone_else is not None:
+        lines.append(f"     {answers[0].someone_else:.4f}  (someone else)")
     return lines
 
 

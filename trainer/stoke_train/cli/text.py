@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from stoke_common.console import printable, spelled
 from stoke_prep.shards import StokeError
@@ -12,14 +13,18 @@ from stoke_train.runs.folder import Run
 from stoke_train.runs.outputs import check_output
 
 
-def metrics_table(title: str, rows: Mapping[str, Mapping[str, float]]) -> str:
-    width = max(len(printable(name)) for name in (title, *rows))
+def metrics_table(title: str, results: Mapping[str, Mapping[str, Any]]) -> str:
+    rows = []
+    for name, found in results.items():
+        rows += [(name, found), *((f"  {kind}, untrained", m) for kind, m in found.get("baselines", {}).items())]
+    width = max(len(printable(name)) for name in (title, *(name for name, _ in rows)))
     lines = [f"{printable(title):{width}}     MRR  Hits@1  Hits@3  Hits@10    Queries"]
-    for name, m in rows.items():
-        sample = f" (a sample of {m['sampled_from']:,})" if "sampled_from" in m else ""
+    for name, m in rows:
+        notes = f" (a sample of {m['sampled_from']:,})" if "sampled_from" in m else ""
+        notes += f"  calibration error {m['calibration_error']:.3f}" if "calibration_error" in m else ""
         lines.append(
             f"{printable(name):{width}}  {m['mrr']:.4f}  {m['hits@1']:.4f}  {m['hits@3']:.4f}   {m['hits@10']:.4f}"
-            f"  {m['queries']:9,}{sample}"
+            f"  {m['queries']:9,}{notes}"
         )
     return "\n".join(lines)
 
@@ -41,6 +46,9 @@ def question_words(run: Run, question: Sequence[str]) -> list[str]:
 def example_question(run: Run, flags: Sequence[str] = ()) -> str:
     """A stoke-predict command that works on this run."""
     subject, relation, _, time = next(chunk for chunk in run.fact_chunks() if len(chunk))[0]
+    if run.manifest.horizon is not None:
+        subject, relation, _, _ = run.facts()[-1]
+        time = run.manifest.time.steps - 1 + run.manifest.horizon
     question = [spelled(run.entities[subject]), run.relations[relation], "?", run.manifest.time.label(time)]
     return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run, question))
 

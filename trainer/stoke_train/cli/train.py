@@ -23,7 +23,7 @@ from stoke_train.runtime.allocator import restart_without_small_caches
 def main(shards: str, out: str | None, **options: Any) -> None:
     """Train a model, then rank valid and test with its best checkpoint.
 
-    --preset paper (the default) fine-tunes BERT-base and wants a GPU. --preset fast takes minutes on a CPU.
+    The preset paper fine-tunes BERT-base and wants a GPU. The preset fast takes minutes on a CPU.
     The preset sets every flag that is not given.
     """
     from stoke_common.console import command, log

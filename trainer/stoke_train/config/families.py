@@ -62,7 +62,7 @@ class FeatureSettings:
 
 @dataclass(frozen=True)
 class CopySettings:
-    """Copy head (preset fast)"""
+    """Copy head (preset fast; --head-* and --members serve a forecast too)"""
 
     head_learning_rate: float = flag(8e-3, "Peak rate.", least=0)
     head_dropout: float = flag(0.2, "Dropout.", least=0, below=1)
@@ -77,6 +77,16 @@ class CopySettings:
     dated_paths: bool = flag(True, "Keep the train facts in memory, for paths near the query's time.")
     negatives: int = flag(256, "Candidates outside the tree that a step samples.", least=1)
     inputs: FeatureSettings = field(default_factory=FeatureSettings)
+
+
+@dataclass(frozen=True)
+class ForecastFamily:
+    """Forecaster (preset fast on forecast shards)"""
+
+    head_learning_rate: float = flag(6e-3, "Peak rate.", least=0)
+    head_dropout: float = flag(0.0, "Dropout.", least=0, below=1)
+    members: int = flag(1, "How many are trained side by side and averaged.", least=1, below=1000)
+    head_size: int = flag(64, "Width of its layers.", **_SIZE)
 
 
 @dataclass(frozen=True)
@@ -97,8 +107,13 @@ class CopyOnEncoderFamily:
 
 
 # By the name of the family's module in `models`.
-FAMILIES: dict[str, Any] = {"decoder": DecoderFamily, "copy": CopyFamily, "copy_on_encoder": CopyOnEncoderFamily}
-HEADS = ("decoder", "copy")
+FAMILIES: dict[str, Any] = {
+    "decoder": DecoderFamily,
+    "copy": CopyFamily,
+    "copy_on_encoder": CopyOnEncoderFamily,
+    "forecast": ForecastFamily,
+}
+HEADS = ("decoder", "copy", "forecast")
 
 
 def family_of(head: str, layers: int) -> str:

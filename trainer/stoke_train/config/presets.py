@@ -37,6 +37,14 @@ def _small(manifest: "Manifest") -> dict[str, Any]:
 def _fast(manifest: "Manifest") -> dict[str, Any]:
     """With --layers it gets the encoder of `small`."""
     rows = manifest.rows("train")
+    if manifest.horizon is not None:
+        return _small(manifest) | {
+            "head": "forecast",
+            "layers": 0,
+            "weight_decay": 0.1,
+            "batch_size": min(256, max(32, 2 ** round(math.log2(rows / 256)))),
+            "epochs": max(2, min(4, round(600_000 / rows)), min(50, 12_800 // rows)),
+        }
     return _small(manifest) | {
         "head": "copy",
         "layers": 0,

@@ -10,7 +10,7 @@ from stoke_train.config import encoders
 from stoke_train.config.families import RANDOM, EncoderSettings
 from stoke_train.config.flags import checked, flags_of, option
 from stoke_train.config.presets import preset_values
-from stoke_train.config.settings import FLAGS, GROUPS, Execution, RunSettings, Settings
+from stoke_train.config.settings import FLAGS, GROUPS, Execution, Settings
 
 # Flags that do for the copy head what others do for the encoder.
 _COUNTERPARTS = {"learning_rate": "head_learning_rate", "dropout": "head_dropout", "hidden_size": "head_size"}
@@ -31,7 +31,9 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution
 
 def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
     """The settings of a new run."""
-    values = preset_values(given.get("preset", RunSettings.preset), manifest) | dict(given)
+    preset = given.get("preset", "paper" if manifest.horizon is None else "fast")
+    values = {"preset": preset} | preset_values(preset, manifest) | dict(given)
+    _check_task(values, manifest)
     encoder = values.get("encoder", EncoderSettings.encoder)
     if encoder != RANDOM and given.get("layers") != 0:
         if given.get("echo_init"):
@@ -56,6 +58,16 @@ def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
         raise StokeError("--absolute-positions and --full-attention change the encoder: give --layers 1 or more.")
     _warn_of_others(given, applying)
     return settings
+
+
+def _check_task(values: Mapping[str, Any], manifest: Manifest) -> None:
+    head = values.get("head")
+    if head == "forecast" and manifest.horizon is None:
+        raise StokeError("--head forecast needs shards from `stoke-prep build --task forecast`.")
+    if head == "copy" and manifest.horizon is not None:
+        raise StokeError("The copy head counts facts after a query, so it cannot forecast. Leave --head out.")
+    if head == "forecast" and (values.get("layers", 1) or values.get("encoder") != RANDOM):
+        raise StokeError("The forecaster takes no encoder. Use --preset fast without --layers or --encoder.")
 
 
 def confirm(given: Mapping[str, Any], settings: Settings, folder: Path) -> Settings:

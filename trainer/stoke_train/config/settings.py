@@ -1,7 +1,7 @@
 """The settings that every run has. A group's docstring is its heading in `stoke-train --help`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 from stoke_train.config.families import FAMILIES, HEADS, EncoderSettings, family_of
@@ -13,7 +13,11 @@ from stoke_train.config.presets import PRESETS
 class RunSettings:
     """The run"""
 
-    preset: str = flag("paper", "The recipe that other flags change.", choices=tuple(PRESETS))
+    preset: str = flag(
+        "paper",
+        "The recipe that other flags change.  [default: paper; fast on forecast shards]",
+        choices=tuple(PRESETS),
+    )
     epochs: int = flag(30, "Passes over train.", least=1)
     seed: int = flag(0, "Seeds the weights, the data order and dropout.", least=0, below=2**64)
     batch_size: int = flag(128, "Queries per step, over all processes.", least=1)
@@ -21,7 +25,7 @@ class RunSettings:
     precision: str = flag(
         "auto", "auto takes bfloat16 where the hardware has it.", choices=("auto", "float32", "bfloat16")
     )
-    head: str = flag("decoder", "The paper's decoder, or the copy head.", choices=HEADS)
+    head: str = flag("decoder", "The paper's decoder, the copy head, or the forecaster.", choices=HEADS)
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,10 @@ class Settings:
 
 
 # Every group of flags, and every flag that is a setting.
-GROUPS = tuple(
-    dict.fromkeys(
-        [
-            RunSettings,
-            Execution,
-            OptimiserSettings,
-            *(part.type for family in FAMILIES.values() for part in fields(family)),
-        ]
-    )
-)
-FLAGS = {name: setting for group in GROUPS for name, setting in flags_of(group).items()}
+_PARTS = [
+    part
+    for family in FAMILIES.values()
+    for part in ([field.type for field in fields(family) if is_dataclass(field.type)] or [family])
+]
+GROUPS = tuple(dict.fromkeys([RunSettings, Execution, OptimiserSettings, *_PARTS]))
+FLAGS = {name: setting for group in GROUPS[::-1] for name, setting in flags_of(group).items()}

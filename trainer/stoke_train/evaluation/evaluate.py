@@ -15,6 +15,7 @@ from stoke_common.console import log
 from stoke_prep.shards import Batch, Shards
 from stoke_train.config.recipe import split_options
 from stoke_train.config.settings import Execution
+from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
 from stoke_train.evaluation.ranking import Ranking, check_ranked, describe, filtered_ranks
 from stoke_train.features.sight import known_facts, left_out
 from stoke_train.models.interface import Model
@@ -69,23 +70,25 @@ def rank_split(
     execution: Execution,
     team: Team,
     between_batches: Callable[[], None] = lambda: None,
+    calibrate: bool = False,
 ) -> Ranking:
-    """Each query is ranked by exactly one process, and every process gets the whole result."""
+    """Each query is ranked by exactly one process, and every process gets the whole result.
+
+    With `calibrate`, a forecast's temperature is fitted to this split, in place of the model's own.
+    """
     check_ranked(shards, split)
-    total = shards.manifest.rows(split)
-    rows = np.arange(total)
-    if execution.eval_limit is not None and execution.eval_limit < total:
-        # One seed for all runs, so that they are compared on the same sample.
-        rows = np.sort(np.random.default_rng(0).choice(total, execution.eval_limit, replace=False))
-    ranks, queries, first = np.zeros(len(rows)), np.empty((len(rows), 5), np.int32), 0
+    rows, forecast = ranked_rows(shards, split, execution), shards.manifest.horizon is not None
+    width = 1 + forecast * (1 + len(TEMPERATURES))  # a rank, then a forecast's `top_answers`
+    found, queries, first = np.zeros((len(rows), width)), np.empty((len(rows), 6), np.int32), 0
     size = min(execution.eval_batch_size, model.most_queries) * team.size
 
     def rank(group: Batch, chosen: Ints) -> NDArray[np.float64]:
         if not len(chosen):
-            return np.empty(0)
+            return np.empty((0, width))
         batch = group.take(chosen)
-        logits = model.logits(batch, left_out(split, batch))
-        return filtered_ranks(logits, batch.answer, batch.other_offsets, batch.other_answers)
+        scores = model.scores(batch, left_out(split, batch), 1.0)
+        ranks = filtered_ranks(scores.logits, batch.answer, batch.other_offsets, batch.other_answers)[:, None]
+        return np.hstack([ranks, top_answers(scores, batch)]) if forecast else ranks
 
     with (
         out_of_memory("Lower --eval-batch-size."),
@@ -99,8 +102,21 @@ def rank_split(
             shares = [chosen[team.rank :: team.size] for chosen in batches]
             with closing(in_threads(partial(rank, group), shares, workers)) as results:
                 for chosen, share, result in zip(batches, shares, results, strict=True):
-                    ranks[first + share] = result
+                    found[first + share] = result
                     bar.update(len(chosen))
                     between_batches()
             first += len(group)
-    return Ranking(team.sum(torch.from_numpy(ranks)).numpy(), queries, shards, split)
+    found, calibration = team.sum(torch.from_numpy(found)).numpy(), {}
+    if forecast:
+        top = TopAnswers(found[:, 1], found[:, 2:])
+        temperature = top.fitted_temperature() if calibrate else model.temperature
+        calibration = {"calibration_error": top.error(temperature), "temperature": temperature}
+    return Ranking(found[:, 0].copy(), queries, shards, split, calibration)
+
+
+def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:
+    total = shards.manifest.rows(split)
+    if execution.eval_limit is None or execution.eval_limit >= total:
+        return np.arange(total)
+    # One seed for all runs, so that they are compared on the same sample.
+    return np.sort(np.random.default_rng(0).choice(total, execution.eval_limit, replace=False))

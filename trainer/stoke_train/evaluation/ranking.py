@@ -1,7 +1,8 @@
 """Ranks under the time-wise filter (Appendix A), and their metrics. B queries, E entities."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from torch import Tensor
 
 from stoke_common.arrays import Ints
 from stoke_common.files import replacing
-from stoke_prep.shards import Batch, Shards, StokeError, both_directions
+from stoke_prep.shards import Batch, Catalog, Shards, StokeError, both_directions
+from stoke_train.evaluation.baselines import baseline_ranks
+from stoke_train.features.sight import known_facts, last_seen
+from stoke_train.features.sparse import key
 from stoke_train.runs.outputs import check_output
 
-Metrics = dict[str, float]
+Metrics = dict[str, Any]
 _SCORES_AT_ONCE = 1 << 20
 
 
@@ -44,9 +48,19 @@ def metrics(ranks: NDArray[np.float64]) -> Metrics:
     return {"mrr": float(np.mean(1 / ranks)), **hits, "queries": len(ranks)}
 
 
+def baselines(catalog: Catalog, queries: Ints) -> Metrics:
+    """What a forecast's result stands beside. `queries` is [B, 4]."""
+    if catalog.manifest.horizon is None:
+        return {}
+    return {"baselines": {name: metrics(ranks) for name, ranks in baseline_ranks(catalog, queries).items()}}
+
+
 def describe(batch: Batch) -> Ints:
-    """[B, 5]: what a `Ranking` keeps of each query."""
-    return np.stack([batch.subject, batch.relation, batch.answer, batch.time, batch.answer_in_tree()], axis=1)
+    """[B, 6]: what a `Ranking` keeps of each query."""
+    return np.stack(
+        [batch.subject, batch.relation, batch.answer, batch.time, batch.answer_in_tree(), batch.answer_in_candidates()],
+        axis=1,
+    )
 
 
 @dataclass(frozen=True)
@@ -57,25 +71,63 @@ class Ranking:
     _queries: Ints
     _shards: Shards
     _split: str
+    _calibration: Metrics = field(default_factory=dict)
 
     def metrics(self) -> Metrics:
-        """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a sample, also `sampled_from`."""
+        """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a sample, also `sampled_from`.
+
+        A forecast also has `baselines` and, from one of our models, `calibration_error` and `temperature`.
+        """
+        return self.without_baselines() | self._baselines
+
+    def without_baselines(self) -> Metrics:
         rows = self._shards.manifest.rows(self._split)
-        return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {})
+        return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
+
+    @cached_property
+    def _baselines(self) -> Metrics:
+        return baselines(self._shards, self._queries[:, :4])
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
-        """Metrics by `direction`, `answer_in_tree`, `fact_in_train` and `relation`. Empty groups are left out."""
+        """Metrics by `direction`, `answer_in_tree`, `fact_in_train` and `relation`. Empty groups are left out.
+
+        A forecast has `answer_in_candidates`, `entity_new_since_train` and `answer_new_to_subject` for the third.
+        """
         inverse, relation = np.divmod(self._queries[:, 1], self._shards.manifest.num_relations)
+        questions = {"answer_in_tree": self._queries[:, 4]}
+        if self._shards.manifest.horizon is None:
+            questions["fact_in_train"] = self._in_train()
+        else:
+            questions["answer_in_candidates"] = self._queries[:, 5]
+            questions |= {"entity_new_since_train": self._new_entity(), "answer_new_to_subject": self._new_answer()}
         groups = {
             "direction": (inverse, ["object", "subject"]),
-            "answer_in_tree": (self._queries[:, 4], ["no", "yes"]),
-            "fact_in_train": (self._in_train(), ["no", "yes"]),
+            **{name: (values, ["no", "yes"]) for name, values in questions.items()},
             "relation": (relation, self._shards.relations),
         }
         return {
             name: {labels[value]: metrics(self.ranks[values == value]) for value in np.unique(values)}
             for name, (values, labels) in groups.items()
         }
+
+    def _new_entity(self) -> Ints:
+        new = np.ones(self._shards.manifest.num_entities, np.int64)
+        for chunk in self._shards.fact_chunks("train"):
+            new[chunk[:, [0, 2]]] = 0
+        either: Ints = new[self._queries[:, 0]] | new[self._queries[:, 2]]
+        return either
+
+    def _new_answer(self) -> Ints:
+        """Whether the two have no fact, of any relation or direction, that the query sees."""
+        pairs, inverse = np.unique(key(self._queries[:, 0], self._queries[:, 2]), return_inverse=True)
+        first = np.full(len(pairs), np.iinfo(np.int64).max)
+        for chunk in known_facts(self._shards):
+            subject, _, target, time = both_directions(chunk, 0).T
+            at = np.searchsorted(pairs, key(subject, target)).clip(max=len(pairs) - 1)
+            asked = pairs[at] == key(subject, target)
+            np.minimum.at(first, at[asked], time[asked])
+        new: Ints = (first[inverse] > last_seen(self._queries[:, 3], self._shards.manifest)).astype(np.int64)
+        return new
 
     def _in_train(self) -> Ints:
         def whole(rows: Ints) -> NDArray[np.void]:
@@ -91,7 +143,7 @@ class Ranking:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write `subject`, `relation`, `time`, `answer` and `rank` as Parquet."""
-        subject, relation, answer, time, _ = self._queries.T
+        subject, relation, answer, time = self._queries.T[:4]
         table = pa.table({"subject": subject, "relation": relation, "time": time, "answer": answer, "rank": self.ranks})
         with replacing(check_output(path)) as partial, partial.open("wb") as file:
             pq.write_table(table, file)
@@ -110,7 +162,7 @@ class Evaluator:
     def __init__(self, shards: Shards | str | os.PathLike[str], split: str) -> None:
         self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
         check_ranked(self._shards, split)
-        self._queries = np.empty((self._shards.manifest.rows(split), 5), np.int32)
+        self._queries = np.empty((self._shards.manifest.rows(split), 6), np.int32)
         self._ranks = np.empty(len(self._queries))
         self._done = 0
         self._groups = self._shards.select(split, np.arange(len(self._queries)))

@@ -1,20 +1,32 @@
-"""What a query may see. Trees, counts and paths all follow from this; the pipeline's `trees.sight` says the same."""
+"""What a query may see. Counts, paths and baselines all follow from this; the pipeline's `trees.sight` says the same.
+
+In completion it sees the train facts, and a train query does without its own. In a forecast it sees every fact of any
+split up to its `last_seen` step. Only prediction may ask for another context.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from stoke_common.arrays import Ints
-from stoke_prep.shards import Batch, Catalog
+from stoke_prep.shards import Batch, Catalog, Manifest
 
 CONTEXTS = ("all", "train")
 
 
-def known_facts(catalog: Catalog, context: str = "train") -> Iterator[Ints]:
-    """A query sees the train facts, in chunks of [F, 4]. Only prediction may ask for the context "all"."""
+def known_facts(catalog: Catalog, context: str | None = None) -> Iterator[Ints]:
+    """In chunks of [F, 4]."""
+    context = context or ("train" if catalog.manifest.horizon is None else "all")
     return catalog.fact_chunks(None if context == "all" else "train")
 
 
+def last_seen(time: Ints, manifest: Manifest) -> Ints:
+    assert manifest.horizon is not None
+    return time.astype(np.int64) - manifest.horizon
+
+
 def left_out(split: str, batch: Batch) -> Ints | None:
-    """[B, 4]: a train query does without its own fact."""
-    return np.stack([batch.subject, batch.relation, batch.answer, batch.time], axis=1) if split == "train" else None
+    """[B, 4], or None for no fact."""
+    if split != "train" or batch.candidates:
+        return None
+    return np.stack([batch.subject, batch.relation, batch.answer, batch.time], axis=1)

@@ -1,5 +1,8 @@
 """The paper's model: the encoder under its decoder. B queries, E entities."""
 
+from collections.abc import Iterable
+from typing import Self
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,8 +12,10 @@ from stoke_common.arrays import Ints
 from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.settings import Settings
 from stoke_train.features.packing import Packed
+from stoke_train.features.sight import last_seen
 from stoke_train.models.encoder.base import OnEncoder
 from stoke_train.models.encoder.network import init_as_bert
+from stoke_train.runtime.hardware import Hardware
 
 
 class Decoder(nn.Module):
@@ -44,6 +49,13 @@ class DecoderModel(OnEncoder):
         nn.init.eye_(self.decoder.first.weight)
         self.decoder.second.weight.copy_(self.vectors()[0])
 
+    def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:
+        if self.manifest.horizon is not None:
+            self._first_step = np.full(self.manifest.num_entities, np.iinfo(np.int32).max)
+            for chunk in facts:
+                np.minimum.at(self._first_step, chunk[:, [0, 2]], chunk[:, [3]])
+        return super().place(hardware, facts)
+
     def training_inputs(self, batch: Batch, without: Ints | None, rng: np.random.Generator) -> tuple[Packed, Tensor]:
         return self.pack(batch), torch.tensor(batch.answer, dtype=torch.long)
 
@@ -54,7 +66,11 @@ class DecoderModel(OnEncoder):
 
     def score(self, batch: Batch, without: Ints | None) -> Tensor:
         logits: Tensor = self.decoder(self.encode(self.hardware.move(self.pack(batch))))
-        return logits
+        if self.manifest.horizon is None:
+            return logits
+        # Entities without a past tie, below all others.
+        unseen = self.hardware.move(torch.from_numpy(self._first_step > last_seen(batch.time, self.manifest)[:, None]))
+        return torch.where(unseen, logits.masked_fill(unseen, 0).amin(1, keepdim=True) - 1, logits)
 
 
 FAMILY = DecoderModel

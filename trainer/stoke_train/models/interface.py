@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,16 @@ _SCORES_PER_BATCH = 1 << 26
 _WORKING_BYTES = 2 << 30
 
 
+class Scores(NamedTuple):
+    logits: Tensor  # [B, E] in float32, on the device
+    choices: Tensor  # [B, N]: the logits that share the probability; without "someone else", the same
+    someone_else: Tensor | None = None  # [B]: its logit, which is among the choices
+
+    def probability(self, logits: Tensor) -> Tensor:
+        """Of some of the logits, [B, K]."""
+        return (logits - self.choices.logsumexp(1, keepdim=True)).exp()
+
+
 class Model(nn.Module, ABC):
     """A family is a subclass, named `FAMILY` in its module. It has the abstract methods, and may refine others."""
 
@@ -26,11 +36,14 @@ class Model(nn.Module, ABC):
     counts_on_host = False
     # Whether --precision and --compile mean anything to it.
     has_layers = False
+    # Whether it holds nothing per entity or relation, and so can score those that its data did not have.
+    takes_new_names = False
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__()
         self.settings, self.manifest = settings, catalog.manifest
         self.hardware = Hardware(torch.device("cpu"), False)
+        self.temperature = 1.0  # a forecast's calibration, which is fitted on valid and changes no rank
 
     def start(self) -> None:
         """Set the weights that a new run does not leave as they were made."""
@@ -84,6 +97,11 @@ class Model(nn.Module, ABC):
             return self.score(batch, without)
         parts = np.split(np.arange(len(batch)), range(size, len(batch), size))
         return torch.cat([self.score(batch.take(rows), None if without is None else without[rows]) for rows in parts])
+
+    def scores(self, batch: Batch, without: Ints | None, temperature: float) -> Scores:
+        logits = self.logits(batch, without)
+        logits = logits if temperature == 1 else logits / temperature
+        return Scores(logits, logits)
 
     @property
     def most_queries(self) -> int:

@@ -26,5 +26,9 @@ def initial_model(settings: Settings, catalog: Catalog) -> Model:
 def best_model(run: Run) -> Model:
     run.warn_of_later_settings()
     model = blank_model(run.settings, run)
-    load_weights(run, model)
+    load_best(run, model)
     return model.eval()
+
+
+def load_best(run: Run, model: Model) -> None:
+    model.temperature = load_weights(run, model).get("temperature", 1.0)

@@ -30,6 +30,7 @@ class Answer:
     score: float  # a probability, over all entities
     known: bool  # the fact is in the context already; its score then says nothing of its truth
     evidence: tuple[Evidence, ...] = ()
+    someone_else: float | None = None  # from a forecaster: the probability that the question's answer is no candidate
 
 
 class Explanation:
@@ -42,12 +43,11 @@ class Explanation:
         # The first row does without nothing. Leaving a fact out rebuilds the tree, so another may take its place.
         without = np.concatenate([np.array([[query[0], -1, 0, 0]], np.int32), self._facts])
         size = min(_TREES_AT_ONCE, context.model.most_queries)
-        scores = np.concatenate(
-            [
-                context.logits(np.tile(query, (len(chunk), 1)), chunk).softmax(1)[:, entities].numpy()
-                for chunk in np.split(without, range(size, len(without), size))
-            ]
-        )
+        parts = []
+        for chunk in np.split(without, range(size, len(without), size)):
+            found = context.scores(np.tile(query, (len(chunk), 1)), chunk)
+            parts.append(found.probability(found.logits[:, entities]).numpy())
+        scores = np.concatenate(parts)
         drops = scores[0] - scores[1:]
         self.drops = np.where(drops > _NEGLIGIBLE * scores[0], drops, 0).T  # [answers, facts]
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from stoke_common.values import one_of, whole
 from stoke_prep.inputs.questions import UNKNOWN, Vocabulary
 from stoke_prep.shards import StokeError
 from stoke_train.features.sight import CONTEXTS, known_facts
+from stoke_train.models.loading import best_model
 from stoke_train.prediction.context import Context
 from stoke_train.prediction.explanation import Answer, Explanation
 from stoke_train.prediction.sheets import write_table
@@ -36,7 +38,8 @@ class Predictor:
     """Answers questions from a run folder alone.
 
     `context` is "all" for every known fact, or "train" for those behind `stoke-eval`. `add_facts` names files of more
-    facts among known entities. `columns`, `encoding` and `time_format` describe those files and files of questions.
+    facts, whose names must be known unless the model is a forecaster.
+    `columns`, `encoding` and `time_format` describe those files and files of questions.
     """
 
     def __init__(
@@ -52,12 +55,19 @@ class Predictor:
     ) -> None:
         one_of("--context", context, CONTEXTS)
         self._run = Run(run)
-        self._vocabulary, self._form = Vocabulary(self._run), (columns, encoding, time_format)
+        model = best_model(self._run)
+        self._vocabulary, self._form = (
+            Vocabulary(self._run, grows=model.takes_new_names),
+            (columns, encoding, time_format),
+        )
         self._files = [add_facts] if isinstance(add_facts, str | os.PathLike) else list(add_facts)
         added = [self._vocabulary.facts(Path(file), *self._form) for file in self._files]
+        self._run.manifest = model.manifest = replace(
+            self._run.manifest, num_entities=len(self._run.entities), num_relations=len(self._run.relations)
+        )
         facts = np.concatenate([*known_facts(self._run, context), *added])
         with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
-            self._context = Context(self._run, facts, Hardware.choose(device, "float32"))
+            self._context = Context(self._run, model, facts, Hardware.choose(device, "float32"))
 
     def predict(
         self,
@@ -84,10 +94,16 @@ class Predictor:
         form = _ISO_DATE if isinstance(time, date) and not isinstance(time, datetime) else self._form[2]
         question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), form)
         queries = self._queries(question)
-        ((entities, scores, known),) = self._best(queries, top, hide_known)
+        ((entities, scores, known, someone_else),) = self._best(queries, top, hide_known)
         explanation = Explanation(self._run, self._context, queries[0], entities) if explain or html else None
         answers = [
-            Answer(self._run.entities[e], float(score), bool(is_known), explanation.evidence(i) if explanation else ())
+            Answer(
+                self._run.entities[e],
+                float(score),
+                bool(is_known),
+                explanation.evidence(i) if explanation else (),
+                someone_else,
+            )
             for i, (e, score, is_known) in enumerate(zip(entities, scores, known, strict=True))
         ]
         if html and explanation:
@@ -109,7 +125,7 @@ class Predictor:
             check_output(out, [queries, *self._files])
         questions = self._vocabulary.questions(Path(queries), *self._form)
         self._check_answers_fit(len(questions), top, _BYTES_PER_ROW)
-        entities, scores, known = zip(*self._best(self._queries(questions), top, hide_known), strict=True)
+        entities, scores, known, someone_else = zip(*self._best(self._queries(questions), top, hide_known), strict=True)
         counts = np.array([len(best) for best in entities])
         query = np.repeat(np.arange(len(questions)), counts)
         asked = pl.DataFrame([self._spell(question) for question in questions], _ASKED, orient="row")
@@ -121,6 +137,8 @@ class Predictor:
             score=pl.Series(np.concatenate(scores, dtype=np.float64)),
             known=pl.Series(np.concatenate(known)),
         )
+        if someone_else[0] is not None:
+            frame = frame.with_columns(someone_else=pl.Series(someone_else).gather(query))
         if out is not None:
             write_table(frame, Path(out))
         return frame
@@ -134,31 +152,48 @@ class Predictor:
         subject, target = ("?" if name is None else spelled(name) if name == "?" else name for name in names)
         return subject, self._run.relations[question[1]], target, self._run.manifest.time.label(question[3])
 
-    def _queries(self, questions: Ints) -> Ints:
-        axis, (first, last) = self._run.manifest.time, self._context.span
-        first, last = min(first, 0), max(last, axis.steps - 1)
-        if len(outside := questions[(questions[:, 3] < first) | (questions[:, 3] > last), 3]):
+    def _warn_of_times(self, times: Ints) -> None:
+        manifest, (first, last) = self._run.manifest, self._context.span
+        axis, horizon = manifest.time, manifest.horizon
+        if horizon is None:
+            first, last = min(first, 0), max(last, axis.steps - 1)
+            advice = "The model learned to fill gaps. To predict what comes next, build with --task forecast."
+        else:
+            advice = (
+                f"The model learned to look {horizon} {axis.unit}(s) ahead, and takes a longer gap for a time in which "
+                "nothing happened. Add the latest facts, or build with a longer --horizon."
+            )
+        if len(outside := times[(times < first) | (times > last + (horizon or 0))]):
             log.warning(
-                "%s%s is outside the data's span, %s to %s. The model learned to fill gaps, not to forecast.",
+                "%s%s is outside the data's span, %s to %s. %s",
                 axis.label(outside[0]), f" (and {len(outside) - 1} more)" * (len(outside) > 1),
-                axis.label(first), axis.label(last),
+                axis.label(first), axis.label(last), advice,
             )  # fmt: skip
+
+    def _queries(self, questions: Ints) -> Ints:
+        self._warn_of_times(questions[:, 3])
         queries, inverse = questions.copy(), questions[:, 0] == UNKNOWN
         queries[inverse, 0] = questions[inverse, 2]
         queries[inverse, 1] += self._run.manifest.num_relations
         queries[:, 2] = 0
         return queries
 
-    def _best(self, queries: Ints, top: int, hide_known: bool) -> Iterator[tuple[Ints, Floats, NDArray[np.bool_]]]:
-        """For each query: its best entities, their probabilities, and which of them are known."""
+    def _best(
+        self, queries: Ints, top: int, hide_known: bool
+    ) -> Iterator[tuple[Ints, Floats, NDArray[np.bool_], float | None]]:
+        """For each query: its best entities, their probabilities, which are known, and someone else's share."""
         size = min(_QUESTIONS_AT_ONCE, self._context.model.most_queries)
         for chunk in np.split(queries, range(size, len(queries), size)):
             with out_of_memory("On a GPU, give --device cpu."):
-                logits = self._context.logits(chunk)
-            if logits.amax().isnan():
+                scores = self._context.scores(chunk)
+            if scores.logits.amax().isnan():
                 raise StokeError(f"The weights in {self._run.folder} give NaN scores. Train the run again.")
-            for query, row in zip(chunk, logits, strict=True):
+            rest = scores.someone_else
+            shares = [None] * len(chunk) if rest is None else scores.probability(rest[:, None])[:, 0].tolist()
+            for query, row, chances, share in zip(
+                chunk, scores.logits, scores.probability(scores.logits), shares, strict=True
+            ):
                 known = self._context.known_answers(query)
                 entities = row.topk(min(top + len(known), len(row))).indices.numpy()
                 entities = (entities[~np.isin(entities, known)] if hide_known else entities)[:top]
-                yield entities, row.softmax(0).numpy()[entities], np.isin(entities, known)
+                yield entities, chances.numpy()[entities], np.isin(entities, known), share

@@ -53,12 +53,13 @@ def read_weights(run: Run) -> tuple[Tensors, dict[str, float] | None]:
         return tensors, json.loads(metadata["valid"])
 
 
-def load_weights(run: Run, model: nn.Module) -> None:
-    """The best weights or, where they have been lost, the checkpoint's."""
+def load_weights(run: Run, model: nn.Module) -> dict[str, float]:
+    """The best weights or, where they have been lost, the checkpoint's. Returns their valid metrics, if known."""
     name = BEST if run.has(BEST) else CHECKPOINT
     if name == BEST:
-        weights, _ = read_weights(run)
+        weights, valid = read_weights(run)
     else:
+        valid = None
         weights, _, progress = _read_checkpoint(run) if run.has(CHECKPOINT) else ({}, {}, Progress())
         if not progress.validated_step:
             raise StokeError(f"{run.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`.")
@@ -67,6 +68,7 @@ def load_weights(run: Run, model: nn.Module) -> None:
             "not be the best. `stoke-train --resume` writes the file again.", run.folder, BEST, progress.step,
         )  # fmt: skip
     _load(run.folder / name, model, weights)
+    return valid or {}
 
 
 def _load(path: Path, model: nn.Module, weights: Tensors) -> None:

@@ -87,7 +87,9 @@ class Run(Catalog):
             pairs = ((key, getattr(theirs, key), getattr(ours, key)) for key in keys)
             return [f"{key}: {here} here, {there} in the run" for key, here, there in pairs if here != there]
 
-        found = differences("tree", "num_entities", "num_relations", "time")
+        found = differences("tree", "num_entities", "num_relations", "time", "task", "horizon")
+        if not found and differences("features", "query_features", "candidates"):
+            found = ["their candidates are from another release"]
         if not found and theirs.tables != ours.tables and _content(shards) != _content(self):
             found = ["the facts differ", *differences("dataset", "options")]
         if found:

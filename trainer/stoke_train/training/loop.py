@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from stoke_common.console import log
-from stoke_prep.shards import Shards
+from stoke_prep.shards import Shards, both_directions
 from stoke_train.config.settings import Execution
-from stoke_train.evaluation.evaluate import rank_split, sharing_cores
-from stoke_train.evaluation.ranking import Metrics
+from stoke_train.evaluation.evaluate import rank_split, ranked_rows, sharing_cores
+from stoke_train.evaluation.ranking import Metrics, baselines
 from stoke_train.models.interface import Model
+from stoke_train.models.loading import load_best
 from stoke_train.runs import checkpoint
 from stoke_train.runs.claiming import clear_results
 from stoke_train.runs.folder import BEST, CHECKPOINT, Run
@@ -54,6 +55,8 @@ class Loop:
         progress, settings = self.progress, self.settings
         if self.team.leads:
             advice = "For a result in minutes, build with `--strategy wide` and train with `--preset fast`."
+            if self.shards.manifest.horizon is not None:
+                advice = "For a result in minutes, train with `--preset fast`."
             if settings.preset == "fast":
                 advice = "Fewer --epochs or --members make it shorter."
             self._journal = Journal(self.run.folder, progress.step, self.last_step, settings.batch_size, advice)
@@ -139,7 +142,7 @@ class Loop:
             self._save()
         best = True  # without a valid split, the last weights are kept
         if self.shards.manifest.rows("valid"):
-            metrics = self.rank("valid")
+            metrics = self.rank("valid", calibrate=True)
             if progress.best is not None and progress.best["queries"] != metrics["queries"]:  # --eval-limit changed
                 progress.best = self.rank_best("valid")
             best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
@@ -163,8 +166,9 @@ class Loop:
             checkpoint.save_checkpoint(self._writer, self.run, self.model, self.stepper.optimizer, self.progress)
         self._saved, self._has_checkpoint = time.monotonic(), True
 
-    def rank(self, split: str) -> Metrics:
-        return rank_split(self.model, self.shards, split, self.execution, self.team, self.check).metrics()
+    def rank(self, split: str, calibrate: bool = False) -> Metrics:
+        ranking = rank_split(self.model, self.shards, split, self.execution, self.team, self.check, calibrate)
+        return ranking.without_baselines()
 
     def rank_best(self, split: str) -> Metrics:
         """Rank with the best weights, and put the current ones back."""
@@ -172,7 +176,7 @@ class Loop:
         current = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
         self._writer.wait()
         self.team.meet()
-        checkpoint.load_weights(self.run, model)
+        load_best(self.run, model)
         try:
             return self.rank(split)
         finally:
@@ -187,4 +191,8 @@ class Loop:
             results["valid"] = valid if valid["queries"] == wanted else self.rank_best("valid")
         if self.execution.test and rows("test"):
             results["test"] = self.rank_best("test")
+        if self.shards.manifest.horizon is not None and self.team.leads:
+            for split in results:
+                queries = both_directions(self.shards.facts(split), self.shards.manifest.num_relations)
+                results[split] |= baselines(self.shards, queries[ranked_rows(self.shards, split, self.execution)])
         return results

@@ -90,7 +90,7 @@ def train(
 
 def _warn_of_requests(model: Model, shards: Shards, execution: Execution) -> None:
     settings = model.settings.run
-    if settings.preset == "fast" and shards.manifest.tree.strategy != "wide":
+    if settings.preset == "fast" and shards.manifest.tree.strategy != "wide" and shards.manifest.horizon is None:
         log.warning("The fast preset is less accurate on these shards than on those of `--strategy wide`.")
     if settings.patience and not shards.manifest.rows("valid"):
         log.warning("--patience has no effect: these shards have no valid split.")

@@ -1,0 +1,67 @@
+"""Checking what a build was asked for, and filling in its defaults."""
+
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from stoke_common.values import one_of, whole
+from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
+from stoke_prep.inputs import limits
+from stoke_prep.inputs.files import Source, find_source
+from stoke_prep.inputs.reading import Options
+from stoke_prep.shards import StokeError
+from stoke_prep.shards.manifest import TreeSettings
+from stoke_prep.trees.builder import STRATEGIES
+
+_MOST_TRAIN_QUERIES = 400_000
+
+
+def optional(flag: str, value: int | None, least: int) -> int | None:
+    return None if value is None else whole(flag, value, least, math.inf)
+
+
+def tree_settings(
+    benchmark: Benchmark | None, strategy: str, window: int | None, facts_per_step: int | None, budget: int | None
+) -> TreeSettings:
+    window, budget = optional("--window", window, 0), optional("--budget", budget, 1)
+    facts_per_step = optional("--facts-per-step", facts_per_step, 1)
+    one_of("--strategy", strategy, STRATEGIES)
+    if strategy == "wide":
+        if window is not None or facts_per_step is not None:
+            raise StokeError("--window and --facts-per-step belong to rff and aff. For wide trees, give --budget.")
+        limits.check("facts in the --budget", budget or 0, limits.BUDGET, "Lower it.")
+        return TreeSettings(strategy, budget=budget or 64)
+    if budget is not None:
+        raise StokeError("--budget belongs to wide trees: add --strategy wide.")
+    if window is None:
+        window = benchmark.window if benchmark else 10
+    return TreeSettings(strategy, window, facts_per_step or 2)
+
+
+def source_of(dataset: str | None, path: str | os.PathLike[str] | None, options: Options, task: str) -> Source:
+    if (dataset is None) == (path is None):
+        raise StokeError("Give either --dataset (such as icews14 or demo) or --input, and not both.")
+    if path is not None:
+        return find_source(Path(path))
+    if dataset != "demo" and dataset not in BY_TASK[task]:
+        if dataset in FORECASTS:
+            raise StokeError(f"{dataset} is a benchmark for forecasts: add --task forecast.")
+        raise StokeError(f"There is no dataset {dataset!r}: choose from {', '.join(BY_TASK[task])} and demo.")
+    if replace(options, seed=0) not in (Options(), Options(split_by="time" if task == "forecast" else None)):
+        raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
+    return Source({}) if dataset == "demo" else fetch(str(dataset), task)
+
+
+def task_settings(
+    task: str, horizon: int | None, most_queries: int | None, split_by: str | None
+) -> tuple[int | None, int]:
+    """The horizon, which is None in completion, and how many train queries a forecast stores."""
+    if task == "complete" and (horizon, most_queries) != (None, None):
+        raise StokeError("--horizon and --max-train-queries belong to a forecast: add --task forecast.")
+    if task == "forecast" and split_by == "random":
+        raise StokeError("A forecast is split by time. Leave --split-by out.")
+    steps = whole("--horizon", 1 if horizon is None else horizon, 1, limits.TIME_STEPS)
+    return steps if task == "forecast" else None, optional(
+        "--max-train-queries", most_queries, 2
+    ) or _MOST_TRAIN_QUERIES

@@ -1,0 +1,107 @@
+"""The forecaster: it scores a query's candidates from their features, and holds nothing per entity or relation.
+
+Shapes: B queries, S slots (see `features.forecast`), W the most slots of one query, E entities.
+"""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stoke_common.arrays import Ints
+from stoke_prep.shards import Batch, Catalog, Manifest, StokeError
+from stoke_train.config.families import ForecastFamily
+from stoke_train.config.settings import Settings
+from stoke_train.features.forecast import ForecastInputs, Target, forecast_inputs, target
+from stoke_train.models.interface import Model, Scores
+from stoke_train.models.segments import sum_by
+
+_BYTE_SCALE = 48
+
+
+class Network(nn.Module):
+    def __init__(self, settings: ForecastFamily, manifest: Manifest) -> None:
+        super().__init__()
+        width = settings.head_size
+        self.query = nn.Sequential(
+            nn.Linear(len(manifest.query_features), 2 * width), nn.SiLU(), nn.Linear(2 * width, width)
+        )
+        self.slot, self.attention = nn.Linear(len(manifest.features), width, bias=False), nn.Linear(width, 1)
+        self.summary = nn.Sequential(
+            nn.Linear(2 * width + 1, 2 * width),
+            nn.SiLU(),
+            nn.Dropout(settings.head_dropout),
+            nn.Linear(2 * width, width + 1),
+        )
+        self.mix, self.logit = nn.Linear(width, width, bias=False), nn.Linear(width, 1)
+
+    def forward(self, inputs: ForecastInputs, features: Tensor) -> Tensor:
+        """[B, W + 1]: each query's slots' logits, then -inf, and last the logit of someone else."""
+        size, row = len(inputs.query_features), inputs.row
+        query = self.query(inputs.query_features / _BYTE_SCALE - 1)
+        x = F.silu(self.slot(features) + query.index_select(0, row))
+        rough = 2 * self.attention(x).squeeze(1)
+
+        def in_rows(values: Tensor, last: Tensor) -> Tensor:
+            rows = values.new_full((size, inputs.widest), -torch.inf).index_put((row, inputs.column), values)
+            return torch.cat([rows, last], 1)
+
+        # Each slot is judged again, now against a summary of its rivals.
+        total = in_rows(rough, query.new_zeros(size, 1)).logsumexp(1, keepdim=True)
+        share = rough - total.squeeze(1).index_select(0, row)
+        pooled = sum_by(share.exp()[:, None] * x, row, size)
+        rivals, someone_else = self.summary(torch.cat([pooled, query, total / 4], 1)).split(x.shape[1], 1)
+        second = self.logit(F.silu(self.mix(x) + rivals.index_select(0, row))).squeeze(1)
+        return in_rows(share + 2 * second, someone_else)
+
+
+class Forecaster(Model):
+    takes_new_names = True
+
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        super().__init__(settings, catalog)
+        self.members = nn.ModuleList(Network(settings.model, self.manifest) for _ in range(settings.model.members))
+
+    def _each(self, inputs: ForecastInputs) -> Tensor:
+        """[members, B, W + 1]"""
+        features = inputs.features.float().div_(_BYTE_SCALE).sub_(0.5)
+        return torch.stack([member(inputs, features) for member in self.members])
+
+    def training_inputs(
+        self, batch: Batch, without: Ints | None, rng: np.random.Generator
+    ) -> tuple[ForecastInputs, Target]:
+        inputs = forecast_inputs(batch)
+        return inputs, target(batch, inputs)
+
+    def forward(self, inputs: tuple[ForecastInputs, Target]) -> Tensor:
+        """Each member's own cross-entropy, without the query's other true answers."""
+        slots, (column, is_other) = inputs
+        logits = self._each(slots)
+        hidden = is_other.new_zeros(logits.shape[1:]).index_put_((slots.row, slots.column), is_other)
+        logits = logits.masked_fill(hidden, -torch.inf)
+        return (logits.logsumexp(2) - logits[:, torch.arange(len(column), device=column.device), column]).mean(0)
+
+    @torch.no_grad()
+    def scores(self, batch: Batch, without: Ints | None, temperature: float) -> Scores:
+        """Entities outside the candidates tie below them, and together have at most someone else's share."""
+        inputs, size = self.hardware.move(forecast_inputs(batch)), self.manifest.num_entities
+        self.eval()
+        choices = self._each(inputs).log_softmax(2).mean(0) / temperature
+        rest = torch.minimum(choices[:, -1] - math.log(size), choices.nan_to_num(torch.nan, neginf=0).amin(1) - 1)
+        logits = rest[:, None].expand(-1, size).contiguous()
+        logits[inputs.row, inputs.entity] = choices[inputs.row, inputs.column]
+        return Scores(logits, choices, choices[:, -1])
+
+    def score(self, batch: Batch, without: Ints | None) -> Tensor:
+        return self.scores(batch, without, 1.0).logits
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        raise StokeError("A forecaster holds no vectors, which is why it takes new names. --preset small has them.")
+
+    def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
+        return self.settings.model.head_learning_rate, decay
+
+
+FAMILY = Forecaster
