@@ -34,6 +34,11 @@ def measure(program: str, *arguments: object, environment: dict[str, str] | None
         return Measured(seconds, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20), out.read())
 
 
+def weight(folder: Path) -> float:
+    """In GB."""
+    return sum(path.stat().st_size for path in folder.rglob("*.parquet")) / 1e9
+
+
 def machine() -> str:
     info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     names = [line.split(":")[1].strip() for line in info.splitlines() if line.startswith("model name")]

@@ -1,13 +1,15 @@
 """Builds and training on synthetic graphs: `python -m benchmarks.scale [PART ...]`.
 
-The parts are gdelt, hub and million. Results go to records/scale.json and docs/performance.md.
+The parts are gdelt, hub, million, crowd and forecast. Results go to records/scale.json and docs/performance.md.
 """
 
+import json
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.measuring import fill, measure, read_record, record, table
+from benchmarks.measuring import fill, measure, read_record, record, table, weight
 
 STRATEGIES = ("rff", "aff", "wide")
 
@@ -45,6 +47,27 @@ def million(work: Path) -> None:
     record("scale", "million", found)
 
 
+def crowd(work: Path) -> None:
+    record("scale", "crowd", {shape: build(work, shape)["seconds"] for shape in ("crowd-quarter", "crowd")})
+
+
+def forecast(work: Path) -> None:
+    """The second build has ten times the rows, as well as ten times the facts."""
+    measure("stoke-prep", "build", "--dataset=demo", "--task=forecast", "--out", work / "warm-forecast")
+    found = {}
+    for shape, queries in (("events", 40_000), ("events-x10", 400_000)):
+        measure("python", "-m", "benchmarks.synthetic", shape, work / shape)
+        options = ["--task=forecast", "--split=99/0.5/0.5", f"--max-train-queries={queries}", "--overwrite"]
+        run = measure("stoke-prep", "build", "--input", work / shape, "--out", work / "shards", *options)
+        rows = sum(
+            file["rows"]
+            for files in json.loads((work / "shards/manifest.json").read_text())["shards"].values()
+            for file in files
+        )
+        found[shape] = {"seconds": run.seconds, "gib": run.gib, "gb": weight(work / "shards"), "rows": rows}
+    record("scale", "forecast", found)
+
+
 def report() -> None:
     found, rows = read_record("scale"), []
 
@@ -69,11 +92,40 @@ def report() -> None:
     for preset in ("small", "fast") if "million" in found else ():
         beyond = found["million"][preset]["gib"] - found["million"][preset]["model"]
         row(f"Rank a million entities, `{preset}`", f"{beyond:.2f} GiB beyond the weights", "4 GiB", beyond <= 4)
-    machines = "; ".join(sorted({entry["machine"] for entry in found.values()}))
-    fill("performance.md", scale=table(["Work (synthetic)", "Result", "Aim"], rows) + f"\n\nOn {machines}.")
+    if both := found.get("crowd"):
+        ratio = both["crowd"] / both["crowd-quarter"]
+        result = f"{both['crowd']:.0f} s, {ratio:.1f} times that of a quarter of them"
+        row("Build 100,000 facts that share subject, relation and time", result, "at most 4", ratio <= 4)
+    if both := found.get("forecast"):
+        one, ten = both["events"], both["events-x10"]
+        ratio = ten["seconds"] / one["seconds"]
+        row(
+            "Build a forecast of 15M facts",
+            f"{ten['seconds']:.0f} s, {ratio:.1f} times that of 1.5M",
+            "12 times",
+            ratio <= 12,
+        )
+        row(
+            "Its memory and its shards",
+            f"{ten['gib']:.2f} GiB; {ten['gb']:.2f} GB for {ten['rows']:,} rows",
+            "8 GiB",
+            ten["gib"] <= 8,
+        )
+    parts = defaultdict(list)
+    for key, entry in found.items():
+        parts[entry["machine"]].append(key)
+    machines = "; ".join(f"{', '.join(keys)} on {machine}" for machine, keys in parts.items())
+    fill("performance.md", scale=table(["Work (synthetic)", "Result", "Aim"], rows) + f"\n\nMeasured: {machines}.")
 
 
-PARTS = {"gdelt": gdelt, "hub": hub, "million": million, "report": lambda work: None}
+PARTS = {
+    "gdelt": gdelt,
+    "hub": hub,
+    "million": million,
+    "crowd": crowd,
+    "forecast": forecast,
+    "report": lambda work: None,
+}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

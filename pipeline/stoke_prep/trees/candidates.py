@@ -48,8 +48,8 @@ _OWN, _BOND, _BOND_RECENT, _ANSWERED, _LAST_ANSWER, _LAST_MET, _LAST_VIA, _PLACE
 _PATHS, _PATHS_RECENT, _PATHS_AFFINE, _PATHS_SAME, _PATHS_FROM_ANSWERS, _PATHS_VIAS, _TOGETHER, _POPULAR = range(8, 16)
 COLUMNS = 16
 
-_F: Any = namedtuple("_F", [name.replace(".", "_") for name in FEATURES])(*range(len(FEATURES)))  # type: ignore[misc,call-arg]
-_Q: Any = namedtuple("_Q", QUERY_FEATURES)(*range(len(QUERY_FEATURES)))  # type: ignore[misc,call-arg]
+_F: Any = namedtuple("_F", [name.replace(".", "_") for name in FEATURES])(*range(len(FEATURES)))
+_Q: Any = namedtuple("_Q", QUERY_FEATURES)(*range(len(QUERY_FEATURES)))
 
 
 class Work(NamedTuple):

@@ -36,7 +36,7 @@ class _CompileNotice(event.Listener):
             when = "once after each install"
             if _UNCACHED:
                 when = "each time, as no folder can keep them: set NUMBA_CACHE_DIR to one that you can write to"
-            log.info("Compiling the tree kernels. This takes some seconds, %s.", when)
+            log.info("Compiling the kernels. This can take half a minute, %s.", when)
 
     def on_end(self, event: Any) -> None:
         pass

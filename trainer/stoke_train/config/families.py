@@ -83,8 +83,8 @@ class CopySettings:
 class ForecastFamily:
     """Forecaster (preset fast on forecast shards)"""
 
-    head_learning_rate: float = flag(6e-3, "Peak rate.", least=0)
-    head_dropout: float = flag(0.0, "Dropout.", least=0, below=1)
+    head_learning_rate: float = flag(8e-3, "Peak rate.", least=0)
+    head_dropout: float = flag(0.25, "Noise on the query's own features, in standard deviations.", least=0, below=1)
     members: int = flag(1, "How many are trained side by side and averaged.", least=1, below=1000)
     head_size: int = flag(64, "Width of its layers.", **_SIZE)
 

@@ -43,7 +43,8 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
             "layers": 0,
             "weight_decay": 0.1,
             "batch_size": min(256, max(32, 2 ** round(math.log2(rows / 256)))),
-            "epochs": max(2, min(4, round(600_000 / rows)), min(50, 12_800 // rows)),
+            "epochs": max(2 if rows > 200_000 else 3, min(50, 12_800 // rows)),
+            "members": 1 if rows > 200_000 else 2,
         }
     return _small(manifest) | {
         "head": "copy",

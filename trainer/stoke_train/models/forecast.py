@@ -11,14 +11,40 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stoke_common.arrays import Ints
-from stoke_prep.shards import Batch, Catalog, Manifest, StokeError
+from stoke_prep.shards import Batch, Catalog, Manifest, Shards, StokeError
 from stoke_train.config.families import ForecastFamily
 from stoke_train.config.settings import Settings
 from stoke_train.features.forecast import ForecastInputs, Target, forecast_inputs, target
 from stoke_train.models.interface import Model, Scores
 from stoke_train.models.segments import sum_by
 
-_BYTE_SCALE = 48
+_SAMPLE = 4096  # train queries that the inputs are standardised on
+
+
+class Whitening(nn.Module):
+    """Features are alike, as one count is at several half-lives. Made uncorrelated, they are learned much sooner."""
+
+    mean: Tensor
+    spread: Tensor
+    rotation: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("rotation", torch.eye(width))
+
+    def fit(self, sample: Tensor, floor: float) -> None:
+        """The `floor` under each variance keeps what hardly varies in train from being magnified."""
+        sample = sample.double() if len(sample) > 1 else torch.zeros(2, len(self.mean), dtype=torch.double)
+        self.mean.copy_(sample.mean(0))
+        self.spread.copy_(sample.std(0) + 8)
+        variance, axes = torch.linalg.eigh((sample / self.spread).T.cov())
+        self.rotation.copy_(axes * (variance + floor) ** -0.5 @ axes.T)
+
+    def forward(self, features: Tensor, noise: float = 0.0) -> Tensor:
+        standard = features.float().sub_(self.mean).div_(self.spread)
+        return (standard + noise * torch.randn_like(standard) if noise else standard) @ self.rotation
 
 
 class Network(nn.Module):
@@ -32,15 +58,14 @@ class Network(nn.Module):
         self.summary = nn.Sequential(
             nn.Linear(2 * width + 1, 2 * width),
             nn.SiLU(),
-            nn.Dropout(settings.head_dropout),
-            nn.Linear(2 * width, width + 1),
+            nn.Linear(2 * width, 2 * width + 1),
         )
-        self.mix, self.logit = nn.Linear(width, width, bias=False), nn.Linear(width, 1)
+        self.mix, self.logit = nn.Linear(width, width, bias=False), nn.Linear(width, 1, bias=False)
 
-    def forward(self, inputs: ForecastInputs, features: Tensor) -> Tensor:
+    def forward(self, inputs: ForecastInputs, features: Tensor, query_features: Tensor) -> Tensor:
         """[B, W + 1]: each query's slots' logits, then -inf, and last the logit of someone else."""
         size, row = len(inputs.query_features), inputs.row
-        query = self.query(inputs.query_features / _BYTE_SCALE - 1)
+        query = self.query(query_features)
         x = F.silu(self.slot(features) + query.index_select(0, row))
         rough = 2 * self.attention(x).squeeze(1)
 
@@ -52,8 +77,9 @@ class Network(nn.Module):
         total = in_rows(rough, query.new_zeros(size, 1)).logsumexp(1, keepdim=True)
         share = rough - total.squeeze(1).index_select(0, row)
         pooled = sum_by(share.exp()[:, None] * x, row, size)
-        rivals, someone_else = self.summary(torch.cat([pooled, query, total / 4], 1)).split(x.shape[1], 1)
-        second = self.logit(F.silu(self.mix(x) + rivals.index_select(0, row))).squeeze(1)
+        rivals, gate, someone_else = self.summary(torch.cat([pooled, query, total / 4], 1)).split(x.shape[1], 1)
+        x = F.silu(self.mix(x) + rivals.index_select(0, row))
+        second = (x * (self.logit.weight + gate / 8).index_select(0, row)).sum(1)
         return in_rows(share + 2 * second, someone_else)
 
 
@@ -63,11 +89,27 @@ class Forecaster(Model):
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
         self.members = nn.ModuleList(Network(settings.model, self.manifest) for _ in range(settings.model.members))
+        self.of_slots, self.of_queries = (
+            Whitening(len(self.manifest.features)),
+            Whitening(len(self.manifest.query_features)),
+        )
+
+    def start(self, shards: Shards) -> None:
+        sample, floor = (
+            forecast_inputs(next(shards.batches("train", _SAMPLE))),
+            0.02 + 200 / self.manifest.rows("train"),
+        )
+        self.of_slots.fit(sample.features, floor)
+        self.of_queries.fit(sample.query_features, floor)
 
     def _each(self, inputs: ForecastInputs) -> Tensor:
         """[members, B, W + 1]"""
-        features = inputs.features.float().div_(_BYTE_SCALE).sub_(0.5)
-        return torch.stack([member(inputs, features) for member in self.members])
+        features = self.of_slots(inputs.features)
+        # Without noise, a query's features give away its subject and its day, which the network then learns by heart.
+        noise = self.settings.model.head_dropout * self.training
+        return torch.stack(
+            [member(inputs, features, self.of_queries(inputs.query_features, noise)) for member in self.members]
+        )
 
     def training_inputs(
         self, batch: Batch, without: Ints | None, rng: np.random.Generator

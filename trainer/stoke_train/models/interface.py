@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stoke_common.arrays import Ints
-from stoke_prep.shards import Batch, Catalog
+from stoke_prep.shards import Batch, Catalog, Shards
 from stoke_train.config.settings import Settings
 from stoke_train.runtime.hardware import Hardware
 
@@ -45,7 +45,7 @@ class Model(nn.Module, ABC):
         self.hardware = Hardware(torch.device("cpu"), False)
         self.temperature = 1.0  # a forecast's calibration, which is fitted on valid and changes no rank
 
-    def start(self) -> None:
+    def start(self, shards: Shards) -> None:
         """Set the weights that a new run does not leave as they were made."""
 
     def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:

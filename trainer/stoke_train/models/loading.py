@@ -4,7 +4,7 @@ from importlib import import_module
 
 import torch
 
-from stoke_prep.shards import Catalog
+from stoke_prep.shards import Catalog, Shards
 from stoke_train.config.settings import Settings
 from stoke_train.models.interface import Model
 from stoke_train.runs.checkpoint import load_weights
@@ -16,10 +16,10 @@ def blank_model(settings: Settings, catalog: Catalog) -> Model:
     return family(settings, catalog)
 
 
-def initial_model(settings: Settings, catalog: Catalog) -> Model:
+def initial_model(settings: Settings, shards: Shards) -> Model:
     torch.manual_seed(settings.run.seed)
-    model = blank_model(settings, catalog)
-    model.start()
+    model = blank_model(settings, shards)
+    model.start(shards)
     return model
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from stoke_common.arrays import Ints
-from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog
+from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog, Shards
 from stoke_train.config.families import RANDOM, EncoderSettings
 from stoke_train.config.settings import Settings
 from stoke_train.features.packing import Packed, in_groups, in_rows
@@ -25,7 +25,7 @@ class OnEncoder(Model):
         self.encoder = Encoder(self.shape, self.manifest)
 
     @torch.no_grad()
-    def start(self) -> None:
+    def start(self, shards: Shards) -> None:
         if self.shape.encoder != RANDOM:
             pretrained.load(self.encoder, self.shape.encoder)
         elif self.shape.echo_init:
