@@ -218,3 +218,14 @@ def test_a_model_for_the_other_task_is_refused(forecast_shards, wide_shards, tmp
     ]:
         with pytest.raises(StokeError, match=message):
             train(shards.folder, tmp_path, **options)
+
+
+@pytest.mark.parametrize("horizon", [1, 50])
+def test_three_facts_are_enough_even_where_no_query_has_a_candidate(tmp_path, horizon):
+    source = write_facts(tmp_path / "f.tsv", [("a", "r", "b", day) for day in (1, 2, 3)])
+    run = train(
+        build(input=source, out=tmp_path / "out", task="forecast", horizon=horizon).folder, tmp_path / "run", epochs=2
+    )
+    answers = Predictor(run).predict("a", "r", "?", 4, explain=True)
+    assert sum(answer.score for answer in answers) <= 1
+    assert (answers[0].someone_else == 1) == (horizon == 50)

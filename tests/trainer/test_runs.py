@@ -17,6 +17,7 @@ from stoke_prep.shards import StokeError
 from stoke_train import Predictor, evaluate, export_vectors, train
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.runs import checkpoint
+from stoke_train.runs.tensors import Writer, read_tensors
 from tests.support import TINY, edit_json, invoke, read_log, results
 
 
@@ -169,3 +170,15 @@ def test_the_same_data_in_other_row_groups_is_ranked_but_other_data_is_not(run, 
         train(again.folder, run, resume=True)
     with pytest.raises(StokeError, match="the facts differ"):
         evaluate(run, shards=build(input=source, out=tmp_path / "other", window=3, seed=1).folder)
+
+
+def test_background_writes_are_of_the_moment_and_none_follows_a_failed_one(tmp_path):
+    background, weights = Writer("id", background=True), {"w": torch.ones(3)}
+    background.write(tmp_path / "first", weights, {})
+    weights["w"] *= torch.nan
+    background.write(tmp_path / "second", weights, {})
+    background.write(tmp_path / "third", {"w": torch.ones(3)}, {})
+    with pytest.raises(StokeError, match="not finite"):
+        background.wait()
+    assert [path.name for path in tmp_path.iterdir()] == ["first"]
+    assert read_tensors(tmp_path / "first", "id", "")[0]["w"].tolist() == [1, 1, 1]

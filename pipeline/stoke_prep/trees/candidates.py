@@ -3,6 +3,8 @@
 A query reads a bounded part of its past, always in whole layers, and equal scores are kept or dropped together: so its
 cost does not grow with its subject's history, and no id decides anything. Queries are as in `kernels`. The *pool* holds
 every entity that a query meets on its way.
+
+They share one file because Numba's cache notices a change to no other, not even to the constants imported here.
 """
 
 import math

@@ -61,21 +61,22 @@ def read_tensors(path: Path, run_id: str, remedy: str) -> tuple[Tensors, Metadat
 
 
 class Writer:
-    """Writes files in the order given. Those from a GPU are written in the background, so that it need not wait."""
+    """Writes files in the order given. In the `background`, it writes copies, so that a GPU need not wait."""
 
-    def __init__(self, run_id: str) -> None:
-        self._run_id = run_id
+    def __init__(self, run_id: str, background: bool) -> None:
+        self._run_id, self._background = run_id, background
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._pending: dict[Path, Future[None]] = {}
 
     def write(self, path: Path, tensors: Tensors, metadata: Metadata) -> None:
         metadata = metadata | {"run": self._run_id}
-        if not any(tensor.is_cuda for tensor in tensors.values()):
+        if not self._background:
             return _save(path, {name: tensor.contiguous() for name, tensor in tensors.items()}, metadata)
         if path in self._pending:
             self.wait()
         copies = {name: tensor.contiguous().to("cpu", non_blocking=True, copy=True) for name, tensor in tensors.items()}
-        torch.cuda.synchronize()
+        if any(tensor.is_cuda for tensor in tensors.values()):
+            torch.cuda.synchronize()
         earlier = list(self._pending.values())
 
         def save() -> None:

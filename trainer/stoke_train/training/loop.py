@@ -46,7 +46,7 @@ class Loop:
         team.meet()  # every process has read the folder before the leader changes it
         self._saved = time.monotonic()
         self._origin = self._saved - self.progress.seconds
-        self._writer = Writer(run.id)
+        self._writer = Writer(run.id, background=model.hardware.cuda)
         self._losses: list[Tensor] = []
         self._journal: Journal | None = None
 
