@@ -1,7 +1,8 @@
 """Everything that wants a GPU, in one script: `python benchmarks/gpu.py SHARDS --out RUN`.
 
-The first call checks that the fast path equals stock BERT on the device, that a step never makes the host wait, and
-measures the step ratio. Every call then trains the `paper` preset for one slice of time, from where the last stopped.
+The first call checks on the device that the fast path equals stock BERT and rounds no worse, that replayed steps equal
+plain ones and never make the host wait, and that `fast` scores as on a CPU. It counts a step's operations, and measures
+the step ratio. Every call then trains the `paper` preset for one slice of time, from where the last stopped.
 It needs a checkout, torch, transformers, PyArrow and NumPy, but no install, no Polars and no network.
 """
 
@@ -83,8 +84,7 @@ def check_steps(shards: Shards, settings: Settings, hardware: Hardware) -> dict:
     batches = list(islice(shards.batches("train", settings.run.batch_size, seed=0), 3)) * 5
     for side in ("ours", "unrecorded"):
         model = initial_model(settings, shards).place(hardware, [])
-        model.replayable = side == "ours"
-        stepper = Stepper(model, len(batches), 1, Team())
+        stepper = Stepper(model, len(batches), 1, Team(), replay=side == "ours")
         losses[side] = torch.stack([stepper(stepper.prepare(batch, i), i) for i, batch in enumerate(batches)])
         parts = stepper.prepare(batches[0], 0)
         if hardware.cuda:
@@ -136,6 +136,7 @@ def main() -> None:
             report = check(shards, resolve(options, shards.manifest), 3 if arguments.tiny else 30, arguments.compile)
             print(json.dumps(report), flush=True)
         left = max(0.0, arguments.minutes - (time.monotonic() - start) / 60)
+        options |= {"cuda_graphs": torch.cuda.is_available() and not arguments.compile}
         try:
             train(shards.folder, arguments.out, resume=True, max_minutes=left, compile=arguments.compile, **options)
             outcome = {"finished": True, **json.loads((arguments.out / METRICS).read_text())}

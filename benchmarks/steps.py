@@ -40,10 +40,10 @@ def time_steps(
     """Each side prepares its own inputs inside the timed part. `warm_up` counts untimed passes over the batches."""
     hardware, model = Hardware.choose("auto", settings.run.precision), initial_model(settings, shards)
     if side in ("ours", "unrecorded"):
-        model.place(hardware, []).replayable = side == "ours"
+        model.place(hardware, [])
         if compile:
             model.compile_layers()
-        stepper, logits = Stepper(model, steps, 1, Team()), model.logits
+        stepper, logits = Stepper(model, steps, 1, Team(), replay=side == "ours"), model.logits
 
         def step(batch: Batch) -> None:
             stepper(stepper.prepare(batch, 0), 0)

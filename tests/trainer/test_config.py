@@ -41,6 +41,7 @@ def test_every_flag_of_the_release_is_still_there():
         (TINY_FAST | {"compile": True}, "--compile has no effect"),
         (TINY_FAST | {"precision": "bfloat16"}, "--precision bfloat16 has no effect"),
         (TINY | {"head_learning_rate": 0.1}, "--head-learning-rate has no effect.*Use --learning-rate"),
+        (TINY | {"cuda_graphs": True, "device": "cpu"}, "--cuda-graphs has no effect"),
         (TINY | {"members": 2}, "--members has no effect: it belongs to the copy head"),
     ],
 )

@@ -22,8 +22,12 @@ class Part(NamedTuple):
     weight: float
 
 
+def can_replay(model: Model, accumulate: int, team: Team) -> bool:
+    return model.replayable and model.hardware.cuda and team.size == 1 and accumulate == 1
+
+
 class Stepper:
-    def __init__(self, model: Model, total_steps: int, accumulate: int, team: Team) -> None:
+    def __init__(self, model: Model, total_steps: int, accumulate: int, team: Team, replay: bool = False) -> None:
         self._model, self._total_steps, self._accumulate, self._team = model, total_steps, accumulate, team
         self._settings, self._seed = model.settings.optimiser, model.settings.run.seed
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
@@ -37,7 +41,7 @@ class Stepper:
         self.optimizer = torch.optim.AdamW(described, fused=True)
         self._parallel = DistributedDataParallel(model) if team.size > 1 else None
         self._replayer = None
-        if model.replayable and model.hardware.cuda and team.size == 1 and accumulate == 1:
+        if replay and can_replay(model, accumulate, team):
             self._replayer = Replayer(self._update, model.hardware.device)
             for group in self.optimizer.param_groups:
                 group["lr"] = torch.zeros((), device=model.hardware.device)  # a number would be recorded for good

@@ -24,6 +24,7 @@ from stoke_train.runtime.memory import check_memory, machine_memory, out_of_memo
 from stoke_train.runtime.stopping import stop_requests
 from stoke_train.runtime.team import Team, assemble
 from stoke_train.training.loop import Loop
+from stoke_train.training.step import can_replay
 
 
 def train(
@@ -60,10 +61,10 @@ def train(
         with out_of_memory("The model does not fit: lower --hidden-size, or --entity-size and --members."):
             model = (blank_model if earlier and earlier.has(CHECKPOINT) else initial_model)(settings, data)
             model.place(hardware, known_facts(data))
-        _warn_of_requests(model, data, execution)
         _check_step_fits(model, data, execution, team)
         if execution.compile:
             model.compile_layers()
+        _warn_of_requests(model, data, execution, team)
         team.meet()  # every process has looked at the folder before the leader changes it
         if team.leads:
             folder = claiming.new_folder(data, settings) if out is None else folder
@@ -88,7 +89,7 @@ def train(
     return folder
 
 
-def _warn_of_requests(model: Model, shards: Shards, execution: Execution) -> None:
+def _warn_of_requests(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
     settings = model.settings.run
     if settings.preset == "fast" and shards.manifest.tree.strategy != "wide" and shards.manifest.horizon is None:
         log.warning("The fast preset is less accurate on these shards than on those of `--strategy wide`.")
@@ -96,6 +97,8 @@ def _warn_of_requests(model: Model, shards: Shards, execution: Execution) -> Non
         log.warning("--patience has no effect: these shards have no valid split.")
     if execution.compile and not model.has_layers:
         log.warning("--compile has no effect: it belongs to the encoder, and this model has none.")
+    if execution.cuda_graphs and not can_replay(model, execution.accumulate, team):
+        log.warning("--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate or --compile.")
     warn_of_precision(model, settings.precision)
 
 
