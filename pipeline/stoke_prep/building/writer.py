@@ -31,6 +31,7 @@ ROWS_PER_GROUP = 16_384
 _GROUPS_PER_FILE = 4
 _VALUES_PER_GROUP = 1 << 22  # long trees and long lists of answers make for smaller groups
 _LONG_TREE = 1000
+_LARGE_FORECAST = 500_000  # rows, past which a tenth less disk is worth a slower build
 
 
 def available_cores() -> int:
@@ -50,7 +51,7 @@ def write_trees(
         others = OtherAnswers(graph, builder.trees.by_relation, train_facts)
     _warn_of_long_trees(builder, graph)
     group_rows = min(ROWS_PER_GROUP // (4 if forecast else 1), _VALUES_PER_GROUP // builder.trees.longest)
-    schema = FORECAST_SCHEMA if forecast else SCHEMA
+    schema, rows = FORECAST_SCHEMA if forecast else SCHEMA, 2 * sum(map(len, asked.values()))
     integers = [field.name for field in schema if field.type != pa.binary()]
 
     crowded: dict[str, NDArray[np.bool_]] = {}  # for each split whose rows have other answers
@@ -69,6 +70,7 @@ def write_trees(
                 sink,
                 schema,
                 compression="zstd",
+                compression_level=7 if forecast and rows > _LARGE_FORECAST else 1,
                 use_dictionary=False,
                 column_encoding={
                     name + ".list.element" * (name not in QUERY_COLUMNS): "BYTE_STREAM_SPLIT" for name in integers
@@ -115,7 +117,6 @@ def write_trees(
 
     files: dict[str, list[ShardFile]] = {split: [] for split in SPLITS}
     totals: dict[str, Counter[str]] = {split: Counter() for split, _, _ in jobs}
-    rows = 2 * sum(map(len, asked.values()))
     with (
         ThreadPoolExecutor(threads) as pool,
         tqdm(total=rows, desc="Trees", unit=" queries", unit_scale=True, leave=False, disable=None) as bar,
