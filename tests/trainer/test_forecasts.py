@@ -229,3 +229,10 @@ def test_three_facts_are_enough_even_where_no_query_has_a_candidate(tmp_path, ho
     answers = Predictor(run).predict("a", "r", "?", 4, explain=True)
     assert sum(answer.score for answer in answers) <= 1
     assert (answers[0].someone_else == 1) == (horizon == 50)
+
+
+def test_a_new_name_that_looks_like_a_known_one_gets_a_warning(forecast_run, tmp_path, caplog):
+    Predictor(forecast_run, add_facts=write_facts(tmp_path / "a.tsv", [("e1", "r0", "someone", "2020-01-21")]))
+    assert "differ from another" not in caplog.text
+    Predictor(forecast_run, add_facts=write_facts(tmp_path / "b.tsv", [("E1", "r0", "e2", "2020-01-21")]))
+    assert "such as 'E1' and 'e1'" in caplog.text

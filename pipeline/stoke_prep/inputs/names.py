@@ -103,9 +103,11 @@ def _read_map(path: Path, kind: str, encoding: str) -> dict[int, str]:
     return by_id
 
 
-def warn_of_lookalikes(kind: str, names: list[str]) -> None:
+def warn_of_lookalikes(kind: str, names: list[str], known: int = 0) -> None:
+    """Among themselves, the first `known` names have been warned of already."""
     plain = pl.col("name").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\p{C}]+|\.$", "")
-    alike = pl.DataFrame({"name": names}).with_columns(plain=plain).filter(pl.col("plain").is_duplicated())
+    alike = pl.DataFrame({"name": names}).with_row_index().with_columns(plain=plain)
+    alike = alike.filter(pl.col("plain").is_duplicated(), pl.col("index").max().over("plain") >= known)
     if len(alike):
         first, second = alike.sort("plain", "name")["name"][:2]
         log.warning(

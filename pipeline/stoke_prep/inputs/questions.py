@@ -10,7 +10,7 @@ import numpy as np
 from stoke_common.arrays import Ints
 from stoke_common.console import log, spelled
 from stoke_prep.inputs import limits
-from stoke_prep.inputs.names import Lookup, to_facts
+from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
 from stoke_prep.inputs.table import Table, distinct, from_rows, read_table, where
 from stoke_prep.inputs.times import steps_on
 from stoke_prep.shards import Catalog, StokeError
@@ -58,6 +58,8 @@ class Vocabulary:
             log.info("%s: %d new %s name%s, such as %r.", table.source, len(new), kind, "s" * (len(new) > 1), new[0])
         ids |= {name: i for i, name in enumerate(new, len(names))}
         names += new
+        if new:
+            warn_of_lookalikes(f"{kind} names", names, known=len(names) - len(new))
 
     def _time_formats(self, given: str | None) -> list[str | None]:
         """Times may be written as they were in the data or, failing that, in a form that needs no flag."""
