@@ -9,6 +9,7 @@ import pytest
 from stoke_prep import build
 from stoke_prep.shards import Shards
 from stoke_train import Predictor, evaluate, export_vectors, train
+from stoke_train.runs.folder import Run
 from tests.support import ROOT, named_facts, read_log, rows, write_splits
 
 V1, RELEASE = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/release-1"
@@ -63,3 +64,10 @@ def test_version_1_runs_rank_predict_and_resume(tmp_path, name):
     assert {answer.entity: answer.score for answer in answers} == pytest.approx(expected[name], abs=1e-5)
     train(folder / "shards", folder / name, resume=True)
     assert json.loads((folder / name / "log.jsonl").read_text().splitlines()[-1])["epoch"] == 2
+
+
+def test_a_run_without_a_recorded_definition_gets_the_releases():
+    """The far edges move too few of the fixtures' branches for their scores to notice a small change."""
+    values = Run(RELEASE / "copy-on-encoder").settings.values()
+    assert values["distances"][-8:] == (110, 170, 260, 400, 750, 1500, 6000, 50000)
+    assert (values["reaches"], values["crowd"], values["farthest"]) == ((0, 2, 10, 60), 512, 4096)
