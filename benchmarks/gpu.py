@@ -136,7 +136,6 @@ def main() -> None:
             report = check(shards, resolve(options, shards.manifest), 3 if arguments.tiny else 30, arguments.compile)
             print(json.dumps(report), flush=True)
         left = max(0.0, arguments.minutes - (time.monotonic() - start) / 60)
-        options |= {"cuda_graphs": torch.cuda.is_available() and not arguments.compile}
         try:
             train(shards.folder, arguments.out, resume=True, max_minutes=left, compile=arguments.compile, **options)
             outcome = {"finished": True, **json.loads((arguments.out / METRICS).read_text())}

@@ -52,7 +52,7 @@ class Execution:
     log_every: int = flag(20, "Steps between lines of the log.", least=1)
     device: str = flag("auto", "auto takes CUDA where present.", choices=("auto", "cpu", "cuda"))
     compile: bool = flag(False, "Compile the encoder's layers with torch.compile.")
-    cuda_graphs: bool = flag(False, "On one GPU, replay the paper's model's steps as CUDA graphs. Not yet run on one.")
+    cuda_graphs: bool | None = flag(None, "Replay steps as CUDA graphs.  [default: for the decoder on one GPU]")
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Loop:
         self.steps_per_epoch = math.ceil(shards.manifest.rows("train") / self.settings.batch_size)
         total = self.steps_per_epoch * self.settings.epochs
         self.last_step = min(total, execution.max_steps or total)
-        self.stepper = Stepper(model, total, execution.accumulate, team, execution.cuda_graphs)
+        self.stepper = Stepper(model, total, execution.accumulate, team, replay=execution.cuda_graphs is not False)
         self.progress, self._has_checkpoint = checkpoint.Progress(), run.has(CHECKPOINT)
         if self._has_checkpoint:
             self.progress = checkpoint.load_checkpoint(run, model, self.stepper.optimizer)
