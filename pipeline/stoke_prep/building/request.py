@@ -62,6 +62,5 @@ def task_settings(
     if task == "forecast" and split_by == "random":
         raise StokeError("A forecast is split by time. Leave --split-by out.")
     steps = whole("--horizon", 1 if horizon is None else horizon, 1, limits.TIME_STEPS)
-    return steps if task == "forecast" else None, optional(
-        "--max-train-queries", most_queries, 2
-    ) or _MOST_TRAIN_QUERIES
+    stored = optional("--max-train-queries", most_queries, 2) or _MOST_TRAIN_QUERIES
+    return (steps if task == "forecast" else None), stored

@@ -82,10 +82,11 @@ def write_trees(
                 queries = queries_of(split, numbers)
                 batch, unlisted = builder.build(queries, left_out(split, queries, horizon)), None
                 if split in crowded:
-                    batch = others.add_to(batch, queries, ~crowded[split][numbers])
-                    if crowded[split][numbers].any():
-                        unlisted = crowded[split][numbers]
-                        totals[UNLISTED] += int(unlisted.sum())
+                    too_many = crowded[split][numbers]
+                    batch = others.add_to(batch, queries, ~too_many)
+                    if too_many.any():
+                        unlisted = too_many
+                        totals[UNLISTED] += int(too_many.sum())
                     totals["answer_in_tree"] += int(batch.answer_in_tree().sum())
                 if batch.candidates:
                     totals["mean_candidates"] += len(batch.candidates.entity)

@@ -17,16 +17,15 @@ from stoke_prep.trees.index import objects_at
 from stoke_prep.trees.past import OLDEST, index_past
 from stoke_prep.trees.sight import sees_ahead
 
+_LIMITS = (
+    "CANDIDATES", "SHORTLIST", "VIAS", "CROWD", "MOST_LIFT",
+    "OF_SUBJECT", "OF_ASKED", "OF_VIA", "OF_RELATION", "OF_CANDIDATE",
+)  # fmt: skip
 # The keys of a manifest that say how a forecast's candidates were made. A change to a formula raises the revision.
 DEFINITION: dict[str, Any] = {
     "features": list(FEATURES),
     "query_features": list(QUERY_FEATURES),
-    "candidates": {"revision": 1}
-    | {name.lower(): getattr(candidates, name) for name in ("CANDIDATES", "SHORTLIST", "VIAS", "CROWD", "MOST_LIFT")}
-    | {
-        name.lower(): getattr(candidates, name)
-        for name in ("OF_SUBJECT", "OF_ASKED", "OF_VIA", "OF_RELATION", "OF_CANDIDATE")
-    },
+    "candidates": {"revision": 1} | {name.lower(): getattr(candidates, name) for name in _LIMITS},
 }
 
 

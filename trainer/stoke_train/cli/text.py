@@ -45,8 +45,9 @@ def question_words(run: Run, question: Sequence[str]) -> list[str]:
 
 def example_question(run: Run, flags: Sequence[str] = ()) -> str:
     """A stoke-predict command that works on this run."""
-    subject, relation, _, time = next(chunk for chunk in run.fact_chunks() if len(chunk))[0]
-    if run.manifest.horizon is not None:
+    if run.manifest.horizon is None:
+        subject, relation, _, time = next(chunk for chunk in run.fact_chunks() if len(chunk))[0]
+    else:
         subject, relation, _, _ = run.facts()[-1]
         time = run.manifest.time.steps - 1 + run.manifest.horizon
     question = [spelled(run.entities[subject]), run.relations[relation], "?", run.manifest.time.label(time)]
