@@ -25,6 +25,7 @@ DATASETS = {
     "yago": ("YAGO", 0.920, 8),
     "sphinx": ("Sphinx history", 0.480, 5),
 }
+ZERO_SHOT_AIMS = dict(zip(DATASETS, (0.455, 0.335, 0.520, 0.905, 0.450), strict=True))
 # Test MRR under the same protocol, in the order above.
 PUBLISHED = {
     "Recurrency Baseline": (0.372, 0.287, None, 0.909),
@@ -72,6 +73,12 @@ def run(key: str, dataset: str = "icews14", horizon: int = 1, seed: int = 0) -> 
             "train": trained.seconds,
             "gib": max(built.gib, trained.gib),
             "gb": weight(shards),
+            "zero-shot": {
+                split: json.loads(
+                    measure("stoke-eval", "--shards", shards, "--zero-shot", "--split", split, "--json").output
+                )
+                for split in ("valid", "test")
+            },
         }
     record("forecast", key, found)
 
@@ -90,7 +97,7 @@ def report() -> None:
         return [name, *map(cell, present)]
 
     def aim(limit: float, met: bool) -> str:
-        return f"{limit}: {'met' if met else '**missed**'}"
+        return f"{limit:.{3 * (limit < 1)}f}: {'met' if met else '**missed**'}"
 
     def minutes(dataset: str) -> float:
         return (found[dataset]["build"] + found[dataset]["train"]) / 60
@@ -104,6 +111,9 @@ def report() -> None:
     mrr.append(
         row("Its aim", lambda d: aim(DATASETS[d][1], mean(r["test"]["mrr"] for r in seeds[d]) >= DATASETS[d][1]))
     )
+    zero_shot = {d: found[d]["zero-shot"] for d in present}
+    mrr.append(row("**Built-in model**, no training", lambda d: f"{zero_shot[d]['test']['mrr']:.4f}"))
+    mrr.append(row("Its aim", lambda d: aim(ZERO_SHOT_AIMS[d], zero_shot[d]["test"]["mrr"] >= ZERO_SHOT_AIMS[d])))
     mrr += [
         row(f"{name.title()}, untrained", lambda d, name=name: f"{found[d]['test']['baselines'][name]['mrr']:.4f}")
         for name in ("recency", "frequency")
@@ -111,7 +121,6 @@ def report() -> None:
     mrr += [row(f"*Published:* {name}", partial(published, figures)) for name, figures in PUBLISHED.items()]
     more = [row(metric.title(), partial(figure, metric=metric)) for metric in METRICS[1:]]
     more += [
-        row("Valid MRR", lambda d: figure(d, "mrr", "valid")),
         row("Calibration error", lambda d: figure(d, "calibration_error")),
         row("Seeds", lambda d: len(seeds[d])),
         row("Minutes to build, and to train", lambda d: f"{found[d]['build'] / 60:.1f} + {found[d]['train'] / 60:.1f}"),
@@ -119,6 +128,14 @@ def report() -> None:
         row("Peak GiB", lambda d: f"{found[d]['gib']:.1f}"),
         row("Shards, GB", lambda d: f"{found[d]['gb']:.2f}"),
     ]
+    valid = [
+        row("`fast`", lambda d: figure(d, "mrr", "valid")),
+        row("Built-in model", lambda d: f"{zero_shot[d]['valid']['mrr']:.4f}"),
+        row("Recency", lambda d: f"{found[d]['valid']['baselines']['recency']['mrr']:.4f}"),
+    ]
+    more.append(
+        row("Calibration error of the built-in model", lambda d: f"{zero_shot[d]['test']['calibration_error']:.4f}")
+    )
     horizons = []
     for steps, key in ((1, "icews14"), (7, "horizon-7"), (30, "horizon-30")):
         if test := found.get(key, {}).get("test"):
@@ -131,7 +148,12 @@ def report() -> None:
     fill(
         "results.md",
         forecast="\n\n".join(
-            [table(["Test MRR", *header], mrr), table(["`fast`", *header], more), f"On {found['icews14']['machine']}."]
+            [
+                table(["Test MRR", *header], mrr),
+                table(["Valid MRR", *header], valid),
+                table(["`fast`", *header], more),
+                f"On {found['icews14']['machine']}.",
+            ]
         ),
         horizons=table(
             ["Days ahead", "MRR", "Hits@1", "Hits@3", "Hits@10", "Calibration error", "Recency", "Frequency"], horizons

@@ -11,7 +11,7 @@ from tests.support import ROOT, python
 
 def test_help_imports_no_heavy_library():
     code = """import sys, stoke_prep.cli
-from stoke_train.cli import evaluate, export, predict, train
+from stoke_train.cli import evaluate, export, forecast, predict, train
 print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
     assert python(code).stdout == "set()\n"
 

@@ -34,6 +34,23 @@ class _Formatter(logging.Formatter):
 
 
 @contextmanager
+def warnings_heard() -> Iterator[list[str]]:
+    """The warnings that are logged meanwhile. They go wherever they would have gone, too."""
+    heard: list[str] = []
+
+    def hear(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            heard.append(record.getMessage())
+        return True
+
+    log.addFilter(hear)
+    try:
+        yield heard
+    finally:
+        log.removeFilter(hear)
+
+
+@contextmanager
 def command() -> Iterator[None]:
     """Run a command's body: messages go to standard error, and a user's mistake ends without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):

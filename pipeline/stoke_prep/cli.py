@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stoke_common.commands import Command
+from stoke_common.commands import Command, flags_given
+from stoke_prep.flags import input_options
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Shards
@@ -31,7 +32,13 @@ def _say_next(shards: "Shards") -> None:
     type=click.Choice(["icews14", "icews05-15", "icews18", "yago", "wiki", "gdelt", "demo"]),
     help="A benchmark, from $STOKE_DATA or downloaded there; demo is synthetic.",
 )
-@click.option("--input", metavar="FILE_OR_FOLDER", help="Your own facts: one file, or train, valid and test.")
+@click.option(
+    "--input",
+    metavar="FILE_OR_FOLDER",
+    multiple=True,
+    help="Your own facts: files that make one table, or a folder with train, valid and test. Can be repeated.",
+)
+@click.argument("more", nargs=-1, metavar="")
 @click.option("--out", metavar="DIR", help="The shard folder.  [default: artifacts/NAME, or NAME-forecast]")
 @click.option(
     "--task",
@@ -52,24 +59,40 @@ def _say_next(shards: "Shards") -> None:
 @click.option("--budget", type=int, metavar="K", help="Facts in a wide tree.  [default: 64]")
 @click.option("--seed", default=0, show_default=True, help="Seeds the split and the order of train.")
 @click.option("--overwrite", is_flag=True, help="Replace the shards in --out.")
-@click.option("--columns", metavar="S,R,O,T", help="The four columns, by header or by number from 1.")
-@click.option("--encoding", default="utf-8", show_default=True, help="The encoding of the input's text.")
-@click.option("--time-format", help="A pattern such as '%d/%m/%Y', or unix, or number.")
-@click.option("--granularity", help="second, minute, hour, day, week, month or year; for plain numbers, a number.")
+@input_options
 @click.option("--split", metavar="80/10/10", help="Shares of train, valid and test for a single file.")
 @click.option("--split-by", type=click.Choice(["random", "time"]), help="time holds out the latest facts.")
 @click.option("--valid-fraction", type=float, help="Take a missing valid split from train.")
 @click.option("--threads", type=int, help="Threads that build trees.  [default: every core]")
-def build(**arguments: Any) -> None:
+def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> None:
     """Build a shard folder."""
+    if more and not input:  # they are what a shell makes of `--input *.csv`
+        raise click.UsageError(f"Got an unexpected argument ({more[0]}). Files go after --input.")
     import stoke_prep
     from stoke_common.console import command
     from stoke_prep.building.describe import summary
 
     with command():
-        shards = stoke_prep.build(**arguments)
+        shards = stoke_prep.build(input=[*input, *more] or None, **arguments)
         click.echo(summary(shards.manifest))
         _say_next(shards)
+
+
+@main.command(cls=Command)
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@input_options
+def preview(files: tuple[str, ...], **form: Any) -> None:
+    """Show how the first 10,000 rows of an input are read."""
+    from stoke_common.console import command, log
+    from stoke_prep.inputs.files import find_source
+    from stoke_prep.inputs.form import Form
+    from stoke_prep.inputs.reading import PREVIEWED, read_graph
+
+    with command():
+        read_graph(find_source(files), Form(**form), PREVIEWED)
+        inputs = [word for file in files for word in ("--input", file)]
+        log.info("No more than the first %s rows were read.", f"{PREVIEWED:,}")
+        log.info("Next: %s", shlex.join(["stoke-prep", "build", *inputs, *flags_given(form)]))
 
 
 @main.command(cls=Command)

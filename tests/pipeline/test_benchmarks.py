@@ -54,7 +54,7 @@ def test_a_failed_download_names_the_address_and_the_folder_and_keeps_nothing(se
 
 
 def test_another_file_of_the_same_name_is_refused_and_kept(server):
-    path = benchmarks.fetch("icews14").facts["valid"]
+    path = benchmarks.fetch("icews14").paths[1]
     path.write_bytes(b"mine")
     with pytest.raises(StokeError, match=r"valid\.txt is not the published"):
         benchmarks.fetch("icews14")

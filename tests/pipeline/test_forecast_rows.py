@@ -9,7 +9,8 @@ from stoke_prep import build
 from stoke_prep.building.benchmarks import FORECASTS, fetch
 from stoke_prep.building.splits import split_graph
 from stoke_prep.cli import main
-from stoke_prep.inputs.reading import Options, read_tables, to_graph
+from stoke_prep.inputs.form import Options
+from stoke_prep.inputs.reading import read_tables, to_graph
 from stoke_prep.shards import Batch, Shards, StokeError, both_directions
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
@@ -142,5 +143,5 @@ def test_benchmarks_have_the_published_splits(name, folder, sizes):
     real_data(folder)
     source, benchmark = fetch(name, "forecast"), FORECASTS[name]
     options = Options(time_format=benchmark.time_format)
-    graph = split_graph(to_graph(read_tables(source, options), source, options), options, "forecast", benchmark.ends)
+    graph = split_graph(to_graph(read_tables(source, options), source, options)[0], options, "forecast", benchmark.ends)
     assert [len(facts) for facts in graph.facts.values()] == sizes

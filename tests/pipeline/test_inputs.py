@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from stoke_prep import build
-from stoke_prep.inputs import limits, text
+from stoke_prep.inputs import limits, lines
 from stoke_prep.shards import StokeError
 from tests.support import named_facts, random_facts, real_data, write_facts, write_splits
 
@@ -49,6 +49,9 @@ FORMS = {
     "sep line": ("sep=;\n" + as_csv(FACTS, delimiter=";"), {}),
     "trailing separator": (as_csv([(*fact, "") for fact in [HEADER, *FACTS]]), {}),
     "other names and order": (as_csv([("DATE", "Tail", "relation_type", " head")] + [f[::-1] for f in FACTS]), {}),
+    "title": ("My events, 2014\n\n" + as_csv([HEADER, *FACTS]), {}),
+    "repeated header": (as_csv([HEADER, *FACTS[:2], HEADER, *FACTS[2:]]), {}),
+    "bars": (as_csv([HEADER, *FACTS], delimiter="|"), {}),
     "extra columns": (as_csv([("id", *HEADER, "source")] + [(1, *f, "a\nb") for f in FACTS]), {}),
     "columns by name": (as_csv([("a", "b", "c", "d"), *FACTS]), {"columns": "A,b,c,d"}),
     "columns by role": (as_csv([("a", *HEADER[1:]), *FACTS]), {"columns": "subject=a"}),
@@ -87,7 +90,7 @@ def test_parquet_with_typed_dates(read):
 
 
 def test_blocks_and_a_late_quote_keep_rows_and_line_numbers(read, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK", 64)
+    monkeypatch.setattr(lines, "_BLOCK", 64)
     facts = [*dict.fromkeys(random_facts(40)), ("a,b", "r", "c", "2020-01-01")]
     with pytest.raises(StokeError, match=f"line {len(facts) + 1}: 2 fields"):
         read(as_csv([*facts, ("a", "b")]))
@@ -96,7 +99,7 @@ def test_blocks_and_a_late_quote_keep_rows_and_line_numbers(read, monkeypatch):
 
 MISTAKES = [
     (CLEAN + "\na\tb\tc\n", {}, r"facts.csv, line 6: 3 fields"),
-    (CLEAN + "a\tb\t\t2014-01-01\n", {}, r"line 5: .* no object"),
+    ("a\tb\t\t2014-01-01\n", {}, r"no facts: its rows were all left out \(1 with no object"),
     (CLEAN + "a\tb\tc\t\n", {}, r"line 5: the row is undated"),
     (CLEAN + "a\tb\tc\t2014-02-30\n", {}, r"line 5: '2014-02-30' is not a date"),
     (CLEAN.replace("-", "") + "a\tb\tc\t20141301\n", {}, r"line 5: '20141301' is not a date"),
@@ -106,7 +109,7 @@ MISTAKES = [
     ("a,b,c,01/02/2014\n", {}, r"never guessed.*%d/%m/%Y.*%m/%d/%Y"),
     ("a,b,c,01/02/14\n", {"time_format": "%d/%m/%Y"}, r"line 1.*%d/%m/%y"),
     ("a,b,c,1\n", {"time_format": "dd/mm"}, r"--time-format dd/mm cannot be used"),
-    ("My events\n\n" + as_csv([HEADER, *FACTS]), {}, r"line 1.*title"),
+    ("My events\n\n" + CLEAN, {}, r"line 1: this row has 1 field"),
     ("un,deux,trois,quatre\na,b,c,1\n", {}, r"--columns"),
     ("subject,relation,object,date,time\na,b,c,2014-01-01,10:00\n", {}, r"more than one column could be the time"),
     ("subject,relation,object,start_date,end_date\na,b,c,2001,2003\n", {}, r"intervals"),
@@ -256,7 +259,7 @@ def test_real_layouts_of_one_file(tmp_path, layout, name):
     assert shards.manifest.time.unit == "day"
 
 
-@pytest.mark.parametrize(("layout", "message"), [("yago11k", "intervals"), ("yago15k", "undated rows")])
+@pytest.mark.parametrize(("layout", "message"), [("yago11k", "intervals"), ("yago15k", "Undated rows")])
 def test_real_layouts_that_are_not_events(tmp_path, layout, message):
     with pytest.raises(StokeError, match=message):
         build(input=real_data(f"layouts/{layout}"), out=tmp_path / "out")

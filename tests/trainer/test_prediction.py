@@ -54,7 +54,7 @@ def test_dates_outside_the_span(any_run, tmp_path, caplog):
     plain = Predictor(any_run)
     early = Predictor(any_run, add_facts=[write_facts(tmp_path / "new.tsv", [("e1", "r0", "e2", "2010-05-05")])])
     assert [a.entity for a in early.predict("e1", "r0", "?", "2010-05-05", top=99) if a.known] == ["e2"]
-    assert "outside" not in caplog.text
+    assert "is outside" not in caplog.text
     for when in ("1900-01-01", "2500-01-01"):
         assert sum(scores(plain, "e1", "r0", "?", when).values()) == pytest.approx(1)
         assert f"{when} is outside" in caplog.text
@@ -245,5 +245,5 @@ def test_a_full_disk_gets_a_message_and_keeps_the_old_file(fast_run, tmp_path, n
         "import resource, stoke_train.cli.predict as c; resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)); c.main()"
     )
     result = python(code, "--run", fast_run, "--queries", asked, "--out", out)
-    assert result.stderr.startswith(f"Error: Cannot write {out}: File too large")
+    assert result.stderr.splitlines()[-1].startswith(f"Error: Cannot write {out}: File too large")
     assert (out.read_text(), {path.name for path in tmp_path.iterdir()}) == ("old", {name, "q.tsv"})

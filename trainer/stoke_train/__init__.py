@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stoke_train.evaluation.evaluate import evaluate
     from stoke_train.evaluation.ranking import Evaluator, Ranking
     from stoke_train.features.dataset import TreeDataset
+    from stoke_train.outlook.forecasting import forecast
     from stoke_train.prediction.explanation import Answer, Evidence
     from stoke_train.prediction.export import export_vectors
     from stoke_train.prediction.predictor import Predictor
@@ -24,6 +25,7 @@ __all__ = [
     "TreeDataset",
     "evaluate",
     "export_vectors",
+    "forecast",
     "train",
 ]
 
@@ -36,6 +38,7 @@ _MODULES = {
     "TreeDataset": "features.dataset",
     "evaluate": "evaluation.evaluate",
     "export_vectors": "prediction.export",
+    "forecast": "outlook.forecasting",
     "train": "training.train",
 }
 

@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 
 from stoke_common.console import log
 from stoke_common.files import replacing, sha256
-from stoke_prep.inputs.files import Source
+from stoke_prep.inputs.files import File, Source
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
 
@@ -148,7 +148,9 @@ def fetch(name: str, task: str = "complete") -> Source:
                 f"Remove it to download {url}, or build these files as your own with --input {folder}."
             )
         paths.append(path)
-    return Source(dict(zip(SPLITS, paths, strict=False)), dict(zip(("entities", "relations"), paths[3:], strict=False)))
+    files = list(map(File, paths))
+    maps = dict(zip(("entities", "relations"), files[3:], strict=False))
+    return Source({split: [file] for split, file in zip(SPLITS, files, strict=False)}, maps, name)
 
 
 def _is_published(benchmark: Benchmark, expected: str, path: Path) -> bool:

@@ -4,9 +4,9 @@ import math
 import os
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from stoke_common.console import log
-from stoke_common.files import sha256
 from stoke_common.values import one_of, real, whole
 from stoke_prep.building import output
 from stoke_prep.building.benchmarks import BY_TASK
@@ -16,9 +16,9 @@ from stoke_prep.building.request import optional, source_of, task_settings, tree
 from stoke_prep.building.splits import latest, split_graph
 from stoke_prep.building.tables import write_tables
 from stoke_prep.building.writer import UNLISTED, available_cores, write_trees
-from stoke_prep.inputs.files import WHOLE, stem
-from stoke_prep.inputs.names import warn_of_lookalikes
-from stoke_prep.inputs.reading import Options, read_tables, to_graph
+from stoke_prep.inputs.files import WHOLE
+from stoke_prep.inputs.form import Options
+from stoke_prep.inputs.reading import read_graph, read_tables, to_graph
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import MANIFEST, TASKS
 from stoke_prep.trees.builder import longest_tree
@@ -28,7 +28,7 @@ from stoke_prep.trees.rows import DEFINITION, can_repeat
 def build(
     *,
     dataset: str | None = None,
-    input: str | os.PathLike[str] | None = None,
+    input: Any = None,
     out: str | os.PathLike[str] | None = None,
     task: str = "complete",
     horizon: int | None = None,
@@ -43,28 +43,31 @@ def build(
     encoding: str = "utf-8",
     time_format: str | None = None,
     granularity: str | None = None,
+    header: bool | None = None,
+    missing: str | None = None,
+    two_sided: bool = False,
+    intervals: str | None = None,
     split: str | None = None,
     split_by: str | None = None,
     valid_fraction: float | None = None,
     threads: int | None = None,
 ) -> Shards:
-    """Build a shard folder, unless it is up to date, and open it. The arguments are the flags of `stoke-prep build`."""
+    """Build a shard folder, unless it is up to date, and open it. The arguments are the flags of `stoke-prep build`.
+
+    `input` is a path; a Polars, pandas or Arrow table; or a list of these.
+    """
     seed, threads = whole("--seed", seed, 0, math.inf), optional("--threads", threads, 1)
     fraction = None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0)
-    granularity = None if granularity is None else str(granularity)
-    for flag, text in (("--columns", columns), ("--time-format", time_format), ("--split", split)):
-        if not isinstance(text, str | None):
-            raise StokeError(f"{flag} must be a string, as on the command line, not {text!r}.")
-    options = Options(seed, columns, encoding, time_format, granularity, split, split_by, fraction)
+    form = (columns, encoding, time_format, granularity, header, missing, two_sided, intervals)
+    options = Options(*form, seed, split, split_by, fraction)
     horizon, most_queries = task_settings(one_of("--task", task, TASKS), horizon, max_train_queries, split_by)
     source, benchmark = source_of(dataset, input, options, task), BY_TASK[task].get(dataset or "")
     tree = tree_settings(benchmark, strategy or ("wide" if horizon else "rff"), window, facts_per_step, budget)
     recorded = asdict(options) | ({"max_train_queries": most_queries} if horizon else {})
     if benchmark:
         options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
-    name = (dataset or stem(Path(input or "").resolve())) + "-forecast" * bool(horizon)
-    folder = Path(out if out is not None else Path("artifacts", name))
-    inputs = {path.name: sha256(path) for path in source.paths}
+    folder = Path(out if out is not None else Path("artifacts", source.name + "-forecast" * bool(horizon)))
+    inputs = source.checksums()
 
     def up_to_date() -> bool:
         old = output.existing(folder, source.paths)
@@ -94,7 +97,12 @@ def build(
 
     if up_to_date():
         return Shards(folder)
-    graph = to_graph({WHOLE: demo_table()} if dataset == "demo" else read_tables(source, options), source, options)
+    if dataset is None:
+        graph = read_graph(source, options)
+    else:
+        graph, _ = to_graph(
+            {WHOLE: [demo_table()]} if dataset == "demo" else read_tables(source, options), source, options
+        )
     graph = split_graph(graph, options, task, benchmark.ends if benchmark else None)
     train = latest(graph.facts["train"], most_queries // 2) if horizon else graph.facts["train"]
     if len(train) < len(graph.facts["train"]):
@@ -103,9 +111,6 @@ def build(
             f"{2 * len(train):,}", f"{2 * len(graph.facts['train']):,}",
         )  # fmt: skip
     longest_tree(tree, graph.time.steps)  # refused before the folder is made
-    if dataset is None:
-        warn_of_lookalikes("entities", graph.entities)
-        warn_of_lookalikes("relations", graph.relations)
     with output.locked(folder):
         if up_to_date():  # another build may have finished meanwhile
             return Shards(folder)

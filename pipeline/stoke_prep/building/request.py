@@ -1,15 +1,14 @@
 """Checking what a build was asked for, and filling in its defaults."""
 
 import math
-import os
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 from stoke_common.values import one_of, whole
 from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
 from stoke_prep.inputs import limits
 from stoke_prep.inputs.files import Source, find_source
-from stoke_prep.inputs.reading import Options
+from stoke_prep.inputs.form import Options
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
@@ -39,18 +38,18 @@ def tree_settings(
     return TreeSettings(strategy, window, facts_per_step or 2)
 
 
-def source_of(dataset: str | None, path: str | os.PathLike[str] | None, options: Options, task: str) -> Source:
+def source_of(dataset: str | None, path: Any, options: Options, task: str) -> Source:
     if (dataset is None) == (path is None):
         raise StokeError("Give either --dataset (such as icews14 or demo) or --input, and not both.")
     if path is not None:
-        return find_source(Path(path))
+        return find_source(path)
     if dataset != "demo" and dataset not in BY_TASK[task]:
         if dataset in FORECASTS:
             raise StokeError(f"{dataset} is a benchmark for forecasts: add --task forecast.")
         raise StokeError(f"There is no dataset {dataset!r}: choose from {', '.join(BY_TASK[task])} and demo.")
     if replace(options, seed=0) not in (Options(), Options(split_by="time" if task == "forecast" else None)):
         raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
-    return Source({}) if dataset == "demo" else fetch(str(dataset), task)
+    return Source({}, name="demo") if dataset == "demo" else fetch(str(dataset), task)
 
 
 def task_settings(

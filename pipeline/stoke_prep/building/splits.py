@@ -10,8 +10,8 @@ import numpy as np
 from stoke_common.arrays import Ints
 from stoke_common.console import log
 from stoke_prep.inputs.files import WHOLE
+from stoke_prep.inputs.form import Options
 from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.reading import Options
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
 from stoke_prep.shards.time_axis import TimeAxis
@@ -27,7 +27,7 @@ def split_graph(graph: Graph, options: Options, task: str, ends: tuple[str, str]
             zip(SPLITS, np.split(together, np.searchsorted(together[:, 3], last_steps, side="right")), strict=True)
         )
     else:
-        facts = _three_splits(graph.facts, options, "time" if task == "forecast" else "random")
+        facts = _three_splits(graph, options, task)
     if task == "forecast":
         _check_in_order(facts, graph.time)
     else:
@@ -51,12 +51,17 @@ def latest(train: Ints, count: int) -> Ints:
     return train[np.sort(np.argsort(train[:, 3], kind="stable")[-count:])]
 
 
-def _three_splits(facts: dict[str, Ints], options: Options, default: str) -> dict[str, Ints]:
-    by, fraction = options.split_by or default, options.valid_fraction
+def _three_splits(graph: Graph, options: Options, task: str) -> dict[str, Ints]:
+    facts, fraction = graph.facts, options.valid_fraction
+    by = options.split_by or ("time" if task == "forecast" else "random")
+    together = None
+    if task == "complete" and graph.intervals:
+        # One step of an interval would give the others away. At random, so would an overlapping interval.
+        together = graph.intervals[WHOLE if WHOLE in facts else "train"] * np.array([1, 1, 1, by == "time"], np.int32)
     if by not in ("random", "time"):
         raise StokeError(f"--split-by must be random or time, not {by!r}.")
     if WHOLE in facts and fraction is None:
-        return divide(facts[WHOLE], parse_shares(options.split or "80/10/10"), by, options.seed)
+        return divide(facts[WHOLE], parse_shares(options.split or "80/10/10"), by, options.seed, together)
     if options.split or (options.split_by and fraction is None):
         raise StokeError(
             "--split and --split-by divide a single file. For a missing valid split, give --valid-fraction alone."
@@ -67,7 +72,7 @@ def _three_splits(facts: dict[str, Ints], options: Options, default: str) -> dic
             raise StokeError("The input has a valid split already. Leave --valid-fraction out.")
         if not 0 < fraction < 1:
             raise StokeError(f"--valid-fraction must lie between 0 and 1, as in 0.1, not {fraction}.")
-        taken = divide(facts.get(WHOLE, result["train"]), [1 - fraction, fraction, 0], by, options.seed)
+        taken = divide(facts.get(WHOLE, result["train"]), [1 - fraction, fraction, 0], by, options.seed, together)
         result |= {"train": taken["train"], "valid": taken["valid"]}
     return result
 
@@ -98,9 +103,13 @@ def _keys(parts: list[Ints]) -> list[Ints]:
     return np.split(keys, np.cumsum([len(part) for part in parts])[:-1])
 
 
-def divide(facts: Ints, shares: list[float], by: str, seed: int) -> dict[str, Ints]:
-    """Every copy of a fact goes to the same split, and by time so does every fact of a step. Rows keep their order."""
-    values = facts[:, 3] if by == "time" else _keys([facts])[0]
+def divide(facts: Ints, shares: list[float], by: str, seed: int, together: Ints | None = None) -> dict[str, Ints]:
+    """Every copy of a fact goes to the same split, and by time so does every fact of a step. Rows keep their order.
+
+    `together` has a fact for each, whose split it shares.
+    """
+    together = facts if together is None else together
+    values = together[:, 3] if by == "time" else _keys([together])[0]
     _, unit, sizes = np.unique(values, return_inverse=True, return_counts=True)
     if by != "time":
         unit, sizes = np.random.default_rng(seed).permutation(len(sizes))[unit], np.ones_like(sizes)

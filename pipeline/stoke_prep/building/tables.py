@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,15 +13,22 @@ from stoke_prep.inputs.graph import Graph
 from stoke_prep.shards.catalog import FACT_COLUMNS, TIME_AXIS_KEY
 from stoke_prep.shards.manifest import SPLITS, TABLES
 
-_FACTS_PER_GROUP = 1 << 18
+_FACTS_PER_GROUP, _NAMES_PER_GROUP = 1 << 18, 1 << 20
+_QUICK = {"use_dictionary": False, "write_statistics": False, "column_encoding": {"id": "DELTA_BINARY_PACKED"}}
 
 
 def write_tables(folder: Path, graph: Graph) -> dict[str, str]:
     """Write the names and the facts. Returns each file's checksum."""
     for name, names in (("entities.parquet", graph.entities), ("relations.parquet", graph.relations)):
-        table = pl.DataFrame({"id": np.arange(len(names), dtype=np.int32), "name": names}).to_arrow()
-        with pa.OSFile(str(folder / name), "wb") as sink:
-            pq.write_table(table.cast(pa.schema([("id", pa.int32()), ("name", pa.string())])), sink, compression="zstd")
+        schema = pa.schema([("id", pa.int32()), ("name", pa.string())])
+        layout = _QUICK if len(names) > _NAMES_PER_GROUP else {}
+        with (
+            pa.OSFile(str(folder / name), "wb") as sink,
+            pq.ParquetWriter(sink, schema, compression="zstd", **layout) as writer,
+        ):
+            for first in range(0, len(names), _NAMES_PER_GROUP):
+                frame = pl.DataFrame({"name": names[first : first + _NAMES_PER_GROUP]}).with_row_index("id", first)
+                writer.write_table(frame.to_arrow().cast(schema))
     schema = pa.schema([("split", pa.string())] + [(name, pa.int32()) for name in FACT_COLUMNS])
     schema = schema.with_metadata({TIME_AXIS_KEY: json.dumps(asdict(graph.time))})
     with (

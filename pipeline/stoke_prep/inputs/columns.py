@@ -1,123 +1,186 @@
-"""Which columns of a table are the subject, relation, object and time."""
+"""Which columns of a table are the subject, relation, object and time. Where that is not plain, the user is asked."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from stoke_prep.inputs.form import Form
+from stoke_prep.inputs.sample import DATE, NUMBER, OTHER, YEAR, Sample, is_numbering, named, plain
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.catalog import FACT_COLUMNS
 
-# For each role: its usual names, then names that count only where no usual one is present.
-_NAMES = {
-    "subject": ("subject head subj headentity headid subjectid subjectname", "s h source src from actor actor1 who "
-                "sourcename actor1name entity1"),
-    "relation": ("relation relationtype predicate rel relationid relationname relationship", "r p event eventtype "
-                 "eventtext action type verb edgetype"),
-    "object": ("object tail obj tailentity tailid objectid objectname", "o target dst to actor2 whom targetname "
-               "actor2name entity2 destination"),
-    "time": ("time date timestamp datetime ts eventdate timeid", "t day when year month sqldate step"),
-}  # fmt: skip
-_INTERVAL_NAME = re.compile(r"(start|begin|end)(date|time|year)?|since|until")
-_DATE_LIKE = re.compile(r'"?-?[\d#]+-[\d#]+-[\d#]+')
-_HOW = "Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number from 1."
+Roles = dict[str, list[int]]  # no column for no relation, and up to three for the time. An interval has an "end".
+
+_BY_COUNT = {3: ("subject", "object", "time"), 4: FACT_COLUMNS}
+_USUAL: Roles = {"subject": [0], "relation": [1], "object": [2], "time": [3]}
 
 
 class Layout(NamedTuple):
-    positions: list[int]  # of the subject, relation, object and time
-    header: bool
+    roles: Roles
+    doubt: str = ""  # a warning
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def intervals(where: str, detail: str) -> StokeError:
-    return StokeError(
-        f"{where}: these rows are intervals ({detail}), not events with one time each. Turn them into events, "
-        "or read one end as the event's time with --columns SUBJECT,RELATION,OBJECT,TIME."
-    )
-
-
-def find_layout(where: str, sample: Sequence[Sequence[str]], columns: str | None, *, header: bool = False) -> Layout:
-    """`sample` holds the table's first rows, and `where` names the first. `header` says that it is surely one."""
-    first = [field.strip() for field in sample[0]]
-    chosen = _chosen(where, first, columns) if columns else {}
-    found = {role: _candidates(first, role) for role in FACT_COLUMNS}
-    # A row of data has a time in it, and no time is without digits.
-    roles = sum(map(bool, found.values()))
-    named = roles == len(FACT_COLUMNS) or (roles >= 2 and not any(re.match(r"-?\d", field) for field in first))
-    header = header or named or any(by_name for _, by_name in chosen.values())
-    if len(chosen) == len(FACT_COLUMNS):
-        positions = [chosen[role][0] for role in FACT_COLUMNS]
-        return Layout(positions, header or not re.search(r"\d", first[positions[3]]))
-    if not header:
-        if chosen:
-            raise StokeError(f"{where}: this is not a header, so --columns must give all four columns.")
-        _check_headless(where, sample)
-        return Layout([0, 1, 2, 3], False)
-    taken = {position for position, _ in chosen.values()}
-    positions = []
-    for role in FACT_COLUMNS:
-        options = [chosen[role][0]] if role in chosen else [i for i in found[role] if i not in taken]
-        if role == "time" and not options and sum(bool(_INTERVAL_NAME.fullmatch(_plain(n))) for n in first) > 1:
-            raise intervals(where, "a start and an end")
-        if len(options) != 1:
-            cause = f"more than one column could be the {role}" if options else f"no column is named as the {role}"
-            raise StokeError(f"{where}: {cause}. The header has: {', '.join(first)}. {_HOW}")
-        positions += options
-    return Layout(positions, True)
-
-
-def _candidates(first: Sequence[str], role: str) -> list[int]:
-    usual, other = ([i for i, name in enumerate(first) if _plain(name) in names.split()] for names in _NAMES[role])
-    return usual or other
-
-
-def _chosen(where: str, first: list[str], columns: str) -> dict[str, tuple[int, bool]]:
-    """For each role that --columns gives: its position, and whether it was given by name."""
-    items = [item.strip() for item in columns.split(",")]
+def wanted_columns(form: Form) -> dict[str, str]:
+    """What --columns gives for each role."""
+    if not form.columns:
+        return {}
+    items, interval = [item.strip() for item in form.columns.split(",")], bool(form.intervals)
     if all("=" in item for item in items):
-        given = {role.strip().lower(): name.strip() for role, name in (item.split("=", 1) for item in items)}
+        pairs = (item.split("=", 1) for item in items)
+        given = {role.strip().lower().replace("start", "time"): name.strip() for role, name in pairs}
     else:
-        given = dict(zip(FACT_COLUMNS, items, strict=True)) if len(items) == len(FACT_COLUMNS) else {}
-    if not given or given.keys() - set(FACT_COLUMNS):
+        items = [*items[:-3], "+".join(items[-3:])] if len(items) == 6 and not interval else items
+        roles = (*_BY_COUNT.get(len(items) - interval, ()), *["end"] * interval)
+        given = {"relation": ""} | dict(zip(roles, items, strict=True)) if len(roles) == len(items) > 1 else {}
+    if not given or given.keys() - {*FACT_COLUMNS, *["end"] * interval}:
+        times = "start,end" if interval else "time"
         raise StokeError(
-            f"--columns {columns}: give four columns in the order subject,relation,object,time, "
-            "or some of them as in subject=actor,time=day."
+            f"--columns {form.columns}: give subject,relation,object,{times} or subject,object,{times}, or some roles "
+            "as in subject=actor,time=day." + " A start and an end go with --intervals." * (not interval)
         )
-    chosen = {}
-    for role, name in given.items():
-        if re.fullmatch(r"[0-9]{1,6}", name) and 1 <= int(name) <= len(first):
-            chosen[role] = (int(name) - 1, False)
-        elif len(found := [i for i, field in enumerate(first) if field.casefold() == name.casefold()]) == 1:
-            chosen[role] = (found[0], True)
-        else:
-            raise StokeError(f"{where}: --columns asks for {name!r}, which is not one column of: {', '.join(first)}.")
-    if len({position for position, _ in chosen.values()}) < len(chosen):
-        raise StokeError(f"--columns {columns} gives one column twice.")
+    return given
+
+
+def names_columns(row: list[str], form: Form) -> bool:
+    """Whether the row is a header by its words."""
+    fields = {field.casefold() for field in row}
+    if any(name.casefold() in fields for name in wanted_columns(form).values() if name and not name.isdecimal()):
+        return True
+    # A row of data has a time in it, and no time is without digits.
+    roles = sum(any(named(row, role)) for role in FACT_COLUMNS)
+    return roles == len(FACT_COLUMNS) or (roles >= 2 and not any(re.match(r'"?[+-]?\d', field) for field in row))
+
+
+def chosen_columns(sample: Sample, form: Form) -> Roles:
+    def find(name: str) -> list[int]:
+        if re.fullmatch(r"[0-9]{1,6}", name) and 1 <= int(name) <= sample.width:
+            return [int(name) - 1]
+        return [i for i, field in enumerate(sample.header) if field.casefold() == name.casefold()]
+
+    chosen: Roles = {}
+    for role, name in wanted_columns(form).items():
+        parts = name.split("+", 2) if role == "time" and not find(name) else [name]
+        parts = [] if role == "relation" and name in ("", "-") else [part.strip() for part in parts]
+        if unknown := [part for part in parts if len(find(part)) != 1]:
+            raise sample.ask(f"--columns asks for {unknown[0]!r}, which is not one column")
+        chosen[role] = [find(part)[0] for part in parts]
+    taken = [i for columns in chosen.values() for i in columns]
+    if len(set(taken)) < len(taken):
+        raise StokeError(f"--columns {form.columns} gives one column twice.")
     return chosen
 
 
-def _check_headless(where: str, sample: Sequence[Sequence[str]]) -> None:
-    if any(field.strip() in ("<occursSince>", "<occursUntil>") for row in sample for field in row):
-        raise StokeError(
-            f"{where}: this file mixes undated rows with <occursSince> and <occursUntil> rows, which are the ends "
-            "of intervals. Every row must be an event with one time: convert or drop the others."
+def find_layout(sample: Sample, form: Form, judge: bool) -> Layout:
+    """`judge` is false for rows that need not look like a graph of their own, such as questions."""
+    chosen, roles = chosen_columns(sample, form), (*FACT_COLUMNS, *["end"] * bool(form.intervals))
+    if len(chosen) == len(roles):
+        return Layout({role: chosen[role] for role in roles})
+    if sample.header and not (is_numbering(sample.header) and sample.header[0] and sample.rows and not chosen):
+        return Layout(_by_header(sample, chosen, roles))
+    if chosen:
+        raise sample.ask("this is not a header, so --columns must give every column")
+    return _by_position(sample, form, judge)
+
+
+def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
+    taken = {i for columns in chosen.values() for i in columns}
+    header = ["" if i in taken else name for i, name in enumerate(sample.header)]
+    names, found = [plain(name) for name in header], {}
+    for role in roles:
+        usual, other = named(header, role)
+        if role == "time" and "end" in roles:
+            usual = named(header, "start")[0] or usual
+        options = usual or other
+        parts = [names.index(part) for part in ("year", "month", "day") if part in names]
+        if role in chosen:
+            found[role] = chosen[role]
+        elif role == "time" and sorted(parts) == options and [names[i] for i in parts[:2]] == ["year", "month"]:
+            found[role] = parts
+        elif role == "relation" and not options and sum(map(bool, sample.header)) == len(roles) - 1:
+            found[role] = []
+        elif len(options) == 1:
+            found[role] = options
+        elif role == "time" and not options and (ends := _named_ends(sample)):
+            raise _intervals(sample, *ends, "")
+        else:
+            raise sample.ask(
+                f"more than one column could be the {role}" if options else f"no column is named as the {role}"
+            )
+    for role, opposite in (("subject", "object"), ("object", "subject")):
+        # In `from,to,subject`, the usual name is not the one that belongs with `to`.
+        (own,), (mate,) = found[role], found[opposite]
+        if role not in chosen and mate in named(sample.header, opposite)[1]:
+            for rival in named(header, role)[1]:
+                if rival != own and sample.shared(rival, mate) >= sample.shared(own, mate):
+                    raise sample.ask(f"column {sample.title(own)} or {sample.title(rival)} could be the {role}")
+    if "time" not in chosen and len(found["time"]) == 1 and names[found["time"][0]] in ("year", "month", "day"):
+        _check_best_time(sample, found)
+    return found
+
+
+def _named_ends(sample: Sample) -> tuple[int, int] | None:
+    starts, ends = (named(sample.header, role)[0] for role in ("start", "end"))
+    return (starts[0], ends[0]) if starts and ends else None
+
+
+def _intervals(sample: Sample, start: int, end: int, first: str) -> StokeError:
+    return sample.ask(
+        f"columns {sample.title(start)} and {sample.title(end)} look like the two ends of intervals",
+        "Add --intervals span for a fact at each step, or --intervals ends for an event at each end.\n"
+        f"To read the start alone as the time, add:  --columns {first or 'time='}{start + 1}",
+    )
+
+
+def _check_best_time(sample: Sample, roles: Roles) -> None:
+    time = roles["time"][0]
+    if sample.look(time) < DATE:
+        used = {i for columns in roles.values() for i in columns} if sample.header else set()
+        for column in sorted(set(range(sample.width)) - used):
+            if sample.look(column) == DATE:
+                raise sample.ask(f"column {sample.title(column)} looks more like times than {sample.title(time)}")
+
+
+def _by_position(sample: Sample, form: Form, judge: bool) -> Layout:
+    first = sample.rows[0]
+    count = len(first) - bool(form.intervals)
+    if count == 3 and sample.look(2) == DATE:
+        return Layout(
+            {"subject": [0], "relation": [], "object": [1], "time": [2]} | ({"end": [3]} if form.intervals else {})
         )
-    first = [field.strip() for field in sample[0]]
-    if len(first) < 4:
-        raise StokeError(
-            f"{where}: {len(first)} field{'s' * (len(first) > 1)} where a fact needs four (subject, relation, object, "
-            "time), parted by tabs, commas or semicolons. Undated rows cannot be used, and a title above the table "
-            "must be removed."
+    if count < 3:
+        raise sample.ask(
+            f"this row has {len(first)} field{'s' * (len(first) > 1)}, which is too few for a fact",
+            "Each row needs a subject, an object and a time, parted by tabs, commas, semicolons, bars or spaces. "
+            "Remove any line above the table, or start it with #.",
         )
-    if not re.search(r"\d", first[3]):
-        raise StokeError(
-            f"{where}: {first[3]!r} is not a time, and the row is not a header that is known: {', '.join(first)}. "
-            f"Remove any title above the table. If these are the columns: {_HOW[0].lower()}{_HOW[1:]}"
-        )
-    ends = [(row[3].strip(), row[4].strip()) for row in sample if len(row) == len(first) > 4]
-    numbers = [(int(a), int(b)) for a, b in ends if re.fullmatch(r"-?\d{1,18} -?\d{1,18}", f"{a} {b}")]
-    later = len({b for _, b in numbers}) > 1 and all(a <= b for a, b in numbers)
-    if later or any(_DATE_LIKE.match(end) for _, end in ends):
-        raise intervals(where, f"columns 4 and 5 hold a start and an end, as in {' to '.join(ends[0])}")
+    if count == 3 and sample.look(2) == OTHER:
+        raise sample.ask("this row has three fields, and the last is no time. Undated rows cannot be used")
+    if count == 3:
+        raise sample.ask("the third column may be a time or, in undated rows, which cannot be used, the object")
+    if not re.search(r"\d|####", first[3]) and sample.look(3) < NUMBER:
+        raise sample.ask(f"{first[3]!r} in column 4 is not a time, and the row is not a header that is known")
+    if not re.search(r"\d|####|^$", first[3]):
+        raise sample.ask(f"{first[3]!r} is not a time like those below it, and the row is not a header that is known")
+    if form.intervals:
+        return Layout(_USUAL | {"end": [4]})
+    if count > 4 and _is_end(sample):
+        raise _intervals(sample, 3, 4, "1,2,3,")
+    if not judge:
+        return Layout(_USUAL)
+    _check_best_time(sample, _USUAL)
+    relations, objects = len(sample.values(1)), len(sample.values(2))
+    if relations <= max(objects, 3) and not sample.has_weights(2):
+        return Layout(_USUAL)
+    cause = "column 2 looks more like the objects than column 3 does"
+    if sample.shared(0, 1) >= 3 and not sample.shared(0, 2):
+        raise sample.ask(cause)
+    return Layout(_USUAL, f"{sample.where}: {cause}. If it is, add --columns 1,3,2,4, or 1,2,4 for no relation.")
+
+
+def _is_end(sample: Sample) -> bool:
+    """Whether the fifth column ends what the fourth starts. Some benchmarks have an unused number there."""
+    start, end = sample.look(3), sample.look(4)
+    if end == DATE or start == end == YEAR:
+        return start > NUMBER
+    pairs = [f"{a} {b}" for a, b in zip(*sample.columns[3:5], strict=True)]
+    numbers = [tuple(map(int, pair.split())) for pair in pairs if re.fullmatch(r"-?\d{1,18} -?\d{1,18}", pair)]
+    return len({b for _, b in numbers}) > 1 and sum(a <= b for a, b in numbers) > 0.8 * len(numbers)

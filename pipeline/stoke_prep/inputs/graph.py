@@ -1,6 +1,7 @@
 """A temporal knowledge graph as ids, ready to be indexed."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from stoke_common.arrays import Ints
 from stoke_prep.shards.time_axis import TimeAxis
@@ -8,7 +9,9 @@ from stoke_prep.shards.time_axis import TimeAxis
 
 @dataclass(frozen=True)
 class Graph:
-    entities: list[str]
-    relations: list[str]
+    entities: Sequence[str]
+    relations: Sequence[str]
     facts: dict[str, Ints]  # int32 [F, 4] of subject, relation, object and time, by split
     time: TimeAxis
+    intervals: dict[str, Ints] = field(default_factory=dict)  # for each fact, its interval as a fact at its start
+    summary: list[tuple[str, str]] = field(default_factory=list)  # of what was read

@@ -11,6 +11,7 @@ TREE_TOKENS = 65_536
 ANSWERS_TO_ONE_QUERY = 1_000_000
 OTHER_ANSWERS_IN_A_SPLIT = 2_000_000_000
 LINE_CHARACTERS = 1_000_000
+KEYS = 1_000  # of a file of JSON Lines
 
 
 def check(what: str, value: int, limit: int, remedy: str) -> None:

@@ -1,17 +1,19 @@
 """Names to ids: in sorted order, or by the input's own id maps."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stoke_common.arrays import Ints
 from stoke_common.console import log
-from stoke_prep.inputs import limits
+from stoke_prep.inputs import limits, lines
+from stoke_prep.inputs.files import File
 from stoke_prep.inputs.table import Table, distinct, where
-from stoke_prep.inputs.text import read
+from stoke_prep.inputs.text import Delimited, LiteralQuotes
 from stoke_prep.shards import StokeError
 
 _MAP_HEADING = re.compile(r"\d+\t?|(\D+\t)?(entity|relation)?.?(id|index)(\t\D+)?", re.IGNORECASE)
@@ -33,19 +35,40 @@ class Lookup:
         return by_code.take(column.to_physical().to_numpy())
 
 
-def to_facts(table: Table, entities: Lookup, relations: Lookup, times: Lookup) -> Ints:
+def to_facts(table: Table, entities: Lookup, relations: Lookup, steps: Ints) -> Ints:
     """[F, 4]"""
     frame = table.frame
-    columns = (
-        entities(frame["subject"]),
-        relations(frame["relation"]),
-        entities(frame["object"]),
-        times(frame["time"]),
-    )
-    return np.stack(columns, axis=1)
+    columns = (entities(frame["subject"]), relations(frame["relation"]), entities(frame["object"]), steps)
+    return np.stack(columns, axis=1, dtype=np.int32)
 
 
-def number(kind: str, tables: list[Table], id_map: Path | None, encoding: str) -> tuple[list[str], Lookup]:
+class Gapped(Sequence[str]):
+    """The names of an id map that skips ids. Those cost nothing until they are asked for."""
+
+    def __init__(self, by_id: dict[int, str]) -> None:
+        self.by_id, self._size = by_id, max(by_id) + 1
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, at: Any) -> Any:
+        ids = range(self._size)[at]
+        if isinstance(ids, int):
+            return self.by_id.get(ids, f"(unused id {ids})")
+        names = pl.select(pl.format("(unused id {})", pl.int_range(ids.start, ids.stop, ids.step))).to_series()
+        used = {ids.index(i): name for i, name in sorted(self.by_id.items()) if i in ids}
+        return names.scatter(list(used), list(used.values())) if used else names
+
+
+def by_name(names: Sequence[str]) -> Ints:
+    """The ids, in the order of their names. Unused ones come last."""
+    if not isinstance(names, Gapped):
+        return pl.Series(names, dtype=pl.String).arg_sort().to_numpy().astype(np.int32)
+    used = np.array(sorted(names.by_id, key=names.by_id.__getitem__), np.int32)
+    return np.concatenate([used, np.delete(np.arange(len(names), dtype=np.int32), used)])
+
+
+def number(kind: str, tables: list[Table], id_map: File | None, encoding: str) -> tuple[Sequence[str], Lookup]:
     """The names of the `kind` ("entities" or "relations") by id, and the id of each text in the tables."""
     columns = ("subject", "object") if kind == "entities" else ("relation",)
     limit = limits.ENTITIES if kind == "entities" else limits.RELATIONS
@@ -53,36 +76,45 @@ def number(kind: str, tables: list[Table], id_map: Path | None, encoding: str) -
     limits.check(kind, len(text), limit, "Check the order of the columns (--columns), or merge rare ones.")
     # The same accented letter can be stored in two ways, which no one can tell apart by eye.
     spelled = text.str.normalize("NFC")
-    numeric = spelled.str.contains(_PLAIN_NUMBER).all()
     if merged := len(text) - spelled.n_unique():
         log.warning("%d %s are written with accents stored in two ways; each pair is read as one name.", merged, kind)
+    # A column of whole numbers with a gap in it is written as 12.0 by pandas.
+    if spelled.str.contains(r"^-?[0-9]+(\.0)?$").all() and (id_map or not spelled.str.ends_with(".0").all()):
+        spelled = spelled.str.strip_suffix(".0")
     if id_map is None:
+        numeric = spelled.str.contains(_PLAIN_NUMBER).all()
         frame = spelled.unique().to_frame()
         names = frame.sort([pl.col("value").str.len_bytes(), "value"] if numeric else "value")["value"]
         return names.to_list(), Lookup(text, _positions(spelled, names).to_numpy())
     by_id = _read_map(id_map, kind, encoding)
     limits.check(f"{kind} in {id_map}", max(by_id) + 1, limit, "Number them from 0, or remove the map.")
-    names = pl.Series([by_id.get(i, f"(unused id {i})") for i in range(max(by_id) + 1)])
-    if len(names) > len(by_id):
-        log.warning("%s skips %d ids. They stay, as %s without facts.", id_map, len(names) - len(by_id), kind)
+    listed = Gapped(by_id)
+    if len(listed) > len(by_id):
+        log.warning("%s skips %d ids. They stay, as %s without facts.", id_map, len(listed) - len(by_id), kind)
+    as_names = spelled.replace_strict(list(by_id.values()), list(by_id), default=None, return_dtype=pl.Int64)
     as_ids = spelled.str.extract(_PLAIN_NUMBER).cast(pl.Int64, strict=False)
     as_ids = as_ids.set(~as_ids.is_in(list(by_id)).fill_null(False), None)
-    ids = min(as_ids, _positions(spelled, names), key=pl.Series.null_count)  # the facts hold ids, or else names
+    ids = min(as_ids, as_names, key=pl.Series.null_count)  # the facts hold ids, or else names
     if ids.null_count():
         value = text.filter(ids.is_null())[0]
         raise StokeError(f"{where(tables, value, *columns)}: {value!r} is not in {id_map}. Add it, or remove the map.")
-    return names.to_list(), Lookup(text, ids.to_numpy())
+    return listed if len(listed) > len(by_id) else list(listed), Lookup(text, ids.to_numpy())
 
 
 def _positions(values: pl.Series, names: pl.Series) -> pl.Series:
     return values.replace_strict(names, np.arange(len(names)), default=None, return_dtype=pl.Int64)
 
 
-def _read_map(path: Path, kind: str, encoding: str) -> dict[int, str]:
+def _read_map(path: File, kind: str, encoding: str) -> dict[int, str]:
     """Lines of a name and an id, in either order. A count or a header may come first, and more columns after."""
+    lines.check_count(path)
+    try:
+        frames = list(Delimited(path, encoding, 2, literal=0))
+    except LiteralQuotes:
+        frames = list(Delimited(path, encoding, 2, literal=2))
     rows = [
         (n, [field.strip() for field in (fields if len(fields) > 1 else fields[0].rsplit(None, 1))])
-        for frame in read(path, encoding, 2)
+        for frame in frames
         for n, fields in frame.rows()
     ]
     if rows and _MAP_HEADING.fullmatch("\t".join(rows[0][1][:2])):
@@ -103,14 +135,16 @@ def _read_map(path: Path, kind: str, encoding: str) -> dict[int, str]:
     return by_id
 
 
-def warn_of_lookalikes(kind: str, names: list[str], known: int = 0) -> None:
+def warn_of_lookalikes(kind: str, names: Sequence[str], known: int = 0) -> None:
     """Among themselves, the first `known` names have been warned of already."""
-    plain = pl.col("name").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\p{C}]+|\.$", "")
+    names = list(names.by_id.values()) if isinstance(names, Gapped) else names
+    plain = pl.col("name").str.normalize("NFKC").str.to_lowercase().str.replace_all(r'[\s\p{C}"]+|\.0?$', "")
     alike = pl.DataFrame({"name": names}).with_row_index().with_columns(plain=plain)
     alike = alike.filter(pl.col("plain").is_duplicated(), pl.col("index").max().over("plain") >= known)
     if len(alike):
         first, second = alike.sort("plain", "name")["name"][:2]
         log.warning(
-            "%d %s differ from another only in letter case, spacing, letter width or a final period, such as %r and "
-            "%r. They stay apart: if they are one, spell them alike.", len(alike), kind, first, second,
+            "%d %s differ from another only in letter case, spacing, letter width, quotes or a final . or .0, "
+            "such as %r and %r. They stay apart: if they are one, spell them alike.",
+            len(alike), kind, first, second,
         )  # fmt: skip

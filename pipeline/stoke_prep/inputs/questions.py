@@ -1,18 +1,28 @@
 """Reading questions and new facts against a dataset whose names and time axis are fixed."""
 
 import difflib
+import re
 import unicodedata
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
+from itertools import islice
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from stoke_common.arrays import Ints
 from stoke_common.console import log, spelled
-from stoke_prep.inputs import limits
+from stoke_prep.inputs import intervals, limits
+from stoke_prep.inputs.files import Part, find_source
+from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
-from stoke_prep.inputs.table import Table, distinct, from_rows, read_table, where
-from stoke_prep.inputs.times import steps_on
+from stoke_prep.inputs.reading import check_filled
+from stoke_prep.inputs.rows import on_two_sides, read_parts
+from stoke_prep.inputs.steps import times_on, to_steps
+from stoke_prep.inputs.summary import Summary, summarise
+from stoke_prep.inputs.table import Table, distinct, from_rows, where
+from stoke_prep.inputs.times import Times
 from stoke_prep.shards import Catalog, StokeError
 
 UNKNOWN = -1  # the id of `?`
@@ -20,9 +30,12 @@ _SIMILAR_FROM = 50_000  # among more names than this, look only at those that st
 
 
 class Vocabulary:
-    def __init__(self, tables: Catalog, grows: bool = False) -> None:
+    def __init__(self, tables: Catalog, grows: bool = False, of_run: bool = True) -> None:
         """If it `grows`, the new names in a file of facts are appended to those of `tables`."""
         self._manifest, self._grows = tables.manifest, grows
+        self._holder = "the run" if of_run else "the data"
+        self._remedy = "a fact" if not of_run else "a fact in --add-facts" if grows else "a new build and run"
+        self._two_sided = bool(tables.manifest.options.get("two_sided"))
         self._names = {"entity": tables.entities, "relation": tables.relations}
         self._ids = {kind: {name: i for i, name in enumerate(names)} for kind, names in self._names.items()}
 
@@ -34,28 +47,71 @@ class Vocabulary:
     def question(self, subject: str, relation: str, target: str, time: str, time_format: str | None = None) -> Ints:
         """[1, 4], with UNKNOWN for the subject or the object. `time_format` is tried before the usual forms."""
         table = from_rows("The question", [(subject, relation, target, time)])
-        return self._questions(table, self._time_formats(time_format) + self._time_formats(None))
+        table = on_two_sides(table, gaps=True) if self._two_sided else table
+        return self._questions([table], self._time_formats(time_format) + self._time_formats(None))
 
-    def questions(self, path: Path, columns: str | None, encoding: str, time_format: str | None) -> Ints:
-        return self._questions(read_table(path, columns, encoding, gaps=True), self._time_formats(time_format))
+    def questions(self, given: Any, form: Form) -> Ints:
+        """Of a file or a table. They have one time each, whatever the facts have."""
+        tables = read_parts(self._parts(given), replace(self._sided(form), intervals=None), gaps=True)
+        check_filled(tables, "rows")
+        questions = self._questions(tables, self._time_formats(form.time_format))
+        summarise(tables, [questions], self._spell, self._manifest.time, "questions")
+        return questions
 
-    def facts(self, path: Path, columns: str | None, encoding: str, time_format: str | None) -> Ints:
-        table = read_table(path, columns, encoding)
+    def facts(self, given: Any, form: Form) -> tuple[Ints, Summary]:
+        tables = read_parts(self._parts(given), self._sided(form))
+        check_filled(tables, "rows")
+        times, axis = self._times(tables, self._time_formats(form.time_format)), self._manifest.time
+        if form.intervals:
+            tables = [_as_events(intervals.with_steps(table, times, axis), form.intervals) for table in tables]
+            check_filled(tables, "rows")
         if self._grows:
-            self._add("entity", table, ("subject", "object"), limits.ENTITIES)
-            self._add("relation", table, ("relation",), limits.RELATIONS)
-        return self._number(table, self._time_formats(time_format), gaps=())
+            self._add("entity", tables, ("subject", "object"), limits.ENTITIES)
+            self._add("relation", tables, ("relation",), limits.RELATIONS)
+        facts = self._number(tables, times, gaps=())
+        return facts, summarise(tables, [facts], self._spell, axis)
 
-    def _add(self, kind: str, table: Table, columns: tuple[str, ...], limit: int) -> None:
+    def id_of(self, role: str, name: str) -> int:
+        """Of the name that the flag --subject, --relation or --object gives."""
+        table = from_rows(f"--{role}", [(name,) * 4])
+        table = on_two_sides(table, gaps=False) if self._two_sided else table
+        return int(self._look_up("relation" if role == "relation" else "entity", [table], (role,), ()).numbers[0])
+
+    def _parts(self, given: Any) -> list[Part]:
+        source = find_source(given)
+        if source.maps:
+            raise StokeError(f"{next(iter(source.maps.values()))} is an id map, but these facts must have names.")
+        return source.parts
+
+    def _sided(self, form: Form) -> Form:
+        if form.two_sided and not self._two_sided:
+            raise StokeError("--two-sided was not given when the run's data was built. Leave it out, or build again.")
+        return replace(form, two_sided=self._two_sided)
+
+    def _spell(self, fact: Ints) -> list[str]:
+        kinds = ("entity", "relation", "entity")
+        return ["?" if i == UNKNOWN else self._names[kind][i] for kind, i in zip(kinds, fact, strict=False)]
+
+    def _find(self, kind: str, name: str) -> int | None:
+        """Failing its own spelling: as we print it, with the quotes that CSV takes off, or as 12 for 12.0."""
+        ids, name = self._ids[kind], unicodedata.normalize("NFC", name)
+        if name not in ids and "\\" in name and name in self._by_spelling[kind]:
+            return self._by_spelling[kind][name]
+        spellings = (name, f'"{name}"', re.sub(r"^(-?[0-9]+)\.0$", r"\1", name))
+        return next((ids[spelling] for spelling in spellings if spelling in ids), None)
+
+    def _add(self, kind: str, tables: list[Table], columns: tuple[str, ...], limit: int) -> None:
         ids, names = self._ids[kind], self._names[kind]
         new = [
             name
-            for name in distinct([table], *columns).str.normalize("NFC").unique(maintain_order=True)
-            if name not in ids
+            for name in distinct(tables, *columns).str.normalize("NFC").unique(maintain_order=True)
+            if self._find(kind, name) is None
         ]
         limits.check(f"{kind} names", len(names) + len(new), limit, "Check the order of the columns (--columns).")
         if new:
-            log.info("%s: %d new %s name%s, such as %r.", table.source, len(new), kind, "s" * (len(new) > 1), new[0])
+            log.info(
+                "%s: %d new %s name%s, such as %r.", tables[0].source, len(new), kind, "s" * (len(new) > 1), new[0]
+            )
         ids |= {name: i for i, name in enumerate(new, len(names))}
         names += new
         if new:
@@ -65,45 +121,58 @@ class Vocabulary:
         """Times may be written as they were in the data or, failing that, in a form that needs no flag."""
         return [given] if given else [self._manifest.options.get("time_format"), None]
 
-    def _questions(self, table: Table, time_formats: list[str | None]) -> Ints:
-        rows = self._number(table, time_formats, gaps=("?", ""))
+    def _questions(self, tables: list[Table], time_formats: list[str | None]) -> Ints:
+        rows = self._number(tables, self._times(tables, time_formats), gaps=("?", ""))
         if len(odd := np.flatnonzero((rows[:, 0] == UNKNOWN) == (rows[:, 2] == UNKNOWN))):
-            place = table.place(table.frame["line"][int(odd[0])])
+            place = next(islice((table.place(line) for table in tables for line in table.frame["line"]), odd[0], None))
             named = " Write \\? for the entity whose name is ?." * ("?" in self._ids["entity"])
             raise StokeError(
                 f"{place}: put ? for exactly one of the subject and the object (in a shell, as '?').{named}"
             )
         return rows
 
-    def _number(self, table: Table, time_formats: list[str | None], gaps: tuple[str, ...]) -> Ints:
-        if table.frame.is_empty():
-            raise StokeError(f"{table.source} has no rows: it is empty, or holds a header alone.")
-        entities = self._look_up("entity", table, ("subject", "object"), gaps)
-        relations = self._look_up("relation", table, ("relation",), ())
+    def _times(self, tables: list[Table], time_formats: list[str | None]) -> Times:
         errors = []
         for time_format in dict.fromkeys(time_formats):
             try:
-                times = steps_on(self._manifest.time, [table], time_format)
-                return to_facts(table, entities, relations, Lookup(*times))
+                return times_on(self._manifest.time, tables, time_format)
             except StokeError as error:
                 errors.append(error)
         raise errors[0]
 
-    def _look_up(self, kind: str, table: Table, columns: tuple[str, ...], gaps: tuple[str, ...]) -> Lookup:
-        known, text, ids = self._ids[kind], distinct([table], *columns), []
+    def _number(self, tables: list[Table], times: Times, gaps: tuple[str, ...]) -> Ints:
+        entities = self._look_up("entity", tables, ("subject", "object"), gaps)
+        relations = self._look_up("relation", tables, ("relation",), ())
+        step = Lookup(times.text, to_steps(times, self._manifest.time))
+        steps = (
+            table.frame["step"].to_numpy() if "step" in table.frame else step(table.frame["time"]) for table in tables
+        )
+        return np.concatenate(
+            [to_facts(table, entities, relations, own) for table, own in zip(tables, steps, strict=True)]
+        )
+
+    def _look_up(self, kind: str, tables: list[Table], columns: tuple[str, ...], gaps: tuple[str, ...]) -> Lookup:
+        known, text, ids = self._ids[kind], distinct(tables, *columns), []
         for name in text:
-            found = UNKNOWN if name in gaps else known.get(unicodedata.normalize("NFC", name))
-            if found is None and "\\" in name:
-                found = self._by_spelling[kind].get(unicodedata.normalize("NFC", name))
+            found = UNKNOWN if name in gaps else self._find(kind, name)
             if found is None:
                 close = ", ".join(map(repr, _closest(name, list(known))))
                 raise StokeError(
-                    f"{where([table], name, *columns)}: the run knows no {kind} {name!r}. "
+                    f"{where(tables, name, *columns)}: {self._holder} knows no {kind} {name!r}. "
                     + (f"Closest: {close}." if close else "None is close.")
-                    + f" A new {kind} needs {'a fact in --add-facts' if self._grows else 'a new build and run'}."
+                    + f" A new {kind} needs {self._remedy}."
                 )
             ids.append(found)
         return Lookup(text, np.array(ids))
+
+
+def _as_events(table: Table, kind: str) -> Table:
+    row, step, mark = intervals.events(table, kind)
+    frame = table.frame[row].with_columns(step=step)
+    if kind == "ends":
+        marked = pl.col("relation").cast(pl.String) + pl.Series(intervals.MARKS).gather(mark)
+        frame = frame.with_columns(marked.cast(pl.Categorical))
+    return replace(table, frame=frame)
 
 
 def _closest(name: str, names: list[str], count: int = 5) -> list[str]:

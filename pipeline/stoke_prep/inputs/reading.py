@@ -1,43 +1,97 @@
-"""From an input's tables to a graph."""
+"""From an input to a graph."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
-from stoke_prep.inputs import limits, names, times
+import numpy as np
+
+from stoke_common.arrays import Ints
+from stoke_prep.inputs import intervals, limits, names, steps
 from stoke_prep.inputs.files import WHOLE, Source
+from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.table import Table, read_table
+from stoke_prep.inputs.rows import read_parts
+from stoke_prep.inputs.summary import summarise
+from stoke_prep.inputs.table import Table
+from stoke_prep.inputs.times import read_times
 from stoke_prep.shards import StokeError
 
-
-@dataclass(frozen=True)
-class Options:
-    """How an input is read and split. The manifest keeps them, to tell whether a folder is up to date."""
-
-    seed: int = 0
-    columns: str | None = None
-    encoding: str = "utf-8"
-    time_format: str | None = None
-    granularity: str | None = None
-    split: str | None = None
-    split_by: str | None = None
-    valid_fraction: float | None = None
+PREVIEWED = 10_000  # rows
 
 
-def read_tables(source: Source, options: Options) -> dict[str, Table]:
-    return {split: read_table(path, options.columns, options.encoding) for split, path in source.facts.items()}
+def read_graph(source: Source, form: Form, most: int | None = None) -> Graph:
+    """A user's input, with word of what was read and of names that look alike."""
+    graph, tables = to_graph(read_tables(source, form, most), source, form)
+
+    def spell(fact: Ints) -> list[str]:
+        return [graph.entities[fact[0]], graph.relations[fact[1]], graph.entities[fact[2]]]
+
+    summary = summarise(tables, list(graph.facts.values()), spell, graph.time)
+    names.warn_of_lookalikes("entities", graph.entities)
+    names.warn_of_lookalikes("relations", graph.relations)
+    return replace(graph, summary=summary)
 
 
-def to_graph(by_split: dict[str, Table], source: Source, options: Options) -> Graph:
-    """Its facts are in the parts that the input came in."""
-    tables = list(by_split.values())
-    main = by_split.get("train") or by_split[WHOLE]
-    if main.frame.is_empty():
-        raise StokeError(f"{main.source} has no facts: it is empty, or holds a header alone.")
-    limits.check("facts", sum(len(table.frame) for table in tables), limits.FACTS, "Build a part of the graph.")
-    parsed = times.read_times(tables, options.time_format)
-    axis = times.choose_axis(parsed, options.granularity)
-    steps = names.Lookup(parsed.text, times.to_steps(parsed, axis))
-    entities, entity_ids = names.number("entities", tables, source.maps.get("entities"), options.encoding)
-    relations, relation_ids = names.number("relations", tables, source.maps.get("relations"), options.encoding)
-    facts = {split: names.to_facts(table, entity_ids, relation_ids, steps) for split, table in by_split.items()}
-    return Graph(entities, relations, facts, axis)
+def read_tables(source: Source, form: Form, most: int | None = None) -> dict[str, list[Table]]:
+    if form.two_sided and "entities" in source.maps:
+        raise StokeError(f"--two-sided does not go with {source.maps['entities']}, which has one id for each name.")
+    tables = iter(read_parts(source.parts, form, most=most))
+    return {split: list(islice(tables, len(parts))) for split, parts in source.facts.items()}
+
+
+def check_filled(tables: Sequence[Table], what: str = "facts") -> None:
+    if not any(len(table.frame) for table in tables):
+        reasons = "; ".join(f"{count:,} {reason}" for reason, (count, _) in tables[0].left_out.items())
+        cause = f"its rows were all left out ({reasons})" if reasons else "it is empty, or holds a header alone"
+        raise StokeError(f"{tables[0].source} has no {what}: {cause}.")
+
+
+def to_graph(by_split: dict[str, list[Table]], source: Source, form: Form) -> tuple[Graph, list[Table]]:
+    """Its facts are in the splits that the input came in. The tables are those that they were made from."""
+    main, tables = "train" if "train" in by_split else WHOLE, [table for part in by_split.values() for table in part]
+    check_filled(by_split[main])
+    times = read_times(tables, form.time_format)
+    axis = steps.choose_axis(tables, times, form.granularity)
+    if form.intervals:
+        by_split = {split: [intervals.with_steps(t, times, axis) for t in part] for split, part in by_split.items()}
+        tables = [table for part in by_split.values() for table in part]
+        check_filled(by_split[main])
+    entities, entity_ids = names.number("entities", tables, source.maps.get("entities"), form.encoding)
+    relations, relation_ids = names.number("relations", tables, source.maps.get("relations"), form.encoding)
+    if not form.intervals:
+        step = names.Lookup(times.text, steps.to_steps(times, axis))
+        facts = {
+            split: _joined(
+                [names.to_facts(table, entity_ids, relation_ids, step(table.frame["time"])) for table in part]
+            )
+            for split, part in by_split.items()
+        }
+        return Graph(entities, relations, facts, axis), tables
+
+    facts, origins = {}, {}
+    for split, part in by_split.items():
+        made = []
+        for table in part:
+            row, step_of, mark = intervals.events(table, form.intervals)
+            start = table.frame["first"].fill_null(table.frame["last"]).to_numpy()
+            origin = names.to_facts(table, entity_ids, relation_ids, start)[row]
+            relation = origin[:, 1] + len(relations) * mark.astype(np.int32)
+            made.append((np.stack([origin[:, 0], relation, origin[:, 2], step_of], axis=1, dtype=np.int32), origin))
+        facts[split], origins[split] = map(_joined, zip(*made, strict=True))
+    if form.intervals == "ends":
+        limits.check("relations, with their two ends", 2 * len(relations), limits.RELATIONS, "Merge rare ones.")
+        relations = [name + mark for mark in intervals.MARKS for name in relations]
+    # Rows that were left out may have had the earliest or the latest time.
+    first = min(int(part[:, 3].min()) for part in facts.values() if len(part))
+    for own in facts.values():
+        own[:, 3] -= first
+    origin_of_axis = type(axis.origin)(axis.label(first))
+    axis = replace(
+        axis, origin=origin_of_axis, steps=1 + max(int(part[:, 3].max(initial=0)) for part in facts.values())
+    )
+    return Graph(entities, relations, facts, axis, origins), tables
+
+
+def _joined(parts: Sequence[Ints]) -> Ints:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,144 +1,112 @@
 """Delimited text to rows of fields, with their line numbers, a block at a time."""
 
 import csv
-import gzip
 import io
-import zlib
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
-from typing import TextIO
 
 import polars as pl
 
-from stoke_common.console import log
-from stoke_prep.inputs import limits
+from stoke_prep.inputs import limits, lines
+from stoke_prep.inputs.files import File
 from stoke_prep.shards import StokeError
 
-_SEPARATORS = "\t;,"
-_BLOCK = 1 << 23
+MARKS = ("#", "%")  # what a comment starts with
 _ROWS = pl.Schema({"line": pl.Int64(), "fields": pl.List(pl.String)})
 
 
-class _LiteralQuotes(Exception):
+class LiteralQuotes(Exception):
     """The quotes of a tab-separated file do not pair up as CSV's do, so they are part of its names."""
 
 
-@contextmanager
-def _open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[TextIO]:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(
-            path, "rt", encoding=encoding, errors=errors
-        ) as file:
-            yield file
-    except UnicodeError as error:
-        where = ""
-        if errors == "strict":
-            with _open_text(path, encoding, "replace") as file:
-                where = next((f", line {n}" for n, line in enumerate(file, 1) if "\ufffd" in line), "")
-        raise StokeError(
-            f"{path}{where}: this is not {encoding} text. Save it as CSV in UTF-8, or name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16."
-        ) from error
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise StokeError(f"--encoding {encoding} is not a text encoding. Try utf-8, cp1252 or utf-16.") from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise StokeError(f"{path} is not a whole gzip file ({error}). Copy it again.") from error
-
-
-def _blocks(path: Path, file: TextIO) -> Iterator[str]:
-    """Runs of whole lines. A line past the limit ends the reading, so it costs no more memory than a block."""
-    lines_before = 0
-    while block := file.read(_BLOCK) + file.readline(limits.LINE_CHARACTERS + 1):
-        start = 0
-        while len(block) - start > limits.LINE_CHARACTERS:
-            end = block.rfind("\n", start, start + limits.LINE_CHARACTERS + 1)
-            if end < 0:
-                line = lines_before + block.count("\n", 0, start) + 1
-                raise StokeError(
-                    f"{path}, line {line}: longer than the limit of {limits.LINE_CHARACTERS:,} characters. "
-                    "Each fact needs a line of its own."
-                )
-            start = end + 1
-        yield block if lines_before else block.removeprefix("\ufeff")
-        lines_before += block.count("\n")
+def _first_lines(block: str) -> list[str]:
+    found = [line for line in block[:200_000].split("\n") if line.strip()]
+    return ([line for line in found if not line.startswith(MARKS)] or found)[:50]
 
 
 def _separator(block: str, wanted: int) -> str:
-    """The separator that most often gives the first lines one width, of `wanted` fields or more if any does."""
-    lines = [line for line in block[:100_000].split("\n") if line.strip()][:50]
+    """The one that most often gives the first lines one width, of `wanted` fields or more if any does."""
+    first = _first_lines(block)
 
     def fit(separator: str) -> tuple[int, int]:
-        widths = Counter(len(next(csv.reader([line], delimiter=separator, skipinitialspace=True))) for line in lines)
-        return max(
-            ((min(width, wanted), count) for width, count in widths.items() if 2 * count >= max(widths.values()))
-        )
+        widths = Counter(len(next(csv.reader([line], delimiter=separator, skipinitialspace=True))) for line in first)
+        return max((min(width, wanted), n) for width, n in widths.items() if 2 * n >= max(widths.values()))
 
-    return max(_SEPARATORS, key=fit) if lines else "\t"
-
-
-def read(
-    path: Path, encoding: str, wanted: int, convert: Callable[[Iterator[pl.DataFrame]], Iterable[pl.DataFrame]] = iter
-) -> list[pl.DataFrame]:
-    """What `convert` makes of frames of `line` and `fields`, without blank rows. A row should have `wanted` fields."""
-    try:
-        return list(convert(_rows(path, encoding, wanted, quoting=True)))
-    except _LiteralQuotes:
-        return list(convert(_rows(path, encoding, wanted, quoting=False)))
+    if not first:
+        return "\t"
+    best = max("\t;,", key=fit)
+    # Names hold bars and spaces too often for these to count where another separator parts anything.
+    return best if fit(best)[0] > 1 or wanted < 3 else next((other for other in "| " if fit(other)[0] > 2), best)
 
 
-def _rows(path: Path, encoding: str, wanted: int, quoting: bool) -> Iterator[pl.DataFrame]:
-    with _open_text(path, encoding) as file:
-        blocks, separator, first = _blocks(path, file), "", 1
-        for block in blocks:
-            if not separator:
+class Delimited:
+    """Iterating gives frames of `line` and `fields`, without blank rows. A row should have `wanted` fields.
+
+    `literal` is 0 to read quotes as CSV does, which may raise `LiteralQuotes`; 1 to take those of a tab-separated file
+    as parts of names, unless it plainly quotes as CSV does; and 2 to take them so in any case.
+    """
+
+    def __init__(self, file: File, encoding: str, wanted: int, literal: int) -> None:
+        self._file, self._encoding, self._wanted, self._literal = file, encoding, wanted, literal
+        self.separator = ""
+        self.has_marks = False  # whether a line so far may be a comment
+        self.spanning: list[int] = []  # the rows that run over several lines
+        csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        blocks, quoting = lines.blocks(self._file, self._encoding), True
+        for first, block in blocks:
+            if not self.separator:
                 if block[:4].lower() == "sep=" and block[5:6] == "\n":  # Excel's way to name it
-                    separator, block = block[4], block[5:]
-                else:
-                    separator = _separator(block, wanted)
-            lines = pl.Series("text", [block]).str.split("\n").explode().to_frame().with_row_index("line", first)
-            escaped = pl.escape_regex(separator)
-            if quoting and '"' in block and lines["text"].str.contains(f'(^|{escaped}) *"').any():
-                rest = (line for text in chain([block], blocks) for line in io.StringIO(text))
-                yield from _quoted_rows(path, rest, separator, first)
+                    self.separator, block = block[4], block[5:]
+                self.separator = self.separator or _separator(block, self._wanted)
+                if self.separator == "\t" and self._literal:
+                    plainly = '"""' in block or all(line.count('"') >= 6 for line in _first_lines(block))
+                    quoting = self._literal == 1 and plainly
+            rows = pl.Series("text", [block]).str.split("\n").explode().to_frame().with_row_index("line", first)
+            escaped, text = pl.escape_regex(self.separator), pl.col("text")
+            if quoting and '"' in block and rows["text"].str.contains(f'(^|{escaped}) *"').any():
+                rest = chain([block], (later for _, later in blocks))
+                yield from self._quoted((line for run in rest for line in io.StringIO(run)), first)
                 return
-            lines = lines.filter(pl.col("text").str.contains(rf"[^\s{escaped}]"))
-            yield lines.select(pl.col("line").cast(pl.Int64), fields=pl.col("text").str.split(separator))
-            first += block.count("\n")
+            self.has_marks |= any(rows["text"].str.starts_with(mark).any() for mark in MARKS)
+            fields = text.str.extract_all(r"\S+") if self.separator == " " else text.str.split(self.separator)
+            yield rows.filter(text.str.contains(rf"[^\s{escaped}]")).select(
+                pl.col("line").cast(pl.Int64), fields=fields
+            )
 
+    def _quoted(self, text: Iterable[str], first: int) -> Iterator[pl.DataFrame]:
+        """Polars' own CSV reader pads short rows, loses line numbers and merges rows at a stray quote."""
+        self.has_marks, records = True, self._records(text, first)
+        while chunk := list(islice(records, 20_000)):
+            yield pl.DataFrame(chunk, _ROWS, orient="row")
 
-def _quoted_rows(path: Path, lines: Iterable[str], separator: str, first: int) -> Iterator[pl.DataFrame]:
-    """Polars' own CSV reader pads short rows, loses line numbers and merges rows at a stray quote; `csv` does not."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    spanning = []
-
-    def records() -> Iterator[tuple[int, list[str]]]:
-        line = first
+    def _records(self, text: Iterable[str], first: int) -> Iterator[tuple[int, list[str]]]:
+        reader, line = csv.reader(text, delimiter=self.separator, skipinitialspace=True, strict=True), first
         try:
             for fields in reader:
                 if first + reader.line_num > line + 1:
-                    spanning.append(line)
+                    self.spanning.append(line)
+                    if self._swallows_rows(fields):
+                        raise csv.Error(f"it runs to line {first + reader.line_num - 1}, over what look like rows")
                 if "".join(fields).strip():
                     yield line, fields
                 line = first + reader.line_num
         except csv.Error as error:
-            if separator == "\t":
-                raise _LiteralQuotes from error
+            if self.separator == "\t":
+                raise LiteralQuotes from error
             raise StokeError(
-                f"{path}, line {line}: a quoted field does not end at a separator ({error}). "
+                f"{self._file}, line {line}: a quoted field does not end at its separator ({error}). "
                 'Close the quote right before the separator, and double each quote inside a field: "a ""b"" c".'
             ) from error
 
-    numbered = records()
-    while chunk := list(islice(numbered, 100_000)):
-        yield pl.DataFrame(chunk, _ROWS, orient="row")
-    if spanning:
-        log.warning(
-            "%s: %d quoted rows run over several lines, the first from line %d. Each is read as one row.",
-            path, len(spanning), spanning[0],
-        )  # fmt: skip
+    def _swallows_rows(self, fields: list[str]) -> bool:
+        """Whether a row's second line, were its quotes stray ones, would be a row like its first."""
+        if self.separator == "\t":
+            return any("\t" in field and "\n" in field for field in fields)
+        first, second, *_ = (
+            re.sub(r"\d", "0", line).split(self.separator) for line in self.separator.join(fields).split("\n")
+        )
+        return len(first) == len(second) > 2 and any(a == b and "0" in a for a, b in zip(first, second, strict=True))

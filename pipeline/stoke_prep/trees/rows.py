@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stoke_common.arrays import Ints
+from stoke_prep.inputs.names import by_name
 from stoke_prep.shards import FIRST_ENTITY, Batch, Candidates, Manifest
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees import candidates
@@ -50,7 +51,7 @@ class RowBuilder:
         self._ids: Ints | None = None
         if horizon is not None:
             # Trees break ties by id, and a given id can tell what happens later. So they are built on names' ranks.
-            entity, relation = _by_name(entities), _by_name(relations) + FIRST_ENTITY + len(entities)
+            entity, relation = by_name(entities), by_name(relations) + FIRST_ENTITY + len(entities)
             self._ids = np.concatenate(
                 [np.arange(FIRST_ENTITY), entity + FIRST_ENTITY, relation, relation + len(relations)], dtype=np.int32
             )
@@ -119,7 +120,3 @@ class RowBuilder:
                 )
             )
         return Candidates.concatenate(parts)
-
-
-def _by_name(names: Sequence[str]) -> Ints:
-    return np.array(sorted(range(len(names)), key=names.__getitem__))

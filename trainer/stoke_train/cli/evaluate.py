@@ -6,23 +6,25 @@ from typing import Any
 import click
 
 from stoke_common.commands import Command, flags_given
-from stoke_train.cli.options import run_option, setting_options
+from stoke_train.cli.options import setting_options
 
 _RELATIONS_SHOWN = 10
 
 
 @click.command(cls=Command)
-@run_option
-@click.option("--shards", metavar="DIR", help="The run's shards, if they have moved.")
+@click.option("--run", metavar="RUN", help="The folder that stoke-train wrote.")
+@click.option("--shards", metavar="DIR", help="The run's shards, if they have moved; or those for --zero-shot.")
+@click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, on forecast shards.")
 @click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 @click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
 @click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank.")
 @setting_options("eval_limit", "eval_batch_size", "device", "precision")
-def main(run: str, split: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any) -> None:
-    """Rank a split under the time-wise filter, with a run's best checkpoint."""
+def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any) -> None:
+    """Rank a split under the time-wise filter, with a run's best checkpoint or the built-in model."""
     from stoke_common.console import command, log
-    from stoke_train.cli.text import check_named_output, example_question, metrics_table
+    from stoke_prep.shards import Shards
+    from stoke_train.cli.text import check_named_output, command_line, example_question, metrics_table
     from stoke_train.evaluation.evaluate import evaluate
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.allocator import tune_allocator
@@ -30,23 +32,26 @@ def main(run: str, split: str, as_json: bool, breakdown: bool, ranks: str | None
 
     tune_allocator()
     with command():
-        opened = Run(run)
         check_named_output("--ranks", ranks, (".parquet",))
         ranking = evaluate(run, split, **{name: value for name, value in options.items() if value is not None})
         if not is_leader():
             return
+        opened = Run(run) if run else Shards(options["shards"])
         if ranks:
             ranking.write(ranks)
         if as_json:
             click.echo(json.dumps({**ranking.metrics(), **({"breakdown": ranking.breakdown()} if breakdown else {})}))
         else:
-            click.echo(metrics_table(opened.manifest.title, {split: ranking.metrics()}))
+            click.echo(metrics_table(opened.manifest.title + ", zero-shot" * (not run), {split: ranking.metrics()}))
             for name, groups in ranking.breakdown().items():
                 title, rows = name.replace("_", " "), sorted(groups.items(), key=lambda row: -row[1]["queries"])
                 if len(rows) > _RELATIONS_SHOWN and not breakdown:
                     title, rows = f"{title} (--breakdown lists all {len(rows)})", rows[:_RELATIONS_SHOWN]
                 click.echo("\n" + metrics_table(title, dict(rows)))
-        log.info("Next: %s", example_question(opened, flags_given(["device"])))
+        if isinstance(opened, Run):
+            log.info("Next: %s", example_question(opened, flags_given(["device"])))
+        else:
+            log.info("Next: %s", command_line("stoke-train", "--shards", opened.folder))
 
 
 if __name__ == "__main__":

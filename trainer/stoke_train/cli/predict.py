@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stoke_common.commands import Command, flags_given
-from stoke_train.cli.options import run_option
+from stoke_prep.flags import INPUT_FLAGS, input_options
 
 if TYPE_CHECKING:
     from stoke_train.prediction.explanation import Answer
 
 
 @click.command(cls=Command)
-@run_option
+@click.option("--run", metavar="RUN", help="The folder that stoke-train wrote.")
+@click.option("--facts", metavar="FILE", multiple=True, help="In place of a run: your events, for the built-in model.")
 @click.argument("question", nargs=-1, metavar="SUBJECT RELATION OBJECT TIME")
 @click.option("--top", default=10, show_default=True, help="Answers to each question.")
 @click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
@@ -26,14 +27,11 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
 @click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv or .parquet.")
-@click.option("--columns", metavar="S,R,O,T", help="The four columns of the files, by header or by number from 1.")
-@click.option("--encoding", default="utf-8", show_default=True, help="The encoding of the files.")
-@click.option(
-    "--time-format", help="The times of the files and the question, as a pattern such as '%d/%m/%Y', or unix."
-)
+@input_options
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
 def main(
-    run: str,
+    run: str | None,
+    facts: tuple[str, ...],
     question: tuple[str, ...],
     top: int,
     hide_known: bool,
@@ -48,7 +46,10 @@ def main(
 
     \b
     stoke-predict --run RUN China "Sign formal agreement" "?" 2014-12-30
+    stoke-predict --facts events.csv China "Sign formal agreement" "?" 2015-01-01
     """
+    if bool(run) == bool(facts):
+        raise click.UsageError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
     if queries and (question or explain or html):
         raise click.UsageError("--queries does not go with a question, --explain or --html.")
     if not queries and (len(question) != 4 or out):
@@ -65,10 +66,11 @@ def main(
     with command():
         check_named_output("--out", out, (".csv", ".parquet"), queries, *options["add_facts"])
         check_named_output("--html", html, (".html", ".htm"), *options["add_facts"])
-        if not (queries or options["add_facts"]):
-            for word in flags_given(["columns", "encoding"])[::2]:
-                log.warning("%s has no effect: it describes the files of --queries and --add-facts.", word)
-        predictor = Predictor(run, **options)
+        if not (facts or options["add_facts"]):
+            for name in ("granularity", "intervals") if queries else INPUT_FLAGS:
+                if name != "time_format" and (words := flags_given([name])):
+                    log.warning("%s has no effect: it describes files of facts or of --queries.", words[0])
+        predictor = Predictor(run, facts=facts or None, **options)
         if queries:
             frame = predictor.predict_file(queries, out, top=top, hide_known=hide_known)
             if as_json:
@@ -79,7 +81,7 @@ def main(
                 for text in csv_parts(frame):
                     click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
             first = frame.select("subject", "relation", "object", "time").head(1).rows()
-            again = question_words(Run(run), first[0]) if first else []
+            again = question_words(Run(run).manifest.options if run else options, first[0]) if first else []
         else:
             answers = predictor.predict(*question, top=top, hide_known=hide_known, explain=explain, html=html)
             click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
@@ -87,8 +89,8 @@ def main(
         if html or out:
             log.info("Next: open %s", printable(shlex.quote(html or out or "")))
         elif again:
-            flags = flags_given([*options, "top", "hide_known", "explain"])
-            log.info("Next: %s", command_line("stoke-predict", "--run", run, *flags, "--html", "why.html", *again))
+            flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain"])
+            log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
 
 
 def _as_json(answers: list["Answer"], explain: bool) -> str:

@@ -33,11 +33,11 @@ def command_line(*words: object) -> str:
     return printable(shlex.join(map(str, words)))
 
 
-def question_words(run: Run, question: Sequence[str]) -> list[str]:
+def question_words(options: Mapping[str, Any], question: Sequence[str]) -> list[str]:
     """A question as stoke-predict prints it, in the words that ask it again."""
     *names, time = map(printable, question)
     with suppress(ValueError):  # the data's own form is tried first, and might read an ISO date another way
-        form = run.manifest.options.get("time_format") or ""
+        form = options.get("time_format") or ""
         datetime.strptime(time, form)
         time = datetime.fromisoformat(time).strftime(form)
     return ["--"] * any(word.startswith("-") for word in (*names, time)) + [*names, time]
@@ -51,7 +51,7 @@ def example_question(run: Run, flags: Sequence[str] = ()) -> str:
         subject, relation, _, _ = run.facts()[-1]
         time = run.manifest.time.steps - 1 + run.manifest.horizon
     question = [spelled(run.entities[subject]), run.relations[relation], "?", run.manifest.time.label(time)]
-    return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run, question))
+    return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run.manifest.options, question))
 
 
 def check_named_output(flag: str, name: str | None, endings: tuple[str, ...], *inputs: str | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from stoke_train.config.flags import flag
 
 BERT_BASE = "google-bert/bert-base-uncased"
-RANDOM = "random"
+RANDOM, BUILT_IN = "random", "built-in"
 _SIZE = {"least": 1, "below": 2**20}
 
 
@@ -87,6 +87,8 @@ class ForecastFamily:
     head_dropout: float = flag(0.25, "Noise on the query's own features, in standard deviations.", least=0, below=1)
     members: int = flag(1, "How many are trained side by side and averaged.", least=1, below=1000)
     head_size: int = flag(64, "Width of its layers.", **_SIZE)
+    start: str = flag(RANDOM, "The weights to start from.", choices=(RANDOM, BUILT_IN))
+    burst_damping: float = 0.0  # each of a question's N true answers weighs N to the minus this
 
 
 @dataclass(frozen=True)

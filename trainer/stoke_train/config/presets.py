@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from stoke_train.config.families import RANDOM
+from stoke_train.config.families import BUILT_IN, RANDOM
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Manifest
@@ -41,7 +41,9 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
         return _small(manifest) | {
             "head": "forecast",
             "layers": 0,
-            "weight_decay": 0.1,
+            "start": BUILT_IN,
+            "head_learning_rate": 4e-3,
+            "burst_damping": 0.3,
             "batch_size": min(256, max(32, 2 ** round(math.log2(rows / 256)))),
             "epochs": max(2 if rows > 200_000 else 3, min(50, 12_800 // rows)),
             "members": 1 if rows > 200_000 else 2,

@@ -7,7 +7,7 @@ from typing import Any
 from stoke_common.console import log
 from stoke_prep.shards import Manifest, StokeError
 from stoke_train.config import encoders
-from stoke_train.config.families import RANDOM, EncoderSettings
+from stoke_train.config.families import BUILT_IN, RANDOM, EncoderSettings, ForecastFamily
 from stoke_train.config.flags import checked, flags_of, option
 from stoke_train.config.presets import preset_values
 from stoke_train.config.settings import FLAGS, GROUPS, Execution, Settings
@@ -46,6 +46,16 @@ def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
                     f"{option(name)} is {values[name]}, but {encoder} has {value}. "
                     f"Leave the flag out, or add --encoder {RANDOM}."
                 )
+    if (
+        values.get("start") == BUILT_IN
+        and values.get("head_size", ForecastFamily.head_size) != ForecastFamily.head_size
+    ):
+        if "start" in given:
+            raise StokeError(
+                f"--start {BUILT_IN} needs its own --head-size, {ForecastFamily.head_size}. Leave one out."
+            )
+        log.info("This --head-size is not the built-in model's, so training starts from random weights.")
+        values["start"] = RANDOM
     settings = Settings.from_values(values)
     applying = settings.values()
     if applying.get("hidden_size", 0) % applying.get("attention_heads", 1):

@@ -12,14 +12,14 @@ from tqdm import tqdm
 
 from stoke_common.arrays import Ints
 from stoke_common.console import log
-from stoke_prep.shards import Batch, Shards
+from stoke_prep.shards import Batch, Shards, StokeError
 from stoke_train.config.recipe import split_options
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
 from stoke_train.evaluation.ranking import Ranking, check_ranked, describe, filtered_ranks
 from stoke_train.features.sight import known_facts, left_out
 from stoke_train.models.interface import Model
-from stoke_train.models.loading import best_model
+from stoke_train.models.loading import best_model, built_in_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory
@@ -28,23 +28,30 @@ from stoke_train.runtime.team import Team, assemble
 
 
 def evaluate(
-    run: str | os.PathLike[str],
+    run: str | os.PathLike[str] | None = None,
     split: str = "test",
     *,
     shards: str | os.PathLike[str] | None = None,
+    zero_shot: bool = False,
     eval_limit: int | None = None,
     eval_batch_size: int | None = None,
     device: str = "auto",
     precision: str | None = None,
 ) -> Ranking:
-    """Rank `split` with a run's best weights. `shards` is needed only if they have moved."""
+    """Rank `split` with a run's best weights. `shards` is needed only if they have moved.
+
+    With `zero_shot`, the built-in model ranks `shards`, and there is no run.
+    """
+    if bool(zero_shot) == (run is not None) or (zero_shot and shards is None):
+        raise StokeError("Give either --run, or --shards with --zero-shot for the built-in model.")
     options = {"eval_limit": eval_limit, "eval_batch_size": eval_batch_size, "device": device, "precision": precision}
     _, execution = split_options(options)
-    opened = Run(run)
-    data = opened.shards(shards)
-    hardware = Hardware.choose(execution.device, precision or opened.settings.run.precision)
+    opened = None if run is None else Run(run)
+    data = opened.shards(shards) if opened else Shards(shards or "")
     with out_of_memory("The model does not fit on the device: give --device cpu."):
-        model = best_model(opened).place(hardware, known_facts(data))
+        model = best_model(opened) if opened else built_in_model(data)
+        hardware = Hardware.choose(execution.device, precision or model.settings.run.precision)
+        model.place(hardware, known_facts(data))
     warn_of_precision(model, precision)
     with assemble(hardware) as team:
         return rank_split(model, data, split, execution, team)

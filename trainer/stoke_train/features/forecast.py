@@ -24,6 +24,7 @@ class Target(NamedTuple):
 
     column: Tensor  # [B]: the answer's, or `widest` for someone else
     is_other: Tensor  # [S]: whether it is another true answer
+    answers: Tensor  # [B]: how many are true
 
 
 def forecast_inputs(batch: Batch) -> ForecastInputs:
@@ -47,4 +48,5 @@ def target(batch: Batch, inputs: ForecastInputs) -> Target:
     column[row[found]] = inputs.column.numpy()[found]
     others = np.append(key(np.repeat(np.arange(len(batch)), np.diff(batch.other_offsets)), batch.other_answers), -1)
     slots = key(row, entity)
-    return Target(torch.from_numpy(column), torch.from_numpy(others[np.searchsorted(others[:-1], slots)] == slots))
+    is_other = others[np.searchsorted(others[:-1], slots)] == slots
+    return Target(*map(torch.from_numpy, (column, is_other, 1 + np.diff(batch.other_offsets).astype(np.float32))))

@@ -12,39 +12,15 @@ from torch import Tensor, nn
 
 from stoke_common.arrays import Ints
 from stoke_prep.shards import Batch, Catalog, Manifest, Shards, StokeError
-from stoke_train.config.families import ForecastFamily
+from stoke_train.config.families import BUILT_IN, ForecastFamily
 from stoke_train.config.settings import Settings
 from stoke_train.features.forecast import ForecastInputs, Target, forecast_inputs, target
+from stoke_train.models import built_in
 from stoke_train.models.interface import Model, Scores
 from stoke_train.models.segments import sum_by
+from stoke_train.models.whitening import Whitening
 
 _SAMPLE = 4096  # train queries that the inputs are standardised on
-
-
-class Whitening(nn.Module):
-    """Features are alike, as one count is at several half-lives. Made uncorrelated, they are learned much sooner."""
-
-    mean: Tensor
-    spread: Tensor
-    rotation: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("spread", torch.ones(width))
-        self.register_buffer("rotation", torch.eye(width))
-
-    def fit(self, sample: Tensor, floor: float) -> None:
-        """The `floor` under each variance keeps what hardly varies in train from being magnified."""
-        sample = sample.double() if len(sample) > 1 else torch.zeros(2, len(self.mean), dtype=torch.double)
-        self.mean.copy_(sample.mean(0))
-        self.spread.copy_(sample.std(0) + 8)
-        variance, axes = torch.linalg.eigh((sample / self.spread).T.cov())
-        self.rotation.copy_(axes * (variance + floor) ** -0.5 @ axes.T)
-
-    def forward(self, features: Tensor, noise: float = 0.0) -> Tensor:
-        standard = features.float().sub_(self.mean).div_(self.spread)
-        return (standard + noise * torch.randn_like(standard) if noise else standard) @ self.rotation
 
 
 class Network(nn.Module):
@@ -94,13 +70,28 @@ class Forecaster(Model):
             Whitening(len(self.manifest.query_features)),
         )
 
+    @property
+    def starts_trained(self) -> bool:
+        return bool(self.settings.model.start == BUILT_IN)
+
     def start(self, shards: Shards) -> None:
-        sample, floor = (
-            forecast_inputs(next(shards.batches("train", _SAMPLE))),
-            0.02 + 200 / self.manifest.rows("train"),
-        )
-        self.of_slots.fit(sample.features, floor)
-        self.of_queries.fit(sample.query_features, floor)
+        if self.starts_trained:
+            weights, count = built_in.ranker(shards.manifest), built_in.SETTINGS["members"]
+            for member in range(count, len(self.members)):
+                source = f"members.{member % count}."
+                weights |= {
+                    f"members.{member}.{name.removeprefix(source)}": weights[name]
+                    for name in weights
+                    if name.startswith(source)
+                }
+            self.load_state_dict({name: weights[name] for name in self.state_dict()})
+        else:
+            self.standardise(next(shards.batches("train", _SAMPLE)), 0.02 + 200 / self.manifest.rows("train"))
+
+    def standardise(self, sample: Batch, floor: float) -> None:
+        inputs = forecast_inputs(sample)
+        self.of_slots.fit(inputs.features, floor)
+        self.of_queries.fit(inputs.query_features, floor)
 
     def _each(self, inputs: ForecastInputs) -> Tensor:
         """[members, B, W + 1]"""
@@ -118,12 +109,17 @@ class Forecaster(Model):
         return inputs, target(batch, inputs)
 
     def forward(self, inputs: tuple[ForecastInputs, Target]) -> Tensor:
-        """Each member's own cross-entropy, without the query's other true answers."""
-        slots, (column, is_other) = inputs
+        """Each member's own cross-entropy, without the query's other true answers.
+
+        N answers to one question are one burst rather than N observations, so they may weigh less than N.
+        """
+        slots, (column, is_other, answers) = inputs
         logits = self._each(slots)
         hidden = is_other.new_zeros(logits.shape[1:]).index_put_((slots.row, slots.column), is_other)
         logits = logits.masked_fill(hidden, -torch.inf)
-        return (logits.logsumexp(2) - logits[:, torch.arange(len(column), device=column.device), column]).mean(0)
+        losses = logits.logsumexp(2) - logits[:, torch.arange(len(column), device=column.device), column]
+        weighted: Tensor = losses.mean(0) * answers**-self.settings.model.burst_damping
+        return weighted
 
     @torch.no_grad()
     def scores(self, batch: Batch, without: Ints | None, temperature: float) -> Scores:

@@ -45,6 +45,11 @@ class Model(nn.Module, ABC):
         self.hardware = Hardware(torch.device("cpu"), False)
         self.temperature = 1.0  # a forecast's calibration, which is fitted on valid and changes no rank
 
+    @property
+    def starts_trained(self) -> bool:
+        """Whether its first weights are worth ranking. Training must then beat them on valid."""
+        return False
+
     def start(self, shards: Shards) -> None:
         """Set the weights that a new run does not leave as they were made."""
 

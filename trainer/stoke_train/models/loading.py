@@ -6,6 +6,7 @@ import torch
 
 from stoke_prep.shards import Catalog, Shards
 from stoke_train.config.settings import Settings
+from stoke_train.models import built_in
 from stoke_train.models.interface import Model
 from stoke_train.runs.checkpoint import load_weights
 from stoke_train.runs.folder import Run
@@ -32,3 +33,10 @@ def best_model(run: Run) -> Model:
 
 def load_best(run: Run, model: Model) -> None:
     model.temperature = load_weights(run, model).get("temperature", 1.0)
+
+
+def built_in_model(catalog: Catalog) -> Model:
+    weights = built_in.ranker(catalog.manifest)
+    model = blank_model(Settings.from_values(built_in.SETTINGS), catalog)
+    model.load_state_dict(weights)
+    return model.eval()

@@ -4,27 +4,24 @@ import numpy as np
 
 from stoke_common.arrays import Ints
 from stoke_prep.inputs import limits
-from stoke_prep.shards import Batch, StokeError
+from stoke_prep.shards import Batch, Catalog
 from stoke_prep.trees.index import distinct_rows
-from stoke_prep.trees.rows import RowBuilder, can_repeat
+from stoke_prep.trees.rows import RowBuilder
 from stoke_train.models.interface import Model, Scores
-from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 
 
 class Context:
     """Queries are [B, 4]: subject, relation, an unread answer, and time on the run's axis."""
 
-    def __init__(self, run: Run, model: Model, facts: Ints, hardware: Hardware) -> None:
-        manifest = run.manifest
+    def __init__(self, catalog: Catalog, model: Model, facts: Ints, hardware: Hardware) -> None:
+        manifest = catalog.manifest
         # Added facts may come before the run's origin, and indexes count from 0. Models read differences alone.
         self._shift = np.array([0, 0, 0, -min(0, int(facts[:, 3].min()))], np.int32)
         self.span = int(facts[:, 3].min()), int(facts[:, 3].max())
         limits.check("time steps", self.span[1] - self.span[0] + 1, limits.TIME_STEPS, "Check the added facts' times.")
         facts = np.stack(distinct_rows(list((facts + self._shift).T)), axis=1)
-        if not can_repeat(manifest):
-            raise StokeError(f"{run.folder} reads other features than this release makes. Upgrade stoke-tkg.")
-        self._builder = RowBuilder(facts, run.entities, run.relations, manifest.tree, manifest.horizon)
+        self._builder = RowBuilder(facts, catalog.entities, catalog.relations, manifest.tree, manifest.horizon)
         self.model = model.place(hardware, [facts])
 
     def trees(self, queries: Ints, without: Ints | None = None) -> Batch:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stoke_common.arrays import Ints
+from stoke_prep.shards import Catalog
 from stoke_train.prediction.context import Context
-from stoke_train.runs.folder import Run
 
 _SHOWN = 5
 _NEGLIGIBLE = 1e-3  # of the answer's score
@@ -34,7 +34,7 @@ class Answer:
 
 
 class Explanation:
-    def __init__(self, run: Run, context: Context, query: Ints, entities: Ints) -> None:
+    def __init__(self, run: Catalog, context: Context, query: Ints, entities: Ints) -> None:
         self._run, self._context, self.entities = run, context, entities
         self.time = int(query[3])
         self.tree = context.trees(query[None])

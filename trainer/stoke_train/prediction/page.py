@@ -4,14 +4,20 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, Template
 
-from stoke_prep.shards import FIRST_ENTITY
+from stoke_prep.shards import FIRST_ENTITY, Catalog
 from stoke_train.prediction.explanation import Answer, Explanation
-from stoke_train.runs.folder import Run
 
 
-def render(run: Run, question: tuple[str, str, str, str], answers: list[Answer], explanation: Explanation) -> str:
+def template(folder: str, name: str) -> Template:
+    loader = PackageLoader("stoke_train", folder)
+    return Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(name)
+
+
+def render(
+    run: Catalog, preset: str, question: tuple[str, str, str, str], answers: list[Answer], explanation: Explanation
+) -> str:
     tree, names = explanation.tree, run.decode(explanation.tree.tokens)
     mask, drops = int(tree.mask_position[0]), explanation.drops
     strength = (drops / drops.max(axis=1, initial=1e-30, keepdims=True)) ** 0.5
@@ -34,13 +40,10 @@ def render(run: Run, question: tuple[str, str, str, str], answers: list[Answer],
         for shift, group in groupby(branches, key=lambda branch: branch["shift"])
     ]
     times = [run.manifest.time.label(explanation.time + int(shift)) for shift in tree.displacement]
-    template = Environment(
-        loader=PackageLoader("stoke_train", "prediction"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    return template.get_template("page.html").render(
+    return template("prediction", "page.html").render(
         question=question,
         dataset=run.manifest.title,
-        preset=run.settings.run.preset,
+        preset=preset,
         unit=run.manifest.time.unit,
         answers=answers,
         layers=layers,

@@ -2,10 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from datetime import date, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,14 +15,15 @@ from stoke_common.arrays import Floats, Ints, ranges
 from stoke_common.console import log, spelled
 from stoke_common.files import replacing
 from stoke_common.values import one_of, whole
-from stoke_prep.inputs.questions import UNKNOWN, Vocabulary
+from stoke_prep.inputs.files import several
+from stoke_prep.inputs.form import Form
+from stoke_prep.inputs.questions import UNKNOWN
 from stoke_prep.shards import StokeError
 from stoke_train.features.sight import CONTEXTS, known_facts
-from stoke_train.models.loading import best_model
 from stoke_train.prediction.context import Context
 from stoke_train.prediction.explanation import Answer, Explanation
+from stoke_train.prediction.knowledge import Knowledge, input_paths
 from stoke_train.prediction.sheets import write_table
-from stoke_train.runs.folder import Run
 from stoke_train.runs.outputs import check_output
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import check_memory, out_of_memory
@@ -35,39 +36,35 @@ _BYTES_PER_ROW, _BYTES_PER_EXPLAINED = 150, 8000
 
 
 class Predictor:
-    """Answers questions from a run folder alone.
+    """Answers questions from a run folder alone or, with the built-in model, from `facts` alone.
 
-    `context` is "all" for every known fact, or "train" for those behind `stoke-eval`. `add_facts` names files of more
-    facts, whose names must be known unless the model is a forecaster.
-    `columns`, `encoding` and `time_format` describe those files and files of questions.
+    `context` is "all" for every known fact, or "train" for those behind `stoke-eval`. `add_facts` has more facts, whose
+    names must be known unless the model is a forecaster. Facts are a path, a table, or a list of these.
+    `form` has the flags that describe an input, such as `columns`, for them and for files of questions.
     """
 
     def __init__(
         self,
-        run: _Path,
+        run: _Path | None = None,
         *,
+        facts: Any = None,
         context: str = "all",
-        add_facts: _Path | Sequence[_Path] = (),
-        columns: str | None = None,
-        encoding: str = "utf-8",
-        time_format: str | None = None,
+        add_facts: Any = (),
         device: str = "auto",
+        **form: Any,
     ) -> None:
         one_of("--context", context, CONTEXTS)
-        self._run = Run(run)
-        model = best_model(self._run)
-        self._vocabulary, self._form = (
-            Vocabulary(self._run, grows=model.takes_new_names),
-            (columns, encoding, time_format),
-        )
-        self._files = [add_facts] if isinstance(add_facts, str | os.PathLike) else list(add_facts)
-        added = [self._vocabulary.facts(Path(file), *self._form) for file in self._files]
-        self._run.manifest = model.manifest = replace(
-            self._run.manifest, num_entities=len(self._run.entities), num_relations=len(self._run.relations)
-        )
-        facts = np.concatenate([*known_facts(self._run, context), *added])
+        if (run is None) == (facts is None):
+            raise StokeError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
+        if run is None and context != "all":
+            raise StokeError("--context train belongs to a run: the facts of --facts have no splits.")
+        self._form, self._files = Form(**form), input_paths(facts, add_facts)
+        known = Knowledge.of_facts(facts, self._form) if run is None else Knowledge.of_run(run)
+        self._run, self._vocabulary, self._model_name = known.catalog, known.vocabulary, known.model_name
+        added = [known.read(given, self._form) for given in several(add_facts)]
+        seen = np.concatenate([*known_facts(self._run, context), *added])
         with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
-            self._context = Context(self._run, model, facts, Hardware.choose(device, "float32"))
+            self._context = Context(self._run, known.model, seen, Hardware.choose(device, "float32"))
 
     def predict(
         self,
@@ -91,7 +88,7 @@ class Predictor:
         if html or explain:
             self._check_answers_fit(1, top, _BYTES_PER_EXPLAINED)
         # A date object is spelt in ISO, whatever form the data had.
-        form = _ISO_DATE if isinstance(time, date) and not isinstance(time, datetime) else self._form[2]
+        form = _ISO_DATE if isinstance(time, date) and not isinstance(time, datetime) else self._form.time_format
         question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), form)
         queries = self._queries(question)
         ((entities, scores, known, someone_else),) = self._best(queries, top, hide_known)
@@ -110,20 +107,29 @@ class Predictor:
             from stoke_train.prediction.page import render  # only a page pays for importing Jinja
 
             with replacing(Path(html)) as partial:
-                partial.write_text(render(self._run, self._spell(question[0]), answers, explanation), encoding="utf-8")
+                partial.write_text(
+                    render(
+                        self._run,
+                        self._context.model.settings.run.preset,
+                        self._spell(question[0]),
+                        answers,
+                        explanation,
+                    ),
+                    encoding="utf-8",
+                )
         return answers
 
     def predict_file(
-        self, queries: _Path, out: _Path | None = None, *, top: int = 10, hide_known: bool = False
+        self, queries: Any, out: _Path | None = None, *, top: int = 10, hide_known: bool = False
     ) -> pl.DataFrame:
-        """Answer a file of questions, a row per answer, and write that to `out`: a .csv or .parquet file.
+        """Answer a file or a table of questions, a row per answer, and write that to `out`: a .csv or .parquet file.
 
         The columns are `query` (from 1), `subject`, `relation`, `object`, `time`, `rank`, `entity`, `score`, `known`.
         """
         top = whole("--top", top, 1, math.inf)
         if out is not None:
-            check_output(out, [queries, *self._files])
-        questions = self._vocabulary.questions(Path(queries), *self._form)
+            check_output(out, [*input_paths(queries), *self._files])
+        questions = self._vocabulary.questions(queries, self._form)
         self._check_answers_fit(len(questions), top, _BYTES_PER_ROW)
         entities, scores, known, someone_else = zip(*self._best(self._queries(questions), top, hide_known), strict=True)
         counts = np.array([len(best) for best in entities])
@@ -187,7 +193,7 @@ class Predictor:
             with out_of_memory("On a GPU, give --device cpu."):
                 scores = self._context.scores(chunk)
             if scores.logits.amax().isnan():
-                raise StokeError(f"The weights in {self._run.folder} give NaN scores. Train the run again.")
+                raise StokeError(f"The weights of {self._model_name} give NaN scores. Train the run again.")
             rest = scores.someone_else
             shares = [None] * len(chunk) if rest is None else scores.probability(rest[:, None])[:, 0].tolist()
             for query, row, chances, share in zip(

@@ -42,12 +42,13 @@ class Loop:
         if self._has_checkpoint:
             self.progress = checkpoint.load_checkpoint(run, model, self.stepper.optimizer)
             log.info("Resuming after step %d of %d.", self.progress.step, total)
-        self._lost_best = self.progress.validated_step > 0 and not run.has(BEST)
+        self._lost_best = bool(self.progress.validated_step or self.progress.best) and not run.has(BEST)
         team.meet()  # every process has read the folder before the leader changes it
         self._saved = time.monotonic()
         self._origin = self._saved - self.progress.seconds
         self._writer = Writer(run.id, background=model.hardware.cuda)
         self._losses: list[Tensor] = []
+        self._at_start: Metrics | None = None
         self._journal: Journal | None = None
 
     def fit(self) -> None:
@@ -70,6 +71,9 @@ class Loop:
                     log.warning("%s is missing, so the checkpoint's weights take its place.", self.run.folder / BEST)
                     progress.best = None
                     self._validate(ends_epoch=False)
+                elif self.model.starts_trained and not (progress.step or progress.best):
+                    self._validate(ends_epoch=False)
+                    self._at_start = progress.best
                 self._validate_if_due()
                 if self.team.leads and self._goes_on:
                     clear_results(self.run.folder)
@@ -85,6 +89,8 @@ class Loop:
             if self._journal:
                 self._journal.close()
             self._writer.wait()
+        if progress.best and progress.best == self._at_start:
+            log.info("Training did not beat the weights that it started from on valid, so the run keeps those.")
         if progress.step < self.last_step:
             log.info("Stopping early: no better valid MRR in %d epochs.", settings.patience)
 

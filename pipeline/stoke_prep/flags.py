@@ -1,0 +1,34 @@
+"""The flags that describe an input, for every command that reads one. They fill an `inputs.form.Form`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+_OPTIONS = {
+    "columns": click.option(
+        "--columns", metavar="S,R,O,T", help="The columns, by header or by number from 1; S,O,T for no relation."
+    ),
+    "header": click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
+    "encoding": click.option("--encoding", default="utf-8", show_default=True, help="The encoding of the files' text."),
+    "time_format": click.option("--time-format", help="A pattern such as '%d/%m/%Y', or unix, or number."),
+    "granularity": click.option(
+        "--granularity", help="second, minute, hour, day, week, month or year; for plain numbers, a number."
+    ),
+    "missing": click.option("--missing", metavar="NA,NULL", help="Words that mean nothing. Their rows are left out."),
+    "two_sided": click.option("--two-sided", is_flag=True, help="Subject 1 is not object 1, as with users and items."),
+    "intervals": click.option(
+        "--intervals",
+        type=click.Choice(["span", "ends"]),
+        help="Rows have a start and an end: make a fact for each step, or an event for each end.",
+    ),
+}
+INPUT_FLAGS = tuple(_OPTIONS)
+
+
+def input_options(command: _Command) -> _Command:
+    for option in reversed(_OPTIONS.values()):
+        command = option(command)
+    return command

@@ -1,0 +1,85 @@
+"""Where a text file's rows begin: after its comments, its title and its header."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from stoke_prep.inputs.columns import chosen_columns, names_columns, wanted_columns
+from stoke_prep.inputs.form import Form
+from stoke_prep.inputs.sample import DATE, NUMBER, Sample, is_numbering
+from stoke_prep.inputs.text import MARKS
+
+_Rows = list[tuple[int, list[str]]]
+_LONGEST_TITLE = 20
+
+
+class Heading(NamedTuple):
+    sample: Sample
+    line: int  # of the header, or else of the first row
+
+
+def find_heading(source: str, rows: _Rows, separator: str, form: Form) -> Heading | None:
+    """`rows` are the first, with their line numbers. None if they are all comments."""
+    rows = [(line, [field.strip() for field in fields]) for line, fields in rows]
+    width = Counter(len(row) for _, row in rows if not row[0].startswith(MARKS)).most_common(1)
+
+    def is_comment(row: list[str]) -> bool:
+        return row[0].startswith(MARKS) and (
+            (separator == " " and row[0] in MARKS)
+            or len(row) < (width[0][0] if width else 3)
+            or not any(re.search(r"\d", field) for field in row[2:])
+            or names_columns(row, form)
+        )
+
+    body = [(line, row) for line, row in rows if not is_comment(row)]
+    if not body:
+        return None
+    at = None if form.header is False else _named_header(body, form)
+    if at is None and form.header is not False:
+        for line, row in reversed([(line, row) for line, row in rows if line < body[0][0]]):
+            names = row[1:] if separator == " " and row[0] in MARKS else row
+            if len(names) == len(body[0][1]) and names_columns(names, form):
+                body, at = [(line, names), *body], 0
+                break
+    line, first = body[at or 0]
+    whole = Sample(f"{source}, line {line}", [], [row for _, row in body[at or 0 :]])
+    headed = Sample(whole.where, first, whole.rows[1:])
+    if at is None and not (form.header or (form.header is None and _is_unnamed_header(whole, headed, form))):
+        return Heading(whole, line)
+    if headed.rows and all(any(row[len(first) :]) for row in headed.rows):
+        # R's write.table has no name for its column of row numbers.
+        if all(row[0] == str(n) and len(row) == len(first) + 1 for n, row in enumerate(headed.rows, 1)):
+            return Heading(Sample(whole.where, ["", *first], headed.rows), line)
+        if not form.columns:
+            raise headed.ask(f"the header has {len(first)} fields, and every row has more")
+    return Heading(headed, line)
+
+
+def _named_header(body: _Rows, form: Form) -> int | None:
+    """Its place. Shorter rows above it are a title."""
+    longest = 0
+    for at, (_, row) in enumerate(body[:_LONGEST_TITLE]):
+        filled = sum(map(bool, row))
+        if filled > longest and (filled > 2 or not at) and names_columns(row, form):
+            return at
+        longest = max(longest, filled)
+    return None
+
+
+def _is_unnamed_header(whole: Sample, headed: Sample, form: Form) -> bool:
+    first = headed.header
+    if is_numbering(first) and headed.rows:
+        if first[0] and not any(headed.look(column) == DATE for column in range(len(first))):
+            raise whole.ask(
+                "this row may be a fact, or a header of column numbers, as pandas writes",
+                "Add --header if it is a header, or --no-header if it is a fact.",
+            )
+        return True
+    if "time" not in wanted_columns(form):
+        words = len(first) > 2 and all(first[1:]) and not re.search(r"\d|####", "".join(first))
+        return words and any(headed.look(column) >= NUMBER for column in range(len(first)))
+    time = chosen_columns(headed, form)["time"][0]
+    if time >= len(first) or not first[time] or first[time] in form.missing_words or first[time].startswith("####"):
+        return time >= len(first)
+    below = bool(headed.rows) and headed.look(time) >= NUMBER and not headed.columns[time][0][:1].isalpha()
+    return not re.search(r"\d", first[time]) or (below and first[time][0].isalpha())

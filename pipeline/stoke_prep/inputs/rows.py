@@ -1,0 +1,92 @@
+"""An input's parts as tables whose every row is a fact, or a question."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from stoke_common.console import log
+from stoke_prep.inputs import limits
+from stoke_prep.inputs.files import Part
+from stoke_prep.inputs.form import Form
+from stoke_prep.inputs.formats import read_part
+from stoke_prep.inputs.table import Table, distinct, where
+from stoke_prep.inputs.text import LiteralQuotes
+from stoke_prep.shards import StokeError
+
+_MAY_MEAN_NOTHING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaN", "nan", "\\N", "-")
+_USUAL_ORDER = "subject = 1, relation = 2, object = 3, time = 4"
+
+
+def read_parts(parts: list[Part], form: Form, *, gaps: bool = False, most: int | None = None) -> list[Table]:
+    """`gaps` keeps rows without a subject or an object, as questions are. `most` is for all parts together."""
+    tables = _with_one_quoting(parts, form, not gaps, most and max(1, most // len(parts)))
+    headless = [table for table in tables if table.columns == _USUAL_ORDER]
+    others = [table for table in tables if table.columns and _positions(table) != _USUAL_ORDER]
+    if headless and others and not form.columns and not form.intervals:
+        log.warning(
+            "%s has no header, so it is read as %s, while %s has %s.",
+            headless[0].source, _USUAL_ORDER, others[0].source, others[0].columns,
+        )  # fmt: skip
+    for warning in (warning for table in tables for warning in table.warnings):
+        log.warning("%s", warning)
+    tables = [_complete(table, form, gaps) for table in tables]
+    if not gaps and form.missing is None:
+        _warn_of_missing_words(tables)
+    return [on_two_sides(table, gaps) for table in tables] if form.two_sided else tables
+
+
+def _positions(table: Table) -> str:
+    return ", ".join(part.split(" (")[0] for part in table.columns.split("), "))
+
+
+def _with_one_quoting(parts: list[Part], form: Form, judge: bool, most: int | None) -> list[Table]:
+    """If one file's quotes are part of its names, so are the others'. Else one name would be spelt in two ways."""
+    tables: list[Table] = []
+    literal: set[int] = set()
+    while (at := len(tables)) < len(parts):
+        try:
+            level = bool(literal) + (at in literal)
+            tables.append(read_part(parts[at], form, judge=judge and not at, literal=level, most=most))
+        except LiteralQuotes:
+            tables = tables if literal else []
+            literal.add(at)
+        limits.check("facts", sum(len(table.frame) for table in tables), limits.FACTS, "Build a part of the graph.")
+    return tables
+
+
+def _complete(table: Table, form: Form, gaps: bool) -> Table:
+    roles = table.frame.columns[1:]
+    if words := form.missing_words:
+        text = (pl.col(role).cast(pl.String).replace(dict.fromkeys(words, "")).cast(pl.Categorical) for role in roles)
+        table = replace(table, frame=table.frame.with_columns(text))
+    for role in () if gaps else ("subject", "object"):
+        table = table.without(pl.col(role) == "", f"with no {role}")
+    for role in ("relation",) if form.intervals else ("relation", "time"):
+        if words and not gaps:
+            table = table.without(pl.col(role) == "", f"with no {role}")
+        elif place := table.where(role, ""):
+            kind = "undated: it has no time" if role == "time" else "short: it has no relation"
+            remedy = "or remove the row" if gaps else "or leave such rows out with --missing ''"
+            raise StokeError(f"{place}: the row is {kind}. Fill it in, {remedy}.")
+    return table
+
+
+def _warn_of_missing_words(tables: list[Table]) -> None:
+    roles = ("subject", "relation", "object")
+    names = distinct(tables, *roles)
+    if found := names.filter(names.is_in(_MAY_MEAN_NOTHING)).to_list():
+        log.warning(
+            "%s: %r is read as a name. If it means that there is none, --missing='%s' leaves such rows out.",
+            where(tables, found[0], *roles), found[0], ",".join(found),
+        )  # fmt: skip
+
+
+def on_two_sides(table: Table, gaps: bool) -> Table:
+    """Each name gets its side's word before it, unless it has that already, as in our own output."""
+
+    def marked(role: str) -> pl.Expr:
+        name = pl.col(role).cast(pl.String).str.replace(r"^([0-9]+)\.0$", "$1")
+        kept = name.str.starts_with(f"{role} ") | (name.is_in(["", "?"]) & gaps)
+        return pl.when(kept).then(name).otherwise(f"{role} " + name).cast(pl.Categorical).alias(role)
+
+    return replace(table, frame=table.frame.with_columns(marked("subject"), marked("object")))

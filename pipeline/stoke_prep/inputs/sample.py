@@ -1,0 +1,121 @@
+"""A table's first rows: what its columns look like, and the message that asks which is which."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+from stoke_common.console import printable
+from stoke_prep.shards import StokeError
+
+# For each role: its usual names, then names that count only where no usual one is present.
+_NAMES = {
+    "subject": ("subject head subj headentity headid subjectid subjectname", "s h source src from actor actor1 who "
+                "sourcename actor1name entity1"),
+    "relation": ("relation relationtype predicate rel relationid relationname relationship", "r p event eventtype "
+                 "eventtext action type verb edgetype"),
+    "object": ("object tail obj tailentity tailid objectid objectname", "o target dst to actor2 whom targetname "
+               "actor2name entity2 destination"),
+    "time": ("time date timestamp datetime ts eventdate timeid", "t day when year month sqldate step"),
+    "start": ("start begin since startdate starttime startyear datestart begindate validfrom fromdate", ""),
+    "end": ("end until enddate endtime endyear dateend validto validuntil todate", ""),
+}  # fmt: skip
+OTHER, NUMBER, YEAR, DATE = range(4)  # how much a column looks like times
+_LOOKS = {
+    DATE: re.compile(
+        r'"?[+-]?[\d#]+([-/.])[\d#]+\1[\d#]+.*|(19|20)\d\d[01]\d[0-3]\d(\d\d){0,3}'
+        r"|([5-9]|1\d|2[0-2])\d{8}(\d{3}){0,3}(\.\d+)?|(\d\d?[ -])?[A-Z][a-z]{2,8}[ -](\d\d?,? )?\d{4}( .*)?"
+    ),
+    YEAR: re.compile(r"[12]\d{3}(\.0)?|\d{4}-\d\d"),
+    NUMBER: re.compile(r"[+-]?\d+(\.\d*)?"),
+}
+_WEIGHT = re.compile(r"-\d+(\.\d*)?|\d*\.\d*[1-9]\d*")
+_SHOWN, _WIDTH = 64, 50
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def named(header: list[str], role: str) -> tuple[list[int], list[int]]:
+    """The columns with one of the role's usual names, and those with one of its others."""
+    usual, other = ([i for i, name in enumerate(header) if plain(name) in names.split()] for names in _NAMES[role])
+    return usual, other
+
+
+def is_numbering(row: list[str]) -> bool:
+    """Whether it reads 0, 1, 2 and so on, perhaps after an index without a name."""
+    filled = [field for field in row if field]
+    return len(filled) > 2 and filled == [str(i) for i in range(len(filled))]
+
+
+@dataclass
+class Sample:
+    where: str
+    header: list[str]  # empty for none
+    rows: list[list[str]]  # trimmed
+
+    @property
+    def width(self) -> int:
+        return max(map(len, [self.header, *self.rows[:1]]))
+
+    @cached_property
+    def columns(self) -> list[list[str]]:
+        return [[row[i] if i < len(row) else "" for row in self.rows] for i in range(self.width)]
+
+    def values(self, column: int) -> set[str]:
+        return set(self.columns[column]) - {""}
+
+    def shared(self, first: int, second: int) -> int:
+        return len(self.values(first) & self.values(second))
+
+    def look(self, column: int) -> int:
+        """What nine in ten of its first values are, so that neither a typo nor chance decides."""
+        values = [value for value in self.columns[column][:200] if value]
+        fits = (
+            look for look, form in _LOOKS.items() if sum(bool(form.fullmatch(v)) for v in values) > 0.8 * len(values)
+        )
+        return next(fits, OTHER)
+
+    def has_weights(self, column: int) -> bool:
+        return self.look(column) == NUMBER and any(map(_WEIGHT.fullmatch, self.values(column)))
+
+    def title(self, column: int) -> str:
+        name = self.header[column] if column < len(self.header) else ""
+        return f"{column + 1} ({printable(name)})" if name else str(column + 1)
+
+    def _guess(self) -> list[int]:
+        """Subject, relation if any, object and time. It is only ever shown, for the user to judge."""
+        names = {role: [i for tier in named(self.header, role) for i in tier] for role in _NAMES}
+        rest = list(range(min(self.width, _SHOWN)))
+        time = max(rest, key=lambda i: (self.look(i) == DATE, i in names["time"], self.look(i), i == 3, i * (i < 3)))
+        rest = [i for i in rest if i != time]
+        rest = [i for i in rest if self.look(i) < YEAR and self.values(i)] if len(rest) > 3 else rest
+        if len(rest) < 2 or not any(re.search(r"\d", value) for value in self.columns[time][:1]):
+            return []
+        subject, target = max(
+            combinations(rest, 2),
+            key=lambda pair: (
+                self.shared(*pair),
+                (pair[0] in names["subject"]) + (pair[1] in names["object"]),
+                min(len(self.values(i)) for i in pair),
+            ),
+        )
+        rest = [i for i in rest if i not in (subject, target)]
+        if len(rest) > 1:
+            rest = [i for i in rest if i in names["relation"] or (len(self.values(i)) > 1 and not self.has_weights(i))]
+        relation = sorted(rest, key=lambda i: (i not in names["relation"], len(self.values(i))))[:1]
+        return [subject, *relation, target, time]
+
+    def ask(self, cause: str, remedy: str = "") -> StokeError:
+        first, lines = self.rows[0] if self.rows else [], []
+        titles = [self.title(i)[:_WIDTH] for i in range(min(self.width, _SHOWN))]
+        for i, title in enumerate(titles):
+            lines.append(f"  {title:{max(map(len, titles))}}  {printable(first[i][:_WIDTH]) if i < len(first) else ''}")
+        if not remedy:
+            remedy = "Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number."
+            if self.width > 2 and (guess := self._guess()):
+                roles = "subject, relation, object and time" if len(guess) > 3 else "subject, object and time"
+                remedy = f"If these are the {roles}, add:  --columns {','.join(str(i + 1) for i in guess)}"
+            remedy += "\nThree columns make edges with no relation. If subject 1 is not object 1, add --two-sided too."
+        return StokeError("\n".join([f"{self.where}: {cause}. The columns, and the first row:", *lines, remedy]))

@@ -1,0 +1,99 @@
+"""Times to whole steps on an axis."""
+
+import numpy as np
+
+from stoke_common.arrays import Ints
+from stoke_common.console import log
+from stoke_prep.inputs import dates, limits
+from stoke_prep.inputs.table import Table, where
+from stoke_prep.inputs.times import Times, outliers, read_times
+from stoke_prep.shards import StokeError
+from stoke_prep.shards.time_axis import CALENDAR_UNITS, TimeAxis
+
+_MONDAY = 4  # days from 1970-01-01 to the first Monday
+_COARSE = {"month": dates.MONTH, "year": dates.YEAR}
+
+
+def choose_axis(tables: list[Table], times: Times, granularity: str | None) -> TimeAxis:
+    unit, stride = times.unit, times.stride
+    if granularity is not None and granularity != unit:
+        if times.calendar and granularity in CALENDAR_UNITS:
+            unit = granularity
+        elif not times.calendar and granularity.isdecimal() and 0 < int(granularity) < 10**18:
+            unit, stride = "step", int(granularity)
+        elif times.calendar:
+            raise StokeError(f"--granularity {granularity}: for dates, choose from {', '.join(CALENDAR_UNITS)}.")
+        else:
+            raise StokeError(
+                f"--granularity {granularity}: the times are plain numbers, so give how many make a step, such as 7. "
+                "If they are Unix seconds, add --time-format unix."
+            )
+    origin: str | int = int(times.values.min())
+    if unit == "step" and 25_000 < times.values.min() <= times.values.max() < 60_000:
+        log.warning("The times are read as plain numbers. If they are a spreadsheet's dates, save them as 2014-12-30.")
+    if times.calendar:
+        first = times.values.min().astype("datetime64[s]").astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]")
+        origin = str(first - (first.astype(np.int64) - _MONDAY) % 7 if unit == "week" else first)
+    axis = TimeAxis(origin, unit, 0, stride)
+    if "end" not in tables[0].frame:
+        _check_precision(tables, times, granularity)
+    _warn_of_outliers(tables, times, axis)
+    steps = int(to_steps(times, axis, last="end" in tables[0].frame).max()) + 1
+    limits.check("time steps", steps, limits.TIME_STEPS, "Look for a mistyped time, or choose a coarser --granularity.")
+    return TimeAxis(origin, unit, steps, stride)
+
+
+def _check_precision(tables: list[Table], times: Times, granularity: str | None) -> None:
+    """A few vague dates neither coarsen all others unasked, nor pass for the first day of their month or year."""
+    precision = times.precision
+    if precision is not None and precision.max() > max(precision.min(), _COARSE.get(granularity or "", 0)):
+        value, unit = times.text[int(precision.argmax())], "year" if precision.max() == dates.YEAR else "month"
+        raise StokeError(
+            f"{where(tables, value, 'time')}: {value!r} names only a {unit}, and other times are finer. Mend it, name "
+            f"it in --missing, or add --granularity {unit}."
+        )
+
+
+def _warn_of_outliers(tables: list[Table], times: Times, axis: TimeAxis) -> None:
+    steps = to_steps(times, axis)
+    far = outliers(steps, 100 if times.calendar else 1000)
+    far = np.intersect1d(far, outliers(times.values, 2 * 365 * 86400)) if times.calendar else far
+    if len(far):
+        value, others = times.text[int(far[0])], f", like {len(far) - 1} more," * (len(far) > 1)
+        log.warning(
+            "%s: the time %s%s lies far from the others, so the data has %s steps. Is it mistyped?",
+            where(tables, value, "time", "end"), value, others, f"{int(steps.max()) + 1:,}",
+        )  # fmt: skip
+
+
+def to_steps(times: Times, axis: TimeAxis, last: bool = False) -> Ints:
+    """Of a date that names only a month or a year: its first step, or its `last`."""
+    if isinstance(axis.origin, int):
+        return (times.values - axis.origin) // axis.stride
+    moments = times.values.astype("datetime64[s]")
+    for unit, precision in _COARSE.items() if last else ():
+        vague = times.unit == unit if times.precision is None else times.precision == precision
+        ends = (moments.astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]") + 1).astype(moments.dtype) - 1
+        moments = np.where(vague, ends, moments)
+    code, multiple = CALENDAR_UNITS[axis.unit]
+    kind = f"datetime64[{code}]"
+    steps: Ints = (moments.astype(kind) - np.array(axis.origin, kind)).astype(np.int64)
+    return steps // multiple
+
+
+def times_on(axis: TimeAxis, tables: list[Table], time_format: str | None) -> Times:
+    """The times of `tables`, which must fit an axis that exists already."""
+    times = read_times(tables, "number" if isinstance(axis.origin, int) else time_format, years=axis.unit == "year")
+    units, at, unit = list(CALENDAR_UNITS), 0, times.unit
+    if times.precision is not None:
+        at, unit = int(times.precision.argmax()), ("day", *_COARSE)[times.precision.max()]
+    if isinstance(axis.origin, str):
+        too_coarse = unit in _COARSE and units.index(unit) > units.index(axis.unit) and "end" not in tables[0].frame
+        if too_coarse or not times.calendar:
+            place = where(tables, times.text[at], "time", "end")
+            raise StokeError(f"{place}: {times.text[at]!r} does not name a {axis.unit}. Write it like {axis.label(0)}.")
+    if len(far := np.flatnonzero(abs(to_steps(times, axis)) >= limits.TIME_STEPS)):
+        value = times.text[int(far[0])]
+        place = where(tables, value, "time", "end")
+        raise StokeError(f"{place}: {value} is over {limits.TIME_STEPS:,} steps from the data.")
+    return times

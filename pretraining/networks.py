@@ -1,0 +1,55 @@
+"""Fitting the built-in model's two networks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from tqdm import trange
+
+from pretraining.examples import FALSE_KEPT, Lesson
+from pretraining.graphs import invented
+from stoke_prep.building.unbuilt import Unbuilt
+from stoke_prep.shards import Batch
+from stoke_train.config.settings import Settings
+from stoke_train.models import built_in
+from stoke_train.models.forecast import Forecaster
+from stoke_train.outlook.chances import Chances
+from stoke_train.runtime.team import assemble
+from stoke_train.training.step import Stepper
+
+_RECIPE = {"schedule": "linear", "warmup": 0.05, "weight_decay": 0.1, "clip_norm": 1.0, "burst_damping": 0.3}
+_RANKER_EPOCHS, _RANKER_BATCH = 1.5, 256
+_CHANCES_EPOCHS, _CHANCES_BATCH = 3, 512
+
+
+def fit_ranker(lessons: Sequence[Lesson]) -> Forecaster:
+    torch.manual_seed(0)
+    rows, rng = Batch.concatenate([lesson.rows for lesson in lessons]), np.random.default_rng(0)
+    order = np.concatenate([rng.permutation(len(rows)) for _ in range(math.ceil(_RANKER_EPOCHS))])
+    model = Forecaster(Settings.from_values(built_in.SETTINGS | _RECIPE), Unbuilt(invented(0, most=1000)))
+    model.standardise(rows.take(order[:8192]), 0.02)
+    steps = int(_RANKER_EPOCHS * len(rows) / _RANKER_BATCH)
+    with assemble(model.hardware) as team:
+        stepper = Stepper(model, steps, 1, team)
+        for step in trange(steps, desc="ranker", mininterval=10):
+            stepper(stepper.prepare(rows.take(order[step * _RANKER_BATCH :][:_RANKER_BATCH]), step), step)
+    return model
+
+
+def fit_chances(lessons: Sequence[Lesson]) -> Chances:
+    torch.manual_seed(0)
+    features = torch.from_numpy(np.concatenate([lesson.features for lesson in lessons]))
+    came_true = torch.from_numpy(np.concatenate([lesson.came_true for lesson in lessons])).float()
+    network, steps = Chances(), _CHANCES_EPOCHS * len(features) // _CHANCES_BATCH
+    network.whitening.fit(features[:: 1 + len(features) // 20_000], floor=0.1, least_spread=1)
+    optimizer = torch.optim.AdamW(network.layers.parameters(), weight_decay=0.3, fused=True)
+    for step in trange(steps, desc="chances", mininterval=10):
+        optimizer.param_groups[0]["lr"] = 5e-3 * min((step + 1) / (0.05 * steps), (steps - step) / (0.95 * steps))
+        rows = torch.randint(len(features), (_CHANCES_BATCH,))
+        logits = network(network.whitening(features[rows])) - math.log(FALSE_KEPT)
+        F.binary_cross_entropy_with_logits(logits, came_true[rows]).backward()
+        optimizer.step()
+        network.zero_grad()
+    return network

@@ -1,0 +1,42 @@
+"""Facts that hold for a while, and are stated again at each step: as in posts, memberships or subscriptions."""
+
+from pretraining.draws import Draws, Fact
+
+
+def states(draw: Draws, size: int) -> list[Fact]:
+    steps, relations = int(draw.scale(15, 120)), draw.randint(2, 20)
+    holders, places = int(size / draw.scale(6, 40)), int(size / draw.scale(15, 300))
+    common = draw.popularity(relations, draw.uniform(0.5, 1.5)).cumsum().tolist()
+    lasts = [draw.scale(0.4, 15) for _ in range(relations)]
+    spread, growth = draw.uniform(0.7, 1.8), draw.uniform(0.3, 1)
+    for_good = [draw.uniform(0, 0.4) for _ in range(relations)]
+    pools = [draw.randrange(4) for _ in range(relations)]  # which quarter of the places; 0 is other holders
+    fame = draw.popularity(places, draw.uniform(0.4, 1.1)).cumsum().tolist()
+    moving, returning, following = draw.uniform(0.2, 0.85), draw.scale(0.02, 0.3), draw.uniform(0, 0.5)
+    went: dict[int, list[int]] = {}  # where others moved to from each place
+    facts: list[Fact] = []
+    while len(facts) < size:
+        holder, relation, step = (
+            draw.randrange(holders),
+            draw.pick(common),
+            int((steps + 5) * draw.random() ** growth) - 5,
+        )
+        been: list[int] = []
+        while step < steps:
+            if been and draw.random() < returning:
+                place = draw.choice(been)
+            elif been and been[-1] in went and draw.random() < following:
+                place = draw.choice(went[been[-1]])
+            else:
+                place = holders + pools[relation] * places + draw.pick(fame)
+                place = place if pools[relation] else draw.randrange(holders)
+            if been:
+                went.setdefault(been[-1], []).append(place)
+            been.append(place)
+            end = step + 1 + int(lasts[relation] * draw.lognormvariate(0, spread))
+            end = steps if draw.random() < for_good[relation] else end
+            held = range(max(0, step), min(end, steps))
+            facts += [(holder, relation, place, t) for t in held]
+            facts += [(place, relation, holder, t) for t in held if not pools[relation] and relation % 2]
+            step = end + draw.choice([-1, 0, 0, draw.geometric(3)]) if draw.random() < moving else steps
+    return facts

@@ -1,0 +1,183 @@
+"""stoke-forecast, from a file to the list, the backtest and the report."""
+
+import json
+import os
+import shutil
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+from stoke_prep import build
+from stoke_prep.building.demo import demo_table
+from stoke_prep.shards import StokeError
+from stoke_prep.shards.time_axis import TimeAxis
+from stoke_train import forecast, train
+from stoke_train.cli.forecast import main
+from stoke_train.outlook import chances, listing
+from stoke_train.outlook.backtest import Backtest, Trial
+from stoke_train.outlook.forecasting import look_ahead
+from stoke_train.outlook.history import History, Past
+from stoke_train.outlook.proposals import HALF_LIVES, Wanted, counted
+from tests.plain.outlook import plain_features
+from tests.support import TINY, TINY_FORECAST, invoke, random_facts, write_facts
+
+FACTS = [(s, r, o, int(t[-2:])) for s, r, o, t in random_facts(500, entities=12)]
+FACT = st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(0, 3), st.integers(-3, 25))
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(chances, "_STEPS", 10)
+    monkeypatch.setattr(listing, "_SHORTLIST", 60)
+
+
+@settings(max_examples=40)
+@given(st.sets(FACT, min_size=1, max_size=40), st.integers(0, 20), st.integers(1, 6))
+def test_features_and_baselines_are_the_plain_ones(facts, later, ahead):
+    history = History(np.array(list(facts)))
+    cut, asked = history.first + later, np.array([(0, 0, 1), (2, 1, 2), (3, 1, 0)])
+    past, known = Past(history, cut, ahead), [fact for fact in facts if fact[3] <= cut]
+    expected = [plain_features(known, tuple(fact), cut, ahead) for fact in asked.tolist()]
+    np.testing.assert_allclose(past.features(asked), expected, atol=1e-5)
+    counts = Counter()
+    for *fact, time in known:
+        counts[tuple(fact)] += 0.5 ** ((cut - time) / (2 * ahead))
+    listed = [counts[tuple(fact)] for fact in counted(past, Wanted(), 2, 5).tolist()]
+    assert listed == pytest.approx(sorted(counts.values(), reverse=True)[:5])
+    for s, r, o in counted(past, Wanted(new_only=True), 2, 5).tolist():
+        assert (s, r, o) not in counts and (s, 1 - r, o) in counts
+
+
+@pytest.mark.parametrize("options", [{}, {"new_only": True}])
+def test_a_backtest_is_the_forecast_from_the_facts_up_to_its_cut(tmp_path, quick, options):
+    """So nothing after a cut reaches its list or its chances: not even a new name, which moves every id."""
+    later = [("a", "a", f"e{i}", 19) for i in range(9)]
+    whole = look_ahead(write_facts(tmp_path / "all.tsv", FACTS + later), ahead=2, **options)
+    assert [trial.cut + 1 for trial in whole.backtest.trials] == list(range(4, 20, 2))
+    for trial in whole.backtest.trials[1::5]:
+        last = trial.cut + 1
+        then = forecast(write_facts(tmp_path / "then.tsv", [f for f in FACTS if f[3] <= last]), ahead=2, **options)
+        np.testing.assert_allclose(then["chance"], trial.chance, atol=1e-5)
+        occurred = {fact[:3] for fact in FACTS if last < fact[3] <= last + 2}
+        assert [row[:3] in occurred for row in then.rows()] == trial.came_true.tolist()
+
+
+def test_the_command_on_a_graph_with_regularities(tmp_path):
+    table = demo_table().frame.drop("line")
+    table.write_csv(tmp_path / "events.csv")
+    result = invoke(main, tmp_path / "events.csv", "--top", 50, "--json", "--out", tmp_path / "list.csv")
+    found = json.loads(result.stdout)
+    assert (found["from"], found["to"]) == ("2024-06-29", "2024-07-05")
+    backtest, chance = found["backtest"], [event["chance"] for event in found["events"]]
+    assert len(chance) == 50 and chance == sorted(chance, reverse=True) and 0 < chance[-1] < chance[0] < 1
+    assert abs(backtest["stated"] - backtest["came_true"]) < 0.08 and len(backtest["cuts"]) == 8
+    assert backtest["came_true"] > max(baseline["came_true"] for baseline in backtest["baselines"].values())
+    assert pl.read_csv(tmp_path / "list.csv").drop("from", "to").to_dicts() == found["events"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["events.csv", "list.csv"]
+
+
+def test_narrowing_a_frame(quick):
+    frame = pl.DataFrame(FACTS, ["subject", "relation", "object", "time"], orient="row")
+    for wanted in ({"subject": "e9"}, {"relation": "r1", "object": "e3"}, {"subject": "e2", "new_only": True}):
+        events = forecast(frame, ahead=5, top=8, **wanted)
+        assert len(events) == 8
+        assert events["new"].to_list() == [row[:3] not in {fact[:3] for fact in FACTS} for row in events.rows()]
+        for column, value in wanted.items():
+            assert set(events[column.removesuffix("_only")]) == {value}
+    with pytest.raises(StokeError, match=r"--subject: the data knows no entity 'E1'\. Closest: 'e1'"):
+        forecast(frame, subject="E1")
+
+
+@pytest.mark.parametrize("facts", [FACTS[:1], FACTS])
+def test_short_data_is_called_so(tmp_path, quick, facts):
+    result = invoke(
+        main, write_facts(tmp_path / "f.tsv", facts), "--ahead", 30, "--json", "--html", tmp_path / "r.html"
+    )
+    assert json.loads(result.stdout)["backtest"]["came_true"] is None
+    assert "too short to tell" in result.stderr and "too short to tell" in (tmp_path / "r.html").read_text()
+
+
+def test_a_list_of_nothing(tmp_path, quick, caplog):
+    file = write_facts(tmp_path / "f.tsv", [("a", "r", "a", t) for t in range(9)])
+    assert forecast(file, ahead=1, new_only=True, html=tmp_path / "r.html").is_empty()
+    assert "Nothing in the past suggests" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("hits", "words"),
+    [
+        ([5, 5, 5, 5], "no better than"),
+        ([9, 2, 9, 3], "may be luck"),
+        ([7, 8, 7, 8], "does better"),
+        ([9], "too short"),
+    ],
+)
+def test_verdicts(hits, words):
+    counts = [1] * (len(HALF_LIVES) - 1) + [5]
+    trials = [Trial(cut, np.full(10, 0.9), np.arange(10) < count, counts) for cut, count in enumerate(hits)]
+    backtest = Backtest(trials, TimeAxis(0, "step", 9), 1, False)
+    assert words in backtest.verdict and backtest.best == "count, no decay"
+    assert ("too high" in backtest.caution) == (len(hits) > 1)
+
+
+@pytest.mark.parametrize("options", [TINY_FORECAST, TINY])
+def test_a_run_is_tested_only_after_its_valid_split(tmp_path, quick, options):
+    file = write_facts(tmp_path / "f.tsv", FACTS)
+    shards = build(input=file, out=tmp_path / "shards", task="forecast", split="50/20/30", budget=8)
+    outlook = look_ahead(file, ahead=2, run=train(shards.folder, tmp_path / "run", max_steps=2, **options))
+    cuts = [trial.cut for trial in outlook.backtest.trials]
+    assert cuts == [cut for cut in range(3, 19, 2) if cut >= shards.facts("valid")[:, 3].max()] != []
+    assert not outlook.events.equals(forecast(file, ahead=2))
+
+
+def test_mistakes(tmp_path, fast_run):
+    file = write_facts(tmp_path / "f.csv", FACTS)
+    for words, message in [
+        (["--run", fast_run], "cannot forecast"),
+        (["--out", file], "would replace a file"),
+        (["--html", "report.txt"], "must end in"),
+        (["--ahead", 0], "at least 1"),
+    ]:
+        assert message in invoke(main, file, *words, code=1).stderr
+
+
+@pytest.fixture
+def browser():
+    if not (driver := shutil.which("chromedriver")):
+        pytest.skip("chromedriver is not on the PATH")
+    options = webdriver.ChromeOptions()
+    for flag in ("headless", "disable-gpu", "disable-background-networking", "disable-component-update"):
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium does not start as root without it
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+def test_the_report_in_a_browser(tmp_path, quick, browser):
+    name = "<img src=x onerror=alert(1)>$\\x$" + "W" * 90
+    facts = [*FACTS, *((name, "<b>r</b>", "NA", t) for t in range(1, 21))]
+    terminal = invoke(main, write_facts(tmp_path / "f.tsv", facts), "--ahead", 2, "--html", tmp_path / "r.html").stderr
+    browser.get((tmp_path / "r.html").as_uri())
+    for width in (1280, 360):
+        metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+        drawn = browser.execute_script("return [...document.images].map(i => i.naturalWidth > 0 && i.width > 200)")
+        assert drawn == [True] * 22
+    event = browser.find_element(By.CLASS_NAME, "event")
+    assert event.find_element(By.CLASS_NAME, "fact").text == f"{name} · <b>r</b> · NA"
+    assert not event.find_element(By.TAG_NAME, "time").is_displayed()
+    event.find_element(By.TAG_NAME, "summary").click()
+    assert event.find_element(By.TAG_NAME, "time").text == "20"
+    said = [line.removeprefix("Warning: ") for line in terminal.splitlines() if line.startswith("Warning: ")]
+    assert [warning.text for warning in browser.find_elements(By.CLASS_NAME, "warning")] == said != []
+    assert not browser.execute_script(
+        "return document.scripts.length + performance.getEntriesByType('resource').length"
+    )
