@@ -116,6 +116,8 @@ ASKED = {
     "a word before the time": (text("{s}\t{r}\t{o}\tsince{s}\t{t}"), NAMES),
     "an unknown header": ("a,b,c,d\n" + text("{t},{s},{r},{o}"), NAMES),
     "what may be a relation": ("src,dst,kind,time\n" + text("{s},{o},{r},{t}"), NAMES),
+    "dates in parts": ("from,type,to,iyear,imonth,iday\n" + text("{s},{r},{o},{d.year},{d.month},{d.day}"), NAMES),
+    "names with digits": ("V1,V2,V3,V4\n" + text("{s},{r},{o},{t}"), NAMES),
     "more fields than names": ("user,item,timestamp,features\n" + text("{s},{o},{u},0.5,0.{n}"), EDGES),
 }
 
@@ -152,6 +154,12 @@ def test_flags_that_settle_them(read):
     assert read(parts, columns="a,b,c,y+m+dd") == read(parts, columns="1,2,3,4,5,6") == NAMES
     assert read("a,r,b,2020-01-01,10:30\n", columns="1,2,3,4+5", granularity="hour")[0][3] == "2020-01-01T10"
     assert read("1,1,5\n", columns="1,2,3", two_sided=True) == [("subject 1", "links to", "object 1", "5")]
+
+
+def test_odd_files_that_are_plain_all_the_same(read):
+    assert read("1234567890,1,1234567891,5\n") == [("1234567890", "1", "1234567891", "5")]
+    assert read("a,born on,1990-01-02,2001\n") == [("a", "born on", "1990-01-02", "2001")]
+    assert len(read('a\tr\tb\t1\t"x\ty\nz"\na\tr\tc\t2\tq\n')) == 2
 
 
 def test_a_line_that_reads_as_a_fact_is_one(read):

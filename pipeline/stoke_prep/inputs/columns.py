@@ -134,6 +134,8 @@ def _check_best_time(sample: Sample, roles: Roles) -> None:
     time = roles["time"][0]
     if sample.look(time) < DATE:
         used = {i for columns in roles.values() for i in columns} if sample.header else set()
+        if not sample.header and sample.look(2) == DATE and (sample.look(0) == DATE or sample.look(time) == YEAR):
+            used = {0, 2}  # long ids, or objects that are dates
         for column in sorted(set(range(sample.width)) - used):
             if sample.look(column) == DATE:
                 raise sample.ask(f"column {sample.title(column)} looks more like times than {sample.title(time)}")
@@ -152,6 +154,8 @@ def _by_position(sample: Sample, form: Form, judge: bool) -> Layout:
             "Each row needs a subject, an object and a time, parted by tabs, commas, semicolons, bars or spaces. "
             "Remove any line above the table, or start it with #.",
         )
+    if count == 3 and form.intervals:
+        raise sample.ask("--intervals needs a start and an end, and this row has no fifth field")
     if count == 3 and sample.look(2) == OTHER:
         raise sample.ask("this row has three fields, and the last is no time. Undated rows cannot be used")
     if count == 3:
@@ -171,7 +175,7 @@ def _by_position(sample: Sample, form: Form, judge: bool) -> Layout:
     if relations <= max(objects, 3) and not sample.has_weights(2):
         return Layout(_USUAL)
     cause = "column 2 looks more like the objects than column 3 does"
-    if sample.shared(0, 1) >= 3 and not sample.shared(0, 2):
+    if (sample.shared(0, 1) >= 3 and not sample.shared(0, 2)) or (objects == 1 and sample.shared(0, 1)):
         raise sample.ask(cause)
     return Layout(_USUAL, f"{sample.where}: {cause}. If it is, add --columns 1,3,2,4, or 1,2,4 for no relation.")
 

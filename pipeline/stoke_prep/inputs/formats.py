@@ -69,7 +69,12 @@ def _from_columns(
             for i, kind in enumerate(kinds)
         )  # fmt: skip
         rows = [[(field or "").strip() for field in row] for row in shown.rows()]
-        sample = Sample(source, [] if all(map(_NUMBERED.fullmatch, names)) and not form.columns else names, rows)
+        sample = Sample(
+            source,
+            [] if all(map(_NUMBERED.fullmatch, names)) and not form.columns else names,
+            rows,
+            bool(form.intervals),
+        )
         layout = find_layout(sample, form, judge)
         for numbers, frame in chain([first], filled):
             frames.append(cleaned(frame, numbers, _picked(layout.roles, lambda i: pl.nth(i).cast(pl.String))))
@@ -145,4 +150,5 @@ def _check_widths(source: str, rows: pl.DataFrame, heading: Heading, least: int,
         remedy = "If a name contains the separator, put quotes around it."
         if len(found) < least:
             remedy = "The row is short or undated: complete it, or remove it."
-        raise StokeError(f"{source}, line {line}: {len(found)} fields, but line {heading.line} has {least}. {remedy}")
+        count = f"{len(found)} field" + "s" * (len(found) > 1)
+        raise StokeError(f"{source}, line {line}: {count}, but line {heading.line} has {least}. {remedy}")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from stoke_prep.inputs.columns import chosen_columns, names_columns, wanted_columns
@@ -42,14 +43,14 @@ def find_heading(source: str, rows: _Rows, separator: str, form: Form) -> Headin
                 body, at = [(line, names), *body], 0
                 break
     line, first = body[at or 0]
-    whole = Sample(f"{source}, line {line}", [], [row for _, row in body[at or 0 :]])
-    headed = Sample(whole.where, first, whole.rows[1:])
+    whole = Sample(f"{source}, line {line}", [], [row for _, row in body[at or 0 :]], bool(form.intervals))
+    headed = replace(whole, header=first, rows=whole.rows[1:])
     if at is None and not (form.header or (form.header is None and _is_unnamed_header(whole, headed, form))):
         return Heading(whole, line)
     if headed.rows and all(any(row[len(first) :]) for row in headed.rows):
         # R's write.table has no name for its column of row numbers.
         if all(row[0] == str(n) and len(row) == len(first) + 1 for n, row in enumerate(headed.rows, 1)):
-            return Heading(Sample(whole.where, ["", *first], headed.rows), line)
+            return Heading(replace(headed, header=["", *first]), line)
         if not form.columns:
             raise headed.ask(f"the header has {len(first)} fields, and every row has more")
     return Heading(headed, line)
@@ -76,10 +77,13 @@ def _is_unnamed_header(whole: Sample, headed: Sample, form: Form) -> bool:
             )
         return True
     if "time" not in wanted_columns(form):
-        words = len(first) > 2 and all(first[1:]) and not re.search(r"\d|####", "".join(first))
-        return words and any(headed.look(column) >= NUMBER for column in range(len(first)))
+        words = len(first) > 2 and all(first[1:]) and not any(re.match(r'"?[+-]?[\d#]', field) for field in first)
+        return words and any(_has_numbers_below(headed, column) for column in range(len(first)))
     time = chosen_columns(headed, form)["time"][0]
     if time >= len(first) or not first[time] or first[time] in form.missing_words or first[time].startswith("####"):
         return time >= len(first)
-    below = bool(headed.rows) and headed.look(time) >= NUMBER and not headed.columns[time][0][:1].isalpha()
-    return not re.search(r"\d", first[time]) or (below and first[time][0].isalpha())
+    return not re.search(r"\d", first[time]) or (first[time][0].isalpha() and _has_numbers_below(headed, time))
+
+
+def _has_numbers_below(headed: Sample, column: int) -> bool:
+    return headed.look(column) >= NUMBER and not headed.columns[column][0][:1].isalpha()

@@ -16,7 +16,7 @@ _NAMES = {
                  "eventtext action type verb edgetype"),
     "object": ("object tail obj tailentity tailid objectid objectname", "o target dst to actor2 whom targetname "
                "actor2name entity2 destination"),
-    "time": ("time date timestamp datetime ts eventdate timeid", "t day when year month sqldate step"),
+    "time": ("time date timestamp datetime ts eventdate timeid", "t day when year month sqldate step unixts"),
     "start": ("start begin since startdate starttime startyear datestart begindate validfrom fromdate", ""),
     "end": ("end until enddate endtime endyear dateend validto validuntil todate", ""),
 }  # fmt: skip
@@ -30,6 +30,7 @@ _LOOKS = {
     NUMBER: re.compile(r"[+-]?\d+(\.\d*)?"),
 }
 _WEIGHT = re.compile(r"-\d+(\.\d*)?|\d*\.\d*[1-9]\d*")
+_CLOCK = re.compile(r"\d\d?:\d\d(:[\d.]+)?")
 _SHOWN, _WIDTH = 64, 50
 
 
@@ -54,6 +55,7 @@ class Sample:
     where: str
     header: list[str]  # empty for none
     rows: list[list[str]]  # trimmed
+    intervals: bool  # whether a row should have an end
 
     @property
     def width(self) -> int:
@@ -84,28 +86,48 @@ class Sample:
         name = self.header[column] if column < len(self.header) else ""
         return f"{column + 1} ({printable(name)})" if name else str(column + 1)
 
-    def _guess(self) -> list[int]:
-        """Subject, relation if any, object and time. It is only ever shown, for the user to judge."""
+    def _guess_times(self) -> list[list[int]]:
+        """The columns of the time, and of an interval's end."""
+        columns, names = range(min(self.width, _SHOWN)), [*named(self.header, "time"), *named(self.header, "start")]
+        time = max(
+            columns,
+            key=lambda i: (self.look(i) == DATE, any(i in tier for tier in names), self.look(i), i == 3, i * (i < 3)),
+        )
+        parts = [
+            i for part in ("year", "month", "day") for i, name in enumerate(self.header) if plain(name).endswith(part)
+        ]
+        if self.intervals:
+            return [[time], [time + 1]] if time + 1 < self.width else []
+        has_digits = any(re.search(r"\d", value) for value in self.columns[time][:1])
+        return [parts] if len(parts) == 3 and self.look(time) < DATE else [[time]] * has_digits
+
+    def _guess(self) -> dict[str, list[int]]:
+        """The columns by role. It is only ever shown, for the user to judge."""
         names = {role: [i for tier in named(self.header, role) for i in tier] for role in _NAMES}
-        rest = list(range(min(self.width, _SHOWN)))
-        time = max(rest, key=lambda i: (self.look(i) == DATE, i in names["time"], self.look(i), i == 3, i * (i < 3)))
-        rest = [i for i in rest if i != time]
+        times, first = self._guess_times(), self.rows[0] if self.rows else []
+        taken = {i for columns in times for i in columns} | {
+            i for i, field in enumerate(first) if _CLOCK.fullmatch(field)
+        }
+        rest = [i for i in range(min(self.width, _SHOWN)) if i not in taken and self.header[i : i + 1] != [""]]
         rest = [i for i in rest if self.look(i) < YEAR and self.values(i)] if len(rest) > 3 else rest
-        if len(rest) < 2 or not any(re.search(r"\d", value) for value in self.columns[time][:1]):
-            return []
+        if len(rest) < 2 or not times:
+            return {}
         subject, target = max(
             combinations(rest, 2),
             key=lambda pair: (
                 self.shared(*pair),
                 (pair[0] in names["subject"]) + (pair[1] in names["object"]),
                 min(len(self.values(i)) for i in pair),
+                list(pair) == rest[::2],
             ),
         )
         rest = [i for i in rest if i not in (subject, target)]
         if len(rest) > 1:
             rest = [i for i in rest if i in names["relation"] or (len(self.values(i)) > 1 and not self.has_weights(i))]
         relation = sorted(rest, key=lambda i: (i not in names["relation"], len(self.values(i))))[:1]
-        return [subject, *relation, target, time]
+        roles = {"subject": [subject], "relation": relation, "object": [target]}
+        roles |= dict(zip(("start", "end") if self.intervals else ("time",), times, strict=True))
+        return {role: columns for role, columns in roles.items() if columns}
 
     def ask(self, cause: str, remedy: str = "") -> StokeError:
         first, lines = self.rows[0] if self.rows else [], []
@@ -115,7 +137,7 @@ class Sample:
         if not remedy:
             remedy = "Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number."
             if self.width > 2 and (guess := self._guess()):
-                roles = "subject, relation, object and time" if len(guess) > 3 else "subject, object and time"
-                remedy = f"If these are the {roles}, add:  --columns {','.join(str(i + 1) for i in guess)}"
-            remedy += "\nThree columns make edges with no relation. If subject 1 is not object 1, add --two-sided too."
+                flag = ",".join("+".join(str(i + 1) for i in columns) for columns in guess.values())
+                remedy = f"If these are the {', '.join(guess)}, add:  --columns {flag}"
+            remedy += "\nEdges need no relation: leave it out. If subject 1 is not object 1, add --two-sided too."
         return StokeError("\n".join([f"{self.where}: {cause}. The columns, and the first row:", *lines, remedy]))

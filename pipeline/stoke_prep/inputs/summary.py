@@ -25,12 +25,8 @@ def summarise(
     summary += [("first", " | ".join([*spell(fact), axis.label(fact[3])])) for fact in facts[0][:_FIRST_FACTS]]
     first, last = min(int(part[:, 3].min()) for part in facts), max(int(part[:, 3].max()) for part in facts)
     stride = f" ({axis.stride} in the input's numbers)" * (axis.stride > 1)
-    summary.append(
-        (
-            "time",
-            f"{axis.label(first)} to {axis.label(last)}: {_counted(last - first + 1, 'steps')}, unit {axis.unit}{stride}",
-        )
-    )
+    steps = _counted(last - first + 1, "steps")
+    summary.append(("time", f"{axis.label(first)} to {axis.label(last)}: {steps}, unit {axis.unit}{stride}"))
     lost = []
     for reason in dict.fromkeys(reason for table in tables for reason in table.left_out):
         having = [table for table in tables if reason in table.left_out]

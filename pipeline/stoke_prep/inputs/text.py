@@ -104,9 +104,10 @@ class Delimited:
 
     def _swallows_rows(self, fields: list[str]) -> bool:
         """Whether a row's second line, were its quotes stray ones, would be a row like its first."""
-        if self.separator == "\t":
-            return any("\t" in field and "\n" in field for field in fields)
         first, second, *_ = (
             re.sub(r"\d", "0", line).split(self.separator) for line in self.separator.join(fields).split("\n")
         )
-        return len(first) == len(second) > 2 and any(a == b and "0" in a for a, b in zip(first, second, strict=True))
+        if len(first) != len(second) or not any("\n" in field and self.separator in field for field in fields):
+            return False
+        # Prose has commas, so there a time or a number must stand in the same place too.
+        return self.separator == "\t" or any(a == b and "0" in a for a, b in zip(first, second, strict=True))
