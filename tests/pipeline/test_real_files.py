@@ -219,6 +219,23 @@ def test_containers(tmp_path):
         facts_of([folder, folder / "b.tab.gz"])
 
 
+def test_a_download_beside_its_content_is_not_read_twice(tmp_path, caplog):
+    (tmp_path / "events.csv").write_text(text("{s},{r},{o},{t}"))
+    with zipfile.ZipFile(tmp_path / "events.zip", "w") as archive:
+        archive.write(tmp_path / "events.csv", "events.csv")
+    assert facts_of(tmp_path) == facts_of(tmp_path.glob("*.csv")) == NAMES and "events.zip" in caplog.text
+    (tmp_path / "events.csv").unlink()
+    assert facts_of(tmp_path) == NAMES
+
+
+def test_a_part_without_the_header_of_the_others(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("object,relation,subject,time\nb,r,a,1\n")
+    (tmp_path / "b.csv").write_text("b,r,a,2\n")
+    facts_of(tmp_path)
+    assert "b.csv has no header" in caplog.text
+    assert {fact[:3] for fact in facts_of(tmp_path, columns="3,2,1,4")} == {("a", "r", "b")}
+
+
 def test_tables_in_memory(tmp_path):
     frame = pl.DataFrame(IDS, ["subject", "relation", "object", "time"], orient="row")
     frame = frame.cast({"subject": pl.Int64, "object": pl.Float64}).with_columns(

@@ -18,6 +18,10 @@ class Layout(NamedTuple):
     roles: Roles
     doubt: str = ""  # a warning
 
+    @property
+    def is_usual(self) -> bool:
+        return all(self.roles[role] == columns for role, columns in _USUAL.items())
+
 
 def wanted_columns(form: Form) -> dict[str, str]:
     """What --columns gives for each role."""

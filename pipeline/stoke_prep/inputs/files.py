@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -121,8 +121,9 @@ def stem(name: str) -> str:
 
 
 def several(given: Any) -> list[Any]:
-    """One path or table, or a sequence of them, as a list."""
-    return list(given) if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
+    """One path or table, or any number of them, as a list."""
+    alone = isinstance(given, str | bytes | Mapping | pl.LazyFrame) or hasattr(given, "__arrow_c_stream__")
+    return list(given) if isinstance(given, Iterable) and not alone and not hasattr(given, "iloc") else [given]
 
 
 def find_source(given: Any) -> Source:
@@ -177,17 +178,23 @@ def _members(path: Path) -> list[File]:
         raise StokeError(f"{path} is not a whole zip file ({error}). Copy it again.") from error
 
 
+def _tables_among(files: list[File]) -> tuple[list[File], list[str]]:
+    """The files to read, and the names of others. A zip or JSON beside plain tables is mostly a copy, or about them."""
+    stems = {file: stem(file.name).lower() for file in files if file.path.is_file()}
+    stems = {file: name for file, name in stems.items() if not name.startswith((".", "~$")) and name not in _NOT_DATA}
+    tables = [file for file, name in stems.items() if name != file.name.lower() or "." not in name]
+    plain = [file for file in tables if file.ending not in (".zip", ".jsonl", ".ndjson")]
+    tables = plain if any(stems[file] not in _MAPS for file in plain) else tables
+    return tables, [file.name for file in stems if file not in tables and stems[file].split(".")[0] not in _NOT_DATA]
+
+
 def _sorted_out(path: Path, files: list[File], title: str) -> Source:
     """Splits, if one file's name says train; else one table."""
     found: dict[str, File] = {}
-    others, unread = [], []
-    for file in files:
+    others: list[File] = []
+    tables, unread = _tables_among(files)
+    for file in tables:
         name = stem(file.name).lower()
-        if not file.path.is_file() or name.startswith((".", "~$")) or name.split(".")[0] in _NOT_DATA:
-            continue
-        if name == file.name.lower() and "." in name:
-            unread.append(file.name)
-            continue
         roles = {_SPLIT_WORDS[word] for word in re.split(r"[\W_]+", name) if word in _SPLIT_WORDS}
         role = _MAPS.get(name) or (roles.pop() if len(roles) == 1 else None)
         if role in found:
@@ -200,7 +207,7 @@ def _sorted_out(path: Path, files: list[File], title: str) -> Source:
     data = [*found.values(), *others]
     if len(data) == 1 or (data and not found):
         if unread:
-            log.warning("Not read, as their endings are not a table's: %s.", ", ".join(unread))
+            log.warning("Not read, being of another kind: %s.", ", ".join(unread))
         return Source({WHOLE: [part for file in data for part in _unzipped(file)]}, maps, title)
     if not data:
         raise StokeError(

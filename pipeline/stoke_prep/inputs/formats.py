@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import chain
 
 import polars as pl
@@ -52,8 +53,10 @@ def _picked(roles: Roles, column: Callable[[int], pl.Expr]) -> dict[str, pl.Expr
     }
 
 
-def _in_words(sample: Sample, layout: Layout) -> str:
-    return ", ".join(f"{role} = {' + '.join(map(sample.title, at)) or 'none'}" for role, at in layout.roles.items())
+def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, layout: Layout) -> Table:
+    words = ", ".join(f"{role} = {' + '.join(map(sample.title, at)) or 'none'}" for role, at in layout.roles.items())
+    warnings = (layout.doubt,) if layout.doubt else ()
+    return Table(source, frame, unit, words, {}, warnings, layout.is_usual, bool(sample.header))
 
 
 def _from_columns(
@@ -82,8 +85,7 @@ def _from_columns(
                 break
     except pl.exceptions.PolarsError as error:
         raise StokeError(f"{source} is not a table of names and times: {error}") from error
-    warnings = (layout.doubt,) if layout.doubt else ()
-    return Table(source, pl.concat(frames).slice(0, most), unit, _in_words(sample, layout), {}, warnings)
+    return _table(source, pl.concat(frames).slice(0, most), unit, sample, layout)
 
 
 def _from_text(source: str, text: Delimited, form: Form, judge: bool, most: int | None) -> Table:
@@ -114,22 +116,23 @@ def _from_text(source: str, text: Delimited, form: Form, judge: bool, most: int 
         frames.append(cleaned(rows, line, picked))
         if (count := count + len(rows)) == most:
             break
-    warnings = [layout.doubt] if layout.doubt else []
+    table = _table(source, pl.concat(frames), "line", sample, layout)
+    table = replace(table, left_out={reason: (len(found), found[0]) for reason, found in skipped.items()})
     if spanning := text.spanning:
-        warnings.append(
+        warning = (
             f"{source}: {len(spanning)} quoted rows run over several lines, the first from line {spanning[0]}. "
             "Each is read as one row."
         )
-    left_out = {reason: (len(found), found[0]) for reason, found in skipped.items()}
-    table = Table(source, pl.concat(frames), "line", _in_words(sample, layout), left_out, tuple(warnings))
-    names = {
-        role: sample.header[at[0]] for role, at in layout.roles.items() if len(at) == 1 and at[0] < len(sample.header)
-    }
-    if len(names) > 1 and not names.get("time", "").isdecimal():
-        table = table.without(
-            pl.all_horizontal(pl.col(role) == name for role, name in names.items()), "as repeated headers"
-        )
-    return table
+        table = replace(table, warnings=(*table.warnings, warning))
+    return _without_headers(table, sample.header, layout.roles)
+
+
+def _without_headers(table: Table, header: list[str], roles: Roles) -> Table:
+    """Files that were joined end to end have their header in the middle too."""
+    names = {role: header[at[0]] for role, at in roles.items() if len(at) == 1 and at[0] < len(header)}
+    if len(names) < 2 or names.get("time", "").isdecimal():
+        return table
+    return table.without(pl.all_horizontal(pl.col(role) == name for role, name in names.items()), "as repeated headers")
 
 
 def _widths(sample: Sample, roles: Roles) -> tuple[int, int]:

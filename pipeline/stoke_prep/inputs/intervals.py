@@ -8,6 +8,7 @@ import psutil
 
 from stoke_common.arrays import Ints, ranges
 from stoke_prep.inputs import limits
+from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.steps import to_steps
 from stoke_prep.inputs.table import Table
 from stoke_prep.inputs.times import Times
@@ -41,3 +42,24 @@ def events(table: Table, kind: str) -> tuple[Ints, Ints, Ints]:
     remedy = "Choose a coarser --granularity, or --intervals ends."
     limits.check(f"facts in the spans of {table.source} for this machine", int(lengths.sum()), most, remedy)
     return np.repeat(np.arange(len(start)), lengths), ranges(start, lengths), np.zeros(lengths.sum(), np.int8)
+
+
+def spread_out(starts: Graph, by_split: dict[str, list[Table]], kind: str) -> Graph:
+    """`starts` has a fact for each row of the tables, at its start."""
+    relations, facts, origins = starts.relations, {}, {}
+    for split, tables in by_split.items():
+        ends = pl.concat(table.frame.select("first", "last") for table in tables)
+        row, step, mark = events(replace(tables[0], frame=ends), kind)
+        origins[split], facts[split] = starts.facts[split][row], starts.facts[split][row]
+        facts[split][:, 1] += len(relations) * mark.astype(np.int32)
+        facts[split][:, 3] = step
+    if kind == "ends":
+        limits.check("relations, with their two ends", 2 * len(relations), limits.RELATIONS, "Merge rare ones.")
+        relations = [name + mark for mark in MARKS for name in relations]
+    # Rows that were left out may have had the earliest or the latest time.
+    steps = np.concatenate([part[:, 3] for part in facts.values()])
+    first, last = int(steps.min()), int(steps.max())
+    for part in facts.values():
+        part[:, 3] -= first
+    axis = replace(starts.time, origin=type(starts.time.origin)(starts.time.label(first)), steps=last - first + 1)
+    return Graph(starts.entities, relations, facts, axis, origins)

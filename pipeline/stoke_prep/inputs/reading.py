@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from stoke_common.arrays import Ints
-from stoke_prep.inputs import intervals, limits, names, steps
+from stoke_prep.inputs import intervals, names, steps
 from stoke_prep.inputs.files import WHOLE, Source
 from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.graph import Graph
@@ -59,38 +59,16 @@ def to_graph(by_split: dict[str, list[Table]], source: Source, form: Form) -> tu
         check_filled(by_split[main])
     entities, entity_ids = names.number("entities", tables, source.maps.get("entities"), form.encoding)
     relations, relation_ids = names.number("relations", tables, source.maps.get("relations"), form.encoding)
-    if not form.intervals:
-        step = names.Lookup(times.text, steps.to_steps(times, axis))
-        facts = {
-            split: _joined(
-                [names.to_facts(table, entity_ids, relation_ids, step(table.frame["time"])) for table in part]
-            )
-            for split, part in by_split.items()
-        }
-        return Graph(entities, relations, facts, axis), tables
+    step = names.Lookup(times.text, steps.to_steps(times, axis))
 
-    facts, origins = {}, {}
-    for split, part in by_split.items():
-        made = []
-        for table in part:
-            row, step_of, mark = intervals.events(table, form.intervals)
-            start = table.frame["first"].fill_null(table.frame["last"]).to_numpy()
-            origin = names.to_facts(table, entity_ids, relation_ids, start)[row]
-            relation = origin[:, 1] + len(relations) * mark.astype(np.int32)
-            made.append((np.stack([origin[:, 0], relation, origin[:, 2], step_of], axis=1, dtype=np.int32), origin))
-        facts[split], origins[split] = map(_joined, zip(*made, strict=True))
-    if form.intervals == "ends":
-        limits.check("relations, with their two ends", 2 * len(relations), limits.RELATIONS, "Merge rare ones.")
-        relations = [name + mark for mark in intervals.MARKS for name in relations]
-    # Rows that were left out may have had the earliest or the latest time.
-    first = min(int(part[:, 3].min()) for part in facts.values() if len(part))
-    for own in facts.values():
-        own[:, 3] -= first
-    origin_of_axis = type(axis.origin)(axis.label(first))
-    axis = replace(
-        axis, origin=origin_of_axis, steps=1 + max(int(part[:, 3].max(initial=0)) for part in facts.values())
-    )
-    return Graph(entities, relations, facts, axis, origins), tables
+    def numbered(table: Table) -> Ints:
+        frame = table.frame
+        starts = frame["first"].fill_null(frame["last"]).to_numpy() if form.intervals else step(frame["time"])
+        return names.to_facts(table, entity_ids, relation_ids, starts)
+
+    facts = {split: _joined([numbered(table) for table in part]) for split, part in by_split.items()}
+    graph = Graph(entities, relations, facts, axis)
+    return (intervals.spread_out(graph, by_split, form.intervals) if form.intervals else graph), tables
 
 
 def _joined(parts: Sequence[Ints]) -> Ints:

@@ -14,18 +14,17 @@ from stoke_prep.inputs.text import LiteralQuotes
 from stoke_prep.shards import StokeError
 
 _MAY_MEAN_NOTHING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaN", "nan", "\\N", "-")
-_USUAL_ORDER = "subject = 1, relation = 2, object = 3, time = 4"
 
 
 def read_parts(parts: list[Part], form: Form, *, gaps: bool = False, most: int | None = None) -> list[Table]:
     """`gaps` keeps rows without a subject or an object, as questions are. `most` is for all parts together."""
     tables = _with_one_quoting(parts, form, not gaps, most and max(1, most // len(parts)))
-    headless = [table for table in tables if table.columns == _USUAL_ORDER]
-    others = [table for table in tables if table.columns and _positions(table) != _USUAL_ORDER]
-    if headless and others and not form.columns and not form.intervals:
+    headless = next((table for table in tables if not table.has_header and table.in_usual_order), None)
+    other = next((table for table in tables if not table.in_usual_order), None)
+    if headless and other:
         log.warning(
-            "%s has no header, so it is read as %s, while %s has %s.",
-            headless[0].source, _USUAL_ORDER, others[0].source, others[0].columns,
+            "%s has no header, so it is read as %s, while %s has %s. If they have one order, give --columns by number.",
+            headless.source, headless.columns, other.source, other.columns,
         )  # fmt: skip
     for warning in (warning for table in tables for warning in table.warnings):
         log.warning("%s", warning)
@@ -33,10 +32,6 @@ def read_parts(parts: list[Part], form: Form, *, gaps: bool = False, most: int |
     if not gaps and form.missing is None:
         _warn_of_missing_words(tables)
     return [on_two_sides(table, gaps) for table in tables] if form.two_sided else tables
-
-
-def _positions(table: Table) -> str:
-    return ", ".join(part.split(" (")[0] for part in table.columns.split("), "))
 
 
 def _with_one_quoting(parts: list[Part], form: Form, judge: bool, most: int | None) -> list[Table]:

@@ -18,6 +18,8 @@ class Table:
     columns: str = ""  # which became what, in words
     left_out: dict[str, tuple[int, int]] = field(default_factory=dict)  # by reason: how many rows, and the first
     warnings: tuple[str, ...] = ()
+    in_usual_order: bool = True
+    has_header: bool = True
 
     def where(self, column: str, value: str) -> str:
         """The place where `value` first stands in `column`, or "" if it does not."""

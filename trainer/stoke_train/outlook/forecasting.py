@@ -19,6 +19,7 @@ from stoke_common.console import log, warnings_heard
 from stoke_common.files import replacing
 from stoke_common.values import whole
 from stoke_prep.inputs import limits
+from stoke_prep.inputs.files import several
 from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.names import by_name
 from stoke_prep.shards import StokeError
@@ -63,6 +64,7 @@ def look_ahead(
     **form: Any,
 ) -> Outlook:
     ahead, top = whole("--ahead", ahead, 1, limits.TIME_STEPS), whole("--top", top, 1, _MOST_LISTED + 1)
+    events = several(events)
     for path in filter(None, (out, html)):
         check_output(path, input_paths(events))
     with warnings_heard() as warnings:

@@ -58,10 +58,11 @@ class Predictor:
             raise StokeError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
         if run is None and context != "all":
             raise StokeError("--context train belongs to a run: the facts of --facts have no splits.")
+        facts, add_facts = several(facts), several(add_facts)
         self._form, self._files = Form(**form), input_paths(facts, add_facts)
         known = Knowledge.of_facts(facts, self._form) if run is None else Knowledge.of_run(run)
         self._run, self._vocabulary, self._model_name = known.catalog, known.vocabulary, known.model_name
-        added = [known.read(given, self._form) for given in several(add_facts)]
+        added = [known.read(given, self._form) for given in add_facts]
         seen = np.concatenate([*known_facts(self._run, context), *added])
         with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
             self._context = Context(self._run, known.model, seen, Hardware.choose(device, "float32"))
