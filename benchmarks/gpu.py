@@ -28,6 +28,7 @@ from stoke_prep.shards import Shards, StokeError
 from stoke_train.config.families import BERT_BASE, RANDOM
 from stoke_train.config.recipe import resolve
 from stoke_train.config.settings import Settings
+from stoke_train.features.sight import known_facts
 from stoke_train.models.loading import initial_model
 from stoke_train.runs.folder import METRICS, RECORD, Run
 from stoke_train.runtime.hardware import Hardware
@@ -106,7 +107,7 @@ def check_steps(shards: Shards, settings: Settings, hardware: Hardware) -> dict:
 def check_fast(shards: Shards, hardware: Hardware) -> dict:
     """After some steps on the device, `fast` scores there as it does on a CPU."""
     settings = resolve({"preset": "fast"}, shards.manifest)
-    model, facts = initial_model(settings, shards), [shards.facts("train")]
+    model, facts = initial_model(settings, shards), list(known_facts(shards))
     stepper, batch = Stepper(model.place(hardware, facts), 5, 1, Team()), next(shards.batches("valid", 64))
     for step, rows in enumerate(islice(shards.batches("train", settings.run.batch_size), 5)):
         stepper(stepper.prepare(rows, step), step)
@@ -114,7 +115,7 @@ def check_fast(shards: Shards, hardware: Hardware) -> dict:
     gap = (there - model.place(Hardware.choose("cpu"), facts).logits(batch)).abs().max()
     if not gap < 1e-3:
         raise StokeError(f"The scores of fast on {hardware} differ from those on a CPU by {gap}.")
-    return {"gap, fast": gap.item()}
+    return {f"gap, fast, {shards.manifest.task}": gap.item()}
 
 
 def main() -> None:
@@ -124,6 +125,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="the run's folder; keep it between calls")
     parser.add_argument("--encoder", default=BERT_BASE, help="a folder, or a name in the local model cache")
     parser.add_argument("--minutes", type=float, default=8, help="length of this slice, checks included")
+    parser.add_argument("--forecast", metavar="SHARDS", help="forecast shards, to check the forecaster too")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--tiny", action="store_true", help="a tiny random model, on any device")
     arguments = parser.parse_args()
@@ -134,6 +136,8 @@ def main() -> None:
         if not (arguments.out / RECORD).exists():
             options = choose_settings(shards, RANDOM if arguments.tiny else arguments.encoder, arguments.tiny)
             report = check(shards, resolve(options, shards.manifest), 3 if arguments.tiny else 30, arguments.compile)
+            if arguments.forecast:
+                report |= check_fast(Shards(arguments.forecast), Hardware.choose())
             print(json.dumps(report), flush=True)
         left = max(0.0, arguments.minutes - (time.monotonic() - start) / 60)
         try:

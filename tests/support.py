@@ -21,6 +21,12 @@ ROOT = Path(__file__).parents[1]
 TINY = {"preset": "small", "hidden_size": 16, "intermediate_size": 16, "batch_size": 64, "epochs": 2, "dropout": 0.1}
 TINY_FAST = {"preset": "fast", "head_size": 16, "entity_size": 8, "batch_size": 64, "epochs": 2, "negatives": 12}
 TINY_FORECAST = {"preset": "fast", "head_size": 16, "batch_size": 64, "epochs": 2, "members": 2}
+TINY_FAMILIES = {
+    "decoder": TINY,
+    "copy": TINY_FAST,
+    "copy_on_encoder": TINY_FAST | {"layers": 2, "hidden_size": 16},
+    "forecast": TINY_FORECAST,
+}
 
 
 def random_facts(count, entities=30, relations=3, days=20, seed=0):

@@ -28,15 +28,15 @@ def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == files
 
 
-def test_the_gpu_script_in_two_slices_without_polars(shards, tmp_path):
+def test_the_gpu_script_in_two_slices_without_polars(shards, forecast_shards, tmp_path):
     code = """import runpy, sys; sys.modules.update(polars=None, numba=None)
 for minutes in ("0", "5"):
-    sys.argv[2:] = ["--out", sys.argv[3], "--tiny", "--minutes", minutes]
+    sys.argv[6:] = ["--tiny", "--minutes", minutes]
     runpy.run_path("benchmarks/gpu.py", run_name="__main__")"""
-    result = python(code, shards.folder, "--out", tmp_path)
+    result = python(code, shards.folder, "--out", tmp_path, "--forecast", forecast_shards.folder)
     assert result.returncode == 0, result.stderr
     checks, first, second = map(json.loads, result.stdout.splitlines())
-    assert checks["step ratio"] > 0
+    assert checks["step ratio"] > 0 and checks["gap, fast, forecast"] < 1e-3
     assert (first["finished"], second["finished"], second["encoder"]) == (False, True, "random")
     assert second["test"]["queries"] == shards.manifest.rows("test")
 

@@ -20,14 +20,15 @@ from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
 from stoke_train.training.step import Stepper
-from tests.support import TINY, TINY_FAST, TINY_FORECAST, named_facts, new_model, random_facts, results, write_splits
+from tests.support import (
+    TINY_FAMILIES,
+    named_facts,
+    new_model,
+    random_facts,
+    results,
+    write_splits,
+)
 
-OPTIONS = {
-    "decoder": TINY,
-    "copy": TINY_FAST,
-    "copy_on_encoder": TINY_FAST | {"layers": 2, "hidden_size": 16},
-    "forecast": TINY_FORECAST,
-}
 CPU = {"device": "cpu", "precision": "float32"}
 
 
@@ -43,8 +44,8 @@ def shards(request, family):
 
 @pytest.fixture
 def options(family, shards):
-    assert resolve(OPTIONS[family], shards.manifest).family == family
-    return OPTIONS[family]
+    assert resolve(TINY_FAMILIES[family], shards.manifest).family == family
+    return TINY_FAMILIES[family]
 
 
 def test_scores_depend_on_neither_the_batch_nor_the_answers(shards, options):

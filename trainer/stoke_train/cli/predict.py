@@ -9,6 +9,7 @@ import click
 
 from stoke_common.commands import Command, flags_given
 from stoke_prep.flags import INPUT_FLAGS, input_options
+from stoke_train.config.settings import DEVICES
 
 if TYPE_CHECKING:
     from stoke_train.prediction.explanation import Answer
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 @click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
 @click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv or .parquet.")
 @input_options
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True)
+@click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
 def main(
     run: str | None,
     facts: tuple[str, ...],

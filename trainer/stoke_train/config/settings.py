@@ -8,6 +8,8 @@ from stoke_train.config.families import FAMILIES, HEADS, EncoderSettings, family
 from stoke_train.config.flags import filled, flag, flags_of, flat
 from stoke_train.config.presets import PRESETS
 
+DEVICES = ("auto", "cpu", "cuda", "mps")
+
 
 @dataclass(frozen=True)
 class RunSettings:
@@ -23,7 +25,9 @@ class RunSettings:
     batch_size: int = flag(128, "Queries per step, over all processes.", least=1)
     patience: int = flag(0, "Stop after this many epochs without a better valid MRR; 0 runs all.", least=0)
     precision: str = flag(
-        "auto", "auto takes bfloat16 where the hardware has it.", choices=("auto", "float32", "bfloat16")
+        "auto",
+        "auto takes bfloat16 or float16 where the hardware is quick at it.",
+        choices=("auto", "float32", "bfloat16", "float16"),
     )
     head: str = flag("decoder", "The paper's decoder, the copy head, or the forecaster.", choices=HEADS)
 
@@ -50,7 +54,7 @@ class Execution:
     eval_batch_size: int = flag(256, "Queries ranked at once.", least=1)
     checkpoint_minutes: float = flag(5.0, "Time between checkpoints within an epoch.", least=0)
     log_every: int = flag(20, "Steps between lines of the log.", least=1)
-    device: str = flag("auto", "auto takes CUDA where present.", choices=("auto", "cpu", "cuda"))
+    device: str = flag("auto", "auto takes CUDA where it works.", choices=DEVICES)
     compile: bool = flag(False, "Compile the encoder's layers with torch.compile.")
     cuda_graphs: bool | None = flag(None, "Replay steps as CUDA graphs.  [default: for the decoder on one GPU]")
 

@@ -65,7 +65,7 @@ def warn_of_precision(model: Model, precision: str | None) -> None:
 @contextmanager
 def sharing_cores(model: Model) -> Iterator[int]:
     """Share the CPU out between torch and NumPy, and yield how many batches to rank at once."""
-    halved = model.counts_on_host and not model.hardware.cuda and model.hardware.cores > 1
+    halved = model.counts_on_host and model.hardware.on_host and model.hardware.cores > 1
     with torch_threads(model.hardware.cores // 2 if halved else torch.get_num_threads()):
         yield 2 if halved else 1
 

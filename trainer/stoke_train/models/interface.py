@@ -42,7 +42,7 @@ class Model(nn.Module, ABC):
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__()
         self.settings, self.manifest = settings, catalog.manifest
-        self.hardware = Hardware(torch.device("cpu"), False)
+        self.hardware = Hardware(torch.device("cpu"))
         self.temperature = 1.0  # a forecast's calibration, which is fitted on valid and changes no rank
 
     @property

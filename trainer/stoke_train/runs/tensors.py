@@ -71,7 +71,7 @@ class Writer:
     def write(self, path: Path, tensors: Tensors, metadata: Metadata) -> None:
         metadata = metadata | {"run": self._run_id}
         if not self._background:
-            return _save(path, {name: tensor.contiguous() for name, tensor in tensors.items()}, metadata)
+            return _save(path, {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}, metadata)
         if path in self._pending:
             self.wait()
         copies = {name: tensor.contiguous().to("cpu", non_blocking=True, copy=True) for name, tensor in tensors.items()}

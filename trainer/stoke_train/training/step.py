@@ -23,7 +23,12 @@ class Part(NamedTuple):
 
 
 def can_replay(model: Model, accumulate: int, team: Team) -> bool:
-    return model.replayable and model.hardware.cuda and team.size == 1 and accumulate == 1
+    return model.replayable and model.hardware.cuda and team.size == 1 and accumulate == 1 and not _scales_loss(model)
+
+
+def _scales_loss(model: Model) -> bool:
+    """Small gradients would round to 0 in float16."""
+    return model.has_layers and model.hardware.precision == torch.float16
 
 
 class Stepper:
@@ -39,6 +44,7 @@ class Stepper:
             {"params": parameters, "peak": rate, "weight_decay": decay} for (rate, decay), parameters in groups.items()
         ]
         self.optimizer = torch.optim.AdamW(described, fused=True)
+        self._scaler = torch.GradScaler(model.hardware.device.type, enabled=_scales_loss(model))
         self._parallel = DistributedDataParallel(model) if team.size > 1 else None
         self._replayer = None
         if replay and can_replay(model, accumulate, team):
@@ -76,17 +82,19 @@ class Stepper:
         for part in parts:
             with parallel.no_sync() if parallel and part is not parts[-1] else nullcontext():
                 loss = model(hardware.move(part.inputs)).sum() * part.weight
-                (loss * team.size).backward()  # DDP divides by the number of processes
+                self._scaler.scale(loss * team.size).backward()  # DDP divides by the number of processes
             total += loss.detach()
         return total
 
     def _update(self, parts: list[Part]) -> Tensor:
         loss = self._backward(parts)
         if clip := self._settings.clip_norm:
+            self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._model.parameters(), clip)
         for group in self.optimizer.param_groups:
             group["capturable"] = self._replayer is not None and torch.cuda.is_current_stream_capturing()
-        self.optimizer.step()
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
         self.optimizer.zero_grad()
         return loss
 

@@ -98,13 +98,15 @@ def _warn_of_requests(model: Model, shards: Shards, execution: Execution, team: 
     if execution.compile and not model.has_layers:
         log.warning("--compile has no effect: it belongs to the encoder, and this model has none.")
     if execution.cuda_graphs and not can_replay(model, execution.accumulate, team):
-        log.warning("--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate or --compile.")
+        log.warning(
+            "--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate, --compile or float16."
+        )
     warn_of_precision(model, settings.precision)
 
 
 def _check_step_fits(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
     """A GPU says at once that a step does not fit. A CPU would swap."""
-    if model.hardware.cuda:
+    if not model.hardware.on_host:
         return
     size = min(model.settings.run.batch_size, shards.manifest.rows("train")) / team.size
     lengths = next(shards.batches("train", 1024)).lengths

@@ -43,7 +43,7 @@ class OnEncoder(Model):
                 nn.init.eye_(parameter[-width:])
 
     def pack(self, batch: Batch, layout: Callable[..., Packed] | None = None) -> Packed:
-        shape, layout = self.shape, layout or (in_rows if self.hardware.cuda else in_groups)
+        shape, layout = self.shape, layout or (in_groups if self.hardware.on_host else in_rows)
         return layout(
             batch, shape.layers, full_attention=shape.full_attention, absolute_positions=shape.absolute_positions
         )

@@ -121,7 +121,8 @@ class Encoder(nn.Module):
         """Eq. 2 for each group, additive: [G, 1, Q, K]."""
         branch, layer = packed.branch_id, (packed.temporal_index + 2) // 3
         device = branch.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+        halved = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        dtype = torch.get_autocast_dtype(device) if halved else torch.float32
         masks = []
         for queries, keys in zip(stage.query_tokens, stage.key_tokens, strict=True):
             q, k = queries[:, None, :, None], keys[:, None, None, :]
