@@ -12,16 +12,17 @@ from stoke_train.models import built_in
 from stoke_train.models.whitening import Whitening
 from stoke_train.outlook.history import FEATURES
 
-PERIODS = 24  # how many of the periods before a cut its network is tuned on
-_STEPS, _BATCH, _RATE, _RANKER_RATE = 150, 512, 4e-3, 0.02
+PERIODS = 40  # how many of the periods before a cut its network is tuned on
+_STEPS, _BATCH, _RATE, _DIRECT_RATE = 200, 512, 4e-3, 0.02
 _PULL = 10.0  # towards the built-in weights: it decides where the past is short
+_NOISE = 0.2  # on the features, against learning a few periods by heart
 
 
 class Examples(NamedTuple):
     """One period's shortlist."""
 
     features: Tensor  # [P, FEATURES], whitened
-    ranked: Tensor  # [P]: the ranker's log-probability of the object, given subject and relation
+    direct: Tensor  # [P, D]: inputs that pass the network by. Only tuning gives them a weight.
     weight: Tensor  # [P]
     came_true: Tensor  # [P]
 
@@ -31,7 +32,6 @@ class Chances(nn.Module):
         super().__init__()
         self.whitening = Whitening(FEATURES)
         self.layers = nn.Sequential(nn.Linear(FEATURES, 96), nn.SiLU(), nn.Linear(96, 32), nn.SiLU(), nn.Linear(32, 1))
-        self.trust = nn.Parameter(torch.zeros(2))  # in the ranker, and an offset. Only tuning sets them.
 
     @classmethod
     def built_in(cls) -> Self:
@@ -39,30 +39,36 @@ class Chances(nn.Module):
         network.load_state_dict(built_in.weights("chances"))
         return network
 
-    def forward(self, features: Tensor, ranked: Tensor | float = 0.0) -> Tensor:
+    def forward(self, features: Tensor) -> Tensor:
         """[P]: logits."""
-        logits: Tensor = self.layers(features)[:, 0] + self.trust[0] * (ranked + 2) + self.trust[1]
+        logits: Tensor = self.layers(features)[:, 0]
         return logits
 
-    def tuned(self, periods: Sequence[Examples]) -> Self:
-        """A copy that is fitted to `periods`, latest first. This is what calibrates it."""
-        if not sum(len(period.weight) for period in periods):
-            return self
-        aged = (period._replace(weight=period.weight * 0.5 ** (age / PERIODS)) for age, period in enumerate(periods))
-        features, ranked, weight, came_true = map(torch.cat, zip(*aged, strict=True))
-        draws = torch.multinomial(weight, _STEPS * _BATCH, True, generator=torch.Generator().manual_seed(0))
-        network, pull = deepcopy(self).requires_grad_(), 2 * _PULL / float(weight.sum())
-        groups = [{"params": network.layers.parameters()}, {"params": [network.trust]}]
-        optimizer = torch.optim.Adam(groups, fused=True)  # type: ignore[arg-type]
-        for step, rows in enumerate(draws.view(_STEPS, _BATCH)):
-            for group, rate in zip(optimizer.param_groups, (_RATE, _RANKER_RATE), strict=True):
-                group["lr"] = rate * (1 - step / _STEPS)
+    def tuned_logits(self, coming: Examples, periods: Sequence[Examples]) -> Tensor:
+        """By a copy that is fitted to `periods`, latest first. This is what calibrates them."""
+        network, trust = deepcopy(self).requires_grad_(), torch.zeros(coming.direct.shape[1], requires_grad=True)
+        if sum(len(period.weight) for period in periods):
+            aged = (own._replace(weight=own.weight * 0.5 ** (age / PERIODS)) for age, own in enumerate(periods))
             with torch.enable_grad():
-                logits = network(features.index_select(0, rows), ranked[rows])
-                F.binary_cross_entropy_with_logits(logits, came_true[rows]).backward()
-            for now, start in zip(network.parameters(), self.parameters(), strict=True):
-                assert now.grad is not None
-                now.grad.add_(now.data - start.data, alpha=pull)
-            optimizer.step()
-            optimizer.zero_grad()
-        return network
+                _fit(network, trust, Examples(*map(torch.cat, zip(*aged, strict=True))))
+        logits: Tensor = network(coming.features) + coming.direct @ trust
+        return logits.detach()
+
+
+def _fit(network: Chances, trust: Tensor, past: Examples) -> None:
+    generator, pull = torch.Generator().manual_seed(0), 2 * _PULL / float(past.weight.sum())
+    starts = {weights: weights.detach().clone() for weights in (*network.parameters(), trust)}
+    optimizer = torch.optim.Adam([{"params": list(network.parameters())}, {"params": [trust]}], fused=True)
+    draws = torch.multinomial(past.weight, _STEPS * _BATCH, True, generator=generator)
+    for step, rows in enumerate(draws.view(_STEPS, _BATCH)):
+        for group, rate in zip(optimizer.param_groups, (_RATE, _DIRECT_RATE), strict=True):
+            group["lr"] = rate * (1 - step / _STEPS)
+        features = past.features.index_select(0, rows)
+        features += _NOISE * torch.randn(features.shape, generator=generator)
+        logits = network(features) + past.direct[rows] @ trust
+        F.binary_cross_entropy_with_logits(logits, past.came_true[rows]).backward()
+        for weights, start in starts.items():
+            assert weights.grad is not None
+            weights.grad.add_(weights.data - start, alpha=pull)
+        optimizer.step()
+        optimizer.zero_grad()

@@ -118,3 +118,18 @@ class Past:
                 columns += [column[at] for column in table]
         features: Floats = np.log1p(32 * np.stack(columns, axis=1, dtype=np.float32))
         return features
+
+    def steadiness(self, features: Floats) -> Floats:
+        """[P, 4], about centred: each fact's own slow counts, and the log-odds that a period had it.
+
+        Where facts come back in most periods, the logarithms in `features` press those odds close together.
+        """
+        span, first = (self.cut - int(self._facts[0, 3]) + 1) / self.ahead, 1 + len(_HALF_LIVES) + 2 * len(_SLOW_LIVES)
+        lives = np.array(_SLOW_LIVES)
+        had, of = (
+            np.expm1(features[:, first : first + len(lives)]) / 32,
+            lives / math.log(2) * (1 - 0.5 ** (span / lives)),
+        )
+        share = ((had + 0.3) / (of + 1)).clip(1e-3, 1 - 1e-3)
+        counts = features[:, [1 + _HALF_LIVES.index(life) for life in (8, 32)]]
+        return np.hstack([counts - 4, np.log(share / (1 - share)) + 1], dtype=np.float32)

@@ -43,18 +43,20 @@ class Lister:
     def prepare(self, cut: int) -> None:
         past = Past(self.history, cut, self.ahead)
         facts = propose(past, self._wanted, max(_PROPOSED, 4 * self._top))
-        features = self._network.whitening(torch.from_numpy(past.features(facts)))
+        counts = past.features(facts)
+        features = self._network.whitening(torch.from_numpy(counts))
         best = np.argsort(-self._network(features).numpy(), kind="stable")[: max(_SHORTLIST, 2 * self._top)]
         facts = facts[best]
-        _, subject, counts = np.unique(facts[:, 0], return_inverse=True, return_counts=True)
-        weight = 1 / (1 + _SHARED_FATE * (counts[subject] - 1))
+        steadiness = torch.from_numpy(past.steadiness(counts[best]))
+        direct = torch.column_stack([self._ranked(facts, cut) + 2, torch.ones(len(facts)), steadiness])
+        _, subject, sharing = np.unique(facts[:, 0], return_inverse=True, return_counts=True)
+        weight = 1 / (1 + _SHARED_FATE * (sharing[subject] - 1))
         outcome = self.history.came_true(facts, cut, self.ahead)  # only later cuts read it
-        examples = Examples(
-            features[best], self._ranked(facts, cut), *torch.tensor(np.stack([weight, outcome])).float()
-        )
+        examples = Examples(features[best], direct, *torch.tensor(np.stack([weight, outcome])).float())
         self._shortlists[cut] = facts, past.is_new(facts), examples
 
     def _ranked(self, facts: Ints, cut: int) -> Tensor:
+        """The log-probability of each object, if its subject acts with its relation."""
         model, ranked = self._context.model, torch.empty(len(facts))
         _, first, row = np.unique(key_of(facts, "sr"), return_index=True, return_inverse=True)
         queries = np.column_stack([facts[first], np.full(len(first), cut + (model.manifest.horizon or 0))])
@@ -70,8 +72,8 @@ class Lister:
 
     def likeliest(self, cut: int) -> Listed:
         facts, new, examples = self._shortlists[cut]
-        network = self._network.tuned([self._shortlists[earlier][2] for earlier in self.before(cut, PERIODS)])
-        logits = network(examples.features, examples.ranked).detach()
+        earlier = [self._shortlists[before][2] for before in self.before(cut, PERIODS)]
+        logits = self._network.tuned_logits(examples, earlier)
         best = np.argsort(-logits.numpy(), kind="stable")[: self._top]
         return Listed(facts[best], logits[best].sigmoid().numpy(), new[best])
 
