@@ -18,7 +18,7 @@ from stoke_prep.inputs.text import MARKS, Delimited
 from stoke_prep.shards import StokeError
 
 NO_RELATION = "links to"
-_SAMPLE = 2000
+_SAMPLE = 1000
 _NUMBERED = re.compile(r"(column_?|f)?\d+")  # the names that libraries give to columns without any
 
 

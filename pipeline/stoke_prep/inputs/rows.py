@@ -9,7 +9,7 @@ from stoke_prep.inputs import limits
 from stoke_prep.inputs.files import Part
 from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.formats import read_part
-from stoke_prep.inputs.table import Table, distinct, where
+from stoke_prep.inputs.table import Table, where
 from stoke_prep.inputs.text import LiteralQuotes
 from stoke_prep.shards import StokeError
 
@@ -68,8 +68,12 @@ def _complete(table: Table, form: Form, gaps: bool) -> Table:
 
 def _warn_of_missing_words(tables: list[Table]) -> None:
     roles = ("subject", "relation", "object")
-    names = distinct(tables, *roles)
-    if found := names.filter(names.is_in(_MAY_MEAN_NOTHING)).to_list():
+    met = pl.concat(
+        table.frame[role].filter(table.frame[role].is_in(_MAY_MEAN_NOTHING)).rename("name")
+        for table in tables
+        for role in roles
+    )
+    if found := met.unique(maintain_order=True).to_list():
         log.warning(
             "%s: %r is read as a name. If it means that there is none, --missing='%s' leaves such rows out.",
             where(tables, found[0], *roles), found[0], ",".join(found),

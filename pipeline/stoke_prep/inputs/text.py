@@ -22,7 +22,7 @@ class LiteralQuotes(Exception):
 
 
 def _first_lines(block: str) -> list[str]:
-    found = [line for line in block[:200_000].split("\n") if line.strip()]
+    found = [line for line in block[:100_000].split("\n") if line.strip()]
     return ([line for line in found if not line.startswith(MARKS)] or found)[:50]
 
 
@@ -67,15 +67,18 @@ class Delimited:
                     quoting = self._literal == 1 and plainly
             rows = pl.Series("text", [block]).str.split("\n").explode().to_frame().with_row_index("line", first)
             escaped, text = pl.escape_regex(self.separator), pl.col("text")
-            if quoting and '"' in block and rows["text"].str.contains(f'(^|{escaped}) *"').any():
+            if (
+                quoting
+                and '"' in block
+                and rows.filter(text.str.contains('"', literal=True))["text"].str.contains(f'(^|{escaped}) *"').any()
+            ):
                 rest = chain([block], (later for _, later in blocks))
                 yield from self._quoted((line for run in rest for line in io.StringIO(run)), first)
                 return
             self.has_marks |= any(rows["text"].str.starts_with(mark).any() for mark in MARKS)
             fields = text.str.extract_all(r"\S+") if self.separator == " " else text.str.split(self.separator)
-            yield rows.filter(text.str.contains(rf"[^\s{escaped}]")).select(
-                pl.col("line").cast(pl.Int64), fields=fields
-            )
+            filled = rows.lazy().filter(text.str.contains(rf"[^\s{escaped}]"))
+            yield filled.select(pl.col("line").cast(pl.Int64), fields=fields).collect(engine="streaming")
 
     def _quoted(self, text: Iterable[str], first: int) -> Iterator[pl.DataFrame]:
         """Polars' own CSV reader pads short rows, loses line numbers and merges rows at a stray quote."""
