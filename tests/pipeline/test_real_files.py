@@ -165,6 +165,7 @@ def test_odd_files_that_are_plain_all_the_same(read):
 def test_a_line_that_reads_as_a_fact_is_one(read):
     facts = [("#metoo", "r", "b", DAYS[0]), ("%x", "r", "#b", DAYS[1]), ("# 1 fan", "r", "b", DAYS[2])]
     assert read("# a comment\n" + text("{s},{r},{o},{t}", facts)) == facts
+    assert read(text("{s},{t},{r},{o}", [*facts, NAMES[0]]), columns="1,3,4,2") == [*facts, NAMES[0]]
 
 
 def test_warnings_name_the_line_and_the_flag(read, caplog):

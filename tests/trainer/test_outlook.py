@@ -54,6 +54,13 @@ def test_features_and_baselines_are_the_plain_ones(facts, later, ahead):
         assert (s, r, o) not in counts and (s, 1 - r, o) in counts
 
 
+def test_steadiness_is_about_the_share_of_periods_that_had_a_fact():
+    facts = [(0, 0, every, t) for every in (7, 14, 28) for t in range(0, 700, every)]
+    past = Past(History(np.array(facts)), 699, 7)
+    odds = np.exp(past.steadiness(past.features(np.array([(0, 0, o) for o in (7, 14, 28, 1)])))[:, 3] - 1)
+    assert odds / (1 + odds) == pytest.approx([1, 0.5, 0.25, 0], abs=0.06)
+
+
 @pytest.mark.parametrize("options", [{}, {"new_only": True}])
 def test_a_backtest_is_the_forecast_from_the_facts_up_to_its_cut(tmp_path, quick, options):
     """So nothing after a cut reaches its list or its chances: not even a new name, which moves every id."""

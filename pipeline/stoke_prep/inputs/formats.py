@@ -85,7 +85,11 @@ def _from_columns(
                 break
     except pl.exceptions.PolarsError as error:
         raise StokeError(f"{source} is not a table of names and times: {error}") from error
-    return _table(source, pl.concat(frames).slice(0, most), unit, sample, layout)
+    table = _table(source, pl.concat(frames).slice(0, most), unit, sample, layout)
+    unused = [f"{source} names its own columns, so --header and --no-header have no effect."] * (
+        form.header is not None
+    )
+    return replace(table, warnings=(*table.warnings, *unused))
 
 
 def _from_text(source: str, text: Delimited, form: Form, judge: bool, most: int | None) -> Table:
@@ -104,8 +108,8 @@ def _from_text(source: str, text: Delimited, form: Form, judge: bool, most: int 
     frames, skipped, count = list[pl.DataFrame](), dict[str, list[int]](), 0
     for rows in chain([first], blocks):
         reasons = {"as comments": is_comment} if text.has_marks else {}
-        if not frames:
-            rows = rows.filter(line != heading.line) if sample.header else rows
+        if sample.header and not frames:
+            rows = rows.filter(line != heading.line)
             reasons["above the table"] = line < heading.line
         for reason, condition in reasons.items():
             if found := rows.filter(condition)["line"].to_list():
