@@ -58,7 +58,8 @@ class Chances(nn.Module):
 def _fit(network: Chances, trust: Tensor, past: Examples) -> None:
     generator, pull = torch.Generator().manual_seed(0), 2 * _PULL / float(past.weight.sum())
     starts = {weights: weights.detach().clone() for weights in (*network.parameters(), trust)}
-    optimizer = torch.optim.Adam([{"params": list(network.parameters())}, {"params": [trust]}], fused=True)
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    optimizer.add_param_group({"params": [trust]})
     draws = torch.multinomial(past.weight, _STEPS * _BATCH, True, generator=generator)
     for step, rows in enumerate(draws.view(_STEPS, _BATCH)):
         for group, rate in zip(optimizer.param_groups, (_RATE, _DIRECT_RATE), strict=True):
