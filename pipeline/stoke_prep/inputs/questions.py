@@ -95,9 +95,11 @@ class Vocabulary:
     def _find(self, kind: str, name: str) -> int | None:
         """Failing its own spelling: as we print it, with the quotes that CSV takes off, or as 12 for 12.0."""
         ids, name = self._ids[kind], unicodedata.normalize("NFC", name)
-        if name not in ids and "\\" in name and name in self._by_spelling[kind]:
+        if name in ids:
+            return ids[name]
+        if "\\" in name and name in self._by_spelling[kind]:
             return self._by_spelling[kind][name]
-        spellings = (name, f'"{name}"', re.sub(r"^(-?[0-9]+)\.0$", r"\1", name))
+        spellings = (f'"{name}"', re.sub(r"^(-?[0-9]+)\.0$", r"\1", name))
         return next((ids[spelling] for spelling in spellings if spelling in ids), None)
 
     def _add(self, kind: str, tables: list[Table], columns: tuple[str, ...], limit: int) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 from stoke_common.commands import Command, flags_given
-from stoke_train.cli.options import setting_options
+from stoke_train.cli.options import run_option, setting_options
 
 _RELATIONS_SHOWN = 10
 
 
 @click.command(cls=Command)
-@click.option("--run", metavar="RUN", help="The folder that stoke-train wrote.")
+@run_option(required=False)
 @click.option("--shards", metavar="DIR", help="The run's shards, if they have moved; or those for --zero-shot.")
 @click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, on forecast shards.")
 @click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)

@@ -7,7 +7,7 @@ from stoke_train.cli.options import run_option
 
 
 @click.command(cls=Command)
-@run_option
+@run_option(required=True)
 @click.option("--out", metavar="DIR", help="Where to write.  [default: the run's folder]")
 def main(run: str, out: str | None) -> None:
     """Write a run's entity and relation vectors, with their names, as Parquet."""

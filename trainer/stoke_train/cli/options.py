@@ -11,7 +11,9 @@ from stoke_train.config.settings import FLAGS, GROUPS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-run_option = click.option("--run", required=True, metavar="RUN", help="The folder that stoke-train wrote.")
+
+def run_option(*, required: bool) -> Callable[[_Command], _Command]:
+    return click.option("--run", required=required, metavar="RUN", help="The folder that stoke-train wrote.")
 
 
 def setting_options(*names: str) -> Callable[[_Command], _Command]:

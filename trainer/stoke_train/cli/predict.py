@@ -9,6 +9,7 @@ import click
 
 from stoke_common.commands import Command, flags_given
 from stoke_prep.flags import INPUT_FLAGS, input_options
+from stoke_train.cli.options import run_option
 from stoke_train.config.settings import DEVICES
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=Command)
-@click.option("--run", metavar="RUN", help="The folder that stoke-train wrote.")
+@run_option(required=False)
 @click.option("--facts", metavar="FILE", multiple=True, help="In place of a run: your events, for the built-in model.")
 @click.argument("question", nargs=-1, metavar="SUBJECT RELATION OBJECT TIME")
 @click.option("--top", default=10, show_default=True, help="Answers to each question.")

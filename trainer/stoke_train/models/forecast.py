@@ -4,6 +4,7 @@ Shapes: B queries, S slots (see `features.forecast`), W the most slots of one qu
 """
 
 import math
+import re
 
 import numpy as np
 import torch
@@ -77,14 +78,12 @@ class Forecaster(Model):
     def start(self, shards: Shards) -> None:
         if self.starts_trained:
             weights, count = built_in.ranker(shards.manifest), built_in.SETTINGS["members"]
-            for member in range(count, len(self.members)):
-                source = f"members.{member % count}."
-                weights |= {
-                    f"members.{member}.{name.removeprefix(source)}": weights[name]
-                    for name in weights
-                    if name.startswith(source)
-                }
-            self.load_state_dict({name: weights[name] for name in self.state_dict()})
+
+            def source(name: str) -> str:
+                """Members past the built-in ones start as those do, in turn."""
+                return re.sub(r"(?<=^members\.)\d+", lambda member: str(int(member[0]) % count), name)
+
+            self.load_state_dict({name: weights[source(name)] for name in self.state_dict()})
         else:
             self.standardise(next(shards.batches("train", _SAMPLE)), 0.02 + 200 / self.manifest.rows("train"))
 

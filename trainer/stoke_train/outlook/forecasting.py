@@ -78,8 +78,9 @@ def look_ahead(
         )
         context = Context(known.catalog, known.model, history.facts, Hardware.choose("cpu", "float32"))
         lister = Lister(history, context, ahead, Wanted(**ids, new_only=bool(new_only)), top)
-        cuts = [cut for cut in lister.before(history.last, CUTS) if cut >= fitted_to]
-        if len(cuts) < len(lister.before(history.last, CUTS)):
+        earlier = lister.before(history.last, CUTS)
+        cuts = [cut for cut in earlier if cut >= fitted_to]
+        if cuts != earlier:
             log.info(
                 "The run was fitted on facts up to %s, so only later periods are tested.", axis.label(int(fitted_to))
             )

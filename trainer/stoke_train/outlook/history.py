@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoke_common.arrays import Floats, Ints
+from stoke_prep.trees.index import changes
 
 Doubles = NDArray[np.float64]
 
@@ -53,21 +54,17 @@ class History:
         if entity_rank is not None and relation_rank is not None:
             ranked = np.stack([entity_rank[facts[:, 0]], relation_rank[facts[:, 1]], entity_rank[facts[:, 2]]], axis=1)
         facts = facts[np.lexsort((key_of(ranked), facts[:, 3]))]
-        self.facts = facts[np.append(True, (facts[1:] != facts[:-1]).any(axis=1))]
+        self.facts = facts[changes(list(facts.T))]
         self.first, self.last = int(self.facts[0, 3]), int(self.facts[-1, 3])
         self.groups = {part: _Groups(self.facts, part) for part in _PARTS}
-        bursts = np.cumsum(np.append(True, (np.diff(self.facts[:, [0, 1, 3]], axis=0) != 0).any(axis=1)))
+        bursts = np.cumsum(changes([self.facts[:, column] for column in (0, 1, 3)]))
         self.share_of_burst = 1 / np.bincount(bursts)[bursts]
 
     def end(self, cut: int) -> int:
         return int(np.searchsorted(self.facts[:, 3], cut, side="right"))
 
-    def after(self, cut: int, ahead: int) -> Ints:
-        facts: Ints = self.facts[self.end(cut) : self.end(cut + ahead)]
-        return facts
-
     def came_true(self, proposed: Ints, cut: int, ahead: int) -> NDArray[np.bool_]:
-        return np.isin(key_of(proposed), key_of(self.after(cut, ahead)))
+        return np.isin(key_of(proposed), key_of(self.facts[self.end(cut) : self.end(cut + ahead)]))
 
 
 class Past:
@@ -101,7 +98,7 @@ class Past:
     def features(self, proposed: Ints) -> Floats:
         """[P, FEATURES], as logarithms. For each part, and some with subject and object swapped: its facts; the periods
         that had any; its facts with each burst counted once; those that were repeats; and its last and first age."""
-        end = len(self._facts)
+        end, nearness = len(self._facts), 1 / (0.1 + self._age)
         repeats = self._groups["sro"].before[:end] > np.iinfo(np.int32).min
         weights = [self._decay(life) for life in _HALF_LIVES]
         weights += [self._decay(life) * factor for life in _SLOW_LIVES for factor in (self._share, repeats)]
@@ -111,8 +108,8 @@ class Past:
             opens_period = (self.cut - groups.before[:end].astype(np.int64)) // self.ahead > self._age
             own = weights + [self._decay(life) * opens_period for life in _SLOW_LIVES]
             table = [np.bincount(group, weight, size + 1).astype(np.float64, copy=False) for weight in own]
-            table += [np.zeros(size + 1), np.append(1 / (0.1 + self._age[groups.first[:size]]), 0)]
-            np.maximum.at(table[-2], group, 1 / (0.1 + self._age))
+            table += [np.zeros(size + 1), np.append(nearness[groups.first[:size]], 0)]
+            np.maximum.at(table[-2], group, nearness)
             for asked in (proposed, proposed[:, ::-1])[: 1 + (part in _ALSO_REVERSED)]:
                 at = groups.find(asked).clip(max=size)
                 columns += [column[at] for column in table]
