@@ -13,8 +13,9 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/stoke-prep build --dataset demo --strategy wide --overwrite
-	$(BIN)/python -m benchmarks.baselines artifacts/demo
 	$(BIN)/stoke-train --shards artifacts/demo --preset fast --out artifacts/runs/demo --overwrite
+	$(BIN)/python -m examples.demo_events artifacts/synthetic-events.csv
+	$(BIN)/stoke-forecast artifacts/synthetic-events.csv --ahead 7 --html artifacts/synthetic-report.html
 
 test: install
 	$(BIN)/pytest -q -n 2

@@ -1,6 +1,6 @@
 """Trains and ranks on the real benchmarks: `python -m benchmarks.accuracy [PART ...]`.
 
-The parts are icews14, names, icews05-15, small, recurrence, ablations and paper; `report` only rewrites the page.
+The parts are icews14, names, icews05-15 and paper; `report` only rewrites the page.
 Results go to records/accuracy.json and docs/results.md. Shards and runs are left under artifacts/results.
 """
 
@@ -22,15 +22,6 @@ PUBLISHED = {
     "TQuatE (its paper)": ((0.639,), (0.694,)),
     f"TNTComplEx (in {PAPER})": ((0.620, 0.520, 0.660, 0.760), (0.670, 0.590, 0.710, 0.810)),
     f"BoxTE (in {PAPER})": ((0.613, 0.528, 0.664, 0.763), (0.667, 0.582, 0.719, 0.820)),
-}
-# Flags of the build, flags of training, and the test MRR in the paper's Table 4.
-ABLATIONS = {
-    "none": ([], [], 0.659),
-    "n = 1": (["--facts-per-step=1"], [], 0.647),
-    "aff": (["--strategy=aff"], [], 0.641),
-    "absolute positions": ([], ["--absolute-positions"], 0.641),
-    "full attention": ([], ["--full-attention"], 0.634),
-    "m = 0": (["--window=0"], [], 0.543),
 }
 WIDE = ["--strategy=wide"]
 PAPER_STEPS = ["--batch-size=32", "--max-steps=200", "--log-every=1", "--eval-limit=500", "--no-test"]
@@ -56,25 +47,11 @@ def keep(key: str, run: Path, cost: dict) -> None:
     record("accuracy", key, found | (cost if "test" in found else {}))
 
 
-def recurrence() -> None:
-    from benchmarks.baselines import baselines
-    from stoke_prep.shards import Shards
-
-    for dataset in ("icews14", "icews05-15"):
-        record(
-            "accuracy",
-            f"{dataset} recurrence",
-            {"test": baselines(Shards(shards(dataset, WIDE)), "test")["recurrence"]},
-        )
-
-
 def dataset_table(found: dict, dataset: str, column: int) -> str:
     rows = []
     for key, name in (
         ("fast", "**`fast`**"),
         ("names", "`fast --names`"),
-        ("small", "`small`"),
-        ("recurrence", "Recurrence, untrained"),
     ):
         runs = [run for label, run in found.items() if label.startswith(f"{dataset} {key}")]
         if not runs:
@@ -86,6 +63,10 @@ def dataset_table(found: dict, dataset: str, column: int) -> str:
         if "seconds" in runs[0]:
             cells += [f"{runs[0]['seconds'] / 60:.1f}", f"{runs[0]['gib']:.1f}"]
         rows.append([name, *cells])
+    for name, figures in next(run for key, run in found.items() if key.startswith(f"{dataset} fast"))["test"][
+        "baselines"
+    ].items():
+        rows.append([f"{name.capitalize()}, untrained", *(f"{figures[metric]:.4f}" for metric in METRICS)])
     rows += [[f"*Published:* {name}", *(f"{x:.3f}" for x in both[column])] for name, both in PUBLISHED.items()]
     header = ["Model", "MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR", "Seeds", "Minutes", "GiB"]
     return table(header, [row + [""] * (len(header) - len(row)) for row in rows])
@@ -93,24 +74,17 @@ def dataset_table(found: dict, dataset: str, column: int) -> str:
 
 def report() -> None:
     found = read_record("accuracy")
-    rows = []
-    for name, (_, _, published) in ABLATIONS.items():
-        if run := found.get(f"ablation {name}"):
-            change = run["valid"]["mrr"] - found["ablation none"]["valid"]["mrr"]
-            figures = (f"{run['valid'][metric]:.3f}" for metric in METRICS)
-            rows.append([name, *figures, f"{change:+.3f}", f"{published - ABLATIONS['none'][2]:+.3f}"])
     losses = found.get("paper", {}).get("losses", [])
     starts = range(0, len(losses), 25)
     fill(
         "results.md",
         icews14=dataset_table(found, "icews14", 0),
         icews05=dataset_table(found, "icews05-15", 1),
-        ablations=table(["Ablation", "MRR", "Hits@1", "Hits@3", "Hits@10", "Change", "Change, as published"], rows),
         paper=table(
             ["Steps", *(f"{i + 1} to {i + 25}" for i in starts)],
             [["Mean loss", *(f"{mean(losses[i : i + 25]):.2f}" for i in starts)]],
         ),
-        machine="; ".join(sorted({run["machine"] for run in found.values()})) + ".",
+        machine="; ".join(sorted({run["machine"] for run in found.values() if "test" in run})) + ".",
     )
 
 
@@ -120,12 +94,6 @@ PARTS = {
     ],
     "names": lambda: train("icews14 names", "icews14", WIDE, ["--preset=fast", "--names"]),
     "icews05-15": lambda: train("icews05-15 fast", "icews05-15", WIDE, ["--preset=fast"]),
-    "small": lambda: train("icews14 small", "icews14", [], ["--preset=small"]),
-    "recurrence": recurrence,
-    "ablations": lambda: [
-        train(f"ablation {name}", "icews14", build_flags, ["--preset=small", "--epochs=1", "--no-test", *flags])
-        for name, (build_flags, flags, _) in ABLATIONS.items()
-    ],
     "paper": lambda: train("paper", "icews14", [], PAPER_STEPS),
     "report": lambda: None,
 }

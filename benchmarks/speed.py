@@ -76,8 +76,8 @@ def waiting_share(folder: str, preset: str, steps: str) -> float:
     model = initial_model(settings, shards).place(Hardware.choose(), known_facts(shards))
     stepper, marks = Stepper(model, int(steps), 1, Team()), []
     batches = shards.batches("train", settings.run.batch_size, seed=0)
-    with sharing_cores(model):
-        for step, parts in enumerate(islice(prefetch(stepper.prepare(batch, 0) for batch in batches), int(steps))):
+    with sharing_cores(model, training=True):
+        for step, parts in enumerate(islice(prefetch(lambda batch: stepper.prepare(batch, 0), batches), int(steps))):
             marks.append(time.perf_counter())
             stepper(parts, step)
             marks.append(time.perf_counter())
@@ -168,7 +168,13 @@ def report() -> None:
     ):
         if seconds := found.get("start", {}).get(key):
             row(name, f"{seconds:.2f} s", "", "", f"under {aim} s", seconds < aim)
-    machines = "; ".join(sorted({entry["machine"] for entry in found.values()}))
+    machines = "; ".join(sorted({entry["machine"] for key, entry in found.items() if key != "release"}))
+    if sides := found.get("release"):
+        ours, theirs = (f"{sides[s]['seconds']:.0f} s, test MRR {sides[s]['mrr']:.4f}" for s in ("ours", "release"))
+        ratio = sides["release"]["seconds"] / sides["ours"]["seconds"]
+        row("A whole `fast` run on ICEWS14, once", ours, f"the first release: {theirs}",
+            f"{ratio:.2f} times as fast", "1.5", ratio >= 1.5)  # fmt: skip
+        machines += f"; the last row on {sides['machine']}"
     fill("performance.md", speed=table(["Work", "Ours", "Beside", "Result", "Aim"], rows) + f"\n\nOn {machines}.")
 
 

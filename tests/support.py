@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
+from stoke_train import evaluate
 from stoke_train.config.recipe import resolve
 from stoke_train.features.sight import known_facts
 from stoke_train.models.loading import initial_model
@@ -66,6 +67,12 @@ def new_model(shards, options, device="cpu", precision="float32"):
 
 def results(run):
     return json.loads((run / "metrics.json").read_text())
+
+
+def evaluated(run, split="test", **options):
+    """As `metrics.json` has it."""
+    ranking = evaluate(run, split, **options)
+    return ranking.metrics() | {"baselines": ranking.baselines()}
 
 
 def edit_json(path, change):

@@ -4,16 +4,26 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
+from pathlib import Path
 
 from tests.support import ROOT, python
 
 
 def test_help_imports_no_heavy_library():
     code = """import sys, stoke_prep.cli
-from stoke_train.cli import evaluate, export, forecast, predict, train
+from stoke_train.cli import audit, compare, evaluate, export, forecast, predict, train
 print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
     assert python(code).stdout == "set()\n"
+
+
+def test_every_command_and_the_citation_give_the_packages_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for command in project["scripts"]:
+        printed = subprocess.check_output([Path(sys.executable).with_name(command), "--version"], text=True)
+        assert printed == f"stoke-tkg {project['version']}\n"
+    assert f"\nversion: {project['version']}\n" in (ROOT / "CITATION.cff").read_text()
 
 
 def test_the_wheel_holds_every_file_of_both_packages(tmp_path):

@@ -2,12 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import click
 
+from stoke_common import VERSION
+
+version_option = click.version_option(VERSION, message="stoke-tkg %(version)s")
+
 
 class Command(click.Command):
-    """Warns of a flag that is given twice, where click would keep the last value without a word."""
+    """Has --version, and warns of a flag that is given twice, where click would keep the last value without a word."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        version_option(self)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stoke_common.commands import Command, flags_given
+from stoke_common.commands import Command, flags_given, version_option
 from stoke_prep.flags import input_options
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.group()
+@version_option
 def main() -> None:
     """Turn dated facts into event evolution trees, in Parquet shards."""
 

@@ -39,6 +39,7 @@ class StockModel(nn.Module):
         self.tables = copy.deepcopy(model.encoder.embedding)
         del self.tables.norm, self.tables.segment
         self.first, self.second = copy.deepcopy(model.decoder.first), copy.deepcopy(model.decoder.second)
+        self.entity_bias = copy.deepcopy(model.decoder.entity_bias)
         with torch.no_grad():
             for name, parts in self.counterparts().items():
                 for part, value in zip(parts, model.get_parameter(name).chunk(len(parts)), strict=True):
@@ -48,9 +49,11 @@ class StockModel(nn.Module):
         """For each parameter of our model, those here that are stacked to make it."""
         found = {f"encoder.embedding.{name}": [p] for name, p in self.tables.named_parameters()}
         found["encoder.embedding.segment.weight"] = [self.bert.embeddings.token_type_embeddings.weight]
+        layers = ("first",) if self.second is None else ("first", "second")
+        found |= {"decoder.entity_bias": [self.entity_bias]} if self.second is None else {}
         for kind in ("weight", "bias"):
             found[f"encoder.embedding.norm.{kind}"] = [getattr(self.bert.embeddings.LayerNorm, kind)]
-            found |= {f"decoder.{name}.{kind}": [self.get_parameter(f"{name}.{kind}")] for name in ("first", "second")}
+            found |= {f"decoder.{name}.{kind}": [self.get_parameter(f"{name}.{kind}")] for name in layers}
             for i, layer in enumerate(self.bert.encoder.layer):
                 for ours, theirs in LAYER_NAMES.items():
                     found[f"encoder.layers.{i}.{ours}.{kind}"] = [layer.get_parameter(f"{t}.{kind}") for t in theirs]
@@ -75,10 +78,16 @@ class StockModel(nn.Module):
             temporal = torch.where(shift < 0, past, torch.where(shift == 0, now, future))
         # Additive, because a boolean mask is silently ignored under eager attention.
         mask = torch.zeros(sees.shape, device=device).masked_fill(~sees, torch.finfo(torch.bfloat16).min)
-        states = self.bert(inputs_embeds=tables.token(tokens) + temporal, attention_mask=mask[:, None])
+        embedded = tables.token(tokens)
+        if tables.trunk_gate is not None:
+            embedded = torch.where(((index % 3 == 1) | (index == 0))[..., None], embedded * tables.trunk_gate, embedded)
+        states = self.bert(inputs_embeds=embedded + temporal, attention_mask=mask[:, None])
         state = states.last_hidden_state[torch.arange(len(tokens), device=device), mask_at]
         with torch.autocast(device.type, enabled=False):
-            return self.second(self.first(state.float()))
+            hidden = self.first(state.float())
+            if self.second is None:
+                return hidden @ tables.token.weight[4 : 4 + len(self.entity_bias)].T + self.entity_bias
+            return self.second(hidden)
 
 
 def rounding(model: DecoderModel, batch: Batch, precision: str) -> dict[str, float]:

@@ -1,4 +1,7 @@
+import json
+
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from hypothesis import given
@@ -6,9 +9,17 @@ from hypothesis import strategies as st
 
 from stoke_prep import build
 from stoke_prep.shards import StokeError
-from stoke_train import Evaluator
+from stoke_train import Evaluator, Predictor, evaluate
+from stoke_train.cli.evaluate import main as stoke_eval
+from stoke_train.evaluation import calibration
+from stoke_train.evaluation.baselines import baseline_ranks, completion
+from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.ranking import filtered_ranks, metrics
-from tests.support import rows, write_splits
+from stoke_train.runs.folder import Run
+from tests.plain.ranks import completion_baselines, directed, plain_ranks
+from tests.support import invoke, named_facts, random_facts, results, rows, write_facts, write_splits
+
+FILTERS = ("time", "static", "raw")
 
 
 def rank(scores, answer, others=()):
@@ -66,6 +77,7 @@ def test_the_filter_is_time_wise_and_the_breakdown_counts_right(tmp_path):
         "direction": {"object": 2, "subject": 2},
         "answer_in_tree": {"no": 2, "yes": 2},
         "fact_in_train": {"no": 2, "yes": 2},
+        "entity_unseen_in_train": {"no": 2, "yes": 2},
         "relation": {"q": 2, "r": 2},
     }
     assert ranking.breakdown()["direction"]["subject"]["mrr"] == 1 / 6
@@ -80,3 +92,75 @@ def test_the_evaluator_refuses_wrong_shapes_and_missing_rows(shards):
         evaluator.result()
     with pytest.raises(StokeError, match="Only valid and test"):
         Evaluator(shards, "train")
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+@pytest.mark.parametrize("data", ["shards", "forecast_shards"])
+def test_each_filter_equals_its_plain_twin(request, data, filter):
+    shards = request.getfixturevalue(data)
+    evaluator = Evaluator(shards, "test", filter=filter)
+    for batch in shards.batches("test", 9):
+        evaluator.add((np.arange(len(shards.entities)) + batch.subject[:, None]) % 7)
+    assert evaluator.result().ranks.tolist() == plain_ranks(shards, "test", filter, lambda s, r, c, t: (c + s) % 7)
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+@pytest.mark.parametrize("entities", [6, 40])
+def test_completions_baselines_equal_their_plain_twins(tmp_path, monkeypatch, entities, filter):
+    monkeypatch.setattr(completion, "_FACTS_AT_ONCE", 50)
+    monkeypatch.setattr(completion, "_WEIGHTS_AT_ONCE", 100)
+    shards = build(input=write_facts(tmp_path / "in.tsv", random_facts(130, entities, days=6)), out=tmp_path / "out")
+    found = baseline_ranks(shards, np.array(directed(shards, "test"), np.int32), Filter(shards, filter))
+    for name, score in completion_baselines(shards).items():
+        assert found[name].tolist() == plain_ranks(shards, "test", filter, score), name
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+def test_a_forecasts_baselines_follow_the_filter(forecast_shards, filter):
+    facts, queries = np.array(directed(forecast_shards)), np.array(directed(forecast_shards, "test"), np.int32)
+
+    def frequency(s, r, c, t):
+        subjects = facts[(facts[:, 1] == r) & (facts[:, 2] == c) & (facts[:, 3] < t)]
+        subjects = np.unique(subjects, axis=0)[:, 0]
+        return int((subjects == s).sum()), len(subjects)
+
+    found = baseline_ranks(forecast_shards, queries, Filter(forecast_shards, filter))["frequency"]
+    assert found.tolist() == plain_ranks(forecast_shards, "test", filter, frequency)
+
+
+def test_the_command_ranks_under_each_filter_beside_the_baselines(fast_run):
+    found = {f: json.loads(invoke(stoke_eval, "--run", fast_run, "--json", "--filter", f).stdout) for f in FILTERS}
+    assert found["time"] == results(fast_run)["test"]
+    assert found["raw"]["mrr"] < found["time"]["mrr"] < found["static"]["mrr"]
+    assert found["raw"]["baselines"]["recency"]["mrr"] < found["static"]["baselines"]["recency"]["mrr"]
+    assert found["static"]["filter"] == "static"
+    assert "recency, untrained" in invoke(stoke_eval, "--run", fast_run).stdout
+    assert all(isinstance(value, int | float) for value in evaluate(fast_run).metrics().values())
+
+
+def test_ranks_have_names_and_dates(fast_run, tmp_path):
+    evaluate(fast_run).write(tmp_path / "ranks.parquet")
+    frame = pl.read_parquet(tmp_path / "ranks.parquet")
+    assert frame.columns[:5] == ["subject", "relation", "time", "answer", "rank"]
+    facts = named_facts(Run(fast_run), "test")
+    assert frame.filter(inverse=False).select("subject_name", "relation_name", "answer_name", "date").rows() == facts
+    assert frame.filter(inverse=True).select("answer_name", "relation_name", "subject_name", "date").rows() == facts
+
+
+def test_completion_is_calibrated_on_valid(any_run):
+    run, predictor, stated, true = Run(any_run), Predictor(any_run, context="train"), [], []
+    facts, valid = set(named_facts(run)), results(any_run)["valid"]
+    for s, r, o, t in named_facts(run, "valid"):
+        (target,), (subject,) = predictor.predict(s, r, "?", t, top=1), predictor.predict("?", r, o, t, top=1)
+        stated += [target.score, subject.score]
+        true += [(s, r, target.entity, t) in facts, (subject.entity, r, o, t) in facts]
+    gaps = np.bincount((np.array(stated) * 10).astype(int), np.array(stated) - true)
+    assert abs(gaps).sum() / len(true) == pytest.approx(valid["calibration_error"], abs=1e-4)
+    assert valid["temperature"] == results(any_run)["test"]["temperature"] != 1
+
+
+def test_counting_many_choices_into_levels_keeps_the_softmaxs_sum():
+    logits = 4 * torch.randn(5, 9000, generator=torch.Generator().manual_seed(0))
+    gaps = (logits.amax(1, keepdim=True) - logits).index_fill(1, torch.tensor([0]), torch.inf)
+    exact = (-gaps[..., None] / torch.tensor(calibration.TEMPERATURES)).exp().sum(1).float()
+    torch.testing.assert_close(calibration._sums(gaps), exact, rtol=0.01, atol=0)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from stoke_prep import build
-from stoke_train import Predictor, evaluate, export_vectors, train
+from stoke_train import Predictor, export_vectors, train
 from stoke_train.config.families import FAMILIES
 from stoke_train.config.recipe import resolve
 from stoke_train.features.sight import known_facts, left_out
@@ -22,6 +22,7 @@ from stoke_train.runtime.team import Team
 from stoke_train.training.step import Stepper
 from tests.support import (
     TINY_FAMILIES,
+    evaluated,
     named_facts,
     new_model,
     random_facts,
@@ -100,7 +101,7 @@ def test_it_resumes_ranks_predicts_and_exports(shards, tmp_path, options):
     run = train(shards.folder, tmp_path / "parts", max_steps=5, **options, **CPU)
     train(shards.folder, run, resume=True, device="cpu")
     torch.testing.assert_close(*(load_file(end / "checkpoint.safetensors") for end in (run, whole)), rtol=0, atol=0)
-    assert evaluate(run, device="cpu").metrics() == results(run)["test"]
+    assert evaluated(run, device="cpu") == results(run)["test"]
 
     model = best_model(Run(run)).place(Hardware.choose(**CPU), known_facts(shards))
     scores, (s, r, _, t) = (

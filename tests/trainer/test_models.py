@@ -1,27 +1,37 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 from transformers import BertConfig, BertModel
 
+from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.shards.time_axis import TimeAxis
-from stoke_train.config.families import BERT_BASE
+from stoke_train.config.families import BERT_BASE, MINI_LM
 from stoke_train.config.recipe import resolve
 from stoke_train.config.settings import Settings
 from stoke_train.features import packing
 from stoke_train.models.encoder import base
 from stoke_train.models.loading import blank_model, initial_model
-from tests.plain.bert import StockModel, differences
-from tests.support import TINY, new_model
+from stoke_train.runtime.hardware import Hardware
+from tests.plain.bert import StockModel, differences, rounding
+from tests.support import TINY, TINY_FAST, new_model, write_facts
 
 
 @pytest.mark.parametrize("data", ["shards", "wide_shards"])
 @pytest.mark.parametrize(
-    "options", [*({"layers": n} for n in range(1, 6)), {"absolute_positions": True}, {"full_attention": True}], ids=str
+    "options",
+    [
+        *({"layers": n} for n in range(1, 6)),
+        {"absolute_positions": True},
+        {"full_attention": True},
+        *({"layers": n, "tied": True, "trunk_gate": True} for n in (1, 3)),
+    ],
+    ids=str,
 )
 @pytest.mark.parametrize("layout", [packing.in_groups, packing.in_rows], ids=["groups", "rows"])
 def test_the_fast_path_equals_stock_bert(request, monkeypatch, layout, data, options):
@@ -80,6 +90,53 @@ def test_the_paper_preset_is_the_papers(shards):
             "decoder",
         )
         assert (s.schedule, s.warmup, s.weight_decay, s.clip_norm, s.label_smoothing) == ("constant", 0, 0, 0, 0)
+
+
+def test_mini_starts_from_the_first_layers_of_minilm_and_favours_the_trees_objects(shards):
+    model, published = new_model(shards, {"preset": "mini"}), BertModel.from_pretrained(MINI_LM).encoder.layer
+    assert (model.settings.family, len(model.encoder.layers)) == ("decoder", 3)
+    for ours, theirs in zip(model.encoder.layers, published, strict=False):
+        assert torch.equal(ours.intermediate.weight, theirs.intermediate.dense.weight)
+        assert torch.equal(ours.key_value.weight, torch.cat([theirs.attention.self.key.weight, torch.eye(384)]))
+        torch.testing.assert_close(ours.query.weight, 0.3 * theirs.attention.self.query.weight)
+    batch = next(shards.batches("valid", 64))
+    logits, branches = model.logits(batch), batch.branches(len(shards.entities))
+    assert logits[branches.row, branches.object].mean() > logits.mean()
+    rates = {name: model.rate_and_decay(name, 0)[0] for name, _ in model.named_parameters()}
+    assert rates["encoder.embedding.token.weight"] == 5 * rates["encoder.layers.0.output.weight"]
+    from_random = new_model(shards, {"preset": "mini", "encoder": "random"})
+    assert [p.shape for p in from_random.parameters()] == [p.shape for p in model.parameters()]
+
+
+def test_names_start_the_tables_of_like_names_alike(tmp_path):
+    names = ["Police (France)", "Police (Spain)", "Banana", "Cabinet_meeting", "?"]
+    facts = [(name, "meets", names[i - 1], i) for i, name in enumerate(names)]
+    shards = build(input=write_facts(tmp_path / "facts.tsv", facts), out=tmp_path / "shards", split="100/0/0")
+
+    def likeness(**options):
+        table = new_model(shards, {"preset": "mini", **options}).vectors()[0]
+        return torch.cosine_similarity(*table[[shards.entities.index(name) for name in names[:2]]], dim=0)
+
+    assert likeness(names=True) > likeness() + 0.15
+    with pytest.raises(StokeError, match="pretrained encoder"):
+        likeness(names=True, encoder="random")
+
+
+def test_bfloat16_gradients_on_a_cpu_are_as_close_as_stock_berts(shards):
+    errors = rounding(new_model(shards, TINY), next(shards.batches("train", 32)), "bfloat16")
+    assert 0 < errors["ours"] < 2 * errors["stock"]
+
+
+def test_heads_side_by_side_get_the_gradients_that_they_get_in_turn(wide_shards):
+    def step(cores):
+        model = new_model(wide_shards, TINY_FAST | {"members": 3})
+        model.hardware = Hardware(torch.device("cpu"), cores=cores)
+        inputs = model.training_inputs(next(wide_shards.batches("train", 40)), None, np.random.default_rng(0))
+        losses = model.train()(inputs)
+        (losses * torch.arange(40)).sum().backward()
+        return [losses, *(parameter.grad for parameter in model.parameters())]
+
+    torch.testing.assert_close(step(2), step(1), rtol=0, atol=0)
 
 
 def test_an_encoder_from_a_folder(shards, tmp_path):

@@ -10,10 +10,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from stoke_train import evaluate, train
+from stoke_train import train
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.training.loop import Loop
-from tests.support import TINY, TINY_FAST, TINY_FORECAST, flags, read_log, wait_for_step
+from tests.support import TINY, TINY_FAST, TINY_FORECAST, evaluated, flags, read_log, wait_for_step
 
 BIN = Path(sys.executable).parent
 CPU = {"device": "cpu", "precision": "float32"}
@@ -100,8 +100,8 @@ def test_accumulation_and_two_processes_give_one_processs_gradients(request, dat
     torch.testing.assert_close(parts, one, rtol=1e-3, atol=1e-6)
     torch.testing.assert_close(gradients(tmp_path / "two"), one, rtol=1e-3, atol=1e-6)
     shared = json.loads((tmp_path / "two/metrics.json").read_text())["test"]
-    alone = evaluate(tmp_path / "two", eval_limit=43).metrics()
-    assert shared.pop("baselines", None) == alone.pop("baselines", None)
+    alone = evaluated(tmp_path / "two", eval_limit=43)
+    assert shared.pop("baselines") == alone.pop("baselines")
     assert shared == pytest.approx(alone)
 
 

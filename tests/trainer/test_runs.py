@@ -18,7 +18,7 @@ from stoke_train import Predictor, evaluate, export_vectors, train
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.runs import checkpoint
 from stoke_train.runs.tensors import Writer, read_tensors
-from tests.support import TINY, edit_json, invoke, read_log, results
+from tests.support import TINY, edit_json, evaluated, invoke, read_log, results
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_nuls_and_torn_lines_in_the_log(shards, tmp_path):
 
 def test_a_setting_from_a_later_release(run, shards, caplog):
     edit_json(run / "run.json", lambda record: record["settings"].update(momentum=0.5, preset="medium"))
-    assert evaluate(run).metrics() == pytest.approx(results(train(shards.folder, run, resume=True))["test"])
+    assert evaluated(run) == results(train(shards.folder, run, resume=True))["test"]
     assert "from a later release, which this one passes over: momentum" in caplog.text
     edit_json(run / "run.json", lambda record: record["settings"].update(head="rules"))
     with pytest.raises(StokeError, match=r"later release.*'rules'.*Upgrade"):
@@ -165,7 +165,7 @@ def test_the_same_data_in_other_row_groups_is_ranked_but_other_data_is_not(run, 
     source = shards.folder.parent / "facts.tsv"
     again = build(input=source, out=tmp_path / "again", window=3)
     assert again.manifest.tables != shards.manifest.tables
-    assert evaluate(run, shards=again.folder).metrics() == pytest.approx(results(run)["test"])
+    assert evaluated(run, shards=again.folder) == results(run)["test"]
     with pytest.raises(StokeError, match="order of training would change"):
         train(again.folder, run, resume=True)
     with pytest.raises(StokeError, match="the facts differ"):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from examples import distmult
 from stoke_prep import build
 from stoke_prep.shards import StokeError, both_directions
-from stoke_train import Evaluator, evaluate, train
+from stoke_train import Evaluator, train
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.export import main as stoke_export
 from stoke_train.cli.train import main as stoke_train
@@ -19,8 +20,21 @@ from stoke_train.models.copy import members
 from stoke_train.models.decoder import DecoderModel
 from stoke_train.runs.folder import Run
 from stoke_train.training import journal
+from stoke_train.training.advice import Advice
 from stoke_train.training.loop import Loop
-from tests.support import TINY, TINY_FAST, flags, invoke, python, random_facts, read_log, results, rows, write_facts
+from tests.support import (
+    TINY,
+    TINY_FAST,
+    evaluated,
+    flags,
+    invoke,
+    python,
+    random_facts,
+    read_log,
+    results,
+    rows,
+    write_facts,
+)
 
 
 def test_fast_and_the_example_learn_the_demo(tmp_path):
@@ -39,7 +53,7 @@ def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):
     monkeypatch.setattr(members, "_SCORES_PER_CHUNK", 700)  # several chunks of candidates
     for split, expected in results(any_run).items():
         shown = invoke(stoke_eval, "--run", any_run, "--split", split, "--json", "--ranks", tmp_path / "r.parquet")
-        assert json.loads(shown.stdout) == pytest.approx(expected)
+        assert json.loads(shown.stdout) == expected
         assert list(expected) == ["mrr", "hits@1", "hits@3", "hits@10", "queries"]
         ranks = pl.read_parquet(tmp_path / "r.parquet")
         assert ranks.drop("rank").equals(
@@ -71,7 +85,7 @@ def test_a_changed_eval_limit_compares_like_with_like(shards, tmp_path, monkeypa
     train(shards.folder, tmp_path, resume=True)
     best = max(line["mrr"] for line in read_log(tmp_path) if line.get("queries", 0) > 3)
     assert best <= results(tmp_path)["valid"]["mrr"] < 1
-    assert results(tmp_path)["valid"] == evaluate(tmp_path, "valid").metrics()
+    assert results(tmp_path)["valid"] == evaluated(tmp_path, "valid")
     assert json.loads(safe_open(tmp_path / "checkpoint.safetensors", "pt").metadata()["progress"])["best"]["mrr"] < 1
 
 
@@ -97,7 +111,7 @@ def test_without_a_valid_split_the_last_weights_are_kept(tmp_path, options):
     assert all(
         torch.equal(value, last[f"model/{name}"]) for name, value in load_file(run / "model.safetensors").items()
     )
-    assert results(run) == {"test": pytest.approx(evaluate(run).metrics())}
+    assert results(run) == {"test": evaluated(run)}
 
 
 def test_the_log_and_the_curves(small_run):
@@ -107,14 +121,20 @@ def test_the_log_and_the_curves(small_run):
     assert losses[-1][1].expected < losses[0][1].expected
 
 
-def test_a_long_run_says_so_once(tmp_path, monkeypatch, caplog):
+def test_a_long_run_says_so_once(small_run, tmp_path, monkeypatch, caplog):
     clock = iter(range(0, 10**6, 20))
     monkeypatch.setattr(journal, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    log = journal.Journal(tmp_path, 0, 50_000, 128, "Use fast.")
+    log = journal.Journal(Run(shutil.copytree(small_run, tmp_path / "run")), 0, 9, 50_000, Advice("Use fast."))
     for step in range(1, 5):
         log.stepped(step)
     log.close()
     assert caplog.text.count("days. Use fast.") == 1
+
+
+def test_on_a_cpu_the_paper_preset_says_how_long_it_takes_and_names_the_others(shards, tmp_path, caplog):
+    train(shards.folder, tmp_path, **TINY | {"preset": "paper", "encoder": "random"}, attention_heads=2, device="cpu")
+    (warning,) = (record.message for record in caplog.records if "the whole run takes" in record.message)
+    assert "--preset mini" in warning and "--preset fast" in warning
 
 
 def test_export(any_run, tmp_path):

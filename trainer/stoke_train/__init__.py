@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stoke_train.auditing.auditing import audit
+    from stoke_train.comparison.comparing import compare
     from stoke_train.evaluation.evaluate import evaluate
     from stoke_train.evaluation.ranking import Evaluator, Ranking
     from stoke_train.features.dataset import TreeDataset
@@ -23,6 +25,8 @@ __all__ = [
     "Predictor",
     "Ranking",
     "TreeDataset",
+    "audit",
+    "compare",
     "evaluate",
     "export_vectors",
     "forecast",
@@ -36,6 +40,8 @@ _MODULES = {
     "Predictor": "prediction.predictor",
     "Ranking": "evaluation.ranking",
     "TreeDataset": "features.dataset",
+    "audit": "auditing.auditing",
+    "compare": "comparison.comparing",
     "evaluate": "evaluation.evaluate",
     "export_vectors": "prediction.export",
     "forecast": "outlook.forecasting",

@@ -6,6 +6,7 @@ import unicodedata
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ import polars as pl
 
 from stoke_common.arrays import Ints
 from stoke_common.console import log, spelled
-from stoke_prep.inputs import intervals, limits
-from stoke_prep.inputs.files import Part, find_source
+from stoke_prep.inputs import intervals, limits, lines
+from stoke_prep.inputs.files import File, Part, find_source
 from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
 from stoke_prep.inputs.reading import check_filled
@@ -26,6 +27,7 @@ from stoke_prep.inputs.times import Times
 from stoke_prep.shards import Catalog, StokeError
 
 UNKNOWN = -1  # the id of `?`
+_UP_TO = ".."
 _SIMILAR_FROM = 50_000  # among more names than this, look only at those that start like the one given
 
 
@@ -45,13 +47,13 @@ class Vocabulary:
         return {kind: {spelled(name): i for name, i in ids.items()} for kind, ids in self._ids.items()}
 
     def question(self, subject: str, relation: str, target: str, time: str, time_format: str | None = None) -> Ints:
-        """[1, 4], with UNKNOWN for the subject or the object. `time_format` is tried before the usual forms."""
+        """[1, 5]: three ids, of which one is UNKNOWN, then the first and last step. `time_format` is tried first."""
         table = from_rows("The question", [(subject, relation, target, time)])
         table = on_two_sides(table, gaps=True) if self._two_sided else table
         return self._questions([table], self._time_formats(time_format) + self._time_formats(None))
 
     def questions(self, given: Any, form: Form) -> Ints:
-        """Of a file or a table. They have one time each, whatever the facts have."""
+        """Of a file or a table. They have one column of time, whatever the facts have."""
         tables = read_parts(self._parts(given), replace(self._sided(form), intervals=None), gaps=True)
         check_filled(tables, "rows")
         questions = self._questions(tables, self._time_formats(form.time_format))
@@ -68,14 +70,17 @@ class Vocabulary:
         if self._grows:
             self._add("entity", tables, ("subject", "object"), limits.ENTITIES)
             self._add("relation", tables, ("relation",), limits.RELATIONS)
-        facts = self._number(tables, times, gaps=())
+        facts = self._number(tables, times, gaps=False)
         return facts, summarise(tables, [facts], self._spell, axis)
 
     def id_of(self, role: str, name: str) -> int:
         """Of the name that the flag --subject, --relation or --object gives."""
-        table = from_rows(f"--{role}", [(name,) * 4])
-        table = on_two_sides(table, gaps=False) if self._two_sided else table
-        return int(self._look_up("relation" if role == "relation" else "entity", [table], (role,), ()).numbers[0])
+        return int(self.ids_of(role, from_rows(f"--{role}", [(name,) * 4]))[0])
+
+    def ids_of(self, role: str, names: Table) -> Ints:
+        """Of the distinct names in that column."""
+        table = on_two_sides(names, gaps=False) if self._two_sided else names
+        return self._look_up("relation" if role == "relation" else "entity", [table], (role,), ()).numbers
 
     def _parts(self, given: Any) -> list[Part]:
         source = find_source(given)
@@ -124,13 +129,21 @@ class Vocabulary:
         return [given] if given else [self._manifest.options.get("time_format"), None]
 
     def _questions(self, tables: list[Table], time_formats: list[str | None]) -> Ints:
-        rows = self._number(tables, self._times(tables, time_formats), gaps=("?", ""))
-        if len(odd := np.flatnonzero((rows[:, 0] == UNKNOWN) == (rows[:, 2] == UNKNOWN))):
-            place = next(islice((table.place(line) for table in tables for line in table.frame["line"]), odd[0], None))
+        def place(row: int) -> str:
+            return next(islice((table.place(line) for table in tables for line in table.frame["line"]), row, None))
+
+        ends = tables if any(_UP_TO in (form or "") for form in time_formats) else _range_ends(tables)
+        numbered = self._number(ends, self._times(ends, time_formats), gaps=True)
+        count = sum(len(table.frame) for table in tables)
+        rows = np.column_stack([numbered[:count], numbered[-count:, 3]])
+        if len(odd := np.flatnonzero((rows[:, :3] == UNKNOWN).sum(1) != 1)):
             named = " Write \\? for the entity whose name is ?." * ("?" in self._ids["entity"])
             raise StokeError(
-                f"{place}: put ? for exactly one of the subject and the object (in a shell, as '?').{named}"
+                f"{place(odd[0])}: put ? for exactly one of the subject, the relation and the object "
+                f"(in a shell, as '?').{named}"
             )
+        if len(odd := np.flatnonzero(rows[:, 3] > rows[:, 4])):
+            raise StokeError(f"{place(odd[0])}: the range ends before it starts. Write it as FIRST{_UP_TO}LAST.")
         return rows
 
     def _times(self, tables: list[Table], time_formats: list[str | None]) -> Times:
@@ -142,9 +155,11 @@ class Vocabulary:
                 errors.append(error)
         raise errors[0]
 
-    def _number(self, tables: list[Table], times: Times, gaps: tuple[str, ...]) -> Ints:
-        entities = self._look_up("entity", tables, ("subject", "object"), gaps)
-        relations = self._look_up("relation", tables, ("relation",), ())
+    def _number(self, tables: list[Table], times: Times, gaps: bool) -> Ints:
+        entities = self._look_up("entity", tables, ("subject", "object"), ("?", "") * gaps)
+        relations = self._look_up(
+            "relation", tables, ("relation",), ("?",) * (gaps and "?" not in self._ids["relation"])
+        )
         step = Lookup(times.text, to_steps(times, self._manifest.time))
         steps = (
             table.frame["step"].to_numpy() if "step" in table.frame else step(table.frame["time"]) for table in tables
@@ -166,6 +181,30 @@ class Vocabulary:
                 )
             ids.append(found)
         return Lookup(text, np.array(ids))
+
+
+def read_names(path: Path, encoding: str) -> Table:
+    """A name on each line, in every column of the table. A spreadsheet's quotes come off."""
+    rows = [
+        (number, line[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")+"', line) else line)
+        for first, block in lines.blocks(File(path), encoding)
+        for number, line in enumerate(map(str.strip, block.split("\n")), first)
+        if line
+    ]
+    table = from_rows(str(path), [(name,) * 4 for _, name in rows])
+    numbers = pl.Series([number for number, _ in rows], dtype=pl.Int64)
+    return replace(table, frame=table.frame.with_columns(line=numbers), counted_in="line")
+
+
+def _range_ends(tables: list[Table]) -> list[Table]:
+    """Each with the first time of its ranges, and then each with the last."""
+    ends = pl.col("time").cast(pl.String).str.splitn(_UP_TO, 2).struct
+    times = (ends[0], ends[1].fill_null(ends[0]))
+    return [
+        replace(table, frame=table.frame.with_columns(time=time.str.strip_chars().cast(pl.Categorical)))
+        for time in times
+        for table in tables
+    ]
 
 
 def _as_events(table: Table, kind: str) -> Table:

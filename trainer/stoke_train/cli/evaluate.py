@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from stoke_common.commands import Command, flags_given
-from stoke_train.cli.options import run_option, setting_options
+from stoke_train.cli.options import filter_option, run_option, setting_options
 
 _RELATIONS_SHOWN = 10
 
@@ -16,12 +16,13 @@ _RELATIONS_SHOWN = 10
 @click.option("--shards", metavar="DIR", help="The run's shards, if they have moved; or those for --zero-shot.")
 @click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, on forecast shards.")
 @click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
+@filter_option
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 @click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
-@click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank.")
+@click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank, with names and dates.")
 @setting_options("eval_limit", "eval_batch_size", "device", "precision")
 def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any) -> None:
-    """Rank a split under the time-wise filter, with a run's best checkpoint or the built-in model."""
+    """Rank a split with a run's best checkpoint or the built-in model, beside untrained baselines."""
     from stoke_common.console import command, log
     from stoke_prep.shards import Shards
     from stoke_train.cli.text import check_named_output, command_line, example_question, metrics_table
@@ -39,10 +40,14 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
         opened = Run(run) if run else Shards(options["shards"])
         if ranks:
             ranking.write(ranks)
+        result = ranking.metrics() | {"baselines": ranking.baselines()}
+        title = opened.manifest.title + ", zero-shot" * (not run)
+        if (kind := options["filter"]) != "time":
+            result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
         if as_json:
-            click.echo(json.dumps({**ranking.metrics(), **({"breakdown": ranking.breakdown()} if breakdown else {})}))
+            click.echo(json.dumps(result | ({"breakdown": ranking.breakdown()} if breakdown else {})))
         else:
-            click.echo(metrics_table(opened.manifest.title + ", zero-shot" * (not run), {split: ranking.metrics()}))
+            click.echo(metrics_table(title, {split: result}))
             for name, groups in ranking.breakdown().items():
                 title, rows = name.replace("_", " "), sorted(groups.items(), key=lambda row: -row[1]["queries"])
                 if len(rows) > _RELATIONS_SHOWN and not breakdown:

@@ -7,9 +7,17 @@ import click
 
 from stoke_common.commands import Command
 from stoke_train.config.flags import flags_of, kind_of, option
-from stoke_train.config.settings import FLAGS, GROUPS
+from stoke_train.config.settings import FILTERS, FLAGS, GROUPS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+
+filter_option = click.option(
+    "--filter",
+    type=click.Choice(FILTERS),
+    default="time",
+    show_default=True,
+    help="Other true answers to leave out: those of the query's time, of any time, or none.",
+)
 
 
 def run_option(*, required: bool) -> Callable[[_Command], _Command]:
@@ -35,7 +43,7 @@ def setting_options(*names: str) -> Callable[[_Command], _Command]:
 
 
 class GroupedCommand(Command):
-    FIRST = ("shards", "preset", "out", "resume", "epochs")
+    FIRST = ("shards", "preset", "out", "resume", "epochs", "seeds", "config")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         left = {str(parameter.name): parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}

@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 @click.option("--top", default=10, show_default=True, help="Answers to each question.")
 @click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
 @click.option("--add-facts", metavar="FILE", multiple=True, help="More facts to use; can be repeated.")
+@click.option("--candidate", metavar="NAME", multiple=True, help="Choose among these alone; repeat it for each.")
+@click.option("--candidates", metavar="FILE", help="The same, with a name on each line.")
 @click.option("--hide-known", is_flag=True, help="Leave out answers that are in the context already.")
 @click.option("--explain", is_flag=True, help="List the facts that support each answer.")
 @click.option("--html", metavar="FILE", help="Write a page with the tree and the evidence.")
@@ -42,16 +45,21 @@ def main(
     as_json: bool,
     queries: str | None,
     out: str | None,
+    candidate: tuple[str, ...],
+    candidates: str | None,
     **options: Any,
 ) -> None:
-    """Rank the missing entity of a fact. Write '?' for the SUBJECT or the OBJECT.
+    """Rank what is missing of a fact. Write '?' for the SUBJECT, the RELATION or the OBJECT.
 
     \b
     stoke-predict --run RUN China "Sign formal agreement" "?" 2014-12-30
+    stoke-predict --run RUN China "?" Japan 2014-12-01..2014-12-07
     stoke-predict --facts events.csv China "Sign formal agreement" "?" 2015-01-01
     """
     if bool(run) == bool(facts):
         raise click.UsageError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
+    if candidate and candidates:
+        raise click.UsageError("Give --candidate or --candidates, not both.")
     if queries and (question or explain or html):
         raise click.UsageError("--queries does not go with a question, --explain or --html.")
     if not queries and (len(question) != 4 or out):
@@ -70,11 +78,13 @@ def main(
         check_named_output("--html", html, (".html", ".htm"), *options["add_facts"])
         if not (facts or options["add_facts"]):
             for name in ("granularity", "intervals") if queries else INPUT_FLAGS:
-                if name != "time_format" and (words := flags_given([name])):
+                applies = name == "time_format" or (name == "encoding" and candidates)
+                if not applies and (words := flags_given([name])):
                     log.warning("%s has no effect: it describes files of facts or of --queries.", words[0])
         predictor = Predictor(run, facts=facts or None, **options)
+        among = Path(candidates) if candidates else candidate or None
         if queries:
-            frame = predictor.predict_file(queries, out, top=top, hide_known=hide_known)
+            frame = predictor.predict_file(queries, out, top=top, hide_known=hide_known, candidates=among)
             if as_json:
                 for i, part in enumerate(frame.iter_slices()):
                     click.echo((", " if i else "[") + json.dumps(part.to_dicts())[1:-1], nl=False)
@@ -85,13 +95,15 @@ def main(
             first = frame.select("subject", "relation", "object", "time").head(1).rows()
             again = question_words(Run(run).manifest.options if run else options, first[0]) if first else []
         else:
-            answers = predictor.predict(*question, top=top, hide_known=hide_known, explain=explain, html=html)
+            answers = predictor.predict(
+                *question, top=top, hide_known=hide_known, explain=explain, html=html, candidates=among
+            )
             click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
             again = ["--", *question]
         if html or out:
             log.info("Next: open %s", printable(shlex.quote(html or out or "")))
-        elif again:
-            flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain"])
+        elif again and again[-3] != "?" and ".." not in again[-1]:
+            flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
             log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
 
 
@@ -103,7 +115,8 @@ def _as_json(answers: list["Answer"], explain: bool) -> str:
 def _lines(answers: list["Answer"], explain: bool) -> list[str]:
     lines = []
     for rank, answer in enumerate(answers, 1):
-        lines.append(f"{rank:3}  {answer.score:.4f}  {answer.entity}" + "  [known]" * answer.known)
+        when = f"  (likeliest at {answer.likeliest_time})" * (answer.likeliest_time is not None)
+        lines.append(f"{rank:3}  {answer.score:.4f}  {answer.entity}{when}" + "  [known]" * answer.known)
         if explain:
             facts = [
                 f"-{e.drop:.4f}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence

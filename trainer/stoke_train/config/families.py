@@ -6,16 +6,18 @@ from typing import Any
 from stoke_train.config.flags import flag
 
 BERT_BASE = "google-bert/bert-base-uncased"
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 RANDOM, BUILT_IN = "random", "built-in"
 _SIZE = {"least": 1, "below": 2**20}
 
 
 @dataclass(frozen=True)
 class EncoderSettings:
-    """Encoder (presets paper and small)"""
+    """Encoder (presets paper, mini and small)"""
 
     encoder: str = flag(BERT_BASE, f"A pretrained BERT by name or folder, or '{RANDOM}'.")
     learning_rate: float = flag(2e-5, "Peak rate of the encoder and the decoder.", least=0)
+    table_rate: float = flag(1.0, "How many times that rate the embedding tables get.", least=0)
     dropout: float = flag(0.1, "Dropout in the encoder.", least=0, below=1)
     layers: int = flag(12, "Layers; 0 for no encoder. A pretrained BERT gives its first ones.", least=0, below=1000)
     hidden_size: int = flag(768, "Width.", **_SIZE)
@@ -23,6 +25,8 @@ class EncoderSettings:
     intermediate_size: int = flag(3072, "Width of the feed-forward layers.", **_SIZE)
     layer_norm_eps: float = flag(1e-12, "Epsilon of LayerNorm.", least=0)
     echo_init: bool = flag(False, "Start a random encoder so that entities in the tree raise their own logits.")
+    pass_through: bool = flag(False, "Start any encoder's attention as passing on what it reads.")
+    trunk_gate: bool = flag(False, "Tell the subject from objects by a learned sign for each dimension.")
     absolute_positions: bool = flag(False, "Ablation: absolute positions in place of the temporal embedding.")
     full_attention: bool = flag(False, "Ablation: no structural mask.")
     farthest: int = 4096  # displacements beyond this share a row
@@ -30,9 +34,11 @@ class EncoderSettings:
 
 @dataclass(frozen=True)
 class DecoderSettings:
-    """Decoder (presets paper and small)"""
+    """Decoder (presets paper, mini and small)"""
 
     label_smoothing: float = flag(0.0, "Label smoothing.", least=0, below=1)
+    tied: bool = flag(False, "Use the entity table as the decoder's last matrix.")
+    names: bool = flag(False, "Use the words of names.")
 
 
 # Each feature of the copy head, in order, and about its mean logarithm, so that the layers start from centred inputs.
@@ -67,7 +73,7 @@ class CopySettings:
     head_learning_rate: float = flag(8e-3, "Peak rate.", least=0)
     head_dropout: float = flag(0.2, "Dropout.", least=0, below=1)
     members: int = flag(1, "How many heads are trained side by side and averaged.", least=1, below=1000)
-    names: bool = flag(False, "Use the words of entity names as features.")
+    names: bool = flag(False, "Use the words of names.")
     head_size: int = flag(64, "Width of its layers.", **_SIZE)
     branch_size: int = flag(48, "Width of a branch's vector.", **_SIZE)
     entity_size: int = flag(32, "Width of its entity table.", **_SIZE)

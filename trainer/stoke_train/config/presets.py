@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from stoke_train.config.families import BUILT_IN, RANDOM
+from stoke_train.config.families import BUILT_IN, MINI_LM, RANDOM
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Manifest
@@ -34,6 +34,25 @@ def _small(manifest: "Manifest") -> dict[str, Any]:
     }
 
 
+def _mini(manifest: "Manifest") -> dict[str, Any]:
+    return _small(manifest) | {
+        "encoder": MINI_LM,
+        "layers": 3,  # the fewest through which another day's object reaches [MASK]
+        "hidden_size": 384,
+        "attention_heads": 12,
+        "intermediate_size": 1536,
+        "echo_init": False,
+        "pass_through": True,
+        "trunk_gate": True,
+        "tied": True,
+        "learning_rate": 6e-4,
+        "table_rate": 5.0,
+        "weight_decay": 0.3,
+        "label_smoothing": 0.25,
+        "epochs": max(1, min(20, round(600_000 / manifest.rows("train")))),
+    }
+
+
 def _fast(manifest: "Manifest") -> dict[str, Any]:
     """With --layers it gets the encoder of `small`."""
     rows = manifest.rows("train")
@@ -56,12 +75,13 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
         # A small graph needs small batches to get enough steps. A large one needs fewer passes and heads.
         "batch_size": min(512, max(32, 2 ** round(math.log2(rows / 256)))),
         "epochs": max(1, min(4, round(1_500_000 / rows)), min(50, 12_800 // rows)),
-        "members": max(1, min(3, round(1_500_000 / rows))),
+        "members": max(1, min(2 if rows > 100_000 else 3, round(1_500_000 / rows))),
     }
 
 
-PRESETS = {"paper": _paper, "small": _small, "fast": _fast}
+PRESETS = {"paper": _paper, "mini": _mini, "small": _small, "fast": _fast}
 
 
 def preset_values(preset: str, manifest: "Manifest") -> dict[str, Any]:
-    return {"dated_paths": manifest.rows("train") <= _MOST_QUERIES_KEPT} | PRESETS[preset](manifest)
+    shared = {"calibrated": True, "dated_paths": manifest.rows("train") <= _MOST_QUERIES_KEPT}
+    return shared | PRESETS[preset](manifest)

@@ -29,9 +29,13 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution
     return given, Execution(**execution)
 
 
+def preset_of(given: Mapping[str, Any], manifest: Manifest) -> str:
+    return str(given.get("preset", "paper" if manifest.horizon is None else "fast"))
+
+
 def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
     """The settings of a new run."""
-    preset = given.get("preset", "paper" if manifest.horizon is None else "fast")
+    preset = preset_of(given, manifest)
     values = {"preset": preset} | preset_values(preset, manifest) | dict(given)
     _check_task(values, manifest)
     encoder = values.get("encoder", EncoderSettings.encoder)
@@ -40,7 +44,8 @@ def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
             log.warning("--echo-init has no effect on a pretrained encoder. It goes with --encoder %s.", RANDOM)
         values["echo_init"] = False
         for name, value in encoders.shape(encoder).items():
-            values[name] = given.get(name, value)
+            fewer = name == "layers" and preset == "mini"  # other presets take all that the encoder has
+            values[name] = given.get(name, min(value, values[name]) if fewer else value)
             if values[name] > value if name == "layers" else values[name] != value:
                 raise StokeError(
                     f"{option(name)} is {values[name]}, but {encoder} has {value}. "
@@ -62,8 +67,10 @@ def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
         raise StokeError("--hidden-size must be a multiple of --attention-heads.")
     if settings.run.head == "decoder" and not applying["layers"]:
         raise StokeError("The decoder needs an encoder: give --layers 1 or more, or --head copy.")
-    if given.get("names") and "names" not in applying:
-        raise StokeError("--names belongs to the copy head: add --head copy, or use --preset fast.")
+    if given.get("names") and ("names" not in applying or (settings.run.head == "decoder" and encoder == RANDOM)):
+        raise StokeError(
+            "--names needs the copy head (--head copy, --preset fast), or a pretrained encoder to read them."
+        )
     if (given.get("absolute_positions") or given.get("full_attention")) and not applying["layers"]:
         raise StokeError("--absolute-positions and --full-attention change the encoder: give --layers 1 or more.")
     _warn_of_others(given, applying)

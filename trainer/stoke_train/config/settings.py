@@ -9,6 +9,7 @@ from stoke_train.config.flags import filled, flag, flags_of, flat
 from stoke_train.config.presets import PRESETS
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
+FILTERS = ("time", "static", "raw")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class RunSettings:
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     head: str = flag("decoder", "The paper's decoder, the copy head, or the forecaster.", choices=HEADS)
+    calibrated: bool = False  # whether a completion's temperature is fitted on valid, as a forecast's always is
 
 
 @dataclass(frozen=True)

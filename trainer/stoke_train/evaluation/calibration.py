@@ -1,16 +1,18 @@
-"""Whether a forecast's top answer comes true as often as its probability says. B queries."""
+"""Whether the top answer comes true as often as its probability says. B queries."""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from stoke_prep.shards import Batch
 from stoke_train.models.interface import Scores
 
 TEMPERATURES = np.round(2 ** (np.arange(-16, 17) / 16), 4)
 _BINS = 10
+_LEVELS, _LEVELS_PER_UNIT = 2048, 64
 
 
 class TopAnswers(NamedTuple):
@@ -37,5 +39,17 @@ def top_answers(scores: Scores, batch: Batch) -> NDArray[np.float64]:
     )
     true = logits[row, torch.tensor(np.append(batch.other_answers, batch.answer), device=device)] == top[row, 0]
     came_true = torch.bincount(row, true.float()) / (logits == top).sum(1, dtype=torch.int32)
-    stated = [((scores.choices - top) / float(temperature)).logsumexp(1).neg().exp() for temperature in TEMPERATURES]
-    return torch.stack([came_true, *stated], 1).cpu().double().numpy()
+    stated = 1 / _sums(top - scores.choices)
+    return torch.column_stack([came_true, stated]).cpu().double().numpy()
+
+
+def _sums(gaps: Tensor) -> Tensor:
+    """[B, TEMPERATURES]: the softmax's sum at each, from how far below the top answer each choice is."""
+    temperatures = torch.tensor(TEMPERATURES, dtype=gaps.dtype, device=gaps.device)
+    if gaps.shape[1] <= _LEVELS:
+        return torch.stack([(gaps / -temperature).exp_().sum(1) for temperature in temperatures], 1)
+    # Many choices are counted into fine levels first, so that each is read once and not for every temperature.
+    level = gaps.mul_(_LEVELS_PER_UNIT).round_().clamp_(0, _LEVELS).long()
+    counts = gaps.new_zeros(len(gaps), _LEVELS + 1).scatter_add_(1, level, gaps.new_ones(1, 1).expand_as(gaps))
+    heights = torch.arange(_LEVELS, device=gaps.device)[:, None] / -_LEVELS_PER_UNIT
+    return counts[:, :-1] @ (heights / temperatures).exp()

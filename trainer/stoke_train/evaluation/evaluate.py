@@ -16,6 +16,7 @@ from stoke_prep.shards import Batch, Shards, StokeError
 from stoke_train.config.recipe import split_options
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
+from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.ranking import Ranking, check_ranked, describe, filtered_ranks
 from stoke_train.features.sight import known_facts, left_out
 from stoke_train.models.interface import Model
@@ -26,6 +27,8 @@ from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.prefetch import in_threads, torch_threads
 from stoke_train.runtime.team import Team, assemble
 
+_MOST_AT_ONCE = 8  # each batch has its own scores in memory
+
 
 def evaluate(
     run: str | os.PathLike[str] | None = None,
@@ -33,6 +36,7 @@ def evaluate(
     *,
     shards: str | os.PathLike[str] | None = None,
     zero_shot: bool = False,
+    filter: str = "time",
     eval_limit: int | None = None,
     eval_batch_size: int | None = None,
     device: str = "auto",
@@ -48,13 +52,14 @@ def evaluate(
     _, execution = split_options(options)
     opened = None if run is None else Run(run)
     data = opened.shards(shards) if opened else Shards(shards or "")
+    others = Filter(data, filter)
     with out_of_memory("The model does not fit on the device: give --device cpu."):
         model = best_model(opened) if opened else built_in_model(data)
         hardware = Hardware.choose(execution.device, precision or model.settings.run.precision)
         model.place(hardware, known_facts(data))
     warn_of_precision(model, precision)
     with assemble(hardware) as team:
-        return rank_split(model, data, split, execution, team)
+        return rank_split(model, data, split, execution, team, filter=others)
 
 
 def warn_of_precision(model: Model, precision: str | None) -> None:
@@ -63,11 +68,15 @@ def warn_of_precision(model: Model, precision: str | None) -> None:
 
 
 @contextmanager
-def sharing_cores(model: Model) -> Iterator[int]:
-    """Share the CPU out between torch and NumPy, and yield how many batches to rank at once."""
-    halved = model.counts_on_host and model.hardware.on_host and model.hardware.cores > 1
-    with torch_threads(model.hardware.cores // 2 if halved else torch.get_num_threads()):
-        yield 2 if halved else 1
+def sharing_cores(model: Model, training: bool = False) -> Iterator[int]:
+    """Share the CPU out among the model's strands, and yield how many batches to work on at once."""
+    if model.strands == 1 or not model.hardware.on_host:
+        yield 1
+        return
+    cores = model.hardware.cores
+    at_once = min(cores, _MOST_AT_ONCE)
+    with torch_threads(max(1, cores // (model.strands if training else at_once))):
+        yield max(1, at_once // 2) if training else at_once
 
 
 def rank_split(
@@ -78,14 +87,16 @@ def rank_split(
     team: Team,
     between_batches: Callable[[], None] = lambda: None,
     calibrate: bool = False,
+    filter: Filter | None = None,
 ) -> Ranking:
     """Each query is ranked by exactly one process, and every process gets the whole result.
 
-    With `calibrate`, a forecast's temperature is fitted to this split, in place of the model's own.
+    With `calibrate`, a calibrated model's temperature is fitted to this split, in place of the model's own.
     """
     check_ranked(shards, split)
-    rows, forecast = ranked_rows(shards, split, execution), shards.manifest.horizon is not None
-    width = 1 + forecast * (1 + len(TEMPERATURES))  # a rank, then a forecast's `top_answers`
+    rows, filter = ranked_rows(shards, split, execution), filter or Filter(shards)
+    calibrated = model.settings.run.calibrated or shards.manifest.horizon is not None
+    width = 1 + calibrated * (1 + len(TEMPERATURES))  # a rank, then `top_answers`
     found, queries, first = np.zeros((len(rows), width)), np.empty((len(rows), 6), np.int32), 0
     size = min(execution.eval_batch_size, model.most_queries) * team.size
 
@@ -94,8 +105,8 @@ def rank_split(
             return np.empty((0, width))
         batch = group.take(chosen)
         scores = model.scores(batch, left_out(split, batch), 1.0)
-        ranks = filtered_ranks(scores.logits, batch.answer, batch.other_offsets, batch.other_answers)[:, None]
-        return np.hstack([ranks, top_answers(scores, batch)]) if forecast else ranks
+        ranks = filtered_ranks(scores.logits, batch.answer, *filter.others(batch))[:, None]
+        return np.hstack([ranks, top_answers(scores, batch)]) if calibrated else ranks
 
     with (
         out_of_memory("Lower --eval-batch-size."),
@@ -114,11 +125,11 @@ def rank_split(
                     between_batches()
             first += len(group)
     found, calibration = team.sum(torch.from_numpy(found)).numpy(), {}
-    if forecast:
+    if calibrated:
         top = TopAnswers(found[:, 1], found[:, 2:])
         temperature = top.fitted_temperature() if calibrate else model.temperature
         calibration = {"calibration_error": top.error(temperature), "temperature": temperature}
-    return Ranking(found[:, 0].copy(), queries, shards, split, calibration)
+    return Ranking(found[:, 0].copy(), queries, shards, split, filter, calibration)
 
 
 def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:

@@ -1,4 +1,4 @@
-"""Ranks under the time-wise filter (Appendix A), and their metrics. B queries, E entities."""
+"""Filtered ranks (Appendix A), and their metrics. B queries, E entities."""
 
 import os
 from dataclasses import dataclass, field
@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from stoke_common.arrays import Ints
-from stoke_common.files import replacing
 from stoke_prep.shards import Batch, Catalog, Shards, StokeError, both_directions
 from stoke_train.evaluation.baselines import baseline_ranks
+from stoke_train.evaluation.filters import Filter
+from stoke_train.evaluation.rank_files import rank_table, write_ranks
 from stoke_train.features.sight import known_facts, last_seen
 from stoke_train.features.sparse import key
 from stoke_train.runs.outputs import check_output
 
 Metrics = dict[str, Any]
+_HITS = (1, 3, 10)
+METRICS = ("mrr", *(f"hits@{k}" for k in _HITS))
 _SCORES_AT_ONCE = 1 << 20
 
 
@@ -43,16 +45,18 @@ def filtered_ranks(scores: Tensor, answer: Ints, other_offsets: Ints, other_answ
     return ranks
 
 
+def per_query(ranks: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """What each metric is the mean of."""
+    return dict(zip(METRICS, [1 / ranks, *((ranks <= k).astype(np.float64) for k in _HITS)], strict=True))
+
+
 def metrics(ranks: NDArray[np.float64]) -> Metrics:
-    hits = {f"hits@{k}": float(np.mean(ranks <= k)) for k in (1, 3, 10)}
-    return {"mrr": float(np.mean(1 / ranks)), **hits, "queries": len(ranks)}
+    return {name: float(values.mean()) for name, values in per_query(ranks).items()} | {"queries": len(ranks)}
 
 
-def baselines(catalog: Catalog, queries: Ints) -> Metrics:
-    """What a forecast's result stands beside. `queries` is [B, 4]."""
-    if catalog.manifest.horizon is None:
-        return {}
-    return {"baselines": {name: metrics(ranks) for name, ranks in baseline_ranks(catalog, queries).items()}}
+def baselines(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, Metrics]:
+    """What a result stands beside. `queries` is [B, 4]."""
+    return {name: metrics(ranks) for name, ranks in baseline_ranks(catalog, queries, filter).items()}
 
 
 def describe(batch: Batch) -> Ints:
@@ -71,32 +75,41 @@ class Ranking:
     _queries: Ints
     _shards: Shards
     _split: str
+    _filter: Filter
     _calibration: Metrics = field(default_factory=dict)
 
     def metrics(self) -> Metrics:
         """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a sample, also `sampled_from`.
 
-        A forecast also has `baselines` and, from one of our models, `calibration_error` and `temperature`.
+        A calibrated model adds `calibration_error` and `temperature`, and a forecast its `baselines`. In completion
+        all values stay plain numbers, as programs expect of the first release.
         """
-        return self.without_baselines() | self._baselines
+        if self._shards.manifest.horizon is None:
+            return self.without_baselines()
+        return self.without_baselines() | {"baselines": self.baselines()}
+
+    def baselines(self) -> dict[str, Metrics]:
+        """The metrics of `recency` and `frequency`, untrained, on the same queries and under the same filter."""
+        return self._baselines
 
     def without_baselines(self) -> Metrics:
         rows = self._shards.manifest.rows(self._split)
         return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
 
     @cached_property
-    def _baselines(self) -> Metrics:
-        return baselines(self._shards, self._queries[:, :4])
+    def _baselines(self) -> dict[str, Metrics]:
+        return baselines(self._shards, self._queries[:, :4], self._filter)
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
-        """Metrics by `direction`, `answer_in_tree`, `fact_in_train` and `relation`. Empty groups are left out.
+        """Metrics by `direction`, `answer_in_tree`, `relation` and more. Empty groups are left out.
 
-        A forecast has `answer_in_candidates`, `entity_new_since_train` and `answer_new_to_subject` for the third.
+        Completion has `fact_in_train` and `entity_unseen_in_train`. A forecast has `answer_in_candidates`,
+        `entity_new_since_train` and `answer_new_to_subject`.
         """
         inverse, relation = np.divmod(self._queries[:, 1], self._shards.manifest.num_relations)
         questions = {"answer_in_tree": self._queries[:, 4]}
         if self._shards.manifest.horizon is None:
-            questions["fact_in_train"] = self._in_train()
+            questions |= {"fact_in_train": self._in_train(), "entity_unseen_in_train": self._new_entity()}
         else:
             questions["answer_in_candidates"] = self._queries[:, 5]
             questions |= {"entity_new_since_train": self._new_entity(), "answer_new_to_subject": self._new_answer()}
@@ -142,11 +155,11 @@ class Ranking:
         return found[inverse]
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write `subject`, `relation`, `time`, `answer` and `rank` as Parquet."""
-        subject, relation, answer, time = self._queries.T[:4]
-        table = pa.table({"subject": subject, "relation": relation, "time": time, "answer": answer, "rank": self.ranks})
-        with replacing(check_output(path)) as partial, partial.open("wb") as file:
-            pq.write_table(table, file)
+        """Write each query and its rank as Parquet, with ids and names."""
+        write_ranks(check_output(path), self.table())
+
+    def table(self) -> pa.Table:
+        return rank_table(self._shards, self._split, self._filter.name, self._queries[:, :4], self.ranks)
 
 
 def check_ranked(shards: Shards, split: str) -> None:
@@ -159,9 +172,10 @@ def check_ranked(shards: Shards, split: str) -> None:
 class Evaluator:
     """Ranks anyone's scores for a split: `add` them in row order, a batch at a time, then ask for the `result`."""
 
-    def __init__(self, shards: Shards | str | os.PathLike[str], split: str) -> None:
+    def __init__(self, shards: Shards | str | os.PathLike[str], split: str, *, filter: str = "time") -> None:
         self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
         check_ranked(self._shards, split)
+        self._filter = Filter(self._shards, filter)
         self._queries = np.empty((self._shards.manifest.rows(split), 6), np.int32)
         self._ranks = np.empty(len(self._queries))
         self._done = 0
@@ -179,11 +193,11 @@ class Evaluator:
                 self._group, self._used = next(self._groups), 0
             count = min(len(scores), len(self._group) - self._used)
             batch, rows = self._group.take(self._used + np.arange(count)), slice(self._done, self._done + count)
-            self._ranks[rows] = filtered_ranks(scores[:count], batch.answer, batch.other_offsets, batch.other_answers)
+            self._ranks[rows] = filtered_ranks(scores[:count], batch.answer, *self._filter.others(batch))
             self._queries[rows] = describe(batch)
             scores, self._used, self._done = scores[count:], self._used + count, rows.stop
 
     def result(self) -> Ranking:
         if self._done < len(self._ranks):
             raise StokeError(f"Only {self._done} of {len(self._ranks)} queries have scores. Add the rest first.")
-        return Ranking(self._ranks, self._queries, self._shards, self._split)
+        return Ranking(self._ranks, self._queries, self._shards, self._split, self._filter)

@@ -33,11 +33,12 @@ class Stage(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """The first three are of the tokens that the first layer reads, and the next three of all tokens."""
+    """The first four are of the tokens that the first layer reads, and the next three of all tokens."""
 
     tokens: Tensor
     position: Tensor  # the row of the position table
     displacement: Tensor
+    is_trunk: Tensor
     temporal_index: Tensor
     branch_id: Tensor
     tree: Tensor | None  # where trees share a sequence
@@ -94,9 +95,12 @@ def _needed(batch: Batch, tree: Ints, layers: int, full_attention: bool) -> list
     return [*sets, *[np.arange(len(tree))] * 2][: layers + 1]
 
 
-def _embedded(batch: Batch, tree: Ints, tokens: Ints, absolute_positions: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _embedded(
+    batch: Batch, tree: Ints, tokens: Ints, absolute_positions: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     position = tokens - batch.offsets[tree[tokens]] if absolute_positions else batch.temporal_index[tokens]
-    return torch.tensor(batch.tokens[tokens]), torch.tensor(position), torch.tensor(batch.displacement[tokens])
+    token, is_trunk = torch.tensor(batch.tokens[tokens]), torch.tensor(batch.branch_id[tokens] == 0)
+    return token, torch.tensor(position), torch.tensor(batch.displacement[tokens]), is_trunk
 
 
 def _filled(index: Ints) -> Ints:

@@ -1,7 +1,8 @@
 """The paper's model: the encoder under its decoder. B queries, E entities."""
 
 from collections.abc import Iterable
-from typing import Self
+from contextlib import nullcontext
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stoke_common.arrays import Ints
-from stoke_prep.shards import Batch, Catalog
+from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog, Shards
 from stoke_train.config.settings import Settings
 from stoke_train.features.packing import Packed
 from stoke_train.features.sight import last_seen
+from stoke_train.models.encoder import pretrained
 from stoke_train.models.encoder.base import OnEncoder
 from stoke_train.models.encoder.network import init_as_bert
 from stoke_train.runtime.hardware import Hardware
@@ -21,16 +23,20 @@ from stoke_train.runtime.hardware import Hardware
 class Decoder(nn.Module):
     """Eq. 4, over entities alone."""
 
-    def __init__(self, width: int, num_entities: int) -> None:
+    def __init__(self, width: int, num_entities: int, tied: bool) -> None:
         super().__init__()
         self.first = nn.Linear(width, width)
-        self.second = nn.Linear(width, num_entities)
+        self.second = None if tied else nn.Linear(width, num_entities)
+        self.entity_bias = nn.Parameter(torch.zeros(num_entities)) if tied else None
         self.apply(init_as_bert)
+        if tied:
+            nn.init.eye_(self.first.weight)
 
-    def forward(self, state: Tensor) -> Tensor:
-        # In float32: bfloat16 logits would tie where the model does not.
-        logits: Tensor = self.second(self.first(state))
-        return logits
+    def forward(self, state: Tensor, entities: Tensor) -> Tensor:
+        hidden = self.first(state)
+        return (
+            F.linear(hidden, entities, self.entity_bias) if self.second is None else cast(Tensor, self.second(hidden))
+        )
 
 
 class DecoderModel(OnEncoder):
@@ -38,16 +44,29 @@ class DecoderModel(OnEncoder):
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
-        self.decoder = Decoder(self.shape.hidden_size, self.manifest.num_entities)
+        self.decoder = Decoder(self.shape.hidden_size, self.manifest.num_entities, settings.model.decoder.tied)
+
+    @torch.no_grad()
+    def start(self, shards: Shards) -> None:
+        super().start(shards)
+        if self.settings.model.decoder.names:
+            table = self.encoder.embedding.token.weight[FIRST_ENTITY:]
+            read = pretrained.read_names(self.shape.encoder, [*shards.entities, *shards.relations * 2])
+            table.add_(read * table.norm(dim=1, keepdim=True)).div_(2**0.5)
 
     def start_as_echo(self) -> None:
-        """An entity in the tree then raises its own logit. Nothing stays tied.
+        """An entity in the tree then raises its own logit, without tying.
 
         Otherwise the decoder must learn that entity by entity, and most entities have too few facts for it.
         """
         super().start_as_echo()
         nn.init.eye_(self.decoder.first.weight)
-        self.decoder.second.weight.copy_(self.vectors()[0])
+        if self.decoder.second is not None:
+            self.decoder.second.weight.copy_(self.vectors()[0])
+
+    def decode(self, state: Tensor) -> Tensor:
+        logits: Tensor = self.decoder(state, self.vectors()[0])
+        return logits
 
     def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:
         if self.manifest.horizon is not None:
@@ -62,10 +81,14 @@ class DecoderModel(OnEncoder):
     def forward(self, inputs: tuple[Packed, Tensor]) -> Tensor:
         """Eq. 5."""
         (packed, answer), smoothing = inputs, self.settings.model.decoder.label_smoothing
-        return F.cross_entropy(self.decoder(self.encode(packed)), answer, reduction="none", label_smoothing=smoothing)
+        state = self.encode(packed)
+        # Ranking is always in float32, as bfloat16 logits would tie where the model does not. A loss does not mind.
+        with self.hardware.autocast() if self.decoder.second is None else nullcontext():
+            logits = self.decode(state)
+        return F.cross_entropy(logits.float(), answer, reduction="none", label_smoothing=smoothing)
 
     def score(self, batch: Batch, without: Ints | None) -> Tensor:
-        logits: Tensor = self.decoder(self.encode(self.hardware.move(self.pack(batch))))
+        logits = self.decode(self.encode(self.hardware.move(self.pack(batch))))
         if self.manifest.horizon is None:
             return logits
         # Entities without a past tie, below all others.

@@ -32,8 +32,6 @@ class Model(nn.Module, ABC):
 
     # Whether a step's kernels follow from the shapes of its inputs, and those are few. A GPU then replays them.
     replayable = False
-    # Whether about half the work is NumPy's, on one core a batch. Torch then does best on half the cores.
-    counts_on_host = False
     # Whether --precision and --compile mean anything to it.
     has_layers = False
     # Whether it holds nothing per entity or relation, and so can score those that its data did not have.
@@ -43,12 +41,17 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.settings, self.manifest = settings, catalog.manifest
         self.hardware = Hardware(torch.device("cpu"))
-        self.temperature = 1.0  # a forecast's calibration, which is fitted on valid and changes no rank
+        self.temperature = 1.0  # the calibration, which is fitted on valid and changes no rank
 
     @property
     def starts_trained(self) -> bool:
         """Whether its first weights are worth ranking. Training must then beat them on valid."""
         return False
+
+    @property
+    def strands(self) -> int:
+        """Into how many threads its work on a CPU falls. Torch then gets a share of the cores for each."""
+        return 1
 
     def start(self, shards: Shards) -> None:
         """Set the weights that a new run does not leave as they were made."""
@@ -107,6 +110,12 @@ class Model(nn.Module, ABC):
         logits = self.logits(batch, without)
         logits = logits if temperature == 1 else logits / temperature
         return Scores(logits, logits)
+
+    def judge(self, batch: Batch, without: Ints | None) -> Tensor:
+        """[B]: the log-probability of each query's answer. A family may estimate it, or leave out what memorises."""
+        logits, choices, _ = self.scores(batch, without, self.temperature)
+        answer = torch.tensor(batch.answer, dtype=torch.long, device=logits.device)
+        return logits.gather(1, answer[:, None])[:, 0] - choices.logsumexp(1)
 
     @property
     def most_queries(self) -> int:

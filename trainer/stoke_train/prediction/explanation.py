@@ -26,11 +26,12 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Answer:
-    entity: str
-    score: float  # a probability, over all entities
+    entity: str  # or the relation, where that was asked for
+    score: float  # a probability, over all entities or all relations
     known: bool  # the fact is in the context already; its score then says nothing of its truth
     evidence: tuple[Evidence, ...] = ()
     someone_else: float | None = None  # from a forecaster: the probability that the question's answer is no candidate
+    likeliest_time: str | None = None  # within a range
 
 
 class Explanation:

@@ -17,7 +17,7 @@ def csv_parts(frame: pl.DataFrame) -> Iterator[str]:
     Quotes alone would not do: split on another separator, a field no longer starts with its quote. So an apostrophe
     goes before a formula wherever a cell could begin.
     """
-    text = pl.col(pl.String).exclude("time", "from", "to")
+    text = pl.col(pl.String).exclude("time", "likeliest_time", "from", "to")
     text = text.str.replace_all(r"""([;\t\r\n])([ "]*[=+\-@])""", "$1'$2").str.replace(r"^([=+\-@\t\r])", "'$1")
     quoted = pl.when(text.str.contains('[,;"\t\r\n]')).then('"' + text.str.replace_all('"', '""') + '"').otherwise(text)
     for first in range(0, max(1, len(frame)), _ROWS_AT_ONCE):

@@ -9,9 +9,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from stoke_prep.shards import Shards, StokeError
-from stoke_train.config.settings import Settings
 from stoke_train.runs.checkpoint import read_weights
-from stoke_train.runs.folder import BEST, CHECKPOINT, CURVES, DATASET, LOCK, LOG, METRICS, RECORD, VECTORS, Run
+from stoke_train.runs.folder import BEST, CHECKPOINT, CURVES, DATASET, LOCK, LOG, METRICS, RANKS, RECORD, VECTORS, Run
 
 
 def check_free(folder: Path, shards: Shards, overwrite: bool) -> None:
@@ -47,7 +46,7 @@ def check_resumable(run: Run, shards: Shards) -> None:
 
 def clear_results(folder: Path) -> None:
     """Remove what was worked out from weights that are about to be replaced."""
-    for name in (METRICS, *VECTORS):
+    for name in (METRICS, RANKS, *VECTORS):
         (folder / name).unlink(missing_ok=True)
 
 
@@ -59,8 +58,15 @@ def clear(folder: Path) -> None:
     shutil.rmtree(folder / CURVES, ignore_errors=True)
 
 
-def new_folder(shards: Shards, settings: Settings) -> Path:
-    stem = f"{shards.folder.resolve().name}-{settings.run.preset}-{time.strftime('%Y%m%d-%H%M%S')}"
+def seed_folders(parent: Path, seeds: list[int]) -> list[Path]:
+    """The runs of --seeds lie side by side, in a folder that holds no run itself."""
+    if (parent / RECORD).exists() or (parent / "manifest.json").exists():
+        raise StokeError(f"{parent} holds a run or shards, and --seeds needs a folder for its runs. Change --out.")
+    return [parent / f"seed-{seed}" for seed in seeds]
+
+
+def new_folder(shards: Path, preset: str) -> Path:
+    stem = f"{shards.resolve().name}-{preset}-{time.strftime('%Y%m%d-%H%M%S')}"
     folder, attempt = Path("artifacts", "runs", stem), 1
     while True:
         try:

@@ -1,4 +1,4 @@
-"""A run folder. It holds JSON, Parquet and safetensors alone, so opening one executes none of its content."""
+"""A run folder. It holds JSON, TOML, Parquet and safetensors alone, so opening one executes none of its content."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from stoke_common import VERSION
 from stoke_common.console import log
 from stoke_common.files import check_version, replacing, write_json
 from stoke_prep.shards import Catalog, Shards, StokeError
@@ -21,6 +22,8 @@ DATASET = "dataset.json"
 BEST = "model.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 METRICS = "metrics.json"
+RANKS = "test_ranks.parquet"
+CONFIG = "config.toml"
 LOG = "log.jsonl"
 CURVES = "tensorboard"
 VECTORS = ("entity_vectors.parquet", "relation_vectors.parquet")
@@ -39,6 +42,7 @@ def create(folder: Path, settings: Settings, shards: Shards) -> None:
     values = settings.values()
     record = {
         "format_version": FORMAT_VERSION,
+        "version": VERSION,
         "id": uuid.uuid4().hex,
         "settings": {name: value for name, value in values.items() if name in FLAGS},
         "definition": {name: value for name, value in values.items() if name not in FLAGS},
@@ -67,6 +71,9 @@ class Run(Catalog):
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()
 
+    def results(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / METRICS).read_text(encoding="utf-8")))
+
     def warn_of_later_settings(self) -> None:
         """A release whose new setting changes what stored weights mean raises the format version instead."""
         if self._unknown:
@@ -90,7 +97,7 @@ class Run(Catalog):
         found = differences("tree", "num_entities", "num_relations", "time", "task", "horizon")
         if not found and differences("features", "query_features", "candidates"):
             found = ["their candidates are from another release"]
-        if not found and theirs.tables != ours.tables and _content(shards) != _content(self):
+        if not found and theirs.tables != ours.tables and content_digest(shards) != content_digest(self):
             found = ["the facts differ", *differences("dataset", "options")]
         if found:
             raise StokeError(
@@ -113,12 +120,11 @@ def _settings(folder: Path, values: Mapping[str, Any]) -> Settings:
     return Settings.from_values(values)
 
 
-def _content(catalog: Catalog) -> tuple[Any, ...]:
-    """What the tables hold, however their files are laid out."""
-    digests = []
+def content_digest(catalog: Catalog) -> str:
+    """Of what the tables hold, however their files are laid out."""
+    digest = hashlib.sha256(json.dumps([catalog.entities, catalog.relations]).encode())
     for split in catalog.manifest.shards:
-        digest = hashlib.sha256()
+        digest.update(split.encode())
         for chunk in catalog.fact_chunks(split):
             digest.update(chunk.tobytes())
-        digests.append(digest.digest())
-    return catalog.entities, catalog.relations, digests
+    return digest.hexdigest()

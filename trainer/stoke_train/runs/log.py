@@ -1,6 +1,7 @@
 """A run's JSON Lines log, and the same figures as TensorBoard's curves."""
 
 import json
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from stoke_train.runs.folder import CURVES, LOG
 class Log:
     """Starts from `step`, and forgets what a killed run logged after its last checkpoint."""
 
-    def __init__(self, folder: Path, step: int) -> None:
+    def __init__(self, folder: Path, step: int, settings: Mapping[str, Any]) -> None:
         path = folder / LOG
         # A power cut can leave NULs where lines were about to be.
         lines = path.read_bytes().replace(b"\0", b"\n").splitlines() if path.exists() else []
@@ -22,8 +23,12 @@ class Log:
         self._curves: Any = None
         if find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
+            from torch.utils.tensorboard.summary import hparams
 
             self._curves = SummaryWriter(str(folder / CURVES), purge_step=step + 1)
+            # `add_hparams` would open a second run, and log a metric before there is one.
+            for summary in hparams(dict(settings), dict.fromkeys(("valid/mrr", "valid/hits@10", "train/loss")))[:2]:
+                self._curves.file_writer.add_summary(summary)
 
     def record(self, split: str, step: int, epoch: int, values: dict[str, float]) -> None:
         self._file.write(json.dumps({"split": split, "step": step, "epoch": epoch, **values}) + "\n")

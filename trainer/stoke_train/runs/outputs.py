@@ -6,9 +6,9 @@ from pathlib import Path
 
 from stoke_common.files import WriteError
 from stoke_prep.shards import StokeError
-from stoke_train.runs.folder import BEST, CHECKPOINT, DATASET, LOG, METRICS, RECORD
+from stoke_train.runs.folder import BEST, CHECKPOINT, DATASET, LOG, METRICS, RANKS, RECORD
 
-_OURS = (RECORD, DATASET, BEST, CHECKPOINT, METRICS, LOG, "manifest.json")
+_OURS = (RECORD, DATASET, BEST, CHECKPOINT, METRICS, RANKS, LOG, "manifest.json")
 _TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 
 

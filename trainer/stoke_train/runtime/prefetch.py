@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -12,16 +12,24 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-def prefetch(items: Iterator[_Item], depth: int = 8) -> Generator[_Item, None, None]:
-    """The same items, drawn ahead in a thread. An error surfaces where its item would have."""
-    pool = ThreadPoolExecutor(1, thread_name_prefix="prefetch")
+def prefetch(
+    work: Callable[[_Item], _Result], items: Iterator[_Item], threads: int = 1, depth: int = 8
+) -> Generator[_Result, None, None]:
+    """`map`, worked out ahead. The items are drawn ahead too. An error surfaces where its result would have."""
+    drawer, workers = ThreadPoolExecutor(1, "draw"), ThreadPoolExecutor(threads, "prefetch")
+
+    def ahead() -> Future[_Result | None]:
+        drawn = drawer.submit(next, items, None)
+        return workers.submit(lambda: None if (item := drawn.result()) is None else work(item))
+
     try:
-        pending = deque(pool.submit(next, items, None) for _ in range(depth))
-        while (item := pending.popleft().result()) is not None:
-            pending.append(pool.submit(next, items, None))
-            yield item
+        pending = deque(ahead() for _ in range(depth))
+        while (result := pending.popleft().result()) is not None:
+            pending.append(ahead())
+            yield result
     finally:
-        pool.shutdown(cancel_futures=True)
+        workers.shutdown(cancel_futures=True)
+        drawer.shutdown(cancel_futures=True)
 
 
 @contextmanager

@@ -1,25 +1,29 @@
 """What a run says as it goes: the progress bar, and the lines of its log."""
 
 import time
-from pathlib import Path
 
 from tqdm import tqdm
 
 from stoke_common.console import log
+from stoke_train.config.settings import FLAGS
+from stoke_train.runs.folder import Run
 from stoke_train.runs.log import Log
+from stoke_train.training.advice import Advice
 
-_LONG_HOURS = 3
 _SECONDS_BETWEEN_LINES = 30
 
 
 class Journal:
-    def __init__(self, folder: Path, step: int, last_step: int, batch_size: int, advice: str) -> None:
-        self._log = Log(folder, step)
+    def __init__(self, run: Run, step: int, last_step: int, planned: int, advice: Advice) -> None:
+        """`planned` is the last step that the run would have without --max-steps."""
+        flags = {name: value for name, value in run.settings.values().items() if name in FLAGS}
+        self._log, batch_size = Log(run.folder, step, flags), run.settings.run.batch_size
         self._bar = tqdm(
             total=last_step, initial=step, unit=" queries", unit_scale=batch_size, leave=False, disable=None,
             bar_format="{desc} {percentage:3.0f}%|{bar}| {remaining} left, {rate_noinv_fmt}{postfix}",
         )  # fmt: skip
-        self._last_step, self._batch_size, self._advice = last_step, batch_size, advice
+        self._last_step, self._planned, self._batch_size = last_step, planned, batch_size
+        self._advice: Advice | None = advice
         self._first: tuple[float, int] | None = None  # the first step is slow, so the pace is taken from its end
         self._spoke = time.monotonic()
 
@@ -31,11 +35,11 @@ class Journal:
     def stepped(self, step: int) -> None:
         self._bar.update()
         self._first = self._first or (time.monotonic(), step)
-        if self._advice and time.monotonic() - self._first[0] > 10:
-            if (hours := self._pace(step) * (self._last_step - step) / 3600) > _LONG_HOURS:
+        if self._advice and (time.monotonic() - self._first[0] > 10 or step - self._first[1] >= self._advice.steps):
+            if (seconds := self._pace(step) * (self._planned - step)) > self._advice.past_seconds:
                 self._bar.clear()
-                log.warning("At this pace training takes %s. %s", _duration(hours * 3600), self._advice)
-            self._advice = ""
+                log.warning("At this pace the whole run takes %s. %s", _duration(seconds), self._advice.text)
+            self._advice = None
 
     def loss(self, step: int, epoch: int, loss: float, rate: float, seconds: float) -> None:
         self._log.record("train", step, epoch, {"loss": loss, "learning_rate": rate, "seconds": round(seconds, 2)})

@@ -4,27 +4,34 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from stoke_common.console import log
-from stoke_prep.shards import Shards, both_directions
+from stoke_common.files import write_json
+from stoke_prep.shards import Batch, Shards, both_directions
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.evaluate import rank_split, ranked_rows, sharing_cores
-from stoke_train.evaluation.ranking import Metrics, baselines
+from stoke_train.evaluation.filters import Filter
+from stoke_train.evaluation.rank_files import write_ranks
+from stoke_train.evaluation.ranking import Metrics, Ranking, baselines
 from stoke_train.models.interface import Model
 from stoke_train.models.loading import load_best
 from stoke_train.runs import checkpoint
 from stoke_train.runs.claiming import clear_results
-from stoke_train.runs.folder import BEST, CHECKPOINT, Run
+from stoke_train.runs.folder import BEST, CHECKPOINT, METRICS, RANKS, Run
 from stoke_train.runs.tensors import Writer, diverged
 from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.prefetch import prefetch
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.runtime.team import Team
+from stoke_train.training.advice import advice_for
 from stoke_train.training.journal import Journal
 from stoke_train.training.step import Part, Stepper
+
+Callback = Callable[[dict[str, Any]], object]
 
 
 class Loop:
@@ -35,7 +42,7 @@ class Loop:
         self.model, self.settings, self.shards, self.run = model, model.settings.run, shards, run
         self.execution, self.team, self.check = execution, team, check
         self.steps_per_epoch = math.ceil(shards.manifest.rows("train") / self.settings.batch_size)
-        total = self.steps_per_epoch * self.settings.epochs
+        total = self._planned = self.steps_per_epoch * self.settings.epochs
         self.last_step = min(total, execution.max_steps or total)
         self.stepper = Stepper(model, total, execution.accumulate, team, replay=execution.cuda_graphs is not False)
         self.progress, self._has_checkpoint = checkpoint.Progress(), run.has(CHECKPOINT)
@@ -50,21 +57,17 @@ class Loop:
         self._losses: list[Tensor] = []
         self._at_start: Metrics | None = None
         self._journal: Journal | None = None
+        self._called_off = False
 
-    def fit(self) -> None:
+    def fit(self, callback: Callback | None = None) -> None:
         """Train to the last step, and leave the best weights in the folder."""
-        progress, settings = self.progress, self.settings
+        progress, settings, self._callback = self.progress, self.settings, callback
         if self.team.leads:
-            advice = "For a result in minutes, build with `--strategy wide` and train with `--preset fast`."
-            if self.shards.manifest.horizon is not None:
-                advice = "For a result in minutes, train with `--preset fast`."
-            if settings.preset == "fast":
-                advice = "Fewer --epochs or --members make it shorter."
-            self._journal = Journal(self.run.folder, progress.step, self.last_step, settings.batch_size, advice)
+            self._journal = Journal(self.run, progress.step, self.last_step, self._planned, advice_for(self.model))
         try:
             with (
-                sharing_cores(self.model),
-                closing(prefetch(self.batches())) as batches,
+                sharing_cores(self.model, training=True) as threads,
+                closing(prefetch(lambda drawn: self.stepper.prepare(*drawn), self.batches(), threads)) as batches,
                 out_of_memory(f"--accumulate {2 * self.execution.accumulate} keeps the batch size and needs less."),
             ):
                 if self._lost_best:
@@ -91,22 +94,25 @@ class Loop:
             self._writer.wait()
         if progress.best and progress.best == self._at_start:
             log.info("Training did not beat the weights that it started from on valid, so the run keeps those.")
-        if progress.step < self.last_step:
+        if self._called_off:
+            log.info("The callback stopped training after step %d.", progress.step)
+        elif progress.step < self.last_step:
             log.info("Stopping early: no better valid MRR in %d epochs.", settings.patience)
 
     @property
     def _goes_on(self) -> bool:
-        return self.progress.step < self.last_step and not 0 < self.settings.patience <= self.progress.stale_epochs
+        stale = 0 < self.settings.patience <= self.progress.stale_epochs
+        return self.progress.step < self.last_step and not (stale or self._called_off)
 
-    def batches(self) -> Iterator[list[Part]]:
-        """This process's share of each remaining step."""
+    def batches(self) -> Iterator[tuple[Batch, int]]:
+        """Of each remaining step, with its number."""
         settings, step = self.settings, self.progress.step
         while step < self.last_step:
             epoch, start = divmod(step, self.steps_per_epoch)
             for batch in self.shards.batches(
                 "train", settings.batch_size, seed=settings.seed, epoch=epoch, start=start
             ):
-                yield self.stepper.prepare(batch, step)
+                yield batch, step
                 step += 1
 
     @property
@@ -146,11 +152,11 @@ class Loop:
         self._report_loss()
         if not self._has_checkpoint:  # so that weights without a checkpoint always mean that it was removed
             self._save()
-        best = True  # without a valid split, the last weights are kept
+        best, metrics = True, {}  # without a valid split, the last weights are kept
         if self.shards.manifest.rows("valid"):
-            metrics = self.rank("valid", calibrate=True)
+            metrics = self.rank("valid")
             if progress.best is not None and progress.best["queries"] != metrics["queries"]:  # --eval-limit changed
-                progress.best = self.rank_best("valid")
+                progress.best = self.rank_best("valid").without_baselines()
             best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
             progress.stale_epochs = 0 if best else progress.stale_epochs + ends_epoch
             if best:
@@ -163,6 +169,9 @@ class Loop:
             checkpoint.save_weights(self._writer, self.run, self.model, progress.best)
         progress.validated_step = progress.step
         self._save()
+        if self._callback and metrics:
+            report = {"epoch": self._epoch, "step": progress.step, "best": best, **metrics}
+            self._called_off = self.team.from_leader(self.team.leads and bool(self._callback(report)))
 
     def _save(self) -> None:
         if self.team.leads:
@@ -172,11 +181,12 @@ class Loop:
             checkpoint.save_checkpoint(self._writer, self.run, self.model, self.stepper.optimizer, self.progress)
         self._saved, self._has_checkpoint = time.monotonic(), True
 
-    def rank(self, split: str, calibrate: bool = False) -> Metrics:
-        ranking = rank_split(self.model, self.shards, split, self.execution, self.team, self.check, calibrate)
+    def rank(self, split: str) -> Metrics:
+        """With the current weights, and the temperature that suits them."""
+        ranking = rank_split(self.model, self.shards, split, self.execution, self.team, self.check, calibrate=True)
         return ranking.without_baselines()
 
-    def rank_best(self, split: str) -> Metrics:
+    def rank_best(self, split: str) -> Ranking:
         """Rank with the best weights, and put the current ones back."""
         model = self.model
         current = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
@@ -184,21 +194,29 @@ class Loop:
         self.team.meet()
         load_best(self.run, model)
         try:
-            return self.rank(split)
+            return rank_split(model, self.shards, split, self.execution, self.team, self.check)
         finally:
             model.load_state_dict(current)
 
-    def results(self) -> dict[str, Metrics]:
-        """The metrics of the best weights, for `metrics.json`."""
+    def write_results(self) -> None:
+        """The metrics of the best weights, and test's ranks if all of it was ranked."""
         self.team.meet()  # the leader has written them
-        rows, results = self.shards.manifest.rows, {}
+        shards, rankings = self.shards, {}
+        results: dict[str, Metrics] = {}
         if valid := checkpoint.read_weights(self.run)[1]:
-            wanted = min(rows("valid"), self.execution.eval_limit or rows("valid"))
-            results["valid"] = valid if valid["queries"] == wanted else self.rank_best("valid")
-        if self.execution.test and rows("test"):
-            results["test"] = self.rank_best("test")
-        if self.shards.manifest.horizon is not None and self.team.leads:
-            for split in results:
-                queries = both_directions(self.shards.facts(split), self.shards.manifest.num_relations)
-                results[split] |= baselines(self.shards, queries[ranked_rows(self.shards, split, self.execution)])
-        return results
+            if valid["queries"] == len(ranked_rows(shards, "valid", self.execution)):
+                results["valid"] = valid
+            else:
+                rankings["valid"] = self.rank_best("valid")
+        if self.execution.test and shards.manifest.rows("test"):
+            rankings["test"] = self.rank_best("test")
+        if not self.team.leads:
+            return
+        results |= {split: ranking.without_baselines() for split, ranking in rankings.items()}
+        for split in results:
+            queries = both_directions(shards.facts(split), shards.manifest.num_relations)
+            queries = queries[ranked_rows(shards, split, self.execution)]
+            results[split] = results[split] | {"baselines": baselines(shards, queries, Filter(shards))}
+        if "test" in results and "sampled_from" not in results["test"]:
+            write_ranks(self.run.folder / RANKS, rankings["test"].table())
+        write_json(self.run.folder / METRICS, results)

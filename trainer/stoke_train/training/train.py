@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from stoke_common.console import log
-from stoke_common.files import write_json
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.config import recipe
 from stoke_train.config.settings import Execution
@@ -18,12 +17,13 @@ from stoke_train.features.sight import known_facts
 from stoke_train.models.interface import Model
 from stoke_train.models.loading import blank_model, initial_model
 from stoke_train.runs import claiming
-from stoke_train.runs.folder import CHECKPOINT, METRICS, RECORD, Run, create
+from stoke_train.runs.folder import CHECKPOINT, RECORD, Run, create
+from stoke_train.runs.provenance import record_sitting
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import check_memory, machine_memory, out_of_memory
 from stoke_train.runtime.stopping import stop_requests
 from stoke_train.runtime.team import Team, assemble
-from stoke_train.training.loop import Loop
+from stoke_train.training.loop import Callback, Loop
 from stoke_train.training.step import can_replay
 
 
@@ -33,11 +33,13 @@ def train(
     *,
     resume: bool = False,
     overwrite: bool = False,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Path:
     """Train on a shard folder, rank valid and test with the best weights, and return the run's folder.
 
     `options` are the flags of `stoke-train`, such as `preset="fast"`, `max_steps=200` or `test=False`.
+    After each validation, `callback` gets its metrics with `epoch`, `step` and `best`. A true result ends training.
     """
     given, execution = recipe.split_options(options)
     if resume and (out is None or overwrite):
@@ -55,6 +57,8 @@ def train(
         settings = recipe.resolve(given, data.manifest)
     data.verify()
     hardware = Hardware.choose(execution.device, settings.run.precision)
+    if callback and not data.manifest.rows("valid"):
+        log.warning("The callback has no effect: these shards have no valid split.")
 
     with ExitStack() as stack:
         team = stack.enter_context(assemble(hardware))
@@ -67,12 +71,13 @@ def train(
         _warn_of_requests(model, data, execution, team)
         team.meet()  # every process has looked at the folder before the leader changes it
         if team.leads:
-            folder = claiming.new_folder(data, settings) if out is None else folder
+            folder = claiming.new_folder(data.folder, settings.run.preset) if out is None else folder
             stack.enter_context(claiming.locked(folder))
             if not earlier:
                 claiming.check_free(folder, data, overwrite)
                 claiming.clear(folder)
                 create(folder, settings, data)
+            record_sitting(earlier or Run(folder), data, execution, hardware, team.size)
         folder = team.from_leader(folder)
         log.info(
             "Training %s (%s parameters) on %s: %s, %d process%s, into %s",
@@ -81,10 +86,8 @@ def train(
         )  # fmt: skip
         check = stack.enter_context(stop_requests(folder, team, execution.max_minutes))
         loop = Loop(model, data, earlier or Run(folder), execution, team, check)
-        loop.fit()
-        results = loop.results()
-        if team.leads:
-            write_json(folder / METRICS, results)
+        loop.fit(callback)
+        loop.write_results()
         team.meet()
     return folder
 

@@ -17,11 +17,13 @@ from stoke_train.runtime.hardware import Hardware
 
 
 class CopyModel(Model):
-    counts_on_host = True
-
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
         self.members = Members(settings.model.copy, catalog)
+
+    @property
+    def strands(self) -> int:
+        return max(2, len(self.members))  # beside a single head, the counts keep a core busy
 
     def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:
         self.members.count(facts)
@@ -31,10 +33,14 @@ class CopyModel(Model):
         return self.members.training_inputs(batch, without, rng)
 
     def forward(self, inputs: tuple[Slots, Sample]) -> Tensor:
-        return self.members.loss(*inputs)
+        return self.members.loss(*inputs, threads=self.hardware.cores if self.hardware.on_host else 1)
 
     def score(self, batch: Batch, without: Ints | None) -> Tensor:
         return self.members.score(batch, without, self.hardware)
+
+    @torch.no_grad()
+    def judge(self, batch: Batch, without: Ints | None) -> Tensor:
+        return self.eval().members.judge(batch, without, self.hardware)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         heads = self.members.heads

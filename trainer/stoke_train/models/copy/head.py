@@ -5,7 +5,8 @@ Shapes: B queries, S slots, K outside candidates (see `candidates`), D entity_si
 
 import re
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -30,7 +31,7 @@ def _table(rows: int, width: int, std: float) -> nn.Parameter:
     return nn.Parameter(torch.randn(rows, width) * std)
 
 
-def _cross_entropy(inside: Tensor, outside: Tensor, row: Tensor, answer: Tensor) -> Tensor:
+def cross_entropy(inside: Tensor, outside: Tensor, row: Tensor, answer: Tensor) -> Tensor:
     top = max_by(inside, row, outside.amax(1))
     total = sum_by((inside - top.index_select(0, row)).exp(), row, len(top)) + (outside - top[:, None]).exp().sum(1)
     return total.log() + top - torch.cat([inside, outside.flatten()]).index_select(0, answer)
@@ -108,7 +109,12 @@ class CopyHead(nn.Module):
         """[E, D]"""
         return self.entity_table if self.names is None else self.entity_table + self.names()
 
-    def read(self, slots: Slots, table: Tensor, context: Tensor | None) -> Reading:
+    def draw_dropout(self, size: int) -> list[Tensor]:
+        """The masks of one step. They are drawn ahead, since heads that run side by side would draw in any order."""
+        width, wide = self.entity_table.shape[1], self.vector.get_parameter("0.bias").numel()
+        return [self.dropout(self.entity_table.new_ones(size, columns)) for columns in (width, width, wide)]
+
+    def read(self, slots: Slots, table: Tensor, context: Tensor | None, masks: Sequence[Any] = (1, 1, 1)) -> Reading:
         """`table` is `entities()`, and `context` the encoder's state of `[MASK]`, if there is an encoder."""
         size, row = len(slots.subject), slots.row
 
@@ -134,7 +140,8 @@ class CopyHead(nn.Module):
         subject, objects = table.index_select(0, torch.cat([slots.subject, slots.entity])).split([size, len(row)])
         likely = sum_by(softmax_by(logits.detach() / 2, row, size) * objects, row, size)
         relation = self.relation_table.index_select(0, slots.relation)
-        vector = self.vector(torch.cat([self.dropout(subject), relation, self.dropout(likely)], 1))
+        hidden = self.vector[0](torch.cat([subject * masks[0], relation, likely * masks[1]], 1)).relu()
+        vector = self.vector[3](hidden * masks[2])
         return Reading(logits, gates, (objects * vector.index_select(0, row)).sum(1), vector)
 
     def outside_logits(self, reading: Reading, outside: Outside) -> Tensor:
@@ -145,12 +152,12 @@ class CopyHead(nn.Module):
         logits: Tensor = (linear[:, None] @ features + weight[:, None] @ hidden).squeeze(1) + offset
         return logits
 
-    def loss(self, slots: Slots, sample: Sample, context: Tensor | None) -> Tensor:
+    def loss(self, slots: Slots, sample: Sample, context: Tensor | None, masks: list[Tensor]) -> Tensor:
         """[B]: cross-entropy over the slots and the sampled outside candidates, without and with the entity term."""
         table = self.entities()
-        reading = self.read(slots, table, context)
+        reading = self.read(slots, table, context, masks)
         inside, outside = reading.slot_logits, self.outside_logits(reading, sample.outside) + sample.correction
         terms = reading.vector @ table.index_select(0, sample.outside.entity).T
-        structural = _cross_entropy(inside, outside, slots.row, sample.answer)
-        whole = _cross_entropy(inside.detach() + reading.slot_terms, outside.detach() + terms, slots.row, sample.answer)
+        structural = cross_entropy(inside, outside, slots.row, sample.answer)
+        whole = cross_entropy(inside.detach() + reading.slot_terms, outside.detach() + terms, slots.row, sample.answer)
         return (structural + whole) / 2

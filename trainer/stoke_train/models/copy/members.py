@@ -12,7 +12,8 @@ from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.families import CopySettings
 from stoke_train.features.candidates import Candidates, Sample, Slots, sampling_chance
 from stoke_train.features.counts import Counts
-from stoke_train.models.copy.head import CopyHead
+from stoke_train.models.copy.head import CopyHead, cross_entropy
+from stoke_train.models.side_by_side import side_by_side
 from stoke_train.runtime.hardware import Hardware
 
 _SCORES_PER_CHUNK = 1 << 19
@@ -39,8 +40,11 @@ class Members(nn.ModuleList):
         candidates = Candidates(batch, without, self._counts, self._settings.inputs)
         return candidates.slots, candidates.sample(self._chance, rng)
 
-    def loss(self, slots: Slots, sample: Sample, context: Tensor | None = None) -> Tensor:
-        return torch.stack([head.loss(slots, sample, context) for head in self.heads]).mean(0)
+    def loss(self, slots: Slots, sample: Sample, context: Tensor | None = None, threads: int = 1) -> Tensor:
+        """With a `context`, which all heads learn, there can be only one thread."""
+        heads = self.heads
+        masks = [head.draw_dropout(len(slots.subject)) for head in heads]
+        return side_by_side(lambda i: heads[i].loss(slots, sample, context, masks[i]), heads, threads).mean(0)
 
     def score(self, batch: Batch, without: Ints | None, hardware: Hardware, context: Tensor | None = None) -> Tensor:
         """[B, E]: the mean of the heads' logits, computed a chunk of candidates at a time."""
@@ -58,6 +62,17 @@ class Members(nn.ModuleList):
         for table, reading in zip(tables, readings, strict=True):
             logits.addmm_(reading.vector, table.T, alpha=self._settings.entity_weight)
         return logits.div_(len(heads))
+
+    def judge(self, batch: Batch, without: Ints | None, hardware: Hardware) -> Tensor:
+        """[B]: by the structural part alone, since the entity term has learned the train facts, wrong ones too.
+
+        The softmax's sum is estimated as in training, on one sample for all batches.
+        """
+        slots, sample = hardware.move(self.training_inputs(batch, without, np.random.default_rng(0)))
+        readings = [head.read(slots, head.entities(), None) for head in self.heads]
+        inside = torch.stack([reading.slot_logits for reading in readings]).mean(0)
+        outside = [head.outside_logits(own, sample.outside) for head, own in zip(self.heads, readings, strict=True)]
+        return -cross_entropy(inside, torch.stack(outside).mean(0) + sample.correction, slots.row, sample.answer)
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         of_entities = name.endswith(("entity_table", "word_table"))

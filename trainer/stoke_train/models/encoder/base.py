@@ -15,6 +15,9 @@ from stoke_train.models.encoder import pretrained
 from stoke_train.models.encoder.network import Encoder
 from stoke_train.models.interface import Model
 
+_KEPT = 0.3  # under --pass-through, of the queries and of the feed-forward output
+_TABLES = ("token.weight", "position.weight", "displacement.weight", "trunk_gate", "entity_bias")
+
 
 class OnEncoder(Model):
     has_layers = True
@@ -30,6 +33,19 @@ class OnEncoder(Model):
             pretrained.load(self.encoder, self.shape.encoder)
         elif self.shape.echo_init:
             self.start_as_echo()
+        if self.shape.pass_through:
+            self._start_passing_through()
+
+    def _start_passing_through(self) -> None:
+        """Each layer then adds to a token about the mean of those it sees, so objects reach `[MASK]` unscrambled."""
+        tokens = self.encoder.embedding.token.weight
+        width = tokens.shape[1]
+        nn.init.normal_(tokens, std=width**-0.5)
+        for name, parameter in self.encoder.layers.named_parameters():
+            if name.endswith((".query.weight", ".query.bias", ".output.weight")):
+                parameter.mul_(_KEPT)
+            if name.endswith((".key_value.weight", ".attention_output.weight")):
+                nn.init.eye_(parameter[-width:])
 
     def start_as_echo(self) -> None:
         """Start so that the state of `[MASK]` echoes the entities in the tree."""
@@ -58,7 +74,7 @@ class OnEncoder(Model):
         return tokens[: self.manifest.num_entities], tokens[self.manifest.num_entities :]
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
-        return self.shape.learning_rate, decay
+        return self.shape.learning_rate * (self.shape.table_rate if name.endswith(_TABLES) else 1), decay
 
     def bytes_per_query(self, tokens: int, training: bool) -> int:
         shape = self.shape

@@ -28,6 +28,17 @@ def _split(x: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
     return x.split(sizes) if len(sizes) > 1 else (x,)  # a split in one would cost the backward pass a copy
 
 
+def _attention(q: Tensor, k: Tensor, mask: Tensor) -> Tensor:
+    return torch.softmax(q @ k.mT / q.shape[-1] ** 0.5 + mask, -1)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, dropout: float) -> Tensor:
+    """Eq. 3."""
+    if q.requires_grad and q.is_cpu and q.dtype == torch.bfloat16 and not dropout:
+        return _attention(q, k, mask) @ v  # the fused kernel's backward pass is several times slower there
+    return F.scaled_dot_product_attention(q, k, v, mask, dropout)
+
+
 class Embedding(nn.Module):
     def __init__(self, settings: EncoderSettings, manifest: Manifest) -> None:
         super().__init__()
@@ -40,6 +51,8 @@ class Embedding(nn.Module):
             farthest = min(steps - 1, settings.farthest, steps if window is None else window)
             self.displacement = nn.Embedding(farthest + 1, width)
             self.past_now_future = nn.Parameter(torch.eye(width).repeat(3, 1, 1))
+        # The subject stands in every layer. Read like an object, it would drown the objects that are to be copied.
+        self.trunk_gate = nn.Parameter(torch.randn(width).sign()) if settings.trunk_gate else None
         self.norm = nn.LayerNorm(width, settings.layer_norm_eps)
         self.dropout = nn.Dropout(settings.dropout)
 
@@ -55,7 +68,10 @@ class Embedding(nn.Module):
             distance = packed.displacement.abs().clamp(max=self.displacement.num_embeddings - 1)
             temporal = F.embedding(first + position, projected)
             temporal = temporal + F.embedding(first + self.position.num_embeddings + distance, projected)
-        embedded: Tensor = self.dropout(self.norm(self.token(packed.tokens) + temporal + self.segment.weight[0]))
+        token = self.token(packed.tokens)
+        if self.trunk_gate is not None:
+            token = token * torch.where(packed.is_trunk[:, None], self.trunk_gate, 1)
+        embedded: Tensor = self.dropout(self.norm(token + temporal + self.segment.weight[0]))
         return embedded
 
 
@@ -84,10 +100,10 @@ class Layer(nn.Module):
         for query, key_value, mask in zip(queries, keys, masks, strict=True):
             q = query.view(mask.shape[0], mask.shape[2], self.heads, -1).transpose(1, 2)
             k, v = key_value.view(mask.shape[0], mask.shape[3], 2, self.heads, -1).permute(2, 0, 3, 1, 4)
-            out = F.scaled_dot_product_attention(q, k, v, mask, self.dropout.p if self.training else 0.0)  # Eq. 3
+            out = _attend(q, k, v, mask, self.dropout.p if self.training else 0.0)
             attended.append(out.transpose(1, 2).reshape(query.shape))
             if weights is not None:
-                weights.append((q @ k.mT / q.shape[-1] ** 0.5 + mask).softmax(-1))
+                weights.append(_attention(q, k, mask))
         context = _select(torch.cat(attended) if len(attended) > 1 else attended[0], stage.unpad)
         x = self.attention_norm(x + self.dropout(self.attention_output(context)))
         wide = self.intermediate(x)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 from stoke_train.config.encoders import loading
 from stoke_train.models.encoder.network import Encoder
@@ -40,3 +41,21 @@ def load(encoder: Encoder, name: str) -> None:
             for ours, theirs in LAYER_NAMES.items():
                 parts = [source[f"encoder.layer.{i}.{part}.{kind}"] for part in theirs]
                 layer.get_parameter(f"{ours}.{kind}").copy_(torch.cat(parts))
+
+
+@torch.no_grad()
+def read_names(encoder: str, names: list[str]) -> torch.Tensor:
+    """[names, D]: the mean word vector of each, less that of all, at length 1."""
+    from transformers import AutoTokenizer, BertModel
+
+    with loading(encoder):
+        tokenizer: Any = AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ValueError("it has no vocabulary, which --names needs.")
+        words = BertModel.from_pretrained(encoder, add_pooling_layer=False).get_parameter(
+            "embeddings.word_embeddings.weight"
+        )
+    ids = tokenizer([name.replace("_", " ") for name in names], add_special_tokens=False)["input_ids"]
+    starts = torch.tensor([0, *map(len, ids)]).cumsum(0)[:-1]
+    means = F.embedding_bag(torch.tensor([i for row in ids for i in row], dtype=torch.long), words.float(), starts)
+    return F.normalize(means - means.mean(0))

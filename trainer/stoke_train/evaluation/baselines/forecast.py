@@ -1,17 +1,15 @@
-"""A forecast's two untrained baselines, which see what the model sees and rank the same queries over all entities.
-
-Each scores a candidate by the facts `(s, r, candidate)`, and breaks ties by the facts `(anyone, r, candidate)`.
-"""
+"""The baselines of a forecast. They read the facts `(s, r, candidate)`, decayed or counted."""
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints, ranges
 from stoke_prep.shards import Catalog, Manifest, both_directions
+from stoke_train.evaluation.baselines.ties import rounded
+from stoke_train.evaluation.filters import Filter
 from stoke_train.features.sight import known_facts, last_seen
 from stoke_train.features.sparse import key
 
@@ -19,8 +17,7 @@ _HALF_LIVES = {"recency": (5, 30), "frequency": (math.inf, math.inf)}
 _SCORES_AT_ONCE = 1 << 18
 
 
-def baseline_ranks(catalog: Catalog, queries: Ints) -> dict[str, NDArray[np.float64]]:
-    """`queries` is [B, 4]: subject, relation, answer and time. The filter and the rule for ties are the model's."""
+def ranks(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, NDArray[np.float64]]:
     manifest = catalog.manifest
     facts = both_directions(np.concatenate(list(known_facts(catalog))), manifest.num_relations)
     facts = facts[np.lexsort(facts.T[[2, 0, 3, 1]])]
@@ -33,7 +30,7 @@ def baseline_ranks(catalog: Catalog, queries: Ints) -> dict[str, NDArray[np.floa
         own = _Relation(facts[starts[relation] : starts[relation + 1]], manifest)
         size = max(1, _SCORES_AT_ONCE // len(own.objects))
         for chunk in np.split(rows, range(size, len(rows), size)):
-            for name, found in own.ranks(queries[chunk]):
+            for name, found in own.ranks(queries[chunk], filter):
                 ranks[name][chunk] = found
     return ranks
 
@@ -60,30 +57,26 @@ class _Relation:
             self._anyone[name] *= 0.5 ** ((step - self._step) / life)
             np.add.at(self._anyone[name], self._column[new], 0.5 ** ((step - self._time[new]) / life))
         self._step, self._counted = step, new.stop
-        return {name: _rounded(values) for name, values in self._anyone.items()}
+        return {name: rounded(values) for name, values in self._anyone.items()}
 
-    def ranks(self, queries: Ints) -> Iterator[tuple[str, NDArray[np.float64]]]:
+    def ranks(self, queries: Ints, filter: Filter) -> Iterator[tuple[str, NDArray[np.float64]]]:
         subject, time, size = queries[:, 0], queries[:, 3].astype(np.int64), len(self.objects)
         last, answer = last_seen(time, self._manifest), np.searchsorted(self.objects, queries[:, 2])[:, None]
         steps, step_of = np.unique(last, return_inverse=True)
         anyone = [self._advance(step) for step in steps.tolist()]
         row, fact = self._of_subjects(subject, 0 * last, last)
-        true_row, true_fact = self._of_subjects(subject, time, time)
+        true_row, true_fact = self._of_subjects(subject, *filter.span(time))
         for name, (life, _) in _HALF_LIVES.items():
             weights = 0.5 ** ((last[row] - self._time[fact]) / life)
-            first = _rounded(np.bincount(row * size + self._column[fact], weights, len(queries) * size)).reshape(
+            first = rounded(np.bincount(row * size + self._column[fact], weights, len(queries) * size)).reshape(
                 -1, size
             )
             second = np.stack([counts[name] for counts in anyone])[step_of]
             own_first, own_second = (np.take_along_axis(scores, answer, 1) for scores in (first, second))
-            first[true_row, self._column[true_fact]] = -1  # the filter, and the answer itself
+            first[true_row, self._column[true_fact]] = -1
+            np.put_along_axis(first, answer, -1, 1)
             level = first == own_first
             ahead = np.count_nonzero((first > own_first) | (level & (second > own_second)), axis=1)
             tied = np.count_nonzero(level & (second == own_second), axis=1)
             tied += (own_second[:, 0] == 0) * (own_first[:, 0] == 0) * (self._manifest.num_entities - size)
             yield name, 1 + ahead + tied / 2
-
-
-def _rounded(values: NDArray[Any]) -> Ints:
-    """Integers in the same order, which are equal where the values differ only by how they were summed."""
-    return (values.astype(np.float64, copy=False).view(np.int64) + (1 << 15)) >> 16

@@ -1,0 +1,175 @@
+"""Judging facts and questions on ICEWS14: `python -m benchmarks.audit [PART ...]`.
+
+The parts are wrong; unrecorded and questions, which use the first run of `benchmarks.accuracy icews14`; and report.
+Results go to records/audit.json and docs/results.md.
+"""
+
+import sys
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+import polars as pl
+
+from benchmarks.accuracy import WIDE, WORK, shards
+from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_prep.inputs.questions import UNKNOWN
+from stoke_prep.shards import Shards
+from stoke_prep.shards.catalog import FACT_COLUMNS
+from stoke_prep.shards.manifest import SPLITS
+from stoke_train import audit
+from stoke_train.auditing.judging import among, as_frame
+from stoke_train.auditing.unrecorded import proposals
+from stoke_train.prediction.cautions import Cautions
+from stoke_train.prediction.context import Context
+from stoke_train.prediction.knowledge import Knowledge
+from stoke_train.prediction.odds import Oracle
+from stoke_train.runtime.hardware import Hardware
+
+RUN, TOPS, ASKED = WORK / "runs" / "icews14-fast-0", (100, 1000), 300
+SPOILT, AUC, SECONDS = 0.02, 0.92, 120
+RARE, SUSPECT = 3, 0.02  # an entity with at most so many facts; the share of all facts that someone would look into
+
+
+def spoil(folder: Path, seed: int) -> pl.DataFrame:
+    """Write ICEWS14 with some objects replaced by others of the same relation, drawn by frequency.
+
+    Returns the facts, with `split` and `wrong`.
+    """
+    data, rng = Shards(shards("icews14", WIDE)), np.random.default_rng(seed)
+    true, split = np.concatenate([data.facts(name) for name in SPLITS]), [len(data.facts(name)) for name in SPLITS]
+    facts, taken = true.copy(), set(map(tuple, true.tolist()))
+    for row in rng.choice(len(true), round(SPOILT * len(true)), replace=False):
+        subject, relation, _, time = true[row].tolist()
+        objects = rng.permutation(true[true[:, 1] == relation, 2]).tolist()
+        facts[row, 2] = next((o for o in objects if (subject, relation, o, time) not in taken), true[row, 2])
+        taken.add(tuple(facts[row].tolist()))
+    names = (
+        data.entities,
+        data.relations,
+        data.entities,
+        list(map(data.manifest.time.label, range(data.manifest.time.steps))),
+    )
+    frame = pl.DataFrame(
+        [pl.Series(c, own).gather(ids) for c, own, ids in zip(FACT_COLUMNS, names, facts.T, strict=True)]
+    )
+    frame = frame.with_columns(split=pl.Series(np.repeat(SPLITS, split)), wrong=facts[:, 2] != true[:, 2])
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in SPLITS:
+        frame.filter(split=name).select(FACT_COLUMNS).write_parquet(folder / f"{name}.parquet")
+    return frame
+
+
+def auc(frame: pl.DataFrame, score: str) -> float:
+    """The chance that a true fact scores above a wrong one, with ties counted half."""
+    ranks, wrong = frame[score].rank().filter(~frame["wrong"]), frame["wrong"].sum()
+    return (ranks.mean() - (len(ranks) + 1) / 2) / wrong
+
+
+def judged(frame: pl.DataFrame, score: str) -> dict[str, float]:
+    suspect = frame.with_columns(suspect=pl.col(score).rank("random", seed=0) <= SUSPECT * len(frame))
+    true = suspect.filter(~pl.col("wrong"))
+    return {
+        "auc": auc(frame, score),
+        "auc, held out": auc(frame.filter(pl.col("split") != "train"), score),
+        "precision": suspect.filter("suspect")["wrong"].mean(),
+        "rare": true.filter("rare")["suspect"].mean(),
+        "common": true.filter(~pl.col("rare"))["suspect"].mean(),
+    }
+
+
+def with_counts(frame: pl.DataFrame) -> pl.DataFrame:
+    pair = pl.min_horizontal("subject", "object"), pl.max_horizontal("subject", "object").alias("other")
+    rare = pl.concat([frame["subject"], frame["object"]]).value_counts().filter(pl.col("count") <= RARE)["subject"]
+    return frame.with_columns(
+        pair=pl.len().over(*pair), rare=pl.any_horizontal(pl.col("subject", "object").is_in(rare.implode()))
+    )
+
+
+def wrong() -> None:
+    files, built, run, out = (WORK / f"spoilt{end}" for end in ("", "-shards", "-run", ".parquet"))
+    frame = with_counts(spoil(files, seed=0))
+    measure("stoke-prep", "build", "--input", files, "--out", built, "--overwrite", *WIDE)
+    measure("stoke-train", "--shards", built, "--out", run, "--overwrite", "--preset=fast", "--no-test")
+    done = measure("stoke-audit", "--run", run, "--out", out)
+    frame = frame.join(pl.read_parquet(out), FACT_COLUMNS, validate="m:1")
+    found = {"model": judged(frame, "plausibility"), "pair": judged(frame, "pair")}
+    record("audit", "wrong", found | {"facts": len(frame), "seconds": done.seconds, "gib": done.gib})
+
+
+def unrecorded() -> None:
+    run = Knowledge.of_run(RUN)
+    context = Context(run.catalog, run.model, run.catalog.facts("train"), Hardware.choose("cpu"))
+    held_out, counted = run.catalog.facts(), proposals(context, None, max(TOPS)).select(FACT_COLUMNS).to_numpy()
+    # The plainest guess: a fact also holds the other way round, likelier the more facts the pair has.
+    facts = as_frame(context.facts)
+    turned = facts.select(subject="object", relation="relation", object="subject", time="time")
+    turned = turned.sort(pl.len().over("subject", "object"), descending=True, maintain_order=True).to_numpy()
+    found = {
+        "model": audit(RUN, unrecorded=True, context="train")["held_out"].to_numpy(),
+        "rules": among(counted, held_out),
+        "turned": among(turned[~among(turned, context.facts)], held_out),
+    }
+    record("audit", "unrecorded", {name: [int(hits[:top].sum()) for top in TOPS] for name, hits in found.items()})
+
+
+def questions() -> None:
+    """On a sample of test, with `--context train`: the relation's rank, and how often each warning is given."""
+    run = Knowledge.of_run(RUN)
+    context = Context(run.catalog, run.model, run.catalog.facts("train"), Hardware.choose("cpu"))
+    cautions, oracle, test = Cautions(run.catalog, context), Oracle(context, "the run"), run.catalog.facts("test")
+    found: dict = {
+        "reversed": mean(bool(cautions.reversed(s, r, UNKNOWN, t, t)) for s, r, _, t in test.tolist()),
+        "reversed, when it is": mean(bool(cautions.reversed(o, r, UNKNOWN, t, t)) for _, r, o, t in test.tolist()),
+        "remote": mean(bool(cautions.remote(s, r, UNKNOWN, t, t)) for s, r, _, t in test.tolist()),
+    }
+    ranks: dict[str, list[float]] = {"model": [], "pair": []}
+    facts, known = run.catalog.facts(), context.facts
+    overall = np.bincount(known[:, 1], minlength=run.catalog.manifest.num_relations) / len(known)
+    for s, r, o, t in np.random.default_rng(0).permutation(test)[:ASKED].tolist():
+        rivals = np.setdiff1d(np.arange(len(overall)), facts[(facts[:, [0, 2, 3]] == (s, o, t)).all(1), 1])
+        counts = np.bincount(known[(known[:, [0, 2]] == (s, o)).all(1), 1], minlength=len(overall)) + overall
+        (odds,) = oracle.odds(np.array([[s, UNKNOWN, o, t, t]], np.int32))
+        for name, scores in (("model", odds.order.numpy()), ("pair", counts)):
+            ranks[name].append(1 + ((scores[rivals] > scores[r]).sum() + (scores[rivals] >= scores[r]).sum()) / 2)
+    record("audit", "questions", found | {name: mean(1 / rank for rank in own) for name, own in ranks.items()})
+
+
+def report() -> None:
+    spoilt, missing, asked = (read_record("audit")[key] for key in PARTS)
+    header = ["Judged by", "AUC", "On valid and test alone", "Wrong, of the lowest 2%"]
+    header += ["True facts there: of rare entities", "Of others"]
+    rows = [
+        [name, *(f"{spoilt[key][column]:.3f}" for column in ("auc", "auc, held out"))]
+        + [f"{spoilt[key][column]:.1%}" for column in ("precision", "rare", "common")]
+        for key, name in (("model", "**`stoke-audit`**"), ("pair", "The pair's facts, counted"))
+    ]
+    met = ["met" if ok else "**missed**" for ok in (spoilt["model"]["auc"] >= AUC, spoilt["seconds"] < SECONDS)]
+    names = {
+        "model": "**`--unrecorded`**",
+        "rules": "Its rules alone, which only count",
+        "turned": "Facts turned round",
+    }
+    fill(
+        "results.md",
+        wrong=table(header, rows)
+        + f"\n\nThe aim is an AUC of {AUC}: {met[0]}. All {spoilt['facts']:,} facts take {spoilt['seconds']:.0f} s and "
+        f"{spoilt['gib']:.1f} GiB (aim, {SECONDS} s: {met[1]}), on {spoilt['machine']}.",
+        unrecorded=table(
+            ["Held-out facts", *(f"In the top {top:,}" for top in TOPS)],
+            [[name, *missing[key]] for key, name in names.items()],
+        ),
+        questions=f"On {ASKED} test facts, `?` for the relation has an MRR of {asked['model']:.3f}, and counting the "
+        f"pair's relations {asked['pair']:.3f}. Of all test facts asked rightly, {asked['reversed']:.1%} are warned of "
+        f"as reversed, and {asked['remote']:.1%} as having no facts near. Asked in reverse, "
+        f"{asked['reversed, when it is']:.1%} are warned of: most actors are on both sides of a relation.",
+    )
+
+
+PARTS = {"wrong": wrong, "unrecorded": unrecorded, "questions": questions}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        if part != "report":
+            PARTS[part]()
+    report()

@@ -1,0 +1,111 @@
+import json
+import logging
+import random
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+from stoke_prep import build
+from stoke_prep.shards import StokeError
+from stoke_train import audit, train
+from stoke_train.auditing.judging import plausibility
+from stoke_train.cli.audit import main as stoke_audit
+from stoke_train.prediction.context import Context
+from stoke_train.prediction.knowledge import Knowledge
+from stoke_train.runs.folder import Run
+from stoke_train.runtime.hardware import Hardware
+from tests.support import TINY_FAST, invoke, named_facts, new_model, write_facts, write_splits
+
+COLUMNS = ["subject", "relation", "object", "time"]
+WRONG = [("a1", "visits", "b7", "50"), ("a6", "visits", "b2", "20")]
+RARE = [("=newcomer", "visits", "stranger", "30")]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Each a visits its own b, who hosts it on the same day. Some of the hosting is held out."""
+    rng, folder = random.Random(0), tmp_path_factory.mktemp("visits")
+    visits = [(i, day) for i in range(10) for day in range(80) if rng.random() < 0.4]
+    hosts = [(f"b{i}", "hosts", f"a{i}", day) for i, day in visits]
+    rng.shuffle(hosts)
+    facts = [(f"a{i}", "visits", f"b{i}", day) for i, day in visits] + hosts[20:] + WRONG + RARE
+    source = write_splits(folder / "in", train=facts, valid=hosts[:10], test=hosts[10:20])
+    shards = build(input=source, out=folder / "shards", strategy="wide", budget=8)
+    return train(shards.folder, folder / "run", **TINY_FAST | {"epochs": 4})
+
+
+def test_wrong_facts_come_first_and_a_rare_one_does_not(run):
+    frame = audit(run)
+    assert frame.columns == [*COLUMNS, "plausibility"] and frame["plausibility"].is_sorted()
+    assert sorted(frame.select(COLUMNS).rows()) == sorted(named_facts(Run(run)))
+    assert sorted(frame.select(COLUMNS).head(2).rows()) == WRONG
+    assert frame.filter(subject=RARE[0][0])["plausibility"][0] > frame["plausibility"][1] + 1
+
+
+@pytest.mark.parametrize("name", ["small_run", "fast_run", "forecast_run"])
+def test_a_fact_is_judged_as_if_it_had_never_been(request, name):
+    known = Knowledge.of_run(request.getfixturevalue(name))
+    facts, hardware = np.unique(known.catalog.facts(), axis=0), Hardware.choose("cpu", "float32")
+    rows = [0, 7, 200, int(np.flatnonzero(facts[:, 0] == facts[:, 2])[0])]
+    together = plausibility(Context(known.catalog, known.model, facts, hardware), facts[rows])
+    for row, found in zip(rows, together, strict=True):
+        never = Context(known.catalog, known.model, np.delete(facts, row, 0), hardware)
+        assert plausibility(never, facts[[row]])[0] == pytest.approx(found, abs=0.03 if name == "fast_run" else 1e-4)
+
+
+def test_the_copy_head_judges_by_its_structural_part(wide_shards):
+    model = new_model(wide_shards, TINY_FAST | {"negatives": 99, "entity_weight": 0})
+    batch = next(wide_shards.batches("test", 40))
+    exact = model.logits(batch).log_softmax(1)[np.arange(40), batch.answer.copy()]
+    torch.testing.assert_close(model.judge(batch, None), exact)
+
+
+def test_a_file_of_facts_is_judged_whether_or_not_they_are_known(run, tmp_path):
+    unknown = [("a1", "visits", "b1", "81"), ("a1", "visits", "b4", "40")]
+    frame = audit(run, facts=write_facts(tmp_path / "new.tsv", [*unknown, WRONG[0], WRONG[0]]))
+    assert len(frame) == 3 and frame.select(COLUMNS).row(-1) == unknown[0]
+    own = audit(run, subject="a1").filter(object="b7")["plausibility"][0]
+    assert frame.filter(object="b7")["plausibility"][0] == pytest.approx(own, abs=1e-4)
+
+
+def test_unrecorded_facts_are_those_that_were_held_out(run, caplog):
+    caplog.set_level(logging.INFO, "stoke")
+    frame, data = audit(run, unrecorded=True, context="train"), Run(run)
+    held_out = set(named_facts(data, "valid") + named_facts(data, "test"))
+    assert set(frame.filter("held_out").select(COLUMNS).rows()) == held_out
+    assert frame["held_out"].head(20).sum() >= 18 and frame["plausibility"].is_sorted(descending=True)
+    assert "Of the top 100, 20 are held-out facts" in caplog.text
+    assert not set(frame.select(COLUMNS).rows()) & set(named_facts(data, "train"))
+    narrowed = audit(run, unrecorded=True, subject="b3")
+    assert set(narrowed["subject"]) == {"b3"} and not set(narrowed.select(COLUMNS).rows()) & set(named_facts(data))
+
+
+def test_the_command_prints_a_few_and_writes_all(run, tmp_path):
+    run, total = shutil.copytree(run, tmp_path / "alone"), len(Run(run).facts())
+    printed = json.loads(invoke(stoke_audit, "--run", run, "--json", "--out", tmp_path / "all.parquet").stdout)
+    written = pl.read_parquet(tmp_path / "all.parquet")
+    assert len(written) == total and printed == written.head(20).to_dicts()
+    assert invoke(stoke_audit, "--run", run, "--top", 3, "--out", tmp_path / "top.csv").stdout.count("\n") == 3
+    assert len(pl.read_csv(tmp_path / "top.csv")) == 3
+    invoke(stoke_audit, "--run", run, "--subject", RARE[0][0], "--out", tmp_path / "one.csv")
+    assert "\n'=newcomer," in (tmp_path / "one.csv").read_text()
+    empty = invoke(stoke_audit, "--run", run, "--subject", "stranger", "--json", "--encoding", "cp1252")
+    assert empty.stdout == "[]\n" and "no such fact" in empty.stderr and "--encoding has no effect" in empty.stderr
+
+
+def test_mistakes_get_a_message(run, forecast_run, tmp_path):
+    file = write_facts(tmp_path / "new.csv", [("a1", "visits", "nobody", 3)])
+    for options, message in (
+        ({"facts": file}, "line 1: the run knows no entity 'nobody'"),
+        ({"facts": file, "out": file}, "would replace"),
+        ({"facts": file, "unrecorded": True}, "Give one of them"),
+        ({"out": run / "facts.parquet"}, "would replace"),
+        ({"top": 0}, "--top"),
+    ):
+        with pytest.raises(StokeError, match=message):
+            audit(run, **options)
+    with pytest.raises(StokeError, match="stoke-forecast"):
+        audit(forecast_run, unrecorded=True)
