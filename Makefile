@@ -14,7 +14,7 @@ install: .venv/.installed
 demo: install
 	$(BIN)/stoke-prep build --dataset demo --strategy wide --overwrite
 	$(BIN)/stoke-train --shards artifacts/demo --preset fast --out artifacts/runs/demo --overwrite
-	$(BIN)/python -m examples.demo_events artifacts/synthetic-events.csv
+	$(BIN)/python examples/demo_events.py artifacts/synthetic-events.csv
 	$(BIN)/stoke-forecast artifacts/synthetic-events.csv --ahead 7 --html artifacts/synthetic-report.html
 
 test: install

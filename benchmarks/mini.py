@@ -7,8 +7,12 @@ import json
 import sys
 from functools import partial
 
-from benchmarks.accuracy import WORK, shards
-from benchmarks.measuring import measure, record
+from benchmarks.accuracy import METRICS, WORK, shards
+from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_train.prediction.context import Context
+from stoke_train.prediction.knowledge import Knowledge
+from stoke_train.prediction.odds import as_queries
+from stoke_train.runtime.hardware import Hardware
 
 RUNS, BUDGET = WORK / "runs", ["--epochs=1"]
 MRR, MINUTES = 0.57, 90
@@ -43,8 +47,65 @@ def variant(key: str) -> None:
     train(key, build_flags, [*BUDGET, *flags])
 
 
-PARTS = {"mini": partial(train, "default", [], [])} | {key: partial(variant, key) for key in VARIANTS}
+def case() -> None:
+    """The paper's Table 3: its question, and the days of the tokens that attention is followed through."""
+    known = Knowledge.of_run(RUNS / "mini-default")
+    run, (subject, relation, answer, time) = known.catalog, QUESTION
+    context = Context(run, known.model, run.facts("train"), Hardware.choose("cpu", "float32"))
+    query = as_queries(known.vocabulary.question(subject, relation, "?", time), run.manifest.num_relations)
+    tree, scores = context.trees(query), context.scores(query)
+    layers, names = context.model.attention(tree), run.decode(tree.tokens)
+    last = max(range(len(names)), key=lambda token: layers[-1][1][token] * (tree.branch_id[token] > 0))
+    days = tree.displacement[[token for token, _ in layers] + [last]]
+    tokens = [
+        [run.manifest.time.label(query[0, 3] + tree.displacement[i]), names[i], *([i == token, row[i]] for token, row in layers)]
+        for i in range(1, len(names) - 1)
+        if tree.displacement[i] in days
+    ]  # fmt: skip
+    chances = scores.probability(scores.logits)[0]
+    own = chances[run.entities.index(answer)]
+    found = {"probability": float(own), "rank": int((chances >= own).sum())}
+    record("mini", "case", found | {"tokens": tokens})
+
+
+def report() -> None:
+    found = read_record("mini")
+    run, full, case = found["default"], found["full"]["test"], found["case"]
+
+    def figures(result: dict) -> list[str]:
+        return [f"{result[metric]:.4f}" for metric in METRICS]
+
+    rows = [
+        [title, *figures(found[key]["test"]), f"{found[key]['valid']['mrr']:.4f}"]
+        + [f"{found[key]['test']['mrr'] - full['mrr']:+.3f}" * (key != "full")]
+        + [f"{published - VARIANTS['full'][3]:+.3f}" if published and key != "full" else ""]
+        for key, (title, _, _, published) in VARIANTS.items()
+        if key in found
+    ]
+    valid = found["full"]["valid"]["baselines"]["recency"]["mrr"]
+    rows.append(["Recency, untrained", *figures(full["baselines"]["recency"]), f"{valid:.4f}", "", ""])
+    minutes, header = run["seconds"] / 60, ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"]
+    met = "met" if run["test"]["mrr"] >= MRR and minutes <= MINUTES else "**missed**"
+    cost = [f"{run['valid']['mrr']:.4f}", run["epochs"], f"{minutes:.0f}", f"{run['gib']:.1f}"]
+    depths = range(len(case["tokens"][0]) - 2, 0, -1)
+    attention = [
+        [day, name, *((f"**{share:.3f}**" if reads else f"{share:.3f}" if share else "") for reads, share in layers)]
+        for day, name, *layers in case["tokens"]
+    ]
+    fill(
+        "results.md",
+        mini=table(["", *header, "Epochs", "Minutes", "GiB"], [["**`mini`**", *figures(run["test"]), *cost]])
+        + f"\n\nThe aim is {MRR} within {MINUTES} minutes: {met}. On {run['machine']}.",
+        ablations=table(["One epoch", *header, "Change", "Change, as published"], rows),
+        case=table(["Day", "Token", *(f"Layer {depth}" for depth in depths)], attention)
+        + f"\n\nThe answer, {QUESTION[2]}, has rank {case['rank']} and a probability of {case['probability']:.2f}.",
+    )
+
+
+PARTS = {"mini": partial(train, "default", [], []), "case": case} | {key: partial(variant, key) for key in VARIANTS}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:
-        PARTS[part]()
+        if part != "report":
+            PARTS[part]()
+    report()

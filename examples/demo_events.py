@@ -1,4 +1,4 @@
-"""Writes the synthetic demo graph as a file of events: `python -m examples.demo_events FILE.csv`."""
+"""Writes the synthetic demo graph as a file of events: `python examples/demo_events.py FILE.csv`."""
 
 import csv
 import sys

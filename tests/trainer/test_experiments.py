@@ -145,7 +145,7 @@ def test_each_format_keeps_names_as_text(seeds, fast_run):
 
     assert "a|b_&" in printed("text") and " ± " in printed("text") and " to " in printed("text")
     assert r"a\|b\_\&" in printed("markdown")
-    assert r"b\_\&" in printed("latex") and r"head\_size" in printed("latex")
+    assert r"a\textbar{}b\_\&" in printed("latex") and r"head\_size" in printed("latex")
     assert pl.read_csv(io.StringIO(printed("csv")))["mrr"].equals(compare([fast_run, seeds])["mrr"])
 
 

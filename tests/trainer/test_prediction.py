@@ -31,7 +31,8 @@ def scores(predictor, *question):
 def test_context_train_gives_the_evaluators_scores(any_run):
     run, predictor = Run(any_run), Predictor(any_run, context="train")
     model = best_model(run).place(Hardware.choose("cpu", "float32"), [run.facts("train")])
-    expected = iter(model.logits(next(run.shards().batches("test", 16))).log_softmax(1).numpy())
+    logits = model.logits(next(run.shards().batches("test", 16))) / run.results()["test"]["temperature"]
+    expected = iter(logits.log_softmax(1).numpy())
     for s, r, o, t in named_facts(run, "test")[:8]:
         for question in ((s, r, "?", t), ("?", r, o, t)):
             found = scores(predictor, *question)

@@ -165,7 +165,7 @@ def test_the_same_data_in_other_row_groups_is_ranked_but_other_data_is_not(run, 
     source = shards.folder.parent / "facts.tsv"
     again = build(input=source, out=tmp_path / "again", window=3)
     assert again.manifest.tables != shards.manifest.tables
-    assert evaluated(run, shards=again.folder) == results(run)["test"]
+    assert evaluate(run, shards=again.folder).ranks.tolist() == ranks.tolist()
     with pytest.raises(StokeError, match="order of training would change"):
         train(again.folder, run, resume=True)
     with pytest.raises(StokeError, match="the facts differ"):

@@ -10,6 +10,7 @@ from stoke_train.comparison.comparing import Comparison
 from stoke_train.evaluation.ranking import METRICS
 from stoke_train.prediction.sheets import csv_parts
 
+_GUARD = "\0"  # no printable name has it
 _STYLES = {"text": "simple", "markdown": "github", "latex": "latex_booktabs"}
 
 
@@ -20,7 +21,7 @@ def as_table(found: Comparison, format: str) -> str:
     def text(value: str | None) -> str:
         shown = printable(value or "")
         if format == "latex":  # after the row before it, LaTeX would read these as an argument
-            return re.sub(r"^(?=[\[*])", "\N{NO-BREAK SPACE}", shown)
+            return re.sub(r"^(?=[\[*])", _GUARD, shown)
         return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", shown) if format == "markdown" else shown
 
     header = ["Run", *map(text, found.settings), "Seeds", "MRR", "Hits@1", "Hits@3", "Hits@10"]
@@ -29,7 +30,10 @@ def as_table(found: Comparison, format: str) -> str:
         [*(text(row[name]) for name in ("run", *found.settings)), row["seeds"], *_cells(row)][: len(header)]
         for row in found.frame.to_dicts()
     ]
-    return tabulate(rows, header, _STYLES[format], disable_numparse=True, preserve_whitespace=True)
+    table = tabulate(rows, header, _STYLES[format], disable_numparse=True, preserve_whitespace=True)
+    if format == "latex":  # which would print a bare bar as a dash
+        return table.replace("±", r"$\pm$").replace("|", r"\textbar{}").replace(_GUARD, "{}")
+    return table
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
