@@ -58,10 +58,10 @@ def case() -> None:
     last = max(range(len(names)), key=lambda token: layers[-1][1][token] * (tree.branch_id[token] > 0))
     days = tree.displacement[[token for token, _ in layers] + [last]]
     tokens = [
-        [run.manifest.time.label(query[0, 3] + tree.displacement[i]), names[i], *([i == token, row[i]] for token, row in layers)]
-        for i in range(1, len(names) - 1)
-        if tree.displacement[i] in days
-    ]  # fmt: skip
+        [run.manifest.time.label(query[0, 3] + shift), names[i], *([i == token, row[i]] for token, row in layers)]
+        for i, shift in enumerate(tree.displacement)
+        if shift in days and 0 < i < len(names) - 1
+    ]
     chances = scores.probability(scores.logits)[0]
     own = chances[run.entities.index(answer)]
     found = {"probability": float(own), "rank": int((chances >= own).sum())}
@@ -76,9 +76,13 @@ def report() -> None:
         return [f"{result[metric]:.4f}" for metric in METRICS]
 
     rows = [
-        [title, *figures(found[key]["test"]), f"{found[key]['valid']['mrr']:.4f}"]
-        + [f"{found[key]['test']['mrr'] - full['mrr']:+.3f}" * (key != "full")]
-        + [f"{published - VARIANTS['full'][3]:+.3f}" if published and key != "full" else ""]
+        [
+            title,
+            *figures(found[key]["test"]),
+            f"{found[key]['valid']['mrr']:.4f}",
+            f"{found[key]['test']['mrr'] - full['mrr']:+.3f}" * (key != "full"),
+            f"{published - VARIANTS['full'][3]:+.3f}" if published and key != "full" else "",
+        ]
         for key, (title, _, _, published) in VARIANTS.items()
         if key in found
     ]

@@ -40,7 +40,7 @@ def test_nothing_is_replaced_unasked(small_run, run, shards, wide_shards, tmp_pa
         ([wide_shards.folder, "--out", run, "--resume"], "wide, budget 12 here, rff, window 3"),
         ([shards.folder, "--resume"], "needs --out"),
         ([shards.folder, "--dropout=1"], "--dropout must be at least 0 and below 1"),
-        ([shards.folder, "--preset=small", "--names"], "belongs to the copy head"),
+        ([shards.folder, "--preset=small", "--names"], "needs the copy head"),
     ]:
         assert message in invoke(stoke_train, "--shards", *arguments, code=1).stderr
     with FileLock(run / ".lock"), pytest.raises(StokeError, match="Another stoke-train"):
@@ -160,12 +160,13 @@ def test_running_out_of_memory_on_resume_is_not_damage(run, shards, monkeypatch)
 
 
 def test_the_same_data_in_other_row_groups_is_ranked_but_other_data_is_not(run, shards, tmp_path, monkeypatch):
+    ranks = evaluate(run).ranks.tolist()
     monkeypatch.setattr(writer, "ROWS_PER_GROUP", 20)
     monkeypatch.setattr("stoke_prep.building.tables._FACTS_PER_GROUP", 50)
     source = shards.folder.parent / "facts.tsv"
     again = build(input=source, out=tmp_path / "again", window=3)
     assert again.manifest.tables != shards.manifest.tables
-    assert evaluate(run, shards=again.folder).ranks.tolist() == ranks.tolist()
+    assert evaluate(run, shards=again.folder).ranks.tolist() == ranks
     with pytest.raises(StokeError, match="order of training would change"):
         train(again.folder, run, resume=True)
     with pytest.raises(StokeError, match="the facts differ"):

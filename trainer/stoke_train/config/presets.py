@@ -49,7 +49,7 @@ def _mini(manifest: "Manifest") -> dict[str, Any]:
         "table_rate": 5.0,
         "weight_decay": 0.3,
         "label_smoothing": 0.25,
-        "epochs": max(1, min(20, round(600_000 / manifest.rows("train")))),
+        "epochs": max(1, min(20, round(1_200_000 / manifest.rows("train")))),
     }
 
 

@@ -17,6 +17,8 @@ from stoke_train.config.families import CopySettings
 from stoke_train.features.candidates import Columns, Outside, Sample, Slots, timing_buckets
 from stoke_train.models.segments import max_by, softmax_by, sum_by
 
+_CELLS_IN_CACHE = 1 << 15  # (query, outside candidate) pairs that a CPU works on at once
+
 
 class Reading(NamedTuple):
     """What a head makes of a batch before it meets the outside candidates."""
@@ -146,8 +148,12 @@ class CopyHead(nn.Module):
 
     def outside_logits(self, reading: Reading, outside: Outside) -> Tensor:
         """[B, K]: the structural part, from a small network whose biases and output weights are the query's."""
-        linear, offset, bias, weight = reading.gates.split(self.gate_sizes, 1)
-        features = outside.features.transpose(0, 1)
+        rows = max(1, _CELLS_IN_CACHE // len(outside.entity)) if reading.gates.is_cpu else len(reading.gates)
+        blocks = reading.gates.split(rows), outside.features.transpose(0, 1).split(rows)
+        return torch.cat(list(map(self._outside_block, *blocks)))
+
+    def _outside_block(self, gates: Tensor, features: Tensor) -> Tensor:
+        linear, offset, bias, weight = gates.split(self.gate_sizes, 1)
         hidden = torch.baddbmm(bias[..., None], self.outside.weight.expand(len(bias), -1, -1), features).relu_()
         logits: Tensor = (linear[:, None] @ features + weight[:, None] @ hidden).squeeze(1) + offset
         return logits
