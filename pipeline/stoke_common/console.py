@@ -55,7 +55,7 @@ def command() -> Iterator[None]:
     """Run a command's body: messages go to standard error, and a user's mistake ends without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
-    handler = logging.StreamHandler()
+    handler, level = logging.StreamHandler(), log.level
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
@@ -68,3 +68,4 @@ def command() -> Iterator[None]:
         sys.exit(1)
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)

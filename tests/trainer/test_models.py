@@ -100,8 +100,14 @@ def test_mini_starts_from_the_first_layers_of_minilm_and_favours_the_trees_objec
         assert torch.equal(ours.key_value.weight, torch.cat([theirs.attention.self.key.weight, torch.eye(384)]))
         torch.testing.assert_close(ours.query.weight, 0.3 * theirs.attention.self.query.weight)
     batch = next(shards.batches("valid", 64))
-    logits, branches = model.logits(batch), batch.branches(len(shards.entities))
-    assert logits[branches.row, branches.object].mean() > logits.mean()
+    row, _, target, displacement = batch.branches(len(shards.entities))
+
+    def lift_of_the_days_objects(model):
+        logits = model.logits(batch)
+        return (logits - logits.mean(0))[row, target][displacement == 0].mean()
+
+    plain = new_model(shards, {"preset": "mini", "pass_through": False})
+    assert lift_of_the_days_objects(model) > 0.05 > abs(lift_of_the_days_objects(plain))
     rates = {name: model.rate_and_decay(name, 0)[0] for name, _ in model.named_parameters()}
     assert rates["encoder.embedding.token.weight"] == 5 * rates["encoder.layers.0.output.weight"]
     from_random = new_model(shards, {"preset": "mini", "encoder": "random"})

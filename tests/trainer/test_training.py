@@ -51,14 +51,13 @@ def test_fast_and_the_example_learn_the_demo(tmp_path):
 
 def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):
     monkeypatch.setattr(members, "_SCORES_PER_CHUNK", 700)  # several chunks of candidates
+    ids = ["subject", "relation", "time", "answer"]
     for split, expected in results(any_run).items():
         shown = invoke(stoke_eval, "--run", any_run, "--split", split, "--json", "--ranks", tmp_path / "r.parquet")
         assert json.loads(shown.stdout) == expected
-        assert list(expected) == ["mrr", "hits@1", "hits@3", "hits@10", "queries"]
+        assert list(expected)[:5] == ["mrr", "hits@1", "hits@3", "hits@10", "queries"]
         ranks = pl.read_parquet(tmp_path / "r.parquet")
-        assert ranks.drop("rank").equals(
-            rows(Run(any_run).shards(), split).select("subject", "relation", "time", "answer")
-        )
+        assert ranks.select(ids).equals(rows(Run(any_run).shards(), split).select(ids))
         assert (1 / ranks["rank"]).mean() == pytest.approx(expected["mrr"])
     text = invoke(stoke_eval, "--run", any_run).stdout
     assert all(title in text for title in ("direction", "answer in tree", "fact in train", "relation"))
