@@ -51,10 +51,12 @@ def test_fast_and_the_example_learn_the_demo(tmp_path):
 
 def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):
     monkeypatch.setattr(members, "_SCORES_PER_CHUNK", 700)  # several chunks of candidates
+    monkeypatch.setattr("stoke_train.models.copy.head._CELLS_IN_CACHE", 50)  # and several blocks of queries
     ids = ["subject", "relation", "time", "answer"]
     for split, expected in results(any_run).items():
         shown = invoke(stoke_eval, "--run", any_run, "--split", split, "--json", "--ranks", tmp_path / "r.parquet")
-        assert json.loads(shown.stdout) == expected
+        rounded = {"calibration_error": pytest.approx(expected["calibration_error"], abs=1e-6)}
+        assert json.loads(shown.stdout) == expected | rounded
         assert list(expected)[:5] == ["mrr", "hits@1", "hits@3", "hits@10", "queries"]
         ranks = pl.read_parquet(tmp_path / "r.parquet")
         assert ranks.select(ids).equals(rows(Run(any_run).shards(), split).select(ids))
