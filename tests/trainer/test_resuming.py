@@ -105,6 +105,15 @@ def test_accumulation_and_two_processes_give_one_processs_gradients(request, dat
     assert shared == pytest.approx(alone)
 
 
+def test_two_processes_train_one_seed_after_another(shards, tmp_path):
+    options = TINY | CPU | {"dropout": 0, "max_steps": 1, "eval_limit": 9}
+    with torchrun("--shards", shards.folder, "--out", tmp_path / "two", "--seeds=0,1,2", *flags(options)) as job:
+        last = gradients(train(shards.folder, tmp_path / "one", seed=2, **options))
+        assert job.communicate(timeout=120)[0].count("Hits@10") == 3
+    assert job.returncode == 0
+    torch.testing.assert_close(gradients(tmp_path / "two/seed-2"), last, rtol=1e-3, atol=1e-6)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
 def test_the_death_of_one_worker_ends_the_job_resumably(shards, tmp_path):
     # Each epoch ends with a batch of one row, which leaves the second process without any.

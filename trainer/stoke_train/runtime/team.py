@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from functools import cache
+from itertools import count
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -14,6 +16,7 @@ from stoke_prep.shards import StokeError
 from stoke_train.runtime.hardware import Hardware
 
 _Value = TypeVar("_Value")
+_RUNS = count()
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,23 @@ def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+@cache
+def _rendezvous() -> Any:
+    """The store, this process's rank, and the team's size."""
+    return next(dist.rendezvous("env://"))  # type: ignore[attr-defined]
+
+
 @contextmanager
 def assemble(hardware: Hardware) -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield Team()
         return
-    dist.init_process_group("nccl" if hardware.cuda else "gloo")
+    # The store outlives a run. The next one, such as another seed, must not find this one's addresses in it.
+    store, rank, size = _rendezvous()
+    own = dist.PrefixStore(f"run-{next(_RUNS)}", store)  # type: ignore[attr-defined]
+    dist.init_process_group("nccl" if hardware.cuda else "gloo", store=own, rank=rank, world_size=size)
     try:
-        yield Team(dist.get_rank(), dist.get_world_size(), cast(dist.ProcessGroup, dist.new_group(backend="gloo")))
+        yield Team(rank, size, cast(dist.ProcessGroup, dist.new_group(backend="gloo")))
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):
             raise StokeError(f"Lost another process of this run ({error}). Go on with --resume.") from error
