@@ -126,6 +126,13 @@ def test_nuls_and_torn_lines_in_the_log(shards, tmp_path):
     assert read_log(train(shards.folder, tmp_path, resume=True))[: len(lines)] == lines
 
 
+@pytest.mark.parametrize("absolute_positions", [False, True])
+def test_the_logged_rate_is_not_the_tables(shards, tmp_path, absolute_positions):
+    options = {"learning_rate": 1e-3, "table_rate": 5, "warmup": 0, "absolute_positions": absolute_positions}
+    run = train(shards.folder, tmp_path, max_steps=1, log_every=1, **TINY, **options)
+    assert read_log(run)[0]["learning_rate"] == 1e-3
+
+
 def test_a_setting_from_a_later_release(run, shards, caplog):
     edit_json(run / "run.json", lambda record: record["settings"].update(momentum=0.5, preset="medium"))
     assert evaluated(run) == results(train(shards.folder, run, resume=True))["test"]

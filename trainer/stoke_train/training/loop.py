@@ -138,7 +138,7 @@ class Loop:
         if not math.isfinite(loss):
             raise diverged(f"The loss is {loss} by step {step}")
         if self._journal:
-            rate = self.stepper.optimizer.param_groups[0]["peak"] * self.stepper.rate(step - 1)
+            rate = self.stepper.peak * self.stepper.rate(step - 1)
             self._journal.loss(step, self._epoch, loss, rate, time.monotonic() - self._origin)
 
     def _validate_if_due(self) -> None:

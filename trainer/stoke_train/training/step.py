@@ -35,6 +35,7 @@ class Stepper:
     def __init__(self, model: Model, total_steps: int, accumulate: int, team: Team, replay: bool = False) -> None:
         self._model, self._total_steps, self._accumulate, self._team = model, total_steps, accumulate, team
         self._settings, self._seed = model.settings.optimiser, model.settings.run.seed
+        self.peak, _ = model.rate_and_decay("", 0.0)  # of a weight with no rate of its own: the one that is logged
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, parameter in model.named_parameters():
             decay = self._settings.weight_decay if parameter.ndim > 1 else 0.0
