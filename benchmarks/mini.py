@@ -91,6 +91,7 @@ def report() -> None:
     minutes, header = run["seconds"] / 60, ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"]
     met = "met" if run["test"]["mrr"] >= MRR and minutes <= MINUTES else "**missed**"
     cost = [f"{run['valid']['mrr']:.4f}", run["epochs"], f"{minutes:.0f}", f"{run['gib']:.1f}"]
+    halved = [title for key, (title, *_) in VARIANTS.items() if "BF16" in found.get(key, {}).get("machine", "")]
     depths = range(len(case["tokens"][0]) - 2, 0, -1)
     attention = [
         [day, name, *((f"**{share:.3f}**" if reads else f"{share:.3f}" if share else "") for reads, share in layers)]
@@ -100,7 +101,8 @@ def report() -> None:
         "results.md",
         mini=table(["", *header, "Epochs", "Minutes", "GiB"], [["**`mini`**", *figures(run["test"]), *cost]])
         + f"\n\nThe aim is {MRR} within {MINUTES} minutes: {met}. On {run['machine']}.",
-        ablations=table(["One epoch", *header, "Change", "Change, as published"], rows),
+        ablations=table(["One epoch", *header, "Change", "Change, as published"], rows)
+        + f"\n\nTrained in bfloat16, not float32: {'; '.join(halved)}." * bool(halved),
         case=table(["Day", "Token", *(f"Layer {depth}" for depth in depths)], attention)
         + f"\n\nThe answer, {QUESTION[2]}, has rank {case['rank']} and a probability of {case['probability']:.2f}.",
     )
