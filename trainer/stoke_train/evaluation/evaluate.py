@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from stoke_common.arrays import Ints
 from stoke_common.console import log
-from stoke_prep.shards import Batch, Shards, StokeError
+from stoke_prep.shards import Batch, Shards, StokeError, both_directions
 from stoke_train.config.recipe import split_options
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
@@ -138,3 +138,13 @@ def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:
         return np.arange(total)
     # One seed for all runs, so that they are compared on the same sample.
     return np.sort(np.random.default_rng(0).choice(total, execution.eval_limit, replace=False))
+
+
+def ranked_queries(shards: Shards, split: str, execution: Execution) -> Ints:
+    """[B, 4]: the queries of `ranked_rows`, picked a chunk at a time so that memory goes with the sample."""
+    rows, parts = ranked_rows(shards, split, execution), []
+    for chunk in shards.fact_chunks(split):
+        queries = both_directions(chunk, shards.manifest.num_relations)
+        parts.append(queries[rows[rows < len(queries)]])
+        rows = rows[rows >= len(queries)] - len(queries)
+    return np.concatenate(parts)

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from stoke_common.console import log
 from stoke_common.files import write_json
-from stoke_prep.shards import Batch, Shards, both_directions
+from stoke_prep.shards import Batch, Shards
 from stoke_train.config.settings import Execution
-from stoke_train.evaluation.evaluate import rank_split, ranked_rows, sharing_cores
+from stoke_train.evaluation.evaluate import rank_split, ranked_queries, ranked_rows, sharing_cores
 from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.rank_files import write_ranks
 from stoke_train.evaluation.ranking import Metrics, Ranking, baselines
@@ -214,8 +214,7 @@ class Loop:
             return
         results |= {split: ranking.without_baselines() for split, ranking in rankings.items()}
         for split in results:
-            queries = both_directions(shards.facts(split), shards.manifest.num_relations)
-            queries = queries[ranked_rows(shards, split, self.execution)]
+            queries = ranked_queries(shards, split, self.execution)
             results[split] = results[split] | {"baselines": baselines(shards, queries, Filter(shards))}
         if "test" in results and "sampled_from" not in results["test"]:
             write_ranks(self.run.folder / RANKS, rankings["test"].table())
