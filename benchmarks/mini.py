@@ -37,8 +37,9 @@ def train(key: str, build_flags: list[str], flags: list[str]) -> None:
     done = measure(
         "stoke-train", "--shards", shards("icews14", build_flags), "--out", out, "--overwrite", "--preset=mini", *flags
     )
-    epochs = json.loads((out / "run.json").read_text())["settings"]["epochs"]
-    cost = {"seconds": done.seconds, "gib": done.gib, "epochs": epochs}
+    run = json.loads((out / "run.json").read_text())
+    cost = {"seconds": done.seconds, "gib": done.gib, "epochs": run["settings"]["epochs"]}
+    cost["precision"] = run["environments"][-1]["device"].rpartition(", ")[2]
     record("mini", key, json.loads((out / "metrics.json").read_text()) | cost)
 
 
@@ -91,7 +92,7 @@ def report() -> None:
     minutes, header = run["seconds"] / 60, ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"]
     met = "met" if run["test"]["mrr"] >= MRR and minutes <= MINUTES else "**missed**"
     cost = [f"{run['valid']['mrr']:.4f}", run["epochs"], f"{minutes:.0f}", f"{run['gib']:.1f}"]
-    halved = [title for key, (title, *_) in VARIANTS.items() if "BF16" in found.get(key, {}).get("machine", "")]
+    halved = [title for key, (title, *_) in VARIANTS.items() if found.get(key, {}).get("precision") == "bfloat16"]
     depths = range(len(case["tokens"][0]) - 2, 0, -1)
     attention = [
         [day, name, *((f"**{share:.3f}**" if reads else f"{share:.3f}" if share else "") for reads, share in layers)]
