@@ -15,24 +15,36 @@ from stoke_train.features.sparse import key
 
 _HALF_LIVES = {"recency": (5, 30), "frequency": (math.inf, math.inf)}
 _SCORES_AT_ONCE = 1 << 18
+_FACTS_AT_ONCE = 1 << 21
 
 
 def ranks(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, NDArray[np.float64]]:
-    manifest = catalog.manifest
-    facts = both_directions(np.concatenate(list(known_facts(catalog))), manifest.num_relations)
-    facts = facts[np.lexsort(facts.T[[2, 0, 3, 1]])]
-    facts = facts[np.append(True, (facts[1:] != facts[:-1]).any(axis=1))]
-    starts = np.searchsorted(facts[:, 1], np.arange(2 * manifest.num_relations + 1))
     order = np.lexsort(queries.T[[3, 1]])
+    relations, starts = np.unique(queries[order, 1], return_index=True)
     ranks = {name: np.empty(len(queries)) for name in _HALF_LIVES}
-    for rows in np.split(order, np.flatnonzero(np.diff(queries[order, 1])) + 1):
-        relation = queries[rows[0], 1]
-        own = _Relation(facts[starts[relation] : starts[relation + 1]], manifest)
+    for rows, facts in zip(np.split(order, starts[1:]), _facts_of(catalog, relations), strict=True):
+        own = _Relation(facts, catalog.manifest)
         size = max(1, _SCORES_AT_ONCE // len(own.objects))
         for chunk in np.split(rows, range(size, len(rows), size)):
             for name, found in own.ranks(queries[chunk], filter):
                 ranks[name][chunk] = found
     return ranks
+
+
+def _facts_of(catalog: Catalog, relations: Ints) -> Iterator[Ints]:
+    """For each relation, its facts in order of time, repeats once.
+
+    The table is read again for each share of the relations, so that memory grows only with the largest of them.
+    """
+    count = catalog.manifest.num_relations
+    sizes = np.sum([np.bincount(chunk[:, 1], minlength=count) for chunk in known_facts(catalog)], axis=0)
+    shares = np.cumsum(sizes[relations % count]) // _FACTS_AT_ONCE
+    for share in np.split(relations, np.flatnonzero(np.diff(shares)) + 1):
+        directed = (both_directions(chunk, count) for chunk in known_facts(catalog))
+        facts = np.concatenate([chunk[np.isin(chunk[:, 1], share)] for chunk in directed])
+        facts = facts[np.lexsort(facts.T[[2, 0, 3, 1]])]
+        facts = facts[np.append(True, (facts[1:] != facts[:-1]).any(axis=1))]
+        yield from np.split(facts, np.searchsorted(facts[:, 1], share[1:]))
 
 
 class _Relation:
