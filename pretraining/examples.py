@@ -15,7 +15,8 @@ from stoke_train.outlook.history import History, Past
 from stoke_train.outlook.proposals import Wanted, propose
 
 FALSE_KEPT = 0.15  # the share of the proposed facts that did not come true
-_CUTS, _MOST_TRUE = 4, 200
+_CUTS, _MOST_TRUE = 24, 200  # facts at one cut share their fate, so it is the cuts that must be many
+_CUTS_BEFORE_ROWS = 4  # the shipped ranker follows from this order of the draws
 
 
 class Lesson(NamedTuple):
@@ -27,8 +28,10 @@ class Lesson(NamedTuple):
 def lesson(seed: int, facts: int, queries: int) -> Lesson:
     graph, rng = invented(seed, facts), np.random.default_rng([seed, 1])
     history = History(graph.facts["train"])
-    features, came_true = zip(*(_whole_facts(history, rng) for _ in range(_CUTS)), strict=True)
-    return Lesson(_rows(graph, queries, rng), np.concatenate(features), np.concatenate(came_true))
+    cuts = [_whole_facts(history, rng) for _ in range(_CUTS_BEFORE_ROWS)]
+    rows = _rows(graph, queries, rng)
+    cuts += [_whole_facts(history, rng) for _ in range(_CUTS - _CUTS_BEFORE_ROWS)]
+    return Lesson(rows, *map(np.concatenate, zip(*cuts, strict=True)))
 
 
 def _rows(graph: Graph, count: int, rng: np.random.Generator) -> Batch:

@@ -21,7 +21,7 @@ from stoke_train.training.step import Stepper
 
 _RECIPE = {"schedule": "linear", "warmup": 0.05, "weight_decay": 0.1, "clip_norm": 1.0, "burst_damping": 0.3}
 _RANKER_EPOCHS, _RANKER_BATCH = 1.5, 256
-_CHANCES_EPOCHS, _CHANCES_BATCH = 3, 512
+_CHANCES_EPOCHS, _CHANCES_BATCH = 1, 512
 
 
 def fit_ranker(lessons: Sequence[Lesson]) -> Forecaster:

@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from selenium import webdriver
@@ -22,10 +23,10 @@ from stoke_train.cli.forecast import main
 from stoke_train.outlook import chances, listing
 from stoke_train.outlook.backtest import Backtest, Trial
 from stoke_train.outlook.forecasting import look_ahead
-from stoke_train.outlook.history import History, Past
+from stoke_train.outlook.history import FEATURES, History, Past
 from stoke_train.outlook.proposals import HALF_LIVES, Wanted, counted
 from tests.plain.outlook import plain_features
-from tests.support import TINY, TINY_FORECAST, invoke, random_facts, write_facts
+from tests.support import TINY, TINY_FORECAST, invoke, random_facts, real_data, write_facts
 
 FACTS = [(s, r, o, int(t[-2:])) for s, r, o, t in random_facts(500, entities=12)]
 FACT = st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(0, 3), st.integers(-3, 25))
@@ -87,6 +88,30 @@ def test_the_command_on_a_graph_with_regularities(tmp_path):
     assert backtest["came_true"] > max(baseline["came_true"] for baseline in backtest["baselines"].values())
     assert pl.read_csv(tmp_path / "list.csv").drop("from", "to").to_dicts() == found["events"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["events.csv", "list.csv"]
+
+
+def test_tuning_moves_chances_most_of_the_way_to_what_came_true():
+    network, features = chances.Chances.built_in().requires_grad_(False), torch.zeros(4000, FEATURES)
+    period = chances.Examples(features, torch.ones(4000, 1), torch.ones(4000), torch.arange(4000.0) % 2)
+    untuned = network(features)[0].item()
+    assert untuned < -2 and network.tuned_logits(period, [])[0].item() == pytest.approx(untuned)
+    assert network.tuned_logits(period, [period])[0].item() == pytest.approx(0.15 * untuned, abs=0.1)
+
+
+def test_one_week_of_real_events_is_enough_to_beat_counting():
+    """There is no earlier period to tune on, so this is the shipped network alone."""
+    columns = ["subject", "relation", "object", "time"]
+    facts = pl.read_csv(real_data("icews14") / "train.txt", separator="\t", has_header=False, new_columns=columns)
+    week = (pl.col("time").str.to_date().dt.ordinal_day() - 1) // 7
+    hits = Counter()
+    for number in range(2, 42, 5):
+        seen, then = facts.filter(week == number), facts.filter(week == number + 1)
+        commonest = seen.group_by(columns[:3]).len().sort("len", *columns[:3], descending=True).head(200)
+        events = forecast(seen, top=200)
+        hits["stated"] += events["chance"].sum()
+        for name, listed in {"model": events, "count": commonest}.items():
+            hits[name] += len(listed.join(then, columns[:3], "semi"))
+    assert hits["model"] > 1.05 * hits["count"] and hits["stated"] == pytest.approx(hits["model"], rel=0.1)
 
 
 def test_narrowing_a_frame(quick):

@@ -16,6 +16,7 @@ PERIODS = 40  # how many of the periods before a cut its network is tuned on
 _STEPS, _BATCH, _RATE, _DIRECT_RATE = 200, 512, 4e-3, 0.02
 _PULL = 10.0  # towards the built-in weights: it decides where the past is short
 _NOISE = 0.2  # on the features, against learning a few periods by heart
+_UNTUNED = 0.15  # its share of a logit: the top of a list is where the tuning's errors gather
 
 
 class Examples(NamedTuple):
@@ -51,8 +52,8 @@ class Chances(nn.Module):
             aged = (own._replace(weight=own.weight * 0.5 ** (age / PERIODS)) for age, own in enumerate(periods))
             with torch.enable_grad():
                 _fit(network, trust, Examples(*map(torch.cat, zip(*aged, strict=True))))
-        logits: Tensor = network(coming.features) + coming.direct @ trust
-        return logits.detach()
+        tuned = network(coming.features) + coming.direct @ trust
+        return torch.lerp(tuned, self(coming.features), _UNTUNED).detach()
 
 
 def _fit(network: Chances, trust: Tensor, past: Examples) -> None:
