@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints
 from stoke_prep.shards import Catalog, both_directions
+from stoke_train.evaluation.baselines.shares import in_shares
 from stoke_train.evaluation.baselines.ties import rounded
 from stoke_train.evaluation.filters import Filter
 from stoke_train.features.sight import known_facts
 from stoke_train.features.sparse import SparseCounts, key
 
 _WEIGHTS_AT_ONCE = 1 << 18
-_FACTS_AT_ONCE = 1 << 21
 
 
 def ranks(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, NDArray[np.float64]]:
@@ -51,12 +51,8 @@ def _rivals_by_role(roles: SparseCounts, queries: Ints, num_entities: int) -> In
 
 
 def _facts_of(catalog: Catalog, subjects: Ints, degree: Ints) -> Iterator[Ints]:
-    """For each subject, its facts of all splits by object, with a fifth column that is 1 in train.
-
-    The table is read again for each share of the subjects, so that memory does not grow with it.
-    """
-    shares = np.cumsum(degree[subjects]) // _FACTS_AT_ONCE
-    for share in np.split(subjects, np.flatnonzero(np.diff(shares)) + 1):
+    """For each subject, its facts of all splits by object, with a fifth column that is 1 in train."""
+    for share in in_shares(subjects, degree[subjects]):
         parts = []
         for split in catalog.manifest.shards:
             for chunk in catalog.fact_chunks(split):

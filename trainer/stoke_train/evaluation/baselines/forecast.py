@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints, ranges
 from stoke_prep.shards import Catalog, Manifest, both_directions
+from stoke_train.evaluation.baselines.shares import in_shares
 from stoke_train.evaluation.baselines.ties import rounded
 from stoke_train.evaluation.filters import Filter
 from stoke_train.features.sight import known_facts, last_seen
@@ -15,7 +16,6 @@ from stoke_train.features.sparse import key
 
 _HALF_LIVES = {"recency": (5, 30), "frequency": (math.inf, math.inf)}
 _SCORES_AT_ONCE = 1 << 18
-_FACTS_AT_ONCE = 1 << 21
 
 
 def ranks(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, NDArray[np.float64]]:
@@ -32,14 +32,10 @@ def ranks(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, NDArray[
 
 
 def _facts_of(catalog: Catalog, relations: Ints) -> Iterator[Ints]:
-    """For each relation, its facts in order of time, repeats once.
-
-    The table is read again for each share of the relations, so that memory grows only with the largest of them.
-    """
+    """For each relation, its facts in order of time, repeats once."""
     count = catalog.manifest.num_relations
     sizes = np.sum([np.bincount(chunk[:, 1], minlength=count) for chunk in known_facts(catalog)], axis=0)
-    shares = np.cumsum(sizes[relations % count]) // _FACTS_AT_ONCE
-    for share in np.split(relations, np.flatnonzero(np.diff(shares)) + 1):
+    for share in in_shares(relations, sizes[relations % count]):
         directed = (both_directions(chunk, count) for chunk in known_facts(catalog))
         facts = np.concatenate([chunk[np.isin(chunk[:, 1], share)] for chunk in directed])
         facts = facts[np.lexsort(facts.T[[2, 0, 3, 1]])]
