@@ -4,16 +4,19 @@ import json
 import math
 import shutil
 
+import numpy as np
 import pytest
 
 from stoke_prep import build
 from stoke_prep.shards import Shards
 from stoke_train import Predictor, evaluate, export_vectors, train
 from stoke_train.runs.folder import Run
-from tests.support import ROOT, named_facts, read_log, rows, write_splits
+from tests.support import ROOT, evaluated, named_facts, read_log, results, rows, write_splits
 
 V1, RELEASE = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/release-1"
 QUESTIONS, RUNS = json.loads((RELEASE / "expected.json").read_text()).values()
+SECOND = ROOT / "tests/fixtures/release-2"
+SECOND_EXPECTED = json.loads((SECOND / "expected.json").read_text())
 SPLITS = ("train", "valid", "test")
 
 
@@ -71,3 +74,47 @@ def test_a_run_without_a_recorded_definition_gets_the_releases():
     values = Run(RELEASE / "copy-on-encoder").settings.values()
     assert values["distances"][-8:] == (110, 170, 260, 400, 750, 1500, 6000, 50000)
     assert (values["reaches"], values["crowd"], values["farthest"]) == ((0, 2, 10, 60), 512, 4096)
+
+
+def flattened(metrics):
+    baselines = {f"{name} {key}": x for name, own in metrics["baselines"].items() for key, x in own.items()}
+    return {key: x for key, x in metrics.items() if key != "baselines"} | baselines
+
+
+@pytest.mark.parametrize("name", ["forecast", "forecast-rff"])
+def test_forecast_shards_open_and_the_same_facts_give_the_same_rows(name, tmp_path):
+    stored = Shards(SECOND / name)
+    stored.verify()
+    manifest = stored.manifest
+    source = write_splits(tmp_path / "in", **{split: named_facts(stored, split) for split in SPLITS})
+    options = {"task": "forecast", "horizon": manifest.horizon, "max_train_queries": 96, **vars(manifest.tree)}
+    again = build(input=source, out=tmp_path / "out", **options)
+    for split in SPLITS:
+        old, new = next(stored.batches(split)), next(again.batches(split))
+        assert (new.tokens.tolist(), new.other_answers.tolist()) == (old.tokens.tolist(), old.other_answers.tolist())
+        assert new.candidates.entity.tolist() == old.candidates.entity.tolist()
+        for kind in ("features", "query_features"):
+            columns = [getattr(again.manifest, kind).index(feature) for feature in getattr(manifest, kind)]
+            assert np.array_equal(getattr(new.candidates, kind)[:, columns], getattr(old.candidates, kind))
+
+
+@pytest.mark.parametrize("name", SECOND_EXPECTED["runs"])
+def test_runs_of_the_second_release_give_their_recorded_scores(name):
+    for split, metrics in results(SECOND / name).items():
+        recorded, found = flattened(metrics), flattened(evaluated(SECOND / name, split, device="cpu"))
+        assert {key: found[key] for key in recorded} == pytest.approx(recorded, abs=1e-4)
+    assert_scores(Predictor(SECOND / name), SECOND_EXPECTED["questions"], SECOND_EXPECTED["runs"][name]["all"], 1e-4)
+
+
+@pytest.mark.parametrize("name", SECOND_EXPECTED["runs"])
+def test_runs_of_the_second_release_resume_to_where_it_ended(name, tmp_path):
+    expected, run = SECOND_EXPECTED["runs"][name], shutil.copytree(SECOND / name, tmp_path / "run")
+    train(SECOND / expected["shards"], run, resume=True, log_every=1, device="cpu")
+    losses = [line["loss"] for line in read_log(run) if line["split"] == "train"]
+    assert losses == pytest.approx(expected["losses"], abs=1e-3)
+    assert_scores(Predictor(run), SECOND_EXPECTED["questions"][::4], expected["resumed"], 2e-3)
+
+
+def test_shards_of_the_second_release_keep_their_built_in_weights():
+    ranking = evaluate(shards=SECOND / "forecast", zero_shot=True, device="cpu")
+    assert ranking.ranks.tolist() == SECOND_EXPECTED["zero_shot_ranks"]
