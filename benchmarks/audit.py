@@ -5,6 +5,7 @@ Results go to records/audit.json and docs/results.md.
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
@@ -13,18 +14,19 @@ import polars as pl
 
 from benchmarks.accuracy import WIDE, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
-from stoke_prep.inputs.questions import UNKNOWN
+from stoke_common.facts import Facts
+from stoke_prep.inputs.questions import UNKNOWN, Question
 from stoke_prep.shards import Shards
 from stoke_prep.shards.catalog import FACT_COLUMNS
 from stoke_prep.shards.manifest import SPLITS
 from stoke_train import audit
-from stoke_train.auditing.judging import among, as_frame
+from stoke_train.auditing.judging import among, as_facts, as_frame
 from stoke_train.auditing.unrecorded import proposals
-from stoke_train.prediction.cautions import Cautions
-from stoke_train.prediction.context import Context
-from stoke_train.prediction.knowledge import Knowledge
-from stoke_train.prediction.odds import Oracle
-from stoke_train.runtime.hardware import Hardware
+from stoke_train.prediction.loading import load_model
+from stoke_train.prediction.probabilities import QuestionScorer
+from stoke_train.prediction.question_warnings import QuestionWarnings
+from stoke_train.prediction.table_files import named_triples
+from stoke_train.runs.folder import Run
 
 RUN, TOPS, ASKED = WORK / "runs" / "icews14-fast-0", (100, 1000), 300
 SPOILT, AUC, SECONDS = 0.02, 0.92, 120
@@ -37,23 +39,16 @@ def spoil(folder: Path, seed: int) -> pl.DataFrame:
     Returns the facts, with `split` and `wrong`.
     """
     data, rng = Shards(shards("icews14", WIDE)), np.random.default_rng(seed)
-    true, split = np.concatenate([data.facts(name) for name in SPLITS]), [len(data.facts(name)) for name in SPLITS]
-    facts, taken = true.copy(), set(map(tuple, true.tolist()))
+    true, split = Facts.concatenate(map(data.read_facts, SPLITS)), [len(data.read_facts(name)) for name in SPLITS]
+    facts, taken = replace(true, object=true.object.copy()), set(true.rows())
     for row in rng.choice(len(true), round(SPOILT * len(true)), replace=False):
-        subject, relation, _, time = true[row].tolist()
-        objects = rng.permutation(true[true[:, 1] == relation, 2]).tolist()
-        facts[row, 2] = next((o for o in objects if (subject, relation, o, time) not in taken), true[row, 2])
-        taken.add(tuple(facts[row].tolist()))
-    names = (
-        data.entities,
-        data.relations,
-        data.entities,
-        list(map(data.manifest.time.label, range(data.manifest.time.steps))),
-    )
-    frame = pl.DataFrame(
-        [pl.Series(c, own).gather(ids) for c, own, ids in zip(FACT_COLUMNS, names, facts.T, strict=True)]
-    )
-    frame = frame.with_columns(split=pl.Series(np.repeat(SPLITS, split)), wrong=facts[:, 2] != true[:, 2])
+        fact = true.row(row)
+        objects = rng.permutation(true.object[true.relation == fact.relation]).tolist()
+        facts.object[row] = next((o for o in objects if fact._replace(object=o) not in taken), fact.object)
+        taken.add(facts.row(row))
+    labels = pl.Series(map(data.manifest.time.label, range(data.manifest.time.steps)))
+    frame = pl.DataFrame({**named_triples(data, facts.triples), "time": labels.gather(facts.time)})
+    frame = frame.with_columns(split=pl.Series(np.repeat(SPLITS, split)), wrong=facts.object != true.object)
     folder.mkdir(parents=True, exist_ok=True)
     for name in SPLITS:
         frame.filter(split=name).select(FACT_COLUMNS).write_parquet(folder / f"{name}.parquet")
@@ -98,13 +93,12 @@ def wrong() -> None:
 
 
 def unrecorded() -> None:
-    run = Knowledge.of_run(RUN)
-    context = Context(run.catalog, run.model, run.catalog.facts("train"), Hardware.choose("cpu"))
-    held_out, counted = run.catalog.facts(), proposals(context, None, max(TOPS)).select(FACT_COLUMNS).to_numpy()
+    context, held_out = load_model(Run(RUN), context="train", device="cpu").context, Run(RUN).read_facts()
+    counted = as_facts(proposals(context, None, max(TOPS)))
     # The plainest guess: a fact also holds the other way round, likelier the more facts the pair has.
     facts = as_frame(context.facts)
     turned = facts.select(subject="object", relation="relation", object="subject", time="time")
-    turned = turned.sort(pl.len().over("subject", "object"), descending=True, maintain_order=True).to_numpy()
+    turned = as_facts(turned.sort(pl.len().over("subject", "object"), descending=True, maintain_order=True))
     found = {
         "model": audit(RUN, unrecorded=True, context="train")["held_out"].to_numpy(),
         "rules": among(counted, held_out),
@@ -115,22 +109,25 @@ def unrecorded() -> None:
 
 def questions() -> None:
     """On a sample of test, with `--context train`: the relation's rank, and how often each warning is given."""
-    run = Knowledge.of_run(RUN)
-    context = Context(run.catalog, run.model, run.catalog.facts("train"), Hardware.choose("cpu"))
-    cautions, oracle, test = Cautions(run.catalog, context), Oracle(context, "the run"), run.catalog.facts("test")
+    run, context = Run(RUN), load_model(Run(RUN), context="train", device="cpu").context
+    warnings, scorer, test = QuestionWarnings(context), QuestionScorer(context, "the run"), run.read_facts("test")
+    rightly = [Question(s, r, UNKNOWN, t, t) for s, r, _, t in test.rows()]
+    in_reverse = [Question(o, r, UNKNOWN, t, t) for _, r, o, t in test.rows()]
     found: dict = {
-        "reversed": mean(bool(cautions.reversed(s, r, UNKNOWN, t, t)) for s, r, _, t in test.tolist()),
-        "reversed, when it is": mean(bool(cautions.reversed(o, r, UNKNOWN, t, t)) for _, r, o, t in test.tolist()),
-        "remote": mean(bool(cautions.remote(s, r, UNKNOWN, t, t)) for s, r, _, t in test.tolist()),
+        "reversed": mean(bool(warnings.looks_reversed(question)) for question in rightly),
+        "reversed, when it is": mean(bool(warnings.looks_reversed(question)) for question in in_reverse),
+        "remote": mean(bool(warnings.has_no_facts_near(question)) for question in rightly),
     }
     ranks: dict[str, list[float]] = {"model": [], "pair": []}
-    facts, known = run.catalog.facts(), context.facts
-    overall = np.bincount(known[:, 1], minlength=run.catalog.manifest.num_relations) / len(known)
-    for s, r, o, t in np.random.default_rng(0).permutation(test)[:ASKED].tolist():
-        rivals = np.setdiff1d(np.arange(len(overall)), facts[(facts[:, [0, 2, 3]] == (s, o, t)).all(1), 1])
-        counts = np.bincount(known[(known[:, [0, 2]] == (s, o)).all(1), 1], minlength=len(overall)) + overall
-        (odds,) = oracle.odds(np.array([[s, UNKNOWN, o, t, t]], np.int32))
-        for name, scores in (("model", odds.order.numpy()), ("pair", counts)):
+    facts, known = run.read_facts(), context.facts
+    overall = np.bincount(known.relation, minlength=run.manifest.num_relations) / len(known)
+    for s, r, o, t in test[np.random.default_rng(0).permutation(len(test))[:ASKED]].rows():
+        true_relations = facts.relation[(facts.subject == s) & (facts.object == o) & (facts.time == t)]
+        rivals = np.setdiff1d(np.arange(len(overall)), true_relations)
+        of_pair = known.relation[(known.subject == s) & (known.object == o)]
+        counts = np.bincount(of_pair, minlength=len(overall)) + overall
+        (answers,) = scorer.distributions([Question(s, UNKNOWN, o, t, t)])
+        for name, scores in (("model", answers.order.numpy()), ("pair", counts)):
             ranks[name].append(1 + ((scores[rivals] > scores[r]).sum() + (scores[rivals] >= scores[r]).sum()) / 2)
     record("audit", "questions", found | {name: mean(1 / rank for rank in own) for name, own in ranks.items()})
 

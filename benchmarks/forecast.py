@@ -63,7 +63,7 @@ def run(key: str, dataset: str = "icews14", horizon: int = 1, seed: int = 0) -> 
         *source,
         "--out",
         shards,
-        *["--overwrite"] * timed,
+        *(["--overwrite"] if timed else []),
     )
     trained = measure("stoke-train", "--shards", shards, "--out", out, "--overwrite", f"--seed={seed}")
     found = json.loads((out / "metrics.json").read_text())
@@ -97,7 +97,7 @@ def report() -> None:
         return [name, *map(cell, present)]
 
     def aim(limit: float, met: bool) -> str:
-        return f"{limit:.{3 * (limit < 1)}f}: {'met' if met else '**missed**'}"
+        return f"{limit:.{3 if limit < 1 else 0}f}: {'met' if met else '**missed**'}"
 
     def minutes(dataset: str) -> float:
         return (found[dataset]["build"] + found[dataset]["train"]) / 60

@@ -28,7 +28,6 @@ from stoke_prep.shards import Shards, StokeError
 from stoke_train.config.families import BERT_BASE, RANDOM
 from stoke_train.config.recipe import resolve
 from stoke_train.config.settings import Settings
-from stoke_train.features.sight import known_facts
 from stoke_train.models.loading import initial_model
 from stoke_train.runs.folder import METRICS, RECORD, Run
 from stoke_train.runtime.hardware import Hardware
@@ -107,7 +106,7 @@ def check_steps(shards: Shards, settings: Settings, hardware: Hardware) -> dict:
 def check_fast(shards: Shards, hardware: Hardware) -> dict:
     """After some steps on the device, `fast` scores there as it does on a CPU."""
     settings = resolve({"preset": "fast"}, shards.manifest)
-    model, facts = initial_model(settings, shards), list(known_facts(shards))
+    model, facts = initial_model(settings, shards), list(shards.visible_fact_chunks())
     stepper, batch = Stepper(model.place(hardware, facts), 5, 1, Team()), next(shards.batches("valid", 64))
     for step, rows in enumerate(islice(shards.batches("train", settings.run.batch_size), 5)):
         stepper(stepper.prepare(rows, step), step)

@@ -9,10 +9,9 @@ from functools import partial
 
 from benchmarks.accuracy import METRICS, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
-from stoke_train.prediction.context import Context
-from stoke_train.prediction.knowledge import Knowledge
-from stoke_train.prediction.odds import as_queries
-from stoke_train.runtime.hardware import Hardware
+from stoke_prep.inputs.questions import Questions
+from stoke_train.prediction.loading import load_model
+from stoke_train.runs.folder import Run
 
 RUNS, BUDGET = WORK / "runs", ["--epochs=1"]
 MRR, MINUTES = 0.57, 90
@@ -50,16 +49,16 @@ def variant(key: str) -> None:
 
 def case() -> None:
     """The paper's Table 3: its question, and the days of the tokens that attention is followed through."""
-    known = Knowledge.of_run(RUNS / "mini-default")
-    run, (subject, relation, answer, time) = known.catalog, QUESTION
-    context = Context(run, known.model, run.facts("train"), Hardware.choose("cpu", "float32"))
-    query = as_queries(known.vocabulary.question(subject, relation, "?", time), run.manifest.num_relations)
-    tree, scores = context.trees(query), context.scores(query)
+    loaded = load_model(Run(RUNS / "mini-default"), context="train", device="cpu")
+    run, context, (subject, relation, answer, time) = loaded.catalog, loaded.context, QUESTION
+    question = loaded.vocabulary.question(subject, relation, "?", time)
+    query = Questions.from_rows([question]).as_queries(run.manifest.num_relations)
+    tree, scores = context.rows(query), context.scores(query)
     layers, names = context.model.attention(tree), run.decode(tree.tokens)
-    last = max(range(len(names)), key=lambda token: layers[-1][1][token] * (tree.branch_id[token] > 0))
+    last = max(tree.branch_id.nonzero()[0], key=lambda token: layers[-1][1][token])
     days = tree.displacement[[token for token, _ in layers] + [last]]
     tokens = [
-        [run.manifest.time.label(query[0, 3] + shift), names[i], *([i == token, row[i]] for token, row in layers)]
+        [run.manifest.time.label(question.first + shift), names[i], *([i == token, row[i]] for token, row in layers)]
         for i, shift in enumerate(tree.displacement)
         if shift in days and 0 < i < len(names) - 1
     ]
@@ -81,7 +80,7 @@ def report() -> None:
             title,
             *figures(found[key]["test"]),
             f"{found[key]['valid']['mrr']:.4f}",
-            f"{found[key]['test']['mrr'] - full['mrr']:+.3f}" * (key != "full"),
+            f"{found[key]['test']['mrr'] - full['mrr']:+.3f}" if key != "full" else "",
             f"{published - VARIANTS['full'][3]:+.3f}" if published and key != "full" else "",
         ]
         for key, (title, _, _, published) in VARIANTS.items()
@@ -103,7 +102,7 @@ def report() -> None:
         mini=table(["", *header, "Epochs", "Minutes", "GiB"], [["**`mini`**", *figures(run["test"]), *cost]])
         + f"\n\nThe aim is {MRR} within {MINUTES} minutes: {met}. On {run['machine']}.",
         ablations=table(["One epoch", *header, "Change", "Change, as published"], rows)
-        + f"\n\nTrained in bfloat16, not float32: {'; '.join(halved)}." * bool(halved),
+        + (f"\n\nTrained in bfloat16, not float32: {'; '.join(halved)}." if halved else ""),
         case=table(["Day", "Token", *(f"Layer {depth}" for depth in depths)], attention)
         + f"\n\nThe answer, {QUESTION[2]}, has rank {case['rank']} and a probability of {case['probability']:.2f}.",
     )

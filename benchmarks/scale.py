@@ -17,7 +17,7 @@ STRATEGIES = ("rff", "aff", "wide")
 def build(work: Path, shape: str, strategy: str = "rff") -> dict:
     if not (work / shape).exists():
         measure("python", "-m", "benchmarks.synthetic", shape, work / shape)
-    options = ["--strategy", strategy, "--overwrite"] + ["--window=5"] * (strategy != "wide")
+    options = ["--strategy", strategy, "--overwrite"] + ([] if strategy == "wide" else ["--window=5"])
     run = measure("stoke-prep", "build", "--input", work / shape, "--out", work / "shards", *options)
     return {"seconds": run.seconds, "gib": run.gib}
 

@@ -62,7 +62,6 @@ def waiting_share(folder: str, preset: str, steps: str) -> float:
     from stoke_prep.shards import Shards
     from stoke_train.config.recipe import resolve
     from stoke_train.evaluation.evaluate import sharing_cores
-    from stoke_train.features.sight import known_facts
     from stoke_train.models.loading import initial_model
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.hardware import Hardware
@@ -73,7 +72,7 @@ def waiting_share(folder: str, preset: str, steps: str) -> float:
     tune_allocator()
     shards = Shards(folder)
     settings = resolve({"preset": preset}, shards.manifest)
-    model = initial_model(settings, shards).place(Hardware.choose(), known_facts(shards))
+    model = initial_model(settings, shards).place(Hardware.choose(), shards.visible_fact_chunks())
     stepper, marks = Stepper(model, int(steps), 1, Team()), []
     batches = shards.batches("train", settings.run.batch_size, seed=0)
     with sharing_cores(model, training=True):

@@ -23,8 +23,8 @@ class DistMult(nn.Module):
         scores = (self.entity[batch["subject"]] * self.relation[batch["relation"]]) @ self.entity.T
         entity = batch["tokens"] - 4
         is_object = (batch["branch_id"] > 0) & (entity >= 0) & (entity < len(self.entity))
-        bonus = self.bonus[batch["displacement"].abs().clamp(max=15)] * is_object
-        return scores.scatter_add(1, entity * is_object, bonus)
+        bonus = torch.where(is_object, self.bonus[batch["displacement"].abs().clamp(max=15)], 0)
+        return scores.scatter_add(1, torch.where(is_object, entity, 0), bonus)
 
 
 def main(folder: str) -> dict[str, float]:

@@ -44,12 +44,12 @@ class Society:
         # Relations lie on a few topics. Which one a pair uses depends on their kinds, and on the pair's own topic.
         common, topics = draw.popularity(relations, draw.uniform(1, 1.7)), draw.randint(2, 8)
         topic = rng.integers(0, topics, relations)
-        self.on_topic = 1 + draw.scale(2, 30) * (topic == np.arange(topics)[:, None])
+        self.on_topic = np.where(topic == np.arange(topics)[:, None], 1 + draw.scale(2, 30), 1)
         suited = rng.lognormal(0, draw.uniform(0.5, 1.4), (3, max(2, kinds), relations))
         self.suited = common * suited[0, :kinds, None, None] * suited[1, None, :kinds, None] * suited[2, None, None, :2]
         self.next = self.on_topic[topic] * common * rng.lognormal(0, draw.uniform(0.5, 1.5), (2, relations, relations))
         self.next = self.next.cumsum(2).tolist()
-        mirrored = (rng.random(relations) < draw.uniform(0, 0.35)) * rng.uniform(0.5, 1, relations)
+        mirrored = np.where(rng.random(relations) < draw.uniform(0, 0.35), rng.uniform(0.5, 1, relations), 0)
         self.mirrored, self.mirror = mirrored.tolist(), [draw.pick(row) for row in self.next[1]]
         self.mirror = [r if draw.random() < 0.6 else other for r, other in enumerate(self.mirror)]
         self.fertility = (draw.uniform(0.2, 0.7) * rng.lognormal(0, 0.4, relations)).clip(max=0.9).tolist()
@@ -68,7 +68,7 @@ class Society:
 
     def _begin(self, step: int) -> None:
         self.weight = self.fame * self.mood[step] * self.group_mood[step, self.group]
-        self.weight *= 1e-6 + ((self.born <= step) & (step < self.gone))
+        self.weight *= 1e-6 + np.where((self.born <= step) & (step < self.gone), 1, 0)
         self._members: dict[tuple[int, ...], list[float]] = {}
 
     def _member(self, group: int, towards: int) -> int:

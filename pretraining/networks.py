@@ -8,14 +8,16 @@ import torch
 import torch.nn.functional as F
 from tqdm import trange
 
-from pretraining.examples import FALSE_KEPT, Lesson
+from pretraining.examples import FALSE_KEPT, WholeFacts
 from pretraining.graphs import invented
-from stoke_prep.building.unbuilt import Unbuilt
+from stoke_prep.building.in_memory import forecast_catalog
+from stoke_prep.candidates.definition import CURRENT
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.shards import Batch
+from stoke_train import built_in
 from stoke_train.config.settings import Settings
-from stoke_train.models import built_in
+from stoke_train.forecasting.chances import ChanceNetwork
 from stoke_train.models.forecast import Forecaster
-from stoke_train.outlook.chances import Chances
 from stoke_train.runtime.team import assemble
 from stoke_train.training.step import Stepper
 
@@ -24,11 +26,13 @@ _RANKER_EPOCHS, _RANKER_BATCH = 1.5, 256
 _CHANCES_EPOCHS, _CHANCES_BATCH = 1, 512
 
 
-def fit_ranker(lessons: Sequence[Lesson]) -> Forecaster:
+def fit_ranker(batches: Sequence[Batch]) -> Forecaster:
     torch.manual_seed(0)
-    rows, rng = Batch.concatenate([lesson.rows for lesson in lessons]), np.random.default_rng(0)
+    rows, rng = Batch.concatenate(batches), np.random.default_rng(0)
     order = np.concatenate([rng.permutation(len(rows)) for _ in range(math.ceil(_RANKER_EPOCHS))])
-    model = Forecaster(Settings.from_values(built_in.SETTINGS | _RECIPE), Unbuilt(invented(0, most=1000)))
+    inputs = {"candidate_features": CURRENT.features, "query_features": CURRENT.query_features}
+    any_catalog = forecast_catalog(invented(0, most=1000), ReadOptions(), CURRENT.manifest_keys(), budget=1)
+    model = Forecaster(Settings.from_values(built_in.RANKER_SHAPE | inputs | _RECIPE), any_catalog)
     model.standardise(rows.take(order[:8192]), 0.02)
     steps = int(_RANKER_EPOCHS * len(rows) / _RANKER_BATCH)
     with assemble(model.hardware) as team:
@@ -38,11 +42,11 @@ def fit_ranker(lessons: Sequence[Lesson]) -> Forecaster:
     return model
 
 
-def fit_chances(lessons: Sequence[Lesson]) -> Chances:
+def fit_chances(cuts: Sequence[WholeFacts]) -> ChanceNetwork:
     torch.manual_seed(0)
-    features = torch.from_numpy(np.concatenate([lesson.features for lesson in lessons]))
-    came_true = torch.from_numpy(np.concatenate([lesson.came_true for lesson in lessons])).float()
-    network, steps = Chances(), _CHANCES_EPOCHS * len(features) // _CHANCES_BATCH
+    features = torch.from_numpy(np.concatenate([cut.features for cut in cuts]))
+    came_true = torch.from_numpy(np.concatenate([cut.came_true for cut in cuts])).float()
+    network, steps = ChanceNetwork(cuts[0].feature_names), _CHANCES_EPOCHS * len(features) // _CHANCES_BATCH
     network.whitening.fit(features[:: 1 + len(features) // 20_000], floor=0.1, least_spread=1)
     optimizer = torch.optim.AdamW(network.layers.parameters(), weight_decay=0.3, fused=True)
     for step in trange(steps, desc="chances", mininterval=10):

@@ -97,7 +97,8 @@ class Workshop:
         chores = {}  # the same folder, again and again
         for _ in range(draw.geometric(1)):
             person = draw.randrange(regulars) if draw.random() < 0.5 else len(days)
-            days += [[]] * (person == len(days))
+            if person == len(days):
+                days.append([])
             folder, share, first = draw.randrange(len(self.things)), draw.uniform(0.3, 1), draw.randrange(self.steps)
             for _ in range(draw.geometric(30)):
                 self._make(folder)

@@ -8,13 +8,17 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from click.testing import CliRunner
 
+from stoke_common.facts import Facts
+from stoke_common.task import COMPLETION
+from stoke_prep.candidates.definition import CURRENT
+from stoke_prep.rows import RowBuilder
 from stoke_train import evaluate
 from stoke_train.config.recipe import resolve
-from stoke_train.features.sight import known_facts
 from stoke_train.models.loading import initial_model
 from stoke_train.runtime.hardware import Hardware
 
@@ -60,9 +64,25 @@ def named_facts(shards, split=None):
     return [(names[s], shards.relations[r], names[o], label(t)) for s, r, o, t in shards.facts(split)]
 
 
+def as_facts(rows):
+    """Of an array, or of a list of rows."""
+    return Facts.from_array(np.array(rows, np.int32).reshape(-1, 4))
+
+
+def as_queries(rows):
+    return as_facts(rows).as_queries()
+
+
+def build_rows(facts, queries, left_out, sizes, tree, visibility=COMPLETION, definition=CURRENT):
+    """All three are arrays, or lists of rows. Names sort as their ids do."""
+    names = [range(size) if visibility == COMPLETION else [f"{i:04}" for i in range(size)] for size in sizes]
+    builder = RowBuilder(as_facts(facts), *names, tree, visibility, definition)
+    return builder.build(as_queries(queries), None if left_out is None else as_facts(left_out))
+
+
 def new_model(shards, options, device="cpu", precision="float32"):
     model = initial_model(resolve(options, shards.manifest), shards)
-    return model.place(Hardware.choose(device, precision), known_facts(shards))
+    return model.place(Hardware.choose(device, precision), shards.visible_fact_chunks())
 
 
 def results(run):

@@ -1,5 +1,6 @@
-"""Lists of varying length, laid end to end in one array."""
+"""Small operations on arrays, most of them on lists of varying length that are laid end to end."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Bools = NDArray[np.bool_]
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -16,8 +19,33 @@ def offsets_of(lengths: Ints) -> Ints:
     return offsets
 
 
+def owners(lengths: Ints) -> Ints:
+    """For each item of some lists that are laid end to end, the number of its list."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
 def ranges(starts: Ints, lengths: Ints) -> Ints:
     """The ranges `starts[i] .. starts[i] + lengths[i]`, end to end."""
     offsets = offsets_of(lengths)
     index: Ints = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
     return index
+
+
+def slices(length: int, size: int) -> list[slice]:
+    """Slices of at most `size` items that together cover `length` items."""
+    return [slice(first, first + size) for first in range(0, length, size)]
+
+
+def changes(columns: Sequence[Ints]) -> Bools:
+    """Which rows differ from the row before. The first row does."""
+    changed = np.zeros(len(columns[0]), bool)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
+    return changed
+
+
+def find_sorted(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:
+    """The index of each wanted value in `ascending`, which is not empty, and whether the value is really there."""
+    index = np.searchsorted(ascending, wanted).clip(max=len(ascending) - 1)
+    return index, ascending[index] == wanted

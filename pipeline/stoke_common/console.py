@@ -11,10 +11,17 @@ from contextlib import contextmanager
 log = logging.getLogger("stoke")
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# On Linux; on a GPU, Apple's too; on Windows, and there when a file is mapped; from C++.
+_OUT_OF_MEMORY = re.compile("allocate memory|out of memory|not enough memory|paging file is too small|bad.alloc", re.I)
 
 
 class StokeError(Exception):
     """A mistake that the user can mend. The message names the cause and the remedy."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch says so in a plain `RuntimeError`, whose words depend on the system and the device."""
+    return isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)) is not None
 
 
 def printable(text: str) -> str:
@@ -25,6 +32,16 @@ def printable(text: str) -> str:
 def spelled(name: str) -> str:
     """`name` as it can be typed in a question, where a bare `?` is the gap."""
     return "\\?" if name == "?" else printable(name)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def and_more(total: int) -> str:
+    """What follows the first of `total` examples in a message."""
+    return f" (and {total - 1:,} more)" if total > 1 else ""
 
 
 class _Formatter(logging.Formatter):

@@ -22,8 +22,10 @@ def main() -> None:
 
 def _say_next(shards: "Shards") -> None:
     from stoke_common.console import log
+    from stoke_common.task import Task
 
-    preset = ["--preset", "fast"] if shards.manifest.tree.strategy == "wide" and not shards.manifest.horizon else []
+    manifest = shards.manifest
+    preset = ["--preset", "fast"] if manifest.tree.strategy == "wide" and manifest.task == Task.COMPLETE else []
     log.info("Next: %s", shlex.join(["stoke-train", "--shards", str(shards.folder), *preset]))
 
 
@@ -82,18 +84,18 @@ def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> No
 @main.command(cls=Command)
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @input_options
-def preview(files: tuple[str, ...], **form: Any) -> None:
+def preview(files: tuple[str, ...], **options: Any) -> None:
     """Show how the first 10,000 rows of an input are read."""
     from stoke_common.console import command, log
     from stoke_prep.inputs.files import find_source
-    from stoke_prep.inputs.form import Form
+    from stoke_prep.inputs.options import ReadOptions
     from stoke_prep.inputs.reading import PREVIEWED, read_graph
 
     with command():
-        read_graph(find_source(files), Form(**form), PREVIEWED)
+        read_graph(find_source(files), ReadOptions(**options), PREVIEWED)
         inputs = [word for file in files for word in ("--input", file)]
         log.info("No more than the first %s rows were read.", f"{PREVIEWED:,}")
-        log.info("Next: %s", shlex.join(["stoke-prep", "build", *inputs, *flags_given(form)]))
+        log.info("Next: %s", shlex.join(["stoke-prep", "build", *inputs, *flags_given(options)]))
 
 
 @main.command(cls=Command)

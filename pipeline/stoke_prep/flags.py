@@ -1,4 +1,4 @@
-"""The flags that describe an input, for every command that reads one. They fill an `inputs.form.Form`."""
+"""The flags that describe an input, for every command that reads one. They fill an `inputs.options.ReadOptions`."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -1,37 +1,42 @@
 """A forecast's rows: the kernels against their plain twins, and the shards."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoke_common.task import Task, Visibility
 from stoke_prep import build
 from stoke_prep.building.benchmarks import FORECASTS, fetch
 from stoke_prep.building.splits import split_graph
+from stoke_prep.candidates import index
+from stoke_prep.candidates.definition import CURRENT, CandidateRules
 from stoke_prep.cli import main
-from stoke_prep.inputs.form import Options
+from stoke_prep.inputs.options import BuildOptions
 from stoke_prep.inputs.reading import read_tables, to_graph
+from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Shards, StokeError, both_directions
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
-from stoke_prep.trees import past
-from stoke_prep.trees.features import FEATURES, QUERY_FEATURES
-from stoke_prep.trees.rows import DEFINITION, RowBuilder
 from tests.plain.forecast import byte, plain_candidates, seen_by
 from tests.plain.trees import neighbours_by_subject, plain_tree
-from tests.support import invoke, random_facts, real_data, rows, write_facts, write_splits
+from tests.support import as_queries, build_rows, invoke, random_facts, real_data, rows, write_facts, write_splits
 
 
-def assert_equals_plain(facts, queries, horizon, entities, relations, most_objects=256):
-    names = [[f"{i:04}" for i in range(count)] for count in (entities, relations)]
-    found = RowBuilder(facts, *names, TreeSettings("wide", budget=4), horizon).build(queries).candidates
+def assert_equals_plain(facts, queries, horizon, entities, relations, most_objects=256, definition=CURRENT):
+    tree, visibility = TreeSettings("wide", budget=4), Visibility(Task.FORECAST, horizon)
+    found = build_rows(facts, queries, None, (entities, relations), tree, visibility, definition).candidates
     for row, (s, r, _, t) in enumerate(queries.tolist()):
         known = seen_by(facts.tolist(), relations, t, horizon)
-        expected, own = plain_candidates(known, (s, r, t), horizon, relations, DEFINITION["candidates"], most_objects)
+        expected, own = plain_candidates(known, (s, r, t), horizon, relations, definition.rules._asdict(), most_objects)
         ours = found.take(np.array([row]))
         assert sorted(ours.entity.tolist()) == sorted(expected)
-        rows = [(FEATURES, values, expected[c]) for c, values in zip(ours.entity, ours.features, strict=True)]
-        for columns, values, plain in [(QUERY_FEATURES, ours.query_features[0], own), *rows]:
+        rows = [
+            (definition.features, values, expected[c]) for c, values in zip(ours.entity, ours.features, strict=True)
+        ]
+        for columns, values, plain in [(definition.query_features, ours.query_features[0], own), *rows]:
             bytes_by_name = dict(zip(columns, values.tolist(), strict=True))
             assert bytes_by_name == pytest.approx({name: byte(plain[name]) for name in columns}, abs=1)
     return found
@@ -51,8 +56,20 @@ def test_candidates_and_features_equal_their_plain_twins(facts, horizon):
     assert_equals_plain(facts, np.concatenate([queries, queries + np.array([0, 0, 0, 7])]), horizon, 6, 2)
 
 
+@settings(max_examples=20)
+@given(graphs)
+def test_they_follow_the_rules_and_the_features_that_a_definition_names(facts):
+    rules = CandidateRules(
+        candidates=2, shortlist=3, vias=1, crowd=4, of_subject=5, of_asked=2, of_via=3, of_relation=2
+    )
+    definition = replace(
+        CURRENT, features=CURRENT.features[::-3], query_features=("candidates", "asked_4"), rules=rules
+    )
+    assert_equals_plain(facts, both_directions(facts, 2)[:6], 1, 6, 2, definition=definition)
+
+
 def test_they_do_so_where_every_limit_binds(monkeypatch):
-    monkeypatch.setattr(past, "MOST_OBJECTS", 20)
+    monkeypatch.setattr(index, "MOST_OBJECTS", 20)
     rng = np.random.default_rng(0)
     facts = (rng.random((1900, 4)) ** [5, 2, 2, 1] * [300, 2, 300, 40]).astype(np.int32)
     facts[::3, :2] = 0
@@ -71,7 +88,7 @@ def test_they_do_so_where_every_limit_binds(monkeypatch):
 )
 def test_trees_are_the_plain_trees_of_the_past(facts, tree, horizon):
     queries = both_directions(facts, 2)[:9]
-    batch = RowBuilder(facts, list("abcdef"), list("ab"), tree, horizon).build(queries)
+    batch = build_rows(facts, queries, None, (6, 2), tree, Visibility(Task.FORECAST, horizon))
     for row, (s, r, _, t) in enumerate(queries.tolist()):
         neighbours = neighbours_by_subject([fact for fact in facts.tolist() if fact[3] <= t - horizon], 2)
         ours = batch.take(np.array([row]))
@@ -94,13 +111,13 @@ def test_the_shards(tmp_path, monkeypatch):
     assert "Storing the latest 200 of" in built.stderr
     assert sorted(rows(shards, "train")["time"])[::2] == sorted(times[0])[-100:]
     builder, facts = (
-        RowBuilder(shards.facts(), shards.entities, shards.relations, manifest.tree, 2),
+        RowBuilder.like(shards, shards.read_facts()),
         both_directions(shards.facts(), 3),
     )
     for split in ("train", "test"):
         batch, stored = Batch.concatenate(list(shards.batches(split, 7))), rows(shards, split)
         queries = stored.select("subject", "relation", "answer", "time").to_numpy()
-        np.testing.assert_equal(batch.candidates, builder.build(queries).candidates)
+        np.testing.assert_equal(batch.candidates, builder.build(as_queries(queries)).candidates)
         assert b"".join(stored["features"]) == batch.candidates.features.tobytes()
         others = [
             sorted({f[2] for f in facts.tolist() if (f[0], f[1], f[3]) == (s, r, t)} - {o}) for s, r, o, t in queries
@@ -142,6 +159,6 @@ def test_a_completion_build_that_is_split_by_time_points_to_forecasts(tmp_path, 
 def test_benchmarks_have_the_published_splits(name, folder, sizes):
     real_data(folder)
     source, benchmark = fetch(name, "forecast"), FORECASTS[name]
-    options = Options(time_format=benchmark.time_format)
+    options = BuildOptions(time_format=benchmark.time_format)
     graph = split_graph(to_graph(read_tables(source, options), source, options)[0], options, "forecast", benchmark.ends)
     assert [len(facts) for facts in graph.facts.values()] == sizes

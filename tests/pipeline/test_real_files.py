@@ -15,7 +15,7 @@ import pytest
 from stoke_prep import build
 from stoke_prep.cli import main
 from stoke_prep.inputs.files import find_source
-from stoke_prep.inputs.form import Form
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.reading import read_graph
 from stoke_prep.shards import StokeError
 from tests.support import invoke, named_facts, real_data
@@ -39,8 +39,8 @@ def text(row, facts=NAMES):
 
 
 def facts_of(given, **form):
-    graph = read_graph(find_source(given), Form(**form))
-    spell, rows = graph.time.label, [fact for part in graph.facts.values() for fact in part]
+    graph = read_graph(find_source(given), ReadOptions(**form))
+    spell, rows = graph.time.label, [fact for part in graph.facts.values() for fact in part.rows()]
     return [(graph.entities[s], graph.relations[r], graph.entities[o], spell(t)) for s, r, o, t in rows]
 
 
@@ -277,5 +277,5 @@ def test_a_preview_stops_at_its_rows(tmp_path):
 @pytest.mark.parametrize("layout", ["icews14", "forecast/yago", "forecast/icews18", "sphinx-history.csv.gz"])
 def test_real_data_raises_no_doubt(layout, caplog):
     with caplog.at_level(logging.WARNING):
-        read_graph(find_source(real_data(layout)), Form(), 10_000)
+        read_graph(find_source(real_data(layout)), ReadOptions(), 10_000)
     assert "--columns" not in caplog.text and "mistyped" not in caplog.text

@@ -3,15 +3,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoke_common.packed_ids import distinct_rows
 from stoke_prep import build
 from stoke_prep.shards import both_directions
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees import builder
-from stoke_prep.trees.builder import TreeBuilder
-from stoke_prep.trees.index import distinct_rows
 from tests.plain.trees import neighbours_by_subject, plain_tree
-from tests.support import random_facts, real_data, rows, write_splits
+from tests.support import build_rows, random_facts, real_data, rows, write_splits
 
 E, R = 5, 3
 STRATEGIES = [{"strategy": "rff"}, {"strategy": "aff"}, {"strategy": "wide", "budget": 6}]
@@ -35,7 +34,7 @@ def as_lists(batch):
 
 
 def assert_equals_plain(facts, queries, without, tree, num_entities=E, num_relations=R):
-    batch = TreeBuilder(facts, num_entities, num_relations, tree).build(queries, without)
+    batch = build_rows(facts, queries, without, (num_entities, num_relations), tree)
     neighbours = neighbours_by_subject(facts.tolist(), num_relations)
     left_out = [None] * len(queries) if without is None else without[:, 1:].tolist()
     expected = [

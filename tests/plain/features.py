@@ -35,10 +35,10 @@ def plain_features(known, query, branches, candidate, num_relations, definition)
             today, closeness = when == t, 1 / (1 + abs(when - t))
             if end == c:
                 found["paths_both_today"] += today and near == 1
-                found["paths_today"] += 4 * share * today
+                found["paths_today"] += 4 * share if today else 0
                 found["paths_near"] += 8 * near * spread * closeness
                 found["paths_via_partner"] += 16 * share * spread
-                found["paths_as_asked"] += 4 * spread * closeness * (relation == r)
+                found["paths_as_asked"] += 4 * spread * closeness if relation == r else 0
             if via == c and relation == inverse:
                 found["answer_today"] += today
                 found["answer_nearby"] += 1

@@ -93,10 +93,15 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
         for _, p, o, _ in layer:
             f = pool[o]
             f.update(own=fading(age) * (0.3 + lift[p]), bond=fading(age), affine_turns=0.5 ** (turn / 2) * lift[p])
-            for name, weight in {"pair": 1, "affine": lift[p], "prompt": prompt[p], "inverse": p == inverse}.items():
+            for name, weight in {
+                "pair": 1,
+                "affine": lift[p],
+                "prompt": prompt[p],
+                "inverse": int(p == inverse),
+            }.items():
                 f.update({f"{name}_{label}": weight * 0.5 ** (age / life) for label, life in LIVES.items()})
             f.update({f"pair_turns_{life}": 0.5 ** (turn / life) for life in TURNS})
-            f["pair_outward"] += 0.5 ** (age / 128) * (p // num_relations == r // num_relations)
+            f["pair_outward"] += 0.5 ** (age / 128) if p // num_relations == r // num_relations else 0
             f["best_lift"] = max(f["best_lift"], lift[p] * fading(age))
     for o, f in pool.items():
         ages = [age for age, layer in history if any(fact[2] == o for fact in layer)]
@@ -125,7 +130,7 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
         ends = [(age, p, o) for age, layer in onward for _, p, o, _ in layer if o != s]
         for age, p, o in ends:
             weight = share / mass * fading(age)
-            pool[o].update(paths=weight, paths_affine=weight * lift[p], paths_same=8 * weight * (p == r))
+            pool[o].update(paths=weight, paths_affine=weight * lift[p], paths_same=8 * weight if p == r else 0)
             pool[o]["paths_recent"] += sqrt(of_via["pair_4"] / mass) * 0.5**age
             pool[o]["paths_from_answers"] += 8 * of_via["answered"] / mass * fading(age)
         for o in {o for _, _, o in ends}:
@@ -156,7 +161,7 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
     }
     found = {o: Counter(pool[o]) for o in last_answers | best(fit, limits["candidates"]).keys()}
     for c, f in found.items():
-        f.update(summed("active", facts_of(c)) | summed("role", facts_of(c, inverse)), is_subject=4 * (c == s))
+        f.update(summed("active", facts_of(c)) | summed("role", facts_of(c, inverse)), is_subject=4 if c == s else 0)
         f.update(summed("inverse_role", facts_of(c, r)))
         recent = read(facts_of(c), "of_candidate")
         f["in_step_subject"] = 4 * sum(steps.get(age, 0) for age, _ in recent) / len(recent)

@@ -8,16 +8,18 @@ import polars as pl
 import pytest
 import torch
 
+from stoke_common.facts import Facts
 from stoke_prep import build
+from stoke_prep.building.in_memory import InMemoryCatalog
 from stoke_prep.shards import StokeError
 from stoke_train import audit, train
 from stoke_train.auditing.judging import plausibility
 from stoke_train.cli.audit import main as stoke_audit
+from stoke_train.models.loading import best_model
 from stoke_train.prediction.context import Context
-from stoke_train.prediction.knowledge import Knowledge
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
-from tests.support import TINY_FAST, invoke, named_facts, new_model, write_facts, write_splits
+from tests.support import TINY_FAST, as_facts, invoke, named_facts, new_model, write_facts, write_splits
 
 COLUMNS = ["subject", "relation", "object", "time"]
 WRONG = [("a1", "visits", "b7", "50"), ("a6", "visits", "b2", "20")]
@@ -47,13 +49,14 @@ def test_wrong_facts_come_first_and_a_rare_one_does_not(run):
 
 @pytest.mark.parametrize("name", ["small_run", "fast_run", "forecast_run"])
 def test_a_fact_is_judged_as_if_it_had_never_been(request, name):
-    known = Knowledge.of_run(request.getfixturevalue(name))
-    facts, hardware = np.unique(known.catalog.facts(), axis=0), Hardware.choose("cpu", "float32")
+    run = Run(request.getfixturevalue(name))
+    facts, model, hardware = np.unique(run.facts(), axis=0), best_model(run), Hardware.choose("cpu", "float32")
     rows = [0, 7, 200, int(np.flatnonzero(facts[:, 0] == facts[:, 2])[0])]
-    together = plausibility(Context(known.catalog, known.model, facts, hardware), facts[rows])
+    together = plausibility(Context(run, model, as_facts(facts), hardware), as_facts(facts[rows]))
     for row, found in zip(rows, together, strict=True):
-        never = Context(known.catalog, known.model, np.delete(facts, row, 0), hardware)
-        assert plausibility(never, facts[[row]])[0] == pytest.approx(found, abs=0.03 if name == "fast_run" else 1e-4)
+        never = Context(run, model, as_facts(np.delete(facts, row, 0)), hardware)
+        tolerance = 0.03 if name == "fast_run" else 1e-4
+        assert plausibility(never, as_facts(facts[row]))[0] == pytest.approx(found, abs=tolerance)
 
 
 def test_the_copy_head_judges_by_its_structural_part(wide_shards):
@@ -109,3 +112,31 @@ def test_mistakes_get_a_message(run, forecast_run, tmp_path):
             audit(run, **options)
     with pytest.raises(StokeError, match="stoke-forecast"):
         audit(forecast_run, unrecorded=True)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_forecast_run_judges_a_fact_from_the_facts_before_it_alone(forecast_run, seed):
+    """The test of a forecast. The other future has new entities too, and far more facts."""
+    run, rng = Run(forecast_run), np.random.default_rng(seed)
+    facts = run.read_facts()
+    judged, past = facts[facts.time == 10], facts[facts.time < 10]
+    found = []
+    for future, names in (
+        (facts[facts.time >= 10], 0),
+        (as_facts(rng.integers([0, 0, 0, 10], [40, 3, 40, 30], (900, 4))), 10),
+    ):
+        catalog = InMemoryCatalog(run.manifest, run.entities + [f"z{i}" for i in range(names)], run.relations)
+        context = Context(
+            catalog, best_model(run, catalog), Facts.concatenate([past, future]), Hardware.choose("cpu", "float32")
+        )
+        found.append(plausibility(context, judged))
+    assert found[0].std() > 0.1
+    np.testing.assert_allclose(*found, atol=1e-5)
+
+
+@pytest.mark.parametrize("relation", ["bar", "r0"])
+def test_unknown_names_are_not_plausible(forecast_run, tmp_path, relation, caplog):
+    known = named_facts(Run(forecast_run), "test")
+    judged = audit(forecast_run, facts=write_facts(tmp_path / "f.tsv", [*known, ("foo", relation, "baz", known[0][3])]))
+    assert judged.filter(subject="foo")["plausibility"][0] <= 0 < judged["plausibility"].max()
+    assert "no past for a name in 1 fact" in caplog.text

@@ -10,10 +10,9 @@ from safetensors.torch import load_file
 from pretraining.graphs import KINDS, invented
 from stoke_prep import build
 from stoke_prep.shards import StokeError
-from stoke_train import Predictor, evaluate, train
+from stoke_train import Predictor, built_in, evaluate, train
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.predict import main as stoke_predict
-from stoke_train.models import built_in
 from stoke_train.models.loading import built_in_model
 from tests.support import invoke, named_facts, python, random_facts, read_log, results, write_facts
 
@@ -24,13 +23,15 @@ def test_the_script_repeats_itself_and_makes_the_shipped_shapes(tmp_path):
         result = python(code, "--graphs", 1, "--facts", 3000, "--queries", 400, "--out", tmp_path / name)
         assert result.returncode == 0, result.stderr
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
-    made, shipped = ({name: x.shape for name, x in load_file(path).items()} for path in (tmp_path / "a", built_in.FILE))
-    assert made == shipped and built_in.FILE.stat().st_size < 10**6
+    made, shipped = (
+        {name: x.shape for name, x in load_file(path).items()} for path in (tmp_path / "a", built_in.newest().path)
+    )
+    assert made == shipped and built_in.newest().path.stat().st_size < 10**6
 
 
 @pytest.mark.parametrize("seed", range(len(KINDS)))
 def test_invented_graphs_follow_from_their_seed(seed):
-    first, again, other = (invented(each, 4000).facts["train"] for each in (seed, seed, seed + len(KINDS)))
+    first, again, other = (invented(each, 4000).facts["train"].to_array() for each in (seed, seed, seed + len(KINDS)))
     assert np.array_equal(first, again) and not np.array_equal(first, other) and len(first) > 100
 
 
@@ -74,6 +75,6 @@ def test_training_starts_from_it_and_keeps_it_unless_it_does_better(tmp_path, fo
     assert results(run)["test"]["mrr"] == pytest.approx(zero_shot["mrr"]) and "keeps those" in caplog.text
     assert read_log(run)[0]["step"] == 0
     weights = load_file(run / "model.safetensors")
-    assert torch.equal(weights["members.3.mix.weight"], built_in.weights("ranker")["members.1.mix.weight"])
+    assert torch.equal(weights["members.3.mix.weight"], built_in.newest().weights("ranker")["members.1.mix.weight"])
     with pytest.raises(StokeError, match="--start built-in needs"):
         train(forecast_shards.folder, tmp_path / "other", start="built-in", head_size=8)

@@ -8,7 +8,6 @@ from torch.utils._pytree import tree_leaves
 
 from stoke_prep.shards import StokeError
 from stoke_train.evaluation.ranking import filtered_ranks
-from stoke_train.features.sight import known_facts
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
 from stoke_train.training.step import Stepper
@@ -84,7 +83,7 @@ def test_that_check_can_fail():
 @pytest.mark.parametrize("family", TINY_FAMILIES)
 def test_a_step_and_a_ranking_stay_on_the_device(request, family):
     shards = request.getfixturevalue("forecast_shards" if family == "forecast" else "wide_shards")
-    model = new_model(shards, TINY_FAMILIES[family]).place(Hardware(torch.device("meta")), known_facts(shards))
+    model = new_model(shards, TINY_FAMILIES[family]).place(Hardware(torch.device("meta")), shards.visible_fact_chunks())
     stepper, batch = Stepper(model, 2, 1, Team()), next(shards.batches("test", 8))
     parts = stepper.prepare(next(shards.batches("train", 8)), 0)
     with OneDevice():

@@ -12,12 +12,12 @@ from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, Predictor, evaluate
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.evaluation import calibration
-from stoke_train.evaluation.baselines import baseline_ranks, completion, shares
+from stoke_train.evaluation.baselines import baseline_ranks, completion, passes
 from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.ranking import filtered_ranks, metrics
 from stoke_train.runs.folder import Run
 from tests.plain.ranks import completion_baselines, directed, plain_ranks
-from tests.support import invoke, named_facts, random_facts, results, rows, write_facts, write_splits
+from tests.support import as_queries, invoke, named_facts, random_facts, results, rows, write_facts, write_splits
 
 FILTERS = ("time", "static", "raw")
 
@@ -107,17 +107,17 @@ def test_each_filter_equals_its_plain_twin(request, data, filter):
 @pytest.mark.parametrize("filter", FILTERS)
 @pytest.mark.parametrize("entities", [6, 40])
 def test_completions_baselines_equal_their_plain_twins(tmp_path, monkeypatch, entities, filter):
-    monkeypatch.setattr(shares, "_FACTS_AT_ONCE", 50)
+    monkeypatch.setattr(passes, "_FACTS_AT_ONCE", 50)
     monkeypatch.setattr(completion, "_WEIGHTS_AT_ONCE", 100)
     shards = build(input=write_facts(tmp_path / "in.tsv", random_facts(130, entities, days=6)), out=tmp_path / "out")
-    found = baseline_ranks(shards, np.array(directed(shards, "test"), np.int32), Filter(shards, filter))
+    found = baseline_ranks(shards, as_queries(directed(shards, "test")), Filter(shards, filter))
     for name, score in completion_baselines(shards).items():
         assert found[name].tolist() == plain_ranks(shards, "test", filter, score), name
 
 
 @pytest.mark.parametrize("filter", FILTERS)
 def test_a_forecasts_baselines_follow_the_filter(forecast_shards, filter):
-    facts, queries = np.array(directed(forecast_shards)), np.array(directed(forecast_shards, "test"), np.int32)
+    facts, queries = np.array(directed(forecast_shards)), as_queries(directed(forecast_shards, "test"))
 
     def frequency(s, r, c, t):
         subjects = facts[(facts[:, 1] == r) & (facts[:, 2] == c) & (facts[:, 3] < t)]

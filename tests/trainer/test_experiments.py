@@ -15,13 +15,26 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 
 from stoke_common import VERSION
+from stoke_common.facts import Queries
+from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import compare, evaluate, train
 from stoke_train.cli.compare import main as stoke_compare
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.comparison.bootstrap import clusters, intervals
 from stoke_train.runs.folder import Run
-from tests.support import ROOT, TINY, TINY_FAMILIES, TINY_FAST, flags, invoke, read_log, results
+from tests.support import (
+    ROOT,
+    TINY,
+    TINY_FAMILIES,
+    TINY_FAST,
+    flags,
+    invoke,
+    named_facts,
+    read_log,
+    results,
+    write_splits,
+)
 
 
 @pytest.fixture(scope="module")
@@ -129,8 +142,8 @@ def test_a_run_without_stored_ranks_is_ranked_again_and_a_twin_gets_its_own_row(
 def test_an_interval_is_paired_and_counts_a_facts_two_queries_once():
     rng, count = np.random.default_rng(0), 2000
     shared, gain = 10 * rng.normal(size=count), rng.normal(0.5, 1, count)
-    ends = np.arange(2 * count).reshape(-1, 2)
-    cluster = clusters(ends.ravel(), ends[:, ::-1].ravel(), np.zeros(2 * count, int))
+    ends, zeros = np.arange(2 * count).reshape(-1, 2), np.zeros(2 * count, int)
+    cluster = clusters(Queries(ends.ravel(), zeros, ends[:, ::-1].ravel(), zeros))
     groups = [np.repeat(values, 2)[None, None] for values in (shared, shared + gain)]
     low, high = intervals(groups, cluster)[1, 0]
     assert (low + high) / 2 == pytest.approx(gain.mean(), abs=0.005)
@@ -169,3 +182,37 @@ def test_what_does_not_compare_is_refused(fast_run, small_run, forecast_run, tmp
     assert compare([fast_run, tmp_path / "raw"], filter="raw")["mrr_diff"][1] == 0
     with pytest.raises(StokeError, match="ranked with --filter raw"):
         compare(tmp_path / "raw", filter="time")
+
+
+def test_a_seed_that_is_added_gets_its_siblings_settings(seeds, wide_shards, tmp_path):
+    arguments = ["--shards", wide_shards.folder, "--out", shutil.copytree(seeds, tmp_path / "seeds"), "--resume"]
+    assert "the run has 8" in invoke(stoke_train, *arguments, "--seeds=7", "--head-size=16", code=1).stderr
+    invoke(stoke_train, *arguments, "--seeds=0,5,7")
+    assert Run(tmp_path / "seeds/seed-7").settings.values() == Run(seeds / "seed-0").settings.values() | {"seed": 7}
+    assert compare(tmp_path / "seeds")["seeds"].to_list() == [3]
+
+
+def test_another_runs_ranks_are_not_believed(seeds, tmp_path, caplog):
+    run = shutil.copytree(seeds / "seed-0", tmp_path / "run")
+    shutil.copy(seeds / "seed-5/test_ranks.parquet", run)
+    assert compare(run)["mrr"][0] == pytest.approx(results(run)["test"]["mrr"])
+    assert "does not hold this run's test ranks" in caplog.text
+
+
+def test_a_run_that_a_callback_stopped_has_its_own_row_and_one_that_lost_patience_does_not(wide_shards, tmp_path):
+    options = TINY_FAST | {"epochs": 3, "head_learning_rate": 0, "patience": 1}
+    impatient = [train(wide_shards.folder, tmp_path / str(seed), seed=seed, **options) for seed in (0, 1)]
+    stopped = train(wide_shards.folder, tmp_path / "stopped", seed=2, callback=lambda report: True, **options)
+    assert read_log(impatient[0])[-1]["epoch"] == 2
+    frame = compare([*impatient, stopped])
+    assert frame["seeds"].to_list() == [2, 1]
+    assert frame["stopped_at_step"][1] == str(read_log(stopped)[-1]["step"])
+
+
+def test_runs_on_the_same_rows_in_another_order_compare(fast_run, wide_shards, tmp_path):
+    splits = {split: named_facts(wide_shards, split)[::-1] for split in ("train", "valid", "test")}
+    shards = build(input=write_splits(tmp_path / "in", **splits), out=tmp_path / "out", strategy="wide", budget=12)
+    evaluate(fast_run, shards=shards.folder).write(tmp_path / "ranks.parquet")
+    gaps = compare([fast_run, tmp_path / "ranks.parquet"]).select("mrr_diff", "mrr_low", "mrr_high").row(1)
+    assert gaps == pytest.approx((0, 0, 0), abs=1e-9)
+    assert len(compare([fast_run, train(shards.folder, tmp_path / "run", **TINY_FAST | {"epochs": 1})])) == 2

@@ -14,7 +14,6 @@ from stoke_prep import build
 from stoke_train import Predictor, export_vectors, train
 from stoke_train.config.families import FAMILIES
 from stoke_train.config.recipe import resolve
-from stoke_train.features.sight import known_facts, left_out
 from stoke_train.models.loading import best_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
@@ -59,16 +58,20 @@ def test_scores_depend_on_neither_the_batch_nor_the_answers(shards, options):
 
 def test_scoring_in_parts_gives_the_same(shards, options, monkeypatch):
     model, batch = new_model(shards, options), next(shards.batches("train", 12))
-    whole = model.logits(batch, left_out("train", batch))
-    monkeypatch.setattr(model, "bytes_per_query", lambda *_: 400_000_000)
-    torch.testing.assert_close(model.logits(batch, left_out("train", batch)), whole, rtol=0, atol=1e-4)
+    whole = model.logits(batch, shards.manifest.visibility.left_out("train", batch.queries))
+    monkeypatch.setattr(model, "bytes_per_query", lambda tokens, training: 400_000_000)
+    torch.testing.assert_close(
+        model.logits(batch, shards.manifest.visibility.left_out("train", batch.queries)), whole, rtol=0, atol=1e-4
+    )
 
 
 def test_under_bfloat16_logits_are_float32_and_every_weight_learns(shards, options):
     model, batch = new_model(shards, options, "auto", "bfloat16"), next(shards.batches("train", 8))
     logits = model.logits(batch)
     assert (logits != logits.bfloat16()).float().mean() > 0.95
-    inputs = model.training_inputs(batch, left_out("train", batch), np.random.default_rng(0))
+    inputs = model.training_inputs(
+        batch, shards.manifest.visibility.left_out("train", batch.queries), np.random.default_rng(0)
+    )
     assert all(leaf.is_cpu for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor))
     loss = model.train()(model.hardware.move(inputs))
     assert loss.shape == (8,)
@@ -103,7 +106,7 @@ def test_it_resumes_ranks_predicts_and_exports(shards, tmp_path, options):
     torch.testing.assert_close(*(load_file(end / "checkpoint.safetensors") for end in (run, whole)), rtol=0, atol=0)
     assert evaluated(run, device="cpu") == results(run)["test"]
 
-    model = best_model(Run(run)).place(Hardware.choose(**CPU), known_facts(shards))
+    model = best_model(Run(run)).place(Hardware.choose(**CPU), shards.visible_fact_chunks())
     scores, (s, r, _, t) = (
         model.scores(next(shards.batches("test", 1)), None, model.temperature),
         named_facts(shards, "test")[0],

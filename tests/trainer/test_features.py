@@ -7,13 +7,12 @@ from torch.utils.data import DataLoader
 
 from stoke_prep.shards import both_directions
 from stoke_prep.shards.manifest import TreeSettings
-from stoke_prep.trees.builder import TreeBuilder
 from stoke_train import TreeDataset
 from stoke_train.config.families import FeatureSettings
-from stoke_train.features.candidates import Candidates, Columns, timing_buckets, timing_of
+from stoke_train.features.copy_inputs import CopyInputs, FeatureNames, timing_buckets, timing_of
 from stoke_train.features.counts import Counts
 from tests.plain.features import plain_features
-from tests.support import TINY_FAST, new_model, rows
+from tests.support import TINY_FAST, as_facts, build_rows, new_model, rows
 
 E, R = 5, 2
 graphs = st.lists(
@@ -40,8 +39,9 @@ definitions = st.sampled_from(
 
 
 def inputs(facts, query, without, definition):
-    batch = TreeBuilder(facts, E, R, TreeSettings("wide", budget=8)).build(query, without)
-    candidates = Candidates(batch, without, Counts([facts], E, R, definition.reaches, keep_facts=True), definition)
+    batch = build_rows(facts, query, without, (E, R), TreeSettings("wide", budget=8))
+    counts = Counts([as_facts(facts)], E, R, definition.reaches, keep_facts=True)
+    candidates = CopyInputs(batch, None if without is None else as_facts(without), counts, definition)
     return candidates.slots._asdict(), candidates.outside(np.arange(E))._asdict()
 
 
@@ -60,17 +60,19 @@ def test_every_input_is_what_it_would_be_had_the_fact_never_been(facts, definiti
 @settings(max_examples=60)
 @given(graphs, definitions, st.sampled_from([3, 99]))
 def test_every_feature_equals_its_plain_twin(facts, definition, budget):
-    directed, columns = both_directions(facts, R), Columns.of(definition)
-    counts = Counts([facts[:1], facts[:0], facts[1:]], E, R, definition.reaches, keep_facts=True)
+    directed, columns = both_directions(facts, R), FeatureNames.of(definition)
+    counts = Counts(map(as_facts, [facts[:1], facts[:0], facts[1:]]), E, R, definition.reaches, keep_facts=True)
     asked = np.concatenate([directed[:2], directed[:4] - np.array([0, 0, 0, 1], np.int32)])
-    batch = TreeBuilder(facts, E, R, TreeSettings("wide", budget=budget)).build(asked)
-    candidates, branches = Candidates(batch, None, counts, definition), batch.branches(E)
+    batch = build_rows(facts, asked, None, (E, R), TreeSettings("wide", budget=budget))
+    candidates, branches = CopyInputs(batch, None, counts, definition), batch.branches(E)
     slots, grid = candidates.slots, candidates.outside(np.arange(E)).features
     for row, (s, r, _, t) in enumerate(asked.tolist()):
         tree = np.stack([branches.object, branches.displacement], axis=1)[branches.row == row].tolist()
         for c in range(E):
             plain = plain_features(directed.tolist(), (s, r, t), tree, c, R, definition)
-            found = [(columns.outside, grid[:, row, c])] + [(columns.subject, slots.subject_features[row])] * (c == s)
+            found = [(columns.outside, grid[:, row, c])]
+            if c == s:
+                found.append((columns.subject, slots.subject_features[row]))
             found += [(columns.slot, values) for values in slots.features[(slots.row == row) & (slots.entity == c)]]
             for names, values in found:
                 expected = {name: float(plain[name]) for name in names}
@@ -84,7 +86,7 @@ def test_a_branchs_timing_is_its_bucket_and_its_kind():
 
 
 def test_a_batch_of_empty_trees(shards):
-    far = TreeBuilder(shards.facts("train"), 30, 3, shards.manifest.tree).build(np.array([[0, 0, 1, 500]]))
+    far = build_rows(shards.facts("train"), [(0, 0, 1, 500)], None, (30, 3), shards.manifest.tree)
     head = new_model(shards, TINY_FAST)
     assert far.lengths.tolist() == [5]
     assert head.logits(far).isfinite().all()
@@ -93,7 +95,7 @@ def test_a_batch_of_empty_trees(shards):
 def test_the_loss_is_the_cross_entropy_of_the_ranked_logits_and_sampling_estimates_it(wide_shards):
     batch = next(wide_shards.batches("train", 40))
     assert 0 < batch.answer_in_tree().mean() < 1
-    own = np.stack([batch.subject, batch.relation, batch.answer, batch.time], 1)
+    own = batch.queries.as_facts()
     answers = torch.tensor(batch.answer).long()
     parts = [
         new_model(wide_shards, TINY_FAST | {"members": 1, "entity_weight": weight}).logits(batch, own)

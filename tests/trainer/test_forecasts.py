@@ -19,7 +19,6 @@ from stoke_train.cli.predict import main as stoke_predict
 from stoke_train.cli.text import example_question
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers
 from stoke_train.evaluation.ranking import metrics
-from stoke_train.features.sight import known_facts
 from stoke_train.models.loading import best_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
@@ -64,7 +63,7 @@ def case(request, tmp_path_factory):
 
 
 def logits_of(run, shards, rows):
-    model = best_model(Run(run)).place(Hardware.choose("cpu", "float32"), known_facts(shards))
+    model = best_model(Run(run)).place(Hardware.choose("cpu", "float32"), shards.visible_fact_chunks())
     scores = model.scores(next(shards.select("test", np.array(rows))), None, model.temperature)
     return scores.probability(scores.logits).log()
 
@@ -122,10 +121,10 @@ def test_neither_ids_nor_names_change_a_forecasters_scores(forecast_run, tmp_pat
     )
     names = sorted({name for s, _, o, _ in facts for name in (s, o)})
     renamed = dict(zip(names + RELATIONS, rng.sample(names, len(names)) + RELATIONS[::-1], strict=True))
-    model, found = best_model(Run(forecast_run)), []
+    found = []
     for kind, name in (("plain", str), ("renamed", renamed.get)):
         shards = built(tmp_path / kind, [(*map(name, f[:3]), f[3]) for f in facts], 1, names)
-        model.manifest = shards.manifest
+        model = best_model(Run(forecast_run), shards)
         found.append(model.logits(next(shards.batches("test")))[:, [names.index(name(each)) for each in names]])
     torch.testing.assert_close(*found, rtol=0, atol=1e-4)
 
@@ -140,8 +139,8 @@ def test_new_names_are_scored_like_known_ones(forecast_run, tmp_path, caplog):
 
     later = named_facts(Run(forecast_run)) + story + [("A", "likes", "B", "2020-01-21")]
     shards = build(input=write_facts(tmp_path / "all.tsv", later), out=tmp_path / "out", task="forecast")
-    model = best_model(Run(forecast_run))
-    model.manifest, asked = shards.manifest, next(shards.select("test", np.array([shards.manifest.rows("test") - 2])))
+    model = best_model(Run(forecast_run), shards)
+    asked = next(shards.select("test", np.array([shards.manifest.rows("test") - 2])))
     scores = model.scores(asked, None, model.temperature)
     expected = dict(zip(shards.entities, scores.probability(scores.logits)[0].tolist(), strict=True))
     assert {answer.entity: answer.score for answer in answers} == pytest.approx(expected, abs=1e-5)
@@ -164,7 +163,7 @@ def test_the_command_shows_someone_else_and_warns_of_a_long_gap(forecast_run, fa
 @pytest.mark.parametrize("horizon", [1, 4, 99])
 def test_baselines_and_new_rows_equal_plain_counts(tmp_path, monkeypatch, horizon):
     monkeypatch.setattr("stoke_train.evaluation.baselines.forecast._SCORES_AT_ONCE", 100)
-    monkeypatch.setattr("stoke_train.evaluation.baselines.shares._FACTS_AT_ONCE", len(FACTS) * 2 // 3)
+    monkeypatch.setattr("stoke_train.evaluation.baselines.passes._FACTS_AT_ONCE", len(FACTS) * 2 // 3)
     late = [("late", "r0", "e1", 16), ("e1", "r2", "late", 17), ("late", "r0", "e1", 19), ("late", "r0", "e1", 19)]
     shards = built(tmp_path, FACTS + late, horizon, [*ENTITIES, "late", "unused"])
     facts, evaluator = shards.facts().tolist(), Evaluator(shards, "test")

@@ -21,7 +21,7 @@ from stoke_train.models.loading import best_model
 from stoke_train.prediction.context import Context
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
-from tests.support import TINY, TINY_FAST, edit_json, invoke, named_facts, python, random_facts, write_facts
+from tests.support import TINY, TINY_FAST, as_queries, edit_json, invoke, named_facts, python, random_facts, write_facts
 
 
 def scores(predictor, *question):
@@ -30,7 +30,7 @@ def scores(predictor, *question):
 
 def test_context_train_gives_the_evaluators_scores(any_run):
     run, predictor = Run(any_run), Predictor(any_run, context="train")
-    model = best_model(run).place(Hardware.choose("cpu", "float32"), [run.facts("train")])
+    model = best_model(run).place(Hardware.choose("cpu", "float32"), [run.read_facts("train")])
     logits = model.logits(next(run.shards().batches("test", 16))) / run.results()["test"]["temperature"]
     expected = iter(logits.log_softmax(1).numpy())
     for s, r, o, t in named_facts(run, "test")[:8]:
@@ -70,8 +70,8 @@ def test_evidence_is_the_fall_when_the_fact_is_really_gone(any_run):
     for e in answer.evidence:
         kept = [fact != (e.subject, e.relation, e.object, e.time) for fact in named_facts(run)]
         without = (
-            Context(run, best_model(run), run.facts()[kept], Hardware.choose("cpu", "float32"))
-            .scores(np.array([[0, 1, 0, 8]]))
+            Context(run, best_model(run), run.read_facts()[np.array(kept)], Hardware.choose("cpu", "float32"))
+            .scores(as_queries([(0, 1, 0, 8)]))
             .logits
         )
         assert answer.score - without.softmax(1)[0, run.entities.index(answer.entity)].item() == pytest.approx(

@@ -114,7 +114,8 @@ def test_damaged_or_foreign_tensors_are_refused(run, shards, tmp_path, name, fau
     before = contents(run)
     uses = [lambda: train(shards.folder, run, resume=True)]
     for use in uses + [partial(opener, run) for opener in (evaluate, Predictor, export_vectors) if "model" in name]:
-        with pytest.raises(StokeError, match=f"{name} is damaged" + ".*another run" * (fault == "another run's")):
+        cause = ".*another run" if fault == "another run's" else ""
+        with pytest.raises(StokeError, match=f"{name} is damaged{cause}"):
             use()
     assert contents(run) == before
 

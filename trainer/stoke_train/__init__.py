@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from stoke_train.evaluation.evaluate import evaluate
     from stoke_train.evaluation.ranking import Evaluator, Ranking
     from stoke_train.features.dataset import TreeDataset
-    from stoke_train.outlook.forecasting import forecast
+    from stoke_train.forecasting.forecast import forecast
     from stoke_train.prediction.explanation import Answer, Evidence
     from stoke_train.prediction.export import export_vectors
     from stoke_train.prediction.predictor import Predictor
@@ -44,7 +44,7 @@ _MODULES = {
     "compare": "comparison.comparing",
     "evaluate": "evaluation.evaluate",
     "export_vectors": "prediction.export",
-    "forecast": "outlook.forecasting",
+    "forecast": "forecasting.forecast",
     "train": "training.train",
 }
 

@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 
 from stoke_common.console import log
 from stoke_common.files import replacing, sha256
+from stoke_common.task import Task
 from stoke_prep.inputs.files import File, Source
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
@@ -128,10 +129,10 @@ FORECASTS = {
         granularity="15",  # its times are minutes
     ),
 }
-BY_TASK = {"complete": BENCHMARKS, "forecast": FORECASTS}
+BY_TASK: dict[str, dict[str, Benchmark]] = {Task.COMPLETE: BENCHMARKS, Task.FORECAST: FORECASTS}
 
 
-def fetch(name: str, task: str = "complete") -> Source:
+def fetch(name: str, task: str = Task.COMPLETE) -> Source:
     """A benchmark's files: downloaded if missing, and checked either way."""
     benchmark = BY_TASK[task][name]
     folder = Path(os.environ.get("STOKE_DATA") or user_cache_path("stoke-tkg")).expanduser() / benchmark.folder / name

@@ -4,9 +4,10 @@ import math
 import os
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoke_common.console import log
+from stoke_common.task import Task, Visibility
 from stoke_common.values import one_of, real, whole
 from stoke_prep.building import output
 from stoke_prep.building.benchmarks import BY_TASK
@@ -15,20 +16,31 @@ from stoke_prep.building.describe import card
 from stoke_prep.building.request import optional, source_of, task_settings, tree_settings
 from stoke_prep.building.splits import latest, split_graph
 from stoke_prep.building.tables import write_tables
-from stoke_prep.building.writer import UNLISTED, available_cores, write_trees
-from stoke_prep.inputs.files import WHOLE
-from stoke_prep.inputs.form import Options
+from stoke_prep.building.writer import UNLISTED, RowWriter, available_cores
+from stoke_prep.candidates.definition import CURRENT, CandidateDefinition, unknown_parts
+from stoke_prep.inputs.files import WHOLE, Input, Source
+from stoke_prep.inputs.graph import Graph
+from stoke_prep.inputs.options import BuildOptions
 from stoke_prep.inputs.reading import read_graph, read_tables, to_graph
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import MANIFEST, TASKS
+from stoke_prep.shards.manifest import MANIFEST, TASKS, TreeSettings
 from stoke_prep.trees.builder import longest_tree
-from stoke_prep.trees.rows import DEFINITION, can_repeat
+
+
+class _Request(NamedTuple):
+    """What decides a folder's content, as its manifest records it."""
+
+    dataset: str | None
+    inputs: dict[str, str]
+    options: dict[str, Any]
+    tree: TreeSettings
+    visibility: Visibility
 
 
 def build(
     *,
     dataset: str | None = None,
-    input: Any = None,
+    input: Input | None = None,
     out: str | os.PathLike[str] | None = None,
     task: str = "complete",
     horizon: int | None = None,
@@ -52,59 +64,58 @@ def build(
     valid_fraction: float | None = None,
     threads: int | None = None,
 ) -> Shards:
-    """Build a shard folder, unless it is up to date, and open it. The arguments are the flags of `stoke-prep build`.
+    """Build a shard folder, unless it is up to date, and open it. This is `stoke-prep build`.
 
-    `input` is a path; a Polars, pandas or Arrow table; or a list of these.
+    Args:
+        dataset: A benchmark, such as "icews14", or "demo" for a synthetic graph. Give this or `input`.
+        input: Your own facts: a path; a Polars, pandas or Arrow table; or a list of these.
+        out: The shard folder. By default artifacts/NAME, or artifacts/NAME-forecast.
+        task: "complete" to fill gaps among known facts, or "forecast" to predict from the past alone.
+        horizon: A forecast sees facts at least so many steps old. By default 1.
+        max_train_queries: A forecast stores the latest so many. By default 400,000.
+        strategy: "rff" or "aff", the paper's trees, or "wide". By default "rff", and "wide" in a forecast.
+        window: Steps to either side, in the paper's trees. By default the dataset's, or 10.
+        facts_per_step: Branches in a layer of the paper's trees. By default 2.
+        budget: Facts in a wide tree. By default 64.
+        seed: Seeds the split and the order of train.
+        overwrite: Replace the shards in `out`.
+        columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
+        encoding: The encoding of the files' text.
+        time_format: A pattern such as "%d/%m/%Y", or "unix", or "number".
+        granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
+        header: Whether the first row names the columns. None works it out.
+        missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
+        two_sided: Subject 1 is not object 1, as with users and items.
+        intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        split: The fractions of train, valid and test for a single table. By default "80/10/10".
+        split_by: "random", or "time" to hold out the latest facts.
+        valid_fraction: Take a missing valid split from train.
+        threads: Threads that build rows. By default one for each core.
     """
     seed, threads = whole("--seed", seed, 0, math.inf), optional("--threads", threads, 1)
-    fraction = None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0)
-    form = (columns, encoding, time_format, granularity, header, missing, two_sided, intervals)
-    options = Options(*form, seed, split, split_by, fraction)
-    horizon, most_queries = task_settings(one_of("--task", task, TASKS), horizon, max_train_queries, split_by)
+    valid_fraction = None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0)
+    options = BuildOptions.among(locals())
+    task = Task(one_of("--task", task, TASKS))
+    is_forecast = task == Task.FORECAST
+    visibility, most_queries = task_settings(task, horizon, max_train_queries, split_by)
     source, benchmark = source_of(dataset, input, options, task), BY_TASK[task].get(dataset or "")
-    tree = tree_settings(benchmark, strategy or ("wide" if horizon else "rff"), window, facts_per_step, budget)
-    recorded = asdict(options) | ({"max_train_queries": most_queries} if horizon else {})
-    if benchmark:
-        options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
-    folder = Path(out if out is not None else Path("artifacts", source.name + "-forecast" * bool(horizon)))
-    inputs = source.checksums()
+    tree = tree_settings(benchmark, strategy or ("wide" if is_forecast else "rff"), window, facts_per_step, budget)
+    recorded = asdict(options) | ({"max_train_queries": most_queries} if is_forecast else {})
+    request = _Request(dataset, source.checksums(), recorded, tree, visibility)
+    if out is None:
+        out = Path("artifacts", f"{source.name}-forecast" if is_forecast else source.name)
+    folder = Path(out)
 
     def up_to_date() -> bool:
         old = output.existing(folder, source.paths)
-        if old is None or overwrite:
-            return False
-        changes = [
-            f"{name} {old.options.get(name)}, not {value}"
-            for name, value in recorded.items()
-            if old.options.get(name) != value
-        ]
-        changes += [f"trees '{old.tree}', not '{tree}'"] * (old.tree != tree)
-        changes += [f"horizon {old.horizon}, not {horizon}"] * (old.horizon != horizon)
-        changes += ["other features"] * (not can_repeat(old))
-        changes = [f"task {old.task}, not {task}"] if old.task != task else changes
-        changes += ["other input files"] * ((old.dataset, old.inputs) != (dataset, inputs))
-        if changes:
-            raise StokeError(
-                f"{folder} was built with {'; '.join(changes)}. Replace it with --overwrite, or choose another --out."
-            )
-        try:
-            Shards(folder).verify()
-        except StokeError as error:
-            log.warning("Building again: %s", str(error).splitlines()[0])
-            return False
-        log.info("%s is up to date.", folder)
-        return True
+        return old is not None and not overwrite and _is_up_to_date(folder, old, request)
 
     if up_to_date():
         return Shards(folder)
-    if dataset is None:
-        graph = read_graph(source, options)
-    else:
-        graph, _ = to_graph(
-            {WHOLE: [demo_table()]} if dataset == "demo" else read_tables(source, options), source, options
-        )
-    graph = split_graph(graph, options, task, benchmark.ends if benchmark else None)
-    train = latest(graph.facts["train"], most_queries // 2) if horizon else graph.facts["train"]
+    if benchmark:
+        options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
+    graph = split_graph(_read(dataset, source, options), options, task, benchmark.ends if benchmark else None)
+    train = latest(graph.facts["train"], most_queries // 2) if is_forecast else graph.facts["train"]
     if len(train) < len(graph.facts["train"]):
         log.info(
             "Storing the latest %s of %s train queries (--max-train-queries). Earlier facts still count as their past.",
@@ -115,28 +126,72 @@ def build(
         if up_to_date():  # another build may have finished meanwhile
             return Shards(folder)
         with output.staging(folder) as new:
-            files, statistics = write_trees(new, graph, tree, horizon, train, seed, threads or available_cores())
+            files, statistics = RowWriter(graph, train, tree, visibility, threads or available_cores()).write(new, seed)
+            has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
             manifest = Manifest(
                 dataset=dataset,
                 num_entities=len(graph.entities),
                 num_relations=len(graph.relations),
                 tree=tree,
                 time=graph.time,
-                inputs=inputs,
+                inputs=request.inputs,
                 shards=files,
                 tables=write_tables(new, graph),
                 options=recorded,
                 statistics=statistics,
                 synthetic=dataset == "demo",
-                format_version=2 if horizon or any(UNLISTED in numbers for numbers in statistics.values()) else 1,
-                task=task,
-                horizon=horizon,
-                **(DEFINITION if horizon else {}),
+                format_version=2 if is_forecast or has_unlisted_answers else 1,
+                task=task.value,
+                horizon=visibility.horizon if is_forecast else None,
+                **(CURRENT.manifest_keys() if is_forecast else {}),
             )
             (new / output.CARD).write_text(card(manifest), encoding="utf-8")
             manifest.write(new / MANIFEST)
         _warn_if_unusable(manifest)
         return Shards(folder)
+
+
+def _read(dataset: str | None, source: Source, options: BuildOptions) -> Graph:
+    """Only a user's own input is described as it is read."""
+    if dataset is None:
+        return read_graph(source, options)
+    tables = {WHOLE: [demo_table()]} if dataset == "demo" else read_tables(source, options)
+    graph, _ = to_graph(tables, source, options)
+    return graph
+
+
+def _differences(old: Manifest, request: _Request) -> list[str]:
+    if old.task != request.visibility.task:
+        found = [f"task {old.task}, not {request.visibility.task}"]
+    else:
+        was = old.options
+        found = [f"{name} {was.get(name)}, not {now}" for name, now in request.options.items() if was.get(name) != now]
+        if old.tree != request.tree:
+            found.append(f"trees '{old.tree}', not '{request.tree}'")
+        if old.visibility != request.visibility:
+            found.append(f"horizon {old.horizon}, not {request.visibility.horizon}")
+        if unknown_parts(old):
+            found.append("the features of a later release")
+    if (old.dataset, old.inputs) != (request.dataset, request.inputs):
+        found.append("other input files")
+    return found
+
+
+def _is_up_to_date(folder: Path, old: Manifest, request: _Request) -> bool:
+    """False if the folder is damaged. One that was built in another way is refused."""
+    if differences := _differences(old, request):
+        raise StokeError(
+            f"{folder} was built with {'; '.join(differences)}. Replace it with --overwrite, or choose another --out."
+        )
+    try:
+        Shards(folder).verify()
+    except StokeError as error:
+        log.warning("Building again: %s", str(error).splitlines()[0])
+        return False
+    log.info("%s is up to date.", folder)
+    if old.task == Task.FORECAST and CandidateDefinition.of(old) != CURRENT:
+        log.info("It has the candidates and features of an earlier release. --overwrite builds this release's.")
+    return True
 
 
 def _warn_if_unusable(manifest: Manifest) -> None:
@@ -155,7 +210,7 @@ def _warn_if_unusable(manifest: Manifest) -> None:
         remedy = "Choose a coarser --granularity, a longer --window or --strategy wide."
         if manifest.tree.strategy == "wide":
             remedy = "Most entities occur once: add facts, or merge the spellings of a name."
-        if manifest.horizon and manifest.horizon > 1:
+        if manifest.visibility.horizon > 1:
             remedy += " Or lower --horizon."
         log.warning("%.0f%% of the train trees are empty, so a model has little to read. %s", 100 * empty, remedy)
     if not manifest.rows("valid"):

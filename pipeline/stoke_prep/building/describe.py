@@ -5,6 +5,7 @@ from itertools import groupby
 import numpy as np
 
 from stoke_common.console import printable
+from stoke_common.task import Task
 from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import SPLITS
@@ -12,15 +13,14 @@ from stoke_prep.shards.manifest import SPLITS
 
 def summary(manifest: Manifest) -> str:
     time = manifest.time
-    stride = f" ({time.stride} in the input's numbers)" if time.stride > 1 else ""
     lines = [
         f"dataset  {manifest.title}: {manifest.num_entities:,} entities, {manifest.num_relations:,} relations",
-        f"time     {time.label(0)} to {time.label(time.steps - 1)}: {time.steps:,} steps, unit {time.unit}{stride}",
+        f"time     {time.label(0)} to {time.label(time.steps - 1)}: {time.steps:,} steps, unit {time.unit_in_words}",
         f"trees    {manifest.tree}",
     ]
     for split, numbers in manifest.statistics.items():
         found = f", answer in the tree for {numbers['answer_in_tree']:.1%}" if split == "valid" else ""
-        if found and manifest.horizon:
+        if found and manifest.task == Task.FORECAST:
             found += (
                 f", among the {numbers['mean_candidates']:.0f} candidates for {numbers['answer_in_candidates']:.1%}"
             )
@@ -34,7 +34,7 @@ def card(manifest: Manifest) -> str:
     files = "".join(f"  - split: {split}\n    path: {split}/*.parquet\n" for split in SPLITS if manifest.shards[split])
     benchmark, seen = BY_TASK[manifest.task].get(manifest.dataset or ""), "train facts"
     origin = benchmark.credit if benchmark else ""
-    if manifest.horizon:
+    if manifest.task == Task.FORECAST:
         seen = f"facts at least {manifest.horizon} step(s) before it, with its `candidates` and their `features`"
     if manifest.synthetic:
         origin = "This data is synthetic: its names and events are invented."
@@ -73,5 +73,7 @@ def draw_tree(shards: Shards, split: str, row: int) -> str:
     objects = np.flatnonzero(tree.branch_id)[1::2]
     for shift, group in groupby(objects, key=lambda at: int(tree.displacement[at])):
         lines += ["│", f"● {manifest.time.label(time + shift)} ({shift:+})  {names[1]}"]
-        lines += [f"├── {names[at - 1]} → {names[at]}" + "   ◀ the query" * int(at == mask) for at in group]
+        for at in group:
+            branch = f"├── {names[at - 1]} → {names[at]}"
+            lines.append(f"{branch}   ◀ the query" if at == mask else branch)
     return "\n".join(map(printable, lines))

@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from stoke_common.console import log
+from stoke_common.files import check_replaceable
 from stoke_prep.shards import Manifest, StokeError
 from stoke_prep.shards.manifest import MANIFEST, SPLITS, TABLES
 
@@ -62,11 +63,16 @@ def locked(out: Path) -> Iterator[None]:
 @contextmanager
 def staging(out: Path) -> Iterator[Path]:
     """Yield an empty folder to write a whole dataset in; it then replaces the one in `out`. Hold the lock."""
-    new = out / _STAGING
+    new, old_files = out / _STAGING, [path for path in (*_our_files(out), out / MANIFEST) if path.exists()]
+    for path in old_files:
+        check_replaceable(path)
     shutil.rmtree(new, ignore_errors=True)
     try:
         new.mkdir()
         yield new
+        for path in old_files:
+            with suppress(FileNotFoundError):  # the new dataset may have fewer files
+                shutil.copymode(path, new / path.relative_to(out))
         (out / _SWAPPING).touch()
         (out / MANIFEST).unlink(missing_ok=True)
         for path in _our_files(out):

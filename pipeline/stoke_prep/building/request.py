@@ -4,11 +4,12 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from stoke_common.task import COMPLETION, Task, Visibility
 from stoke_common.values import one_of, whole
 from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
 from stoke_prep.inputs import limits
 from stoke_prep.inputs.files import Source, find_source
-from stoke_prep.inputs.form import Options
+from stoke_prep.inputs.options import BuildOptions
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
@@ -38,7 +39,7 @@ def tree_settings(
     return TreeSettings(strategy, window, facts_per_step or 2)
 
 
-def source_of(dataset: str | None, path: Any, options: Options, task: str) -> Source:
+def source_of(dataset: str | None, path: Any, options: BuildOptions, task: Task) -> Source:
     if (dataset is None) == (path is None):
         raise StokeError("Give either --dataset (such as icews14 or demo) or --input, and not both.")
     if path is not None:
@@ -47,19 +48,22 @@ def source_of(dataset: str | None, path: Any, options: Options, task: str) -> So
         if dataset in FORECASTS:
             raise StokeError(f"{dataset} is a benchmark for forecasts: add --task forecast.")
         raise StokeError(f"There is no dataset {dataset!r}: choose from {', '.join(BY_TASK[task])} and demo.")
-    if replace(options, seed=0) not in (Options(), Options(split_by="time" if task == "forecast" else None)):
+    if replace(options, seed=0) not in (
+        BuildOptions(),
+        BuildOptions(split_by="time" if task == Task.FORECAST else None),
+    ):
         raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
     return Source({}, name="demo") if dataset == "demo" else fetch(str(dataset), task)
 
 
 def task_settings(
-    task: str, horizon: int | None, most_queries: int | None, split_by: str | None
-) -> tuple[int | None, int]:
-    """The horizon, which is None in completion, and how many train queries a forecast stores."""
-    if task == "complete" and (horizon, most_queries) != (None, None):
+    task: Task, horizon: int | None, most_queries: int | None, split_by: str | None
+) -> tuple[Visibility, int]:
+    """What a query may see, and how many train queries a forecast stores."""
+    if task == Task.COMPLETE and (horizon, most_queries) != (None, None):
         raise StokeError("--horizon and --max-train-queries belong to a forecast: add --task forecast.")
-    if task == "forecast" and split_by == "random":
+    if task == Task.FORECAST and split_by == "random":
         raise StokeError("A forecast is split by time. Leave --split-by out.")
     steps = whole("--horizon", 1 if horizon is None else horizon, 1, limits.TIME_STEPS)
     stored = optional("--max-train-queries", most_queries, 2) or _MOST_TRAIN_QUERIES
-    return (steps if task == "forecast" else None), stored
+    return (Visibility(task, steps) if task == Task.FORECAST else COMPLETION), stored

@@ -7,36 +7,37 @@ from itertools import pairwise
 
 import numpy as np
 
-from stoke_common.arrays import Ints
 from stoke_common.console import log
+from stoke_common.facts import Facts
+from stoke_common.packed_ids import row_keys
+from stoke_common.task import Task
 from stoke_prep.inputs.files import WHOLE
-from stoke_prep.inputs.form import Options
 from stoke_prep.inputs.graph import Graph
+from stoke_prep.inputs.options import BuildOptions
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
 from stoke_prep.shards.time_axis import TimeAxis
 
 
-def split_graph(graph: Graph, options: Options, task: str, ends: tuple[str, str] | None = None) -> Graph:
+def split_graph(graph: Graph, options: BuildOptions, task: Task, ends: tuple[str, str] | None = None) -> Graph:
     """`ends` cuts a benchmark's facts anew, after these days."""
     if ends:
-        together = np.concatenate(list(graph.facts.values()))
+        together = Facts.concatenate(graph.facts.values())
+        together = together[np.argsort(together.time, kind="stable")]
         last_steps = [(date.fromisoformat(day) - date.fromisoformat(str(graph.time.origin))).days for day in ends]
-        together = together[np.argsort(together[:, 3], kind="stable")]
-        facts = dict(
-            zip(SPLITS, np.split(together, np.searchsorted(together[:, 3], last_steps, side="right")), strict=True)
-        )
+        edges = [0, *np.searchsorted(together.time, last_steps, side="right"), len(together)]
+        facts = {split: together[low:high] for split, (low, high) in zip(SPLITS, pairwise(edges), strict=True)}
     else:
         facts = _three_splits(graph, options, task)
-    if task == "forecast":
+    if task == Task.FORECAST:
         _check_in_order(facts, graph.time)
     else:
         warn_if_split_by_time(facts)
     return replace(graph, facts=without_train_repeats(facts))
 
 
-def _check_in_order(facts: dict[str, Ints], axis: TimeAxis) -> None:
-    spans = [(split, part[:, 3].min(), part[:, 3].max()) for split, part in facts.items() if len(part)]
+def _check_in_order(facts: dict[str, Facts], axis: TimeAxis) -> None:
+    spans = [(split, part.time.min(), part.time.max()) for split, part in facts.items() if len(part)]
     for (earlier, _, end), (later, start, _) in pairwise(spans):
         if start <= end:
             raise StokeError(
@@ -46,27 +47,29 @@ def _check_in_order(facts: dict[str, Ints], axis: TimeAxis) -> None:
             )
 
 
-def latest(train: Ints, count: int) -> Ints:
+def latest(train: Facts, count: int) -> Facts:
     """The last `count` facts, in the order given."""
-    return train[np.sort(np.argsort(train[:, 3], kind="stable")[-count:])]
+    return train[np.sort(np.argsort(train.time, kind="stable")[-count:])]
 
 
-def _three_splits(graph: Graph, options: Options, task: str) -> dict[str, Ints]:
+def _three_splits(graph: Graph, options: BuildOptions, task: Task) -> dict[str, Facts]:
     facts, fraction = graph.facts, options.valid_fraction
-    by = options.split_by or ("time" if task == "forecast" else "random")
+    by = options.split_by or ("time" if task == Task.FORECAST else "random")
     together = None
-    if task == "complete" and graph.intervals:
+    if task == Task.COMPLETE and graph.intervals:
         # One step of an interval would give the others away. At random, so would an overlapping interval.
-        together = graph.intervals[WHOLE if WHOLE in facts else "train"] * np.array([1, 1, 1, by == "time"], np.int32)
+        together = graph.intervals[WHOLE if WHOLE in facts else "train"]
+        if by == "random":
+            together = replace(together, time=np.zeros_like(together.time))
     if by not in ("random", "time"):
         raise StokeError(f"--split-by must be random or time, not {by!r}.")
     if WHOLE in facts and fraction is None:
-        return divide(facts[WHOLE], parse_shares(options.split or "80/10/10"), by, options.seed, together)
+        return divide(facts[WHOLE], parse_fractions(options.split or "80/10/10"), by, options.seed, together)
     if options.split or (options.split_by and fraction is None):
         raise StokeError(
             "--split and --split-by divide a single file. For a missing valid split, give --valid-fraction alone."
         )
-    result = {split: facts.get(split, np.empty((0, 4), np.int32)) for split in SPLITS}
+    result = {split: facts.get(split, Facts.from_rows([])) for split in SPLITS}
     if fraction is not None:
         if len(result["valid"]):
             raise StokeError("The input has a valid split already. Leave --valid-fraction out.")
@@ -77,43 +80,34 @@ def _three_splits(graph: Graph, options: Options, task: str) -> dict[str, Ints]:
     return result
 
 
-def parse_shares(split: str) -> list[float]:
+def parse_fractions(split: str) -> list[float]:
     try:
-        shares = [float(part) for part in split.split("/")]
+        fractions = [float(part) for part in split.split("/")]
     except ValueError:
-        shares = []
-    if len(shares) != 3 or min(shares) < 0 or not shares[0] or not any(math.isclose(sum(shares), x) for x in (1, 100)):
+        fractions = []
+    if (
+        len(fractions) != 3
+        or min(fractions) < 0
+        or not fractions[0]
+        or not any(math.isclose(sum(fractions), x) for x in (1, 100))
+    ):
         raise StokeError(
             f"--split {split}: give the shares of train, valid and test, adding up to 100, as in 80/10/10."
         )
-    return [share / sum(shares) for share in shares]
+    return [fraction / sum(fractions) for fraction in fractions]
 
 
-def _keys(parts: list[Ints]) -> list[Ints]:
-    """One integer for each fact of each part: equal for equal facts, and in the facts' sorted order."""
-    keys, span = np.zeros(sum(map(len, parts)), np.int64), 1
-    for i in range(4):
-        column = np.concatenate([part[:, i] for part in parts])
-        size = int(column.max()) + 1
-        if span * size >= 1 << 63:
-            keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
-        keys *= size
-        keys += column
-        span *= size
-    return np.split(keys, np.cumsum([len(part) for part in parts])[:-1])
-
-
-def divide(facts: Ints, shares: list[float], by: str, seed: int, together: Ints | None = None) -> dict[str, Ints]:
+def divide(facts: Facts, fractions: list[float], by: str, seed: int, together: Facts | None = None) -> dict[str, Facts]:
     """Every copy of a fact goes to the same split, and by time so does every fact of a step. Rows keep their order.
 
-    `together` has a fact for each, whose split it shares.
+    `together` has a fact for each, whose split it goes to.
     """
     together = facts if together is None else together
-    values = together[:, 3] if by == "time" else _keys([together])[0]
+    values = together.time if by == "time" else row_keys(together.columns())
     _, unit, sizes = np.unique(values, return_inverse=True, return_counts=True)
     if by != "time":
         unit, sizes = np.random.default_rng(seed).permutation(len(sizes))[unit], np.ones_like(sizes)
-    wanted = [split for split, share in zip(SPLITS, shares, strict=True) if share]
+    wanted = [split for split, fraction in zip(SPLITS, fractions, strict=True) if fraction]
     if len(sizes) < len(wanted):
         what = "time steps" if by == "time" else "distinct facts"
         raise StokeError(
@@ -122,15 +116,17 @@ def divide(facts: Ints, shares: list[float], by: str, seed: int, together: Ints 
     before = np.cumsum(sizes) / sizes.sum()
     splits, first = dict.fromkeys(SPLITS, facts[:0]), 0
     for place, split in enumerate(wanted, 1):
-        end = int(np.abs(before - sum(shares[: SPLITS.index(split) + 1])).argmin()) + 1
+        end = int(np.abs(before - sum(fractions[: SPLITS.index(split) + 1])).argmin()) + 1
         end = min(max(end, first + 1), len(sizes) - (len(wanted) - place))
         splits[split], first = facts[(unit >= first) & (unit < end)], end
     return splits
 
 
-def without_train_repeats(splits: dict[str, Ints]) -> dict[str, Ints]:
+def without_train_repeats(splits: dict[str, Facts]) -> dict[str, Facts]:
     """Train is a set; valid and test stay as given. Says what was repeated or shared."""
-    keys = dict(zip(SPLITS, _keys([splits[split] for split in SPLITS]), strict=True))
+    parts = [splits[split] for split in SPLITS]
+    all_keys = row_keys(Facts.concatenate(parts).columns())
+    keys = dict(zip(SPLITS, np.split(all_keys, np.cumsum([len(part) for part in parts])[:-1]), strict=True))
     ordered = {split: np.sort(keys[split]) for split in SPLITS}
     for place, split in enumerate(SPLITS):
         if repeats := int((ordered[split][1:] == ordered[split][:-1]).sum()):
@@ -144,8 +140,8 @@ def without_train_repeats(splits: dict[str, Ints]) -> dict[str, Ints]:
     return splits
 
 
-def warn_if_split_by_time(splits: dict[str, Ints]) -> None:
-    train, held_out = splits["train"][:, 3], np.concatenate([splits["valid"][:, 3], splits["test"][:, 3]])
+def warn_if_split_by_time(splits: dict[str, Facts]) -> None:
+    train, held_out = splits["train"].time, np.concatenate([splits["valid"].time, splits["test"].time])
     if len(held_out) and train.max() <= held_out.min() and train.min() < held_out.max():
         log.warning(
             "The data is split by time, but in completion a query sees train facts alone, so figures on it do not "

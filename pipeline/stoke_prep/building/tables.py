@@ -37,7 +37,7 @@ def write_tables(folder: Path, graph: Graph) -> dict[str, str]:
     ):
         for split in SPLITS:
             for first in range(0, len(graph.facts[split]), _FACTS_PER_GROUP):
-                frame = pl.DataFrame(graph.facts[split][first : first + _FACTS_PER_GROUP], FACT_COLUMNS, orient="row")
+                frame = pl.DataFrame(graph.facts[split][first : first + _FACTS_PER_GROUP].by_name())
                 writer.write_table(frame.select(pl.lit(split).alias("split"), pl.all()).to_arrow().cast(schema))
     for name in TABLES:
         sync(folder / name)

@@ -1,183 +1,178 @@
-"""Writing a graph's rows as Parquet, on every core, a row group at a time."""
+"""Writing a graph's rows to shard files, on every core, a row group at a time."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
 from tqdm import tqdm
 
-from stoke_common.arrays import Ints, offsets_of
+from stoke_common.arrays import Bools, Ints, offsets_of, slices
 from stoke_common.console import log
-from stoke_common.files import sha256, sync
+from stoke_common.facts import Facts, Queries
+from stoke_common.files import sha256
+from stoke_common.task import Task, Visibility
 from stoke_prep.building.answers import OtherAnswers, too_many_to_store
+from stoke_prep.building.parquet_rows import shard_writer
+from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.inputs.graph import Graph
+from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import SCHEMA, Batch
-from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS
 from stoke_prep.shards.manifest import SPLITS, ShardFile, TreeSettings
 from stoke_prep.shards.reader import FORECAST_SCHEMA
-from stoke_prep.trees.candidates import CROWD
-from stoke_prep.trees.rows import RowBuilder
-from stoke_prep.trees.sight import known_facts, left_out
 
-UNLISTED = "answers_unlisted"  # among the statistics, the share of rows whose `other_answers` is null
-ROWS_PER_GROUP = 16_384
+UNLISTED = "answers_unlisted"  # among the statistics, the fraction of rows whose `other_answers` is null
+ROWS_PER_GROUP = 16_384  # a forecast's groups have a quarter as many
 _GROUPS_PER_FILE = 4
 _VALUES_PER_GROUP = 1 << 22  # long trees and long lists of answers make for smaller groups
+_VALUES_PER_CANDIDATE = 15  # about how many four-byte values its features weigh
+_EMPTY_TREE = 5  # tokens: [CLS], the query's three, [SEP]
 _LONG_TREE = 1000
 _LARGE_FORECAST = 500_000  # rows, past which a tenth less disk is worth a slower build
+
+
+class _PlannedFile(NamedTuple):
+    split: str
+    path: str
+    groups: list[Ints]  # the numbers of each row group's queries
+    unlisted: Bools | None  # for each query of the split, whether it has too many other answers; None if it gets none
 
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def write_trees(
-    folder: Path, graph: Graph, settings: TreeSettings, horizon: int | None, train_facts: Ints, seed: int, threads: int
-) -> tuple[dict[str, list[ShardFile]], dict[str, dict[str, float]]]:
-    """Write the shards of every split, with train's from `train_facts`. Returns each split's files and statistics."""
-    builder = RowBuilder(known_facts(graph.facts, horizon), graph.entities, graph.relations, settings, horizon, threads)
-    asked, forecast = graph.facts | {"train": train_facts}, horizon is not None
-    if forecast:  # a forecast's loss leaves a train query's other answers out too
-        train = graph.facts["train"]
-        others = OtherAnswers(graph, None, train[train[:, 3] >= train_facts[:, 3].min()])
-    else:
-        others = OtherAnswers(graph, builder.trees.by_relation, train_facts)
-    _warn_of_long_trees(builder, graph)
-    group_rows = min(ROWS_PER_GROUP // (4 if forecast else 1), _VALUES_PER_GROUP // builder.trees.longest)
-    schema, rows = FORECAST_SCHEMA if forecast else SCHEMA, 2 * sum(map(len, asked.values()))
-    integers = [field.name for field in schema if field.type != pa.binary()]
+class RowWriter:
+    """Writes a row for both directions of each fact of valid and test, and of `train_facts`."""
 
-    crowded: dict[str, NDArray[np.bool_]] = {}  # for each split whose rows have other answers
+    def __init__(
+        self, graph: Graph, train_facts: Facts, tree: TreeSettings, visibility: Visibility, threads: int
+    ) -> None:
+        self._facts, self._num_relations = graph.facts | {"train": train_facts}, len(graph.relations)
+        self._visibility, self._threads = visibility, threads
+        self._is_forecast = visibility.task == Task.FORECAST
+        self._total_rows = 2 * sum(map(len, self._facts.values()))
+        visible = Facts.concatenate(facts for split, facts in graph.facts.items() if visibility.split in (None, split))
+        self._builder = RowBuilder(visible, graph.entities, graph.relations, tree, visibility, CURRENT, threads)
+        if self._is_forecast:
+            all_train = graph.facts["train"]
+            self._other_answers = OtherAnswers(graph, all_train[all_train.time >= train_facts.time.min()])
+        else:
+            self._other_answers = OtherAnswers(graph, self._builder.graph.by_relation)
+        _warn_of_long_trees(self._builder, graph)
 
-    def queries_of(split: str, numbers: Ints) -> Ints:
-        """Query 2i asks for the object of fact i, and query 2i + 1 for its subject."""
-        queries, inverse = asked[split].take(numbers >> 1, axis=0), (numbers & 1).astype(bool)
-        queries[inverse] = queries[inverse][:, [2, 1, 0, 3]] + np.array([0, len(graph.relations), 0, 0], np.int32)
-        return queries
-
-    def write_file(split: str, name: str, groups: list[Ints]) -> tuple[ShardFile, Counter[str]]:
-        totals: Counter[str] = Counter()
+    def write(self, folder: Path, seed: int) -> tuple[dict[str, list[ShardFile]], dict[str, dict[str, float]]]:
+        """Returns each split's files and statistics. `seed` shuffles train."""
+        splits = [split for split in SPLITS if len(self._facts[split])]
+        for split in splits:
+            (folder / split).mkdir()
+        planned = [file for split in splits for file in self._plan(split, seed)]
+        files: dict[str, list[ShardFile]] = {split: [] for split in SPLITS}
+        totals: dict[str, Counter[str]] = {split: Counter() for split in splits}
         with (
-            pa.OSFile(str(folder / name), "wb") as sink,
-            pq.ParquetWriter(
-                sink,
-                schema,
-                compression="zstd",
-                compression_level=7 if forecast and rows > _LARGE_FORECAST else 1,
-                use_dictionary=False,
-                column_encoding={
-                    name + ".list.element" * (name not in QUERY_COLUMNS): "BYTE_STREAM_SPLIT" for name in integers
-                },
-                write_statistics=list(QUERY_COLUMNS),
-            ) as writer,
+            ThreadPoolExecutor(self._threads) as pool,
+            tqdm(
+                total=self._total_rows, desc="Trees", unit=" queries", unit_scale=True, leave=False, disable=None
+            ) as bar,
         ):
-            for numbers in groups:
-                queries = queries_of(split, numbers)
-                batch, unlisted = builder.build(queries, left_out(split, queries, horizon)), None
-                if split in crowded:
-                    too_many = crowded[split][numbers]
-                    batch = others.add_to(batch, queries, ~too_many)
-                    if too_many.any():
-                        unlisted = too_many
-                        totals[UNLISTED] += int(too_many.sum())
-                    totals["answer_in_tree"] += int(batch.answer_in_tree().sum())
-                if batch.candidates:
-                    totals["mean_candidates"] += len(batch.candidates.entity)
-                    totals["answer_in_candidates"] += int(batch.answer_in_candidates().sum())
-                totals["mean_length"] += len(batch.tokens)
-                totals["empty_trees"] += int((batch.lengths == 5).sum())  # [CLS], the query's three, [SEP]
-                writer.write_batch(_to_arrow(batch, unlisted))
-        sync(folder / name)
-        return ShardFile(name, sum(map(len, groups)), sha256(folder / name)), totals
+            try:
+                results = pool.map(lambda plan: self._write_file(folder, plan), planned)
+                for plan, (file, counted) in zip(planned, results, strict=True):
+                    files[plan.split].append(file)
+                    totals[plan.split].update(counted)
+                    bar.update(file.rows)
+            finally:
+                pool.shutdown(cancel_futures=True)
+        statistics = {
+            split: {name: total / (2 * len(self._facts[split])) for name, total in counted.items()}
+            for split, counted in totals.items()
+        }
+        return files, statistics
 
-    jobs = []
-    for split in SPLITS:
-        numbers = np.arange(2 * len(asked[split]), dtype=np.int32)
-        if not len(numbers):
-            continue
-        (folder / split).mkdir()
+    def _queries(self, split: str, numbers: Ints) -> Queries:
+        """Query 2i asks for the object of fact i, and query 2i + 1 for its subject."""
+        fact_number, asks_for_subject = np.divmod(numbers, 2)
+        facts = self._facts[split][fact_number]
+        pairs = zip(facts.columns(), facts.inverted(self._num_relations).columns(), strict=True)
+        return Queries(*(np.where(asks_for_subject, inverse, stated) for stated, inverse in pairs))
+
+    def _plan(self, split: str, seed: int) -> list[_PlannedFile]:
+        most_rows = ROWS_PER_GROUP // 4 if self._is_forecast else ROWS_PER_GROUP
+        most_rows = min(most_rows, _VALUES_PER_GROUP // self._builder.longest_tree)
+        numbers = np.arange(2 * len(self._facts[split]), dtype=np.int32)
+        # Train rows are never ranked, but a forecast's loss leaves their other answers out too.
+        has_other_answers = split != "train" or self._is_forecast
+        bounds = self._other_answers.bounds(self._queries(split, numbers)) if has_other_answers else None
         if split == "train":
             np.random.default_rng(seed).shuffle(numbers)
-        if split == "train" and not forecast:
-            edges = [*range(0, len(numbers), group_rows), len(numbers)]
+        if bounds is None:
+            groups, unlisted = [numbers[rows] for rows in slices(len(numbers), most_rows)], None
         else:
-            bounds = others.bounds(queries_of(split, np.arange(len(numbers), dtype=np.int32)))
-            # A query with many answers tends to have as many candidates, each with its features.
-            weights = np.minimum(bounds[numbers], CROWD) * 15 * forecast + bounds[numbers]
-            edges, crowded[split] = list(_group_edges(weights, group_rows)), too_many_to_store(bounds)
-        groups = [numbers[low:high] for low, high in pairwise(edges)]
-        for part, first in enumerate(range(0, len(groups), _GROUPS_PER_FILE)):
-            jobs.append((split, f"{split}/part-{part:05}.parquet", groups[first : first + _GROUPS_PER_FILE]))
+            values = bounds[numbers]
+            if self._is_forecast:  # a query with many answers tends to have as many candidates
+                values = values + _VALUES_PER_CANDIDATE * np.minimum(values, CURRENT.rules.crowd)
+            groups = [numbers[low:high] for low, high in pairwise(_group_edges(values, most_rows))]
+            unlisted = too_many_to_store(bounds)
+        return [
+            _PlannedFile(split, f"{split}/part-{part:05}.parquet", groups[own], unlisted)
+            for part, own in enumerate(slices(len(groups), _GROUPS_PER_FILE))
+        ]
 
-    files: dict[str, list[ShardFile]] = {split: [] for split in SPLITS}
-    totals: dict[str, Counter[str]] = {split: Counter() for split, _, _ in jobs}
-    with (
-        ThreadPoolExecutor(threads) as pool,
-        tqdm(total=rows, desc="Trees", unit=" queries", unit_scale=True, leave=False, disable=None) as bar,
-    ):
-        try:
-            for (split, _, _), (file, counted) in zip(jobs, pool.map(lambda job: write_file(*job), jobs), strict=True):
-                files[split].append(file)
-                totals[split].update(counted)
-                bar.update(file.rows)
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return files, {
-        split: {name: total / (2 * len(asked[split])) for name, total in counted.items()}
-        for split, counted in totals.items()
-    }
+    def _write_file(self, folder: Path, plan: _PlannedFile) -> tuple[ShardFile, Counter[str]]:
+        """Returns the file, and the sums of its statistics."""
+        schema = FORECAST_SCHEMA if self._is_forecast else SCHEMA
+        compression_level = 7 if self._is_forecast and self._total_rows > _LARGE_FORECAST else 1
+        totals: Counter[str] = Counter()
+        with shard_writer(folder / plan.path, schema, compression_level) as write_group:
+            for numbers in plan.groups:
+                queries = self._queries(plan.split, numbers)
+                batch = self._builder.build(queries, self._visibility.left_out(plan.split, queries))
+                unlisted = np.zeros(len(batch), bool)
+                if plan.unlisted is not None:
+                    unlisted = plan.unlisted[numbers]
+                    batch = self._other_answers.add_to(batch, stored=~unlisted)
+                    if unlisted.any():
+                        totals[UNLISTED] += int(unlisted.sum())
+                    totals["answer_in_tree"] += int(batch.answer_in_tree().sum())
+                totals.update(_sizes(batch))
+                write_group(batch, unlisted)
+        return ShardFile(plan.path, sum(map(len, plan.groups)), sha256(folder / plan.path)), totals
+
+
+def _sizes(batch: Batch) -> dict[str, int]:
+    """Sums, under the names of the means that they become."""
+    sums = {}
+    if batch.candidates:
+        sums["mean_candidates"] = len(batch.candidates.entity)
+        sums["answer_in_candidates"] = int(batch.answer_in_candidates().sum())
+    return sums | {"mean_length": len(batch.tokens), "empty_trees": int((batch.lengths == _EMPTY_TREE).sum())}
 
 
 def _warn_of_long_trees(builder: RowBuilder, graph: Graph) -> None:
     """Said before the work, from a sample."""
-    if builder.trees.longest > _LONG_TREE:
-        train = graph.facts["train"]
-        lengths = builder.build(train[:: -(-len(train) // 128)]).lengths
-        if lengths.max() > _LONG_TREE:
-            log.warning(
-                "These trees are long: about %.0f tokens on average, and %d or more at most, where the paper's have "
-                "about 50. The build writes some %.0f million tokens, and an encoder's memory and time grow with the "
-                "square of the length. Consider a lower --window, --facts-per-step or --budget.",
-                lengths.mean(), lengths.max(), 2e-6 * lengths.mean() * sum(map(len, graph.facts.values())),
-            )  # fmt: skip
+    if builder.longest_tree <= _LONG_TREE:
+        return
+    train = graph.facts["train"]
+    lengths = builder.build(train[:: math.ceil(len(train) / 128)].as_queries()).lengths
+    if lengths.max() > _LONG_TREE:
+        log.warning(
+            "These trees are long: about %.0f tokens on average, and %d or more at most, where the paper's have "
+            "about 50. The build writes some %.0f million tokens, and an encoder's memory and time grow with the "
+            "square of the length. Consider a lower --window, --facts-per-step or --budget.",
+            lengths.mean(), lengths.max(), 2e-6 * lengths.mean() * sum(map(len, graph.facts.values())),
+        )  # fmt: skip
 
 
-def _group_edges(answers: Ints, group_rows: int) -> Iterator[int]:
-    before, row = offsets_of(answers), 0
-    while row < len(answers):
+def _group_edges(values: Ints, most_rows: int) -> Iterator[int]:
+    """Where each row group starts, and the last ends, for rows that hold so many `values` each."""
+    before, row = offsets_of(values), 0
+    while row < len(values):
         yield row
-        row = min(row + group_rows, int(np.searchsorted(before, before[row] + _VALUES_PER_GROUP, side="right")) - 1)
+        first_too_many = int(np.searchsorted(before, before[row] + _VALUES_PER_GROUP, side="right")) - 1
+        row = min(row + most_rows, first_too_many)
     yield row
-
-
-def _to_arrow(batch: Batch, unlisted: NDArray[np.bool_] | None) -> pa.RecordBatch:
-    """Wrap the kernels' buffers without a copy."""
-
-    def flat(values: Ints) -> pa.Array:
-        return pa.Array.from_buffers(pa.int32(), len(values), [None, pa.py_buffer(values)])
-
-    columns = {name: flat(getattr(batch, name)) for name in QUERY_COLUMNS}
-    for name in TREE_COLUMNS:
-        columns[name] = pa.ListArray.from_arrays(flat(batch.offsets), flat(getattr(batch, name)))
-    nulls = None if unlisted is None else pa.array(unlisted)
-    columns["other_answers"] = pa.ListArray.from_arrays(
-        flat(batch.other_offsets), flat(batch.other_answers), mask=nulls
-    )
-    if not batch.candidates:
-        return pa.RecordBatch.from_pydict(columns, SCHEMA)
-    offsets, entity, features, query_features = batch.candidates
-    columns["candidates"] = pa.ListArray.from_arrays(flat(offsets.astype(np.int32)), flat(entity))
-    for name, rows, matrix in (
-        ("features", offsets, features),
-        ("query_features", np.arange(len(offsets)), query_features),
-    ):
-        buffers = [None, pa.py_buffer((rows * matrix.shape[1]).astype(np.int32)), pa.py_buffer(matrix)]
-        columns[name] = pa.Array.from_buffers(pa.binary(), len(batch), buffers)
-    return pa.RecordBatch.from_pydict(columns, FORECAST_SCHEMA)

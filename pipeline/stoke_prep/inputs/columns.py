@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from stoke_prep.inputs.form import Form
+from stoke_common.console import counted
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.sample import DATE, NUMBER, OTHER, YEAR, Sample, is_numbering, named, plain
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.catalog import FACT_COLUMNS
@@ -23,45 +24,48 @@ class Layout(NamedTuple):
         return all(self.roles[role] == columns for role, columns in _USUAL.items())
 
 
-def wanted_columns(form: Form) -> dict[str, str]:
+def wanted_columns(options: ReadOptions) -> dict[str, str]:
     """What --columns gives for each role."""
-    if not form.columns:
+    if not options.columns:
         return {}
-    items, interval = [item.strip() for item in form.columns.split(",")], bool(form.intervals)
+    items = [item.strip() for item in options.columns.split(",")]
+    end = ["end"] if options.intervals else []
     if all("=" in item for item in items):
         pairs = (item.split("=", 1) for item in items)
         given = {role.strip().lower().replace("start", "time"): name.strip() for role, name in pairs}
     else:
-        items = [*items[:-3], "+".join(items[-3:])] if len(items) == 6 and not interval else items
-        roles = (*_BY_COUNT.get(len(items) - interval, ()), *["end"] * interval)
+        if len(items) == 6 and not options.intervals:  # the last three are the year, the month and the day
+            items = [*items[:-3], "+".join(items[-3:])]
+        roles = (*_BY_COUNT.get(len(items) - len(end), ()), *end)
         given = {"relation": ""} | dict(zip(roles, items, strict=True)) if len(roles) == len(items) > 1 else {}
-    if not given or given.keys() - {*FACT_COLUMNS, *["end"] * interval}:
-        times = "start,end" if interval else "time"
+    if not given or given.keys() - {*FACT_COLUMNS, *end}:
+        times = "start,end" if options.intervals else "time"
+        hint = "" if options.intervals else " A start and an end go with --intervals."
         raise StokeError(
-            f"--columns {form.columns}: give subject,relation,object,{times} or subject,object,{times}, or some roles "
-            "as in subject=actor,time=day." + " A start and an end go with --intervals." * (not interval)
+            f"--columns {options.columns}: give subject,relation,object,{times} or subject,object,{times}, or some "
+            f"roles as in subject=actor,time=day.{hint}"
         )
     return given
 
 
-def names_columns(row: list[str], form: Form) -> bool:
+def names_columns(row: list[str], options: ReadOptions) -> bool:
     """Whether the row is a header by its words."""
     fields = {field.casefold() for field in row}
-    if any(name.casefold() in fields for name in wanted_columns(form).values() if name and not name.isdecimal()):
+    if any(name.casefold() in fields for name in wanted_columns(options).values() if name and not name.isdecimal()):
         return True
     # A row of data has a time in it, and no time is without digits.
     roles = sum(any(named(row, role)) for role in FACT_COLUMNS)
     return roles == len(FACT_COLUMNS) or (roles >= 2 and not any(re.match(r'"?[+-]?\d', field) for field in row))
 
 
-def chosen_columns(sample: Sample, form: Form) -> Roles:
+def chosen_columns(sample: Sample, options: ReadOptions) -> Roles:
     def find(name: str) -> list[int]:
         if re.fullmatch(r"[0-9]{1,6}", name) and 1 <= int(name) <= sample.width:
             return [int(name) - 1]
         return [i for i, field in enumerate(sample.header) if field.casefold() == name.casefold()]
 
     chosen: Roles = {}
-    for role, name in wanted_columns(form).items():
+    for role, name in wanted_columns(options).items():
         parts = name.split("+", 2) if role == "time" and not find(name) else [name]
         parts = [] if role == "relation" and name in ("", "-") else [part.strip() for part in parts]
         if unknown := [part for part in parts if len(find(part)) != 1]:
@@ -69,20 +73,21 @@ def chosen_columns(sample: Sample, form: Form) -> Roles:
         chosen[role] = [find(part)[0] for part in parts]
     taken = [i for columns in chosen.values() for i in columns]
     if len(set(taken)) < len(taken):
-        raise StokeError(f"--columns {form.columns} gives one column twice.")
+        raise StokeError(f"--columns {options.columns} gives one column twice.")
     return chosen
 
 
-def find_layout(sample: Sample, form: Form, judge: bool) -> Layout:
+def find_layout(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
     """`judge` is false for rows that need not look like a graph of their own, such as questions."""
-    chosen, roles = chosen_columns(sample, form), (*FACT_COLUMNS, *["end"] * bool(form.intervals))
+    chosen = chosen_columns(sample, options)
+    roles = (*FACT_COLUMNS, "end") if options.intervals else FACT_COLUMNS
     if len(chosen) == len(roles):
         return Layout({role: chosen[role] for role in roles})
     if sample.header and not (is_numbering(sample.header) and sample.header[0] and sample.rows and not chosen):
         return Layout(_by_header(sample, chosen, roles))
     if chosen:
         raise sample.ask("this is not a header, so --columns must give every column")
-    return _by_position(sample, form, judge)
+    return _by_position(sample, options, judge)
 
 
 def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
@@ -93,21 +98,21 @@ def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
         usual, other = named(header, role)
         if role == "time" and "end" in roles:
             usual = named(header, "start")[0] or usual
-        options = usual or other
+        matches = usual or other
         parts = [names.index(part) for part in ("year", "month", "day") if part in names]
         if role in chosen:
             found[role] = chosen[role]
-        elif role == "time" and sorted(parts) == options and [names[i] for i in parts[:2]] == ["year", "month"]:
+        elif role == "time" and sorted(parts) == matches and [names[i] for i in parts[:2]] == ["year", "month"]:
             found[role] = parts
-        elif role == "relation" and not options and sum(map(bool, sample.header)) == len(roles) - 1:
+        elif role == "relation" and not matches and sum(map(bool, sample.header)) == len(roles) - 1:
             found[role] = []
-        elif len(options) == 1:
-            found[role] = options
-        elif role == "time" and not options and (ends := _named_ends(sample)):
+        elif len(matches) == 1:
+            found[role] = matches
+        elif role == "time" and not matches and (ends := _named_ends(sample)):
             raise _intervals(sample, *ends, "")
         else:
             raise sample.ask(
-                f"more than one column could be the {role}" if options else f"no column is named as the {role}"
+                f"more than one column could be the {role}" if matches else f"no column is named as the {role}"
             )
     for role, opposite in (("subject", "object"), ("object", "subject")):
         # In `from,to,subject`, the usual name is not the one that belongs with `to`.
@@ -145,20 +150,20 @@ def _check_best_time(sample: Sample, roles: Roles) -> None:
                 raise sample.ask(f"column {sample.title(column)} looks more like times than {sample.title(time)}")
 
 
-def _by_position(sample: Sample, form: Form, judge: bool) -> Layout:
+def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
     first = sample.rows[0]
-    count = len(first) - bool(form.intervals)
+    count = len(first) - 1 if options.intervals else len(first)
     if count == 3 and sample.look(2) == DATE:
         return Layout(
-            {"subject": [0], "relation": [], "object": [1], "time": [2]} | ({"end": [3]} if form.intervals else {})
+            {"subject": [0], "relation": [], "object": [1], "time": [2]} | ({"end": [3]} if options.intervals else {})
         )
     if count < 3:
         raise sample.ask(
-            f"this row has {len(first)} field{'s' * (len(first) > 1)}, which is too few for a fact",
+            f"this row has {counted(len(first), 'field')}, which is too few for a fact",
             "Each row needs a subject, an object and a time, parted by tabs, commas, semicolons, bars or spaces. "
             "Remove any line above the table, or start it with #.",
         )
-    if count == 3 and form.intervals:
+    if count == 3 and options.intervals:
         raise sample.ask("--intervals needs a start and an end, and this row has no fifth field")
     if count == 3 and sample.look(2) == OTHER:
         raise sample.ask("this row has three fields, and the last is no time. Undated rows cannot be used")
@@ -168,7 +173,7 @@ def _by_position(sample: Sample, form: Form, judge: bool) -> Layout:
         raise sample.ask(f"{first[3]!r} in column 4 is not a time, and the row is not a header that is known")
     if not re.search(r"\d|####|^$", first[3]):
         raise sample.ask(f"{first[3]!r} is not a time like those below it, and the row is not a header that is known")
-    if form.intervals:
+    if options.intervals:
         return Layout(_USUAL | {"end": [4]})
     if count > 4 and _is_end(sample):
         raise _intervals(sample, 3, 4, "1,2,3,")

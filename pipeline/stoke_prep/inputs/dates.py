@@ -1,13 +1,13 @@
 """Dates that can be read in one way only, as seconds since 1970 in UTC. Years are astronomical: 0 is 1 BC."""
 
-import calendar
-
 import numpy as np
 import polars as pl
 
 PRECISIONS = DAY, MONTH, YEAR = range(3)
 
-_MONTHS = {name.lower(): n for names in (calendar.month_abbr, calendar.month_name) for n, name in enumerate(names) if n}
+# Spelt out, since the names in `calendar` follow the locale.
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {spelling: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for spelling in (name, name[:3])}
 _MONTHS |= {"sept": 9}
 _ISO = (
     r"^(?<year>[+-]?[0-9]{4}|[+-][0-9]{1,6})[-/](?<month>[0-9]{1,2}|##|[A-Za-z]{3,9})(?:[-/](?<day>[0-9]{1,2}|##))?"
@@ -60,15 +60,16 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
     month = (
         pl.when(name.str.contains("^[a-z]")).then(name.replace_strict(_MONTHS, default=13)).otherwise(number("month"))
     )
-    of_twelve = number("hour") % 12 + 12 * (pl.col("half") == "PM")
+    of_twelve = number("hour") % 12 + pl.when(pl.col("half") == "PM").then(12).otherwise(0)
     hour = pl.when(pl.col("half").is_null()).then(number("hour")).otherwise(of_twelve)
-    offset = (number("hours_off") * 3600 + number("minutes_off") * 60) * (1 - 2 * (pl.col("sign") == "-")).fill_null(0)
-    timed = pl.col("hour").is_not_null()  # a zone beside a date alone does not move it
+    timed, zone = pl.col("hour").is_not_null(), number("hours_off") * 3600 + number("minutes_off") * 60
+    # A zone beside a date alone does not move it.
+    offset = pl.when(~timed).then(0).when(pl.col("sign") == "-").then(-zone).otherwise(zone)
     found = parts.select(
         year=number("year"),
         month=month,
         day=number("day"),
-        clock=hour * 3600 + number("minute") * 60 + number("second") - offset * timed,
+        clock=hour * 3600 + number("minute") * 60 + number("second") - offset,
         sound=pl.col("year").is_not_null() & (number("hour") < 24) & (number("minute") < 60) & (number("second") <= 60)
         & (number("hours_off") < 24) & (month <= 12) & ((month > 0) | (number("day") == 0))
         & (pl.col("day").is_not_null() | ~(timed | pl.col("sign").is_not_null())),

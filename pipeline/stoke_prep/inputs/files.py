@@ -7,16 +7,18 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple, Protocol, cast
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from stoke_common.console import log
 from stoke_common.files import sha256
+from stoke_prep.inputs.own_output import command_that_wrote, header_names
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import MANIFEST, SPLITS
 
@@ -31,6 +33,17 @@ _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing"
 )
 _MAPS = {"entity2id": "entities", "relation2id": "relations"}
 _NOT_DATA = ("stat", "stats", "readme", "license", "licence")
+_LONGEST_HEADER = 4096  # bytes, of a file that we wrote
+
+
+class ArrowTable(Protocol):
+    """A Polars, pandas or Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+OneInput = str | os.PathLike[str] | pl.LazyFrame | ArrowTable
+Input = OneInput | Iterable[OneInput]  # what a user may give wherever facts are read
 
 
 class Stream(NamedTuple):
@@ -89,6 +102,7 @@ class Source:
     facts: dict[str, list[Part]]  # by split, or WHOLE
     maps: dict[str, File] = field(default_factory=dict)  # for "entities" and "relations"
     name: str = "facts"
+    warnings: tuple[str, ...] = ()  # about files that are not read, or perhaps should not be
 
     @property
     def parts(self) -> list[Part]:
@@ -101,8 +115,9 @@ class Source:
     def checksums(self) -> dict[str, str]:
         found = [(path.name, sha256(path)) for path in self.paths]
         found += [("table", _digest(part)) for part in self.parts if isinstance(part, pl.DataFrame)]
-        repeats = len(dict(found)) < len(found)
-        return {f"{place}: " * repeats + name: checksum for place, (name, checksum) in enumerate(found, 1)}
+        if len(dict(found)) == len(found):
+            return dict(found)
+        return {f"{place}: {name}": checksum for place, (name, checksum) in enumerate(found, 1)}  # names repeat
 
 
 def _digest(frame: pl.DataFrame) -> str:
@@ -127,7 +142,20 @@ def several(given: Any) -> list[Any]:
 
 
 def find_source(given: Any) -> Source:
-    """`given` is a file, a folder, a zip or a table. Several are read as one table."""
+    """`given` is a file, a folder, a zip or a table. Several are read as one table. Warns of files left unread."""
+    source = _joined_source(given)
+    for warning in source.warnings:
+        log.warning("%s", warning)
+    return source
+
+
+def input_paths(*inputs: Any) -> list[Path]:
+    """The files that would be read for some inputs, each of which is None or as for `find_source`."""
+    paths = [Path(each) for given in inputs for each in several(given) if isinstance(each, str | os.PathLike)]
+    return [file for path in paths for file in (_one_source(path).paths if path.is_dir() else [path])]
+
+
+def _joined_source(given: Any) -> Source:
     sources = [_one_source(each) for each in several(given)]
     if len(sources) == 1:
         return sources[0]
@@ -140,7 +168,12 @@ def find_source(given: Any) -> Source:
         raise StokeError(
             f"{mapped[0]} is an id map, which holds for its own folder alone. Put all files in that folder."
         )
-    return Source({WHOLE: [part for source in sources for part in source.parts]}, name=sources[0].name)
+    parts = [part for source in sources for part in source.parts]
+    warnings = [warning for source in sources for warning in source.warnings]
+    for part in parts:  # a pattern such as *.csv brings these in unnoticed
+        if isinstance(part, File) and (command := _command_that_wrote(part)):
+            warnings.append(f"{part} was written by {command}, and is read as facts. Leave it out if it holds none.")
+    return Source({WHOLE: parts}, name=sources[0].name, warnings=tuple(warnings))
 
 
 def _one_source(given: Any) -> Source:
@@ -188,11 +221,35 @@ def _tables_among(files: list[File]) -> tuple[list[File], list[str]]:
     return tables, [file.name for file in stems if file not in tables and stems[file].split(".")[0] not in _NOT_DATA]
 
 
+def _command_that_wrote(file: File) -> str | None:
+    """Which of our commands, if any, to judge by the file's columns. A file that cannot be read is reported later."""
+    with suppress(StokeError, OSError, pa.ArrowException), file.open() as stream:
+        if file.ending == ".parquet":
+            return command_that_wrote(pq.read_schema(stream.content).names)
+        return command_that_wrote(header_names(stream.content.readline(_LONGEST_HEADER).decode(errors="replace")))
+    return None
+
+
+def _without_our_output(tables: list[File]) -> tuple[list[File], list[str]]:
+    """The tables to read, and a warning for each other. Where there is only our output, that is what the user means."""
+    ours = {}
+    for file in tables:
+        command = _command_that_wrote(file)
+        is_audited_split = command == "stoke-audit" and stem(file.name).lower() in _SPLIT_WORDS
+        if command and not is_audited_split:
+            ours[file] = command
+    kept = [file for file in tables if file not in ours]
+    if all(stem(file.name).lower() in _MAPS for file in kept):
+        return tables, []
+    return kept, [f"Not read, being output of {command}: {file.name}." for file, command in ours.items()]
+
+
 def _sorted_out(path: Path, files: list[File], title: str) -> Source:
     """Splits, if one file's name says train; else one table."""
     found: dict[str, File] = {}
     others: list[File] = []
     tables, unread = _tables_among(files)
+    tables, warnings = _without_our_output(tables)
     for file in tables:
         name = stem(file.name).lower()
         roles = {_SPLIT_WORDS[word] for word in re.split(r"[\W_]+", name) if word in _SPLIT_WORDS}
@@ -207,8 +264,8 @@ def _sorted_out(path: Path, files: list[File], title: str) -> Source:
     data = [*found.values(), *others]
     if len(data) == 1 or (data and not found):
         if unread:
-            log.warning("Not read, being of another kind: %s.", ", ".join(unread))
-        return Source({WHOLE: [part for file in data for part in _unzipped(file)]}, maps, title)
+            warnings.append(f"Not read, being of another kind: {', '.join(unread)}.")
+        return Source({WHOLE: [part for file in data for part in _unzipped(file)]}, maps, title, tuple(warnings))
     if not data:
         raise StokeError(
             f"{path} has no data file (it has: {', '.join(unread) or 'no other file'}). Their names end in .txt, .tsv, "
@@ -220,11 +277,11 @@ def _sorted_out(path: Path, files: list[File], title: str) -> Source:
             "Add it, or name each file to read them as one table."
         )
     if others:
-        log.warning("Not read, as their names give no split: %s.", ", ".join(file.name for file in others))
-    return Source({split: _unzipped(found[split]) for split in SPLITS if split in found}, maps, title)
+        warnings.append(f"Not read, as their names give no split: {', '.join(file.name for file in others)}.")
+    return Source({split: _unzipped(found[split]) for split in SPLITS if split in found}, maps, title, tuple(warnings))
 
 
 def _unzipped(file: File) -> list[Part]:
     if file.ending == ".zip" and file.member:
         raise StokeError(f"{file} is a zip inside a zip. Unpack the outer one.")
-    return _one_source(file.path).parts if file.ending == ".zip" else [file]
+    return find_source(file.path).parts if file.ending == ".zip" else [file]

@@ -7,11 +7,13 @@ from itertools import chain
 
 import polars as pl
 
+from stoke_common.console import counted
 from stoke_prep.inputs import lines, records
 from stoke_prep.inputs.columns import Layout, Roles, find_layout
 from stoke_prep.inputs.files import File, Part, is_flat
-from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.heading import Heading, find_heading
+from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.inputs.own_output import command_that_wrote, unguard_formulas
 from stoke_prep.inputs.sample import Sample
 from stoke_prep.inputs.table import Table, cleaned, from_rows
 from stoke_prep.inputs.text import MARKS, Delimited
@@ -22,22 +24,24 @@ _SAMPLE = 1000
 _NUMBERED = re.compile(r"(column_?|f)?\d+")  # the names that libraries give to columns without any
 
 
-def read_part(part: Part, form: Form, *, judge: bool, literal: int, most: int | None) -> Table:
+def read_part(part: Part, options: ReadOptions, *, judge: bool, literal: int, most: int | None) -> Table:
     """`judge` is as in `find_layout`, and `literal` as in `Delimited`. With `most`, only so many rows are read."""
     if isinstance(part, pl.DataFrame) or part.ending == ".parquet":
         source, frame = (str(part), records.parquet(part, most)) if isinstance(part, File) else ("The table", part)
         frame = frame.slice(0, most)
-        return _from_columns(source, "row", [(pl.int_range(1, len(frame) + 1, eager=True), frame)], form, judge, most)
+        return _from_columns(
+            source, "row", [(pl.int_range(1, len(frame) + 1, eager=True), frame)], options, judge, most
+        )
     if most is None:
         lines.check_count(part)
     if part.ending in records.JSON_ENDINGS:
-        return _from_columns(str(part), "line", records.json_lines(part, form.encoding), form, judge, most)
-    return _from_text(str(part), Delimited(part, form.encoding, 4, literal), form, judge, most)
+        return _from_columns(str(part), "line", records.json_lines(part, options.encoding), options, judge, most)
+    return _from_text(str(part), Delimited(part, options.encoding, 4, literal), options, judge, most)
 
 
-def _empty(source: str, form: Form) -> Table:
+def _empty(source: str, options: ReadOptions) -> Table:
     frame = from_rows(source, []).frame
-    return Table(source, frame.with_columns(end="time") if form.intervals else frame)
+    return Table(source, frame.with_columns(end="time") if options.intervals else frame)
 
 
 def _picked(roles: Roles, column: Callable[[int], pl.Expr]) -> dict[str, pl.Expr]:
@@ -60,11 +64,16 @@ def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, layout: 
 
 
 def _from_columns(
-    source: str, unit: str, parts: Iterable[tuple[pl.Series, pl.DataFrame]], form: Form, judge: bool, most: int | None
+    source: str,
+    unit: str,
+    parts: Iterable[tuple[pl.Series, pl.DataFrame]],
+    options: ReadOptions,
+    judge: bool,
+    most: int | None,
 ) -> Table:
     filled = (part for part in parts if len(part[1]))
     if (first := next(filled, None)) is None:
-        return _empty(source, form)
+        return _empty(source, options)
     names, kinds, frames = first[1].columns, first[1].dtypes, []
     try:
         shown = first[1].head(_SAMPLE).with_columns(
@@ -74,11 +83,11 @@ def _from_columns(
         rows = [[(field or "").strip() for field in row] for row in shown.rows()]
         sample = Sample(
             source,
-            [] if all(map(_NUMBERED.fullmatch, names)) and not form.columns else names,
+            [] if all(map(_NUMBERED.fullmatch, names)) and not options.columns else names,
             rows,
-            bool(form.intervals),
+            bool(options.intervals),
         )
-        layout = find_layout(sample, form, judge)
+        layout = find_layout(sample, options, judge)
         for numbers, frame in chain([first], filled):
             frames.append(cleaned(frame, numbers, _picked(layout.roles, lambda i: pl.nth(i).cast(pl.String))))
             if most is not None and sum(map(len, frames)) >= most:
@@ -86,21 +95,23 @@ def _from_columns(
     except pl.exceptions.PolarsError as error:
         raise StokeError(f"{source} is not a table of names and times: {error}") from error
     table = _table(source, pl.concat(frames).slice(0, most), unit, sample, layout)
-    unused = [f"{source} names its own columns, so --header and --no-header have no effect."] * (
-        form.header is not None
-    )
-    return replace(table, warnings=(*table.warnings, *unused))
+    if options.header is None:
+        return table
+    unused = f"{source} names its own columns, so --header and --no-header have no effect."
+    return replace(table, warnings=(*table.warnings, unused))
 
 
-def _from_text(source: str, text: Delimited, form: Form, judge: bool, most: int | None) -> Table:
+def _from_text(source: str, text: Delimited, options: ReadOptions, judge: bool, most: int | None) -> Table:
     blocks = (rows for rows in text if len(rows))
     first = next(blocks, None)
-    heading = None if first is None else find_heading(source, first.head(_SAMPLE).rows(), text.separator, form)
+    heading = None if first is None else find_heading(source, first.head(_SAMPLE).rows(), text.separator, options)
     if first is None or heading is None:
-        return _empty(source, form)
+        return _empty(source, options)
     sample, fields, line = heading.sample, pl.col("fields"), pl.col("line")
-    layout = find_layout(sample, form, judge)
+    layout = find_layout(sample, options, judge)
     picked = _picked(layout.roles, lambda i: fields.list.get(i, null_on_oob=True))
+    if command_that_wrote(sample.header):
+        picked = {role: unguard_formulas(text) for role, text in picked.items()}
     widths = _widths(sample, layout.roles)
     start, time = fields.list.first().str.strip_chars(), picked["time"].fill_null("")
     is_fact = (fields.list.len() >= widths[0]) & time.str.contains(r"^[^#%]*\d|^####")
@@ -157,5 +168,5 @@ def _check_widths(source: str, rows: pl.DataFrame, heading: Heading, least: int,
         remedy = "If a name contains the separator, put quotes around it."
         if len(found) < least:
             remedy = "The row is short or undated: complete it, or remove it."
-        count = f"{len(found)} field" + "s" * (len(found) > 1)
+        count = counted(len(found), "field")
         raise StokeError(f"{source}, line {line}: {count}, but line {heading.line} has {least}. {remedy}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stoke_common.arrays import Ints
+from stoke_common.facts import Facts
 from stoke_prep.shards.time_axis import TimeAxis
 
 
@@ -11,7 +11,7 @@ from stoke_prep.shards.time_axis import TimeAxis
 class Graph:
     entities: Sequence[str]
     relations: Sequence[str]
-    facts: dict[str, Ints]  # int32 [F, 4] of subject, relation, object and time, by split
+    facts: dict[str, Facts]  # by split, in int32
     time: TimeAxis
-    intervals: dict[str, Ints] = field(default_factory=dict)  # for each fact, its interval as a fact at its start
+    intervals: dict[str, Facts] = field(default_factory=dict)  # for each fact, its interval as a fact at its start
     summary: list[tuple[str, str]] = field(default_factory=list)  # of what was read

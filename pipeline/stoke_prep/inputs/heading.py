@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stoke_prep.inputs.columns import chosen_columns, names_columns, wanted_columns
-from stoke_prep.inputs.form import Form
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.sample import DATE, NUMBER, Sample, is_numbering
 from stoke_prep.inputs.text import MARKS
 
@@ -19,7 +19,7 @@ class Heading(NamedTuple):
     line: int  # of the header, or else of the first row
 
 
-def find_heading(source: str, rows: _Rows, separator: str, form: Form) -> Heading | None:
+def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions) -> Heading | None:
     """`rows` are the first, with their line numbers. None if they are all comments."""
     rows = [(line, [field.strip() for field in fields]) for line, fields in rows]
     width = Counter(len(row) for _, row in rows if not row[0].startswith(MARKS)).most_common(1)
@@ -29,45 +29,45 @@ def find_heading(source: str, rows: _Rows, separator: str, form: Form) -> Headin
             (separator == " " and row[0] in MARKS)
             or len(row) < (width[0][0] if width else 3)
             or not any(re.search(r"\d", field) for field in row[2:])
-            or names_columns(row, form)
+            or names_columns(row, options)
         )
 
     body = [(line, row) for line, row in rows if not is_comment(row)]
     if not body:
         return None
-    at = None if form.header is False else _named_header(body, form)
-    if at is None and form.header is not False:
+    at = None if options.header is False else _named_header(body, options)
+    if at is None and options.header is not False:
         for line, row in reversed([(line, row) for line, row in rows if line < body[0][0]]):
             names = row[1:] if separator == " " and row[0] in MARKS else row
-            if len(names) == len(body[0][1]) and names_columns(names, form):
+            if len(names) == len(body[0][1]) and names_columns(names, options):
                 body, at = [(line, names), *body], 0
                 break
     line, first = body[at or 0]
-    whole = Sample(f"{source}, line {line}", [], [row for _, row in body[at or 0 :]], bool(form.intervals))
+    whole = Sample(f"{source}, line {line}", [], [row for _, row in body[at or 0 :]], bool(options.intervals))
     headed = replace(whole, header=first, rows=whole.rows[1:])
-    if at is None and not (form.header or (form.header is None and _is_unnamed_header(whole, headed, form))):
+    if at is None and not (options.header or (options.header is None and _is_unnamed_header(whole, headed, options))):
         return Heading(whole, line)
     if headed.rows and all(any(row[len(first) :]) for row in headed.rows):
         # R's write.table has no name for its column of row numbers.
         if all(row[0] == str(n) and len(row) == len(first) + 1 for n, row in enumerate(headed.rows, 1)):
             return Heading(replace(headed, header=["", *first]), line)
-        if not form.columns:
+        if not options.columns:
             raise headed.ask(f"the header has {len(first)} fields, and every row has more")
     return Heading(headed, line)
 
 
-def _named_header(body: _Rows, form: Form) -> int | None:
+def _named_header(body: _Rows, options: ReadOptions) -> int | None:
     """Its place. Shorter rows above it are a title."""
     longest = 0
     for at, (_, row) in enumerate(body[:_LONGEST_TITLE]):
         filled = sum(map(bool, row))
-        if filled > longest and (filled > 2 or not at) and names_columns(row, form):
+        if filled > longest and (filled > 2 or not at) and names_columns(row, options):
             return at
         longest = max(longest, filled)
     return None
 
 
-def _is_unnamed_header(whole: Sample, headed: Sample, form: Form) -> bool:
+def _is_unnamed_header(whole: Sample, headed: Sample, options: ReadOptions) -> bool:
     first = headed.header
     if is_numbering(first) and headed.rows:
         if first[0] and not any(headed.look(column) == DATE for column in range(len(first))):
@@ -76,11 +76,11 @@ def _is_unnamed_header(whole: Sample, headed: Sample, form: Form) -> bool:
                 "Add --header if it is a header, or --no-header if it is a fact.",
             )
         return True
-    if "time" not in wanted_columns(form):
+    if "time" not in wanted_columns(options):
         words = len(first) > 2 and all(first[1:]) and not any(re.match(r'"?[+-]?[\d#]', field) for field in first)
         return words and any(_has_numbers_below(headed, column) for column in range(len(first)))
-    time = chosen_columns(headed, form)["time"][0]
-    if time >= len(first) or not first[time] or first[time] in form.missing_words or first[time].startswith("####"):
+    time = chosen_columns(headed, options)["time"][0]
+    if time >= len(first) or not first[time] or first[time] in options.missing_words or first[time].startswith("####"):
         return time >= len(first)
     return not re.search(r"\d", first[time]) or (first[time][0].isalpha() and _has_numbers_below(headed, time))
 

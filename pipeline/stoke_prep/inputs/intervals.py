@@ -7,6 +7,7 @@ import polars as pl
 import psutil
 
 from stoke_common.arrays import Ints, ranges
+from stoke_common.facts import Facts
 from stoke_prep.inputs import limits
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.steps import to_steps
@@ -50,16 +51,15 @@ def spread_out(starts: Graph, by_split: dict[str, list[Table]], kind: str) -> Gr
     for split, tables in by_split.items():
         ends = pl.concat(table.frame.select("first", "last") for table in tables)
         row, step, mark = events(replace(tables[0], frame=ends), kind)
-        origins[split], facts[split] = starts.facts[split][row], starts.facts[split][row]
-        facts[split][:, 1] += len(relations) * mark.astype(np.int32)
-        facts[split][:, 3] = step
+        origin = origins[split] = starts.facts[split][row]
+        marked_relation = origin.relation + len(relations) * mark.astype(np.int32)
+        facts[split] = Facts(origin.subject, marked_relation, origin.object, step.astype(np.int32))
     if kind == "ends":
         limits.check("relations, with their two ends", 2 * len(relations), limits.RELATIONS, "Merge rare ones.")
         relations = [name + mark for mark in MARKS for name in relations]
     # Rows that were left out may have had the earliest or the latest time.
-    steps = np.concatenate([part[:, 3] for part in facts.values()])
+    steps = np.concatenate([part.time for part in facts.values()])
     first, last = int(steps.min()), int(steps.max())
-    for part in facts.values():
-        part[:, 3] -= first
+    facts = {split: part.shifted(-first) for split, part in facts.items()}
     axis = replace(starts.time, origin=type(starts.time.origin)(starts.time.label(first)), steps=last - first + 1)
     return Graph(starts.entities, relations, facts, axis, origins)

@@ -10,6 +10,7 @@ import polars as pl
 
 from stoke_common.arrays import Ints
 from stoke_common.console import log
+from stoke_common.facts import Facts
 from stoke_prep.inputs import limits, lines
 from stoke_prep.inputs.files import File
 from stoke_prep.inputs.table import Table, distinct, where
@@ -35,11 +36,11 @@ class Lookup:
         return by_code.take(column.to_physical().to_numpy())
 
 
-def to_facts(table: Table, entities: Lookup, relations: Lookup, steps: Ints) -> Ints:
-    """[F, 4]"""
+def to_facts(table: Table, entities: Lookup, relations: Lookup, steps: Ints) -> Facts:
     frame = table.frame
-    columns = (entities(frame["subject"]), relations(frame["relation"]), entities(frame["object"]), steps)
-    return np.stack(columns, axis=1, dtype=np.int32)
+    return Facts(
+        entities(frame["subject"]), relations(frame["relation"]), entities(frame["object"]), steps.astype(np.int32)
+    )
 
 
 class Gapped(Sequence[str]):

@@ -1,224 +1,57 @@
-"""Reading questions and new facts against a dataset whose names and time axis are fixed."""
+"""A user's questions, as ids."""
 
-import difflib
-import re
-import unicodedata
-from dataclasses import replace
-from functools import cached_property
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from stoke_common.arrays import Ints
-from stoke_common.console import log, spelled
-from stoke_prep.inputs import intervals, limits, lines
-from stoke_prep.inputs.files import File, Part, find_source
-from stoke_prep.inputs.form import Form
-from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
-from stoke_prep.inputs.reading import check_filled
-from stoke_prep.inputs.rows import on_two_sides, read_parts
-from stoke_prep.inputs.steps import times_on, to_steps
-from stoke_prep.inputs.summary import Summary, summarise
-from stoke_prep.inputs.table import Table, distinct, from_rows, where
-from stoke_prep.inputs.times import Times
-from stoke_prep.shards import Catalog, StokeError
+from stoke_common.arrays import Bools, Ints
+from stoke_common.facts import Columns, Queries, inverse_of
 
 UNKNOWN = -1  # the id of `?`
-_UP_TO = ".."
-_SIMILAR_FROM = 50_000  # among more names than this, look only at those that start like the one given
 
 
-class Vocabulary:
-    def __init__(self, tables: Catalog, grows: bool = False, of_run: bool = True) -> None:
-        """If it `grows`, the new names in a file of facts are appended to those of `tables`."""
-        self._manifest, self._grows = tables.manifest, grows
-        self._holder = "the run" if of_run else "the data"
-        self._remedy = "a fact" if not of_run else "a fact in --add-facts" if grows else "a new build and run"
-        self._two_sided = bool(tables.manifest.options.get("two_sided"))
-        self._names = {"entity": tables.entities, "relation": tables.relations}
-        self._ids = {kind: {name: i for i, name in enumerate(names)} for kind, names in self._names.items()}
+class Question(NamedTuple):
+    """Exactly one of its subject, relation and object is UNKNOWN. It asks about the steps from `first` to `last`."""
 
-    @cached_property
-    def _by_spelling(self) -> dict[str, dict[str, int]]:
-        """A name can also be asked about as we print it."""
-        return {kind: {spelled(name): i for name, i in ids.items()} for kind, ids in self._ids.items()}
+    subject: int
+    relation: int
+    object: int
+    first: int
+    last: int
 
-    def question(self, subject: str, relation: str, target: str, time: str, time_format: str | None = None) -> Ints:
-        """[1, 5]: three ids, of which one is UNKNOWN, then the first and last step. `time_format` is tried first."""
-        table = from_rows("The question", [(subject, relation, target, time)])
-        table = on_two_sides(table, gaps=True) if self._two_sided else table
-        return self._questions([table], self._time_formats(time_format) + self._time_formats(None))
+    @property
+    def unknown_role(self) -> str:
+        if self.subject == UNKNOWN:
+            return "subject"
+        return "relation" if self.relation == UNKNOWN else "object"
 
-    def questions(self, given: Any, form: Form) -> Ints:
-        """Of a file or a table. They have one column of time, whatever the facts have."""
-        tables = read_parts(self._parts(given), replace(self._sided(form), intervals=None), gaps=True)
-        check_filled(tables, "rows")
-        questions = self._questions(tables, self._time_formats(form.time_format))
-        summarise(tables, [questions], self._spell, self._manifest.time, "questions")
-        return questions
+    @property
+    def is_one_query(self) -> bool:
+        """Whether it asks for an entity at one step."""
+        return self.relation != UNKNOWN and self.first == self.last
 
-    def facts(self, given: Any, form: Form) -> tuple[Ints, Summary]:
-        tables = read_parts(self._parts(given), self._sided(form))
-        check_filled(tables, "rows")
-        times, axis = self._times(tables, self._time_formats(form.time_format)), self._manifest.time
-        if form.intervals:
-            tables = [_as_events(intervals.with_steps(table, times, axis), form.intervals) for table in tables]
-            check_filled(tables, "rows")
-        if self._grows:
-            self._add("entity", tables, ("subject", "object"), limits.ENTITIES)
-            self._add("relation", tables, ("relation",), limits.RELATIONS)
-        facts = self._number(tables, times, gaps=False)
-        return facts, summarise(tables, [facts], self._spell, axis)
+    def at(self, step: int) -> "Question":
+        return self._replace(first=step, last=step)
 
-    def id_of(self, role: str, name: str) -> int:
-        """Of the name that the flag --subject, --relation or --object gives."""
-        return int(self.ids_of(role, from_rows(f"--{role}", [(name,) * 4]))[0])
 
-    def ids_of(self, role: str, names: Table) -> Ints:
-        """Of the distinct names in that column."""
-        table = on_two_sides(names, gaps=False) if self._two_sided else names
-        return self._look_up("relation" if role == "relation" else "entity", [table], (role,), ()).numbers
+@dataclass(frozen=True, eq=False)
+class Questions(Columns):
+    subject: Ints
+    relation: Ints
+    object: Ints
+    first: Ints
+    last: Ints
 
-    def _parts(self, given: Any) -> list[Part]:
-        source = find_source(given)
-        if source.maps:
-            raise StokeError(f"{next(iter(source.maps.values()))} is an id map, but these facts must have names.")
-        return source.parts
+    def rows(self) -> Iterator[Question]:
+        return map(Question._make, self.to_array().tolist())
 
-    def _sided(self, form: Form) -> Form:
-        if form.two_sided and not self._two_sided:
-            raise StokeError("--two-sided was not given when the run's data was built. Leave it out, or build again.")
-        return replace(form, two_sided=self._two_sided)
-
-    def _spell(self, fact: Ints) -> list[str]:
-        kinds = ("entity", "relation", "entity")
-        return ["?" if i == UNKNOWN else self._names[kind][i] for kind, i in zip(kinds, fact, strict=False)]
-
-    def _find(self, kind: str, name: str) -> int | None:
-        """Failing its own spelling: as we print it, with the quotes that CSV takes off, or as 12 for 12.0."""
-        ids, name = self._ids[kind], unicodedata.normalize("NFC", name)
-        if name in ids:
-            return ids[name]
-        if "\\" in name and name in self._by_spelling[kind]:
-            return self._by_spelling[kind][name]
-        spellings = (f'"{name}"', re.sub(r"^(-?[0-9]+)\.0$", r"\1", name))
-        return next((ids[spelling] for spelling in spellings if spelling in ids), None)
-
-    def _add(self, kind: str, tables: list[Table], columns: tuple[str, ...], limit: int) -> None:
-        ids, names = self._ids[kind], self._names[kind]
-        new = [
-            name
-            for name in distinct(tables, *columns).str.normalize("NFC").unique(maintain_order=True)
-            if self._find(kind, name) is None
-        ]
-        limits.check(f"{kind} names", len(names) + len(new), limit, "Check the order of the columns (--columns).")
-        if new:
-            log.info(
-                "%s: %d new %s name%s, such as %r.", tables[0].source, len(new), kind, "s" * (len(new) > 1), new[0]
-            )
-        ids |= {name: i for i, name in enumerate(new, len(names))}
-        names += new
-        if new:
-            warn_of_lookalikes(f"{kind} names", names, known=len(names) - len(new))
-
-    def _time_formats(self, given: str | None) -> list[str | None]:
-        """Times may be written as they were in the data or, failing that, in a form that needs no flag."""
-        return [given] if given else [self._manifest.options.get("time_format"), None]
-
-    def _questions(self, tables: list[Table], time_formats: list[str | None]) -> Ints:
-        def place(row: int) -> str:
-            return next(islice((table.place(line) for table in tables for line in table.frame["line"]), row, None))
-
-        ends = tables if any(_UP_TO in (form or "") for form in time_formats) else _range_ends(tables)
-        numbered = self._number(ends, self._times(ends, time_formats), gaps=True)
-        count = sum(len(table.frame) for table in tables)
-        rows = np.column_stack([numbered[:count], numbered[-count:, 3]])
-        if len(odd := np.flatnonzero((rows[:, :3] == UNKNOWN).sum(1) != 1)):
-            named = " Write \\? for the entity whose name is ?." * ("?" in self._ids["entity"])
-            raise StokeError(
-                f"{place(odd[0])}: put ? for exactly one of the subject, the relation and the object "
-                f"(in a shell, as '?').{named}"
-            )
-        if len(odd := np.flatnonzero(rows[:, 3] > rows[:, 4])):
-            raise StokeError(f"{place(odd[0])}: the range ends before it starts. Write it as FIRST{_UP_TO}LAST.")
-        return rows
-
-    def _times(self, tables: list[Table], time_formats: list[str | None]) -> Times:
-        errors = []
-        for time_format in dict.fromkeys(time_formats):
-            try:
-                return times_on(self._manifest.time, tables, time_format)
-            except StokeError as error:
-                errors.append(error)
-        raise errors[0]
-
-    def _number(self, tables: list[Table], times: Times, gaps: bool) -> Ints:
-        entities = self._look_up("entity", tables, ("subject", "object"), ("?", "") * gaps)
-        relations = self._look_up(
-            "relation", tables, ("relation",), ("?",) * (gaps and "?" not in self._ids["relation"])
+    def as_queries(self, num_relations: int) -> Queries:
+        """At their first step. All must ask for an entity."""
+        asks_for_subject: Bools = self.subject == UNKNOWN
+        return Queries.unanswered(
+            subject=np.where(asks_for_subject, self.object, self.subject),
+            relation=np.where(asks_for_subject, inverse_of(self.relation, num_relations), self.relation),
+            time=self.first,
         )
-        step = Lookup(times.text, to_steps(times, self._manifest.time))
-        steps = (
-            table.frame["step"].to_numpy() if "step" in table.frame else step(table.frame["time"]) for table in tables
-        )
-        return np.concatenate(
-            [to_facts(table, entities, relations, own) for table, own in zip(tables, steps, strict=True)]
-        )
-
-    def _look_up(self, kind: str, tables: list[Table], columns: tuple[str, ...], gaps: tuple[str, ...]) -> Lookup:
-        known, text, ids = self._ids[kind], distinct(tables, *columns), []
-        for name in text:
-            found = UNKNOWN if name in gaps else self._find(kind, name)
-            if found is None:
-                close = ", ".join(map(repr, _closest(name, list(known))))
-                raise StokeError(
-                    f"{where(tables, name, *columns)}: {self._holder} knows no {kind} {name!r}. "
-                    + (f"Closest: {close}." if close else "None is close.")
-                    + f" A new {kind} needs {self._remedy}."
-                )
-            ids.append(found)
-        return Lookup(text, np.array(ids))
-
-
-def read_names(path: Path, encoding: str) -> Table:
-    """A name on each line, in every column of the table. A spreadsheet's quotes come off."""
-    rows = [
-        (number, line[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")+"', line) else line)
-        for first, block in lines.blocks(File(path), encoding)
-        for number, line in enumerate(map(str.strip, block.split("\n")), first)
-        if line
-    ]
-    table = from_rows(str(path), [(name,) * 4 for _, name in rows])
-    numbers = pl.Series([number for number, _ in rows], dtype=pl.Int64)
-    return replace(table, frame=table.frame.with_columns(line=numbers), counted_in="line")
-
-
-def _range_ends(tables: list[Table]) -> list[Table]:
-    """Each with the first time of its ranges, and then each with the last."""
-    ends = pl.col("time").cast(pl.String).str.splitn(_UP_TO, 2).struct
-    times = (ends[0], ends[1].fill_null(ends[0]))
-    return [
-        replace(table, frame=table.frame.with_columns(time=time.str.strip_chars().cast(pl.Categorical)))
-        for time in times
-        for table in tables
-    ]
-
-
-def _as_events(table: Table, kind: str) -> Table:
-    row, step, mark = intervals.events(table, kind)
-    frame = table.frame[row].with_columns(step=step)
-    if kind == "ends":
-        marked = pl.col("relation").cast(pl.String) + pl.Series(intervals.MARKS).gather(mark)
-        frame = frame.with_columns(marked.cast(pl.Categorical))
-    return replace(table, frame=frame)
-
-
-def _closest(name: str, names: list[str], count: int = 5) -> list[str]:
-    wanted, folded = name.casefold(), {other.casefold(): other for other in names}
-    pool = [other for other in folded if len(folded) < _SIMILAR_FROM or other[:2] == wanted[:2]]
-    containing = sorted((other for other in folded if wanted in other), key=len)[:3]
-    matches = dict.fromkeys(containing + difflib.get_close_matches(wanted, pool[:_SIMILAR_FROM], count, 0.5))
-    return [folded[other] for other in matches][:count]

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-import numpy as np
-
-from stoke_common.arrays import Ints
+from stoke_common.facts import Facts
 from stoke_prep.inputs import intervals, names, steps
 from stoke_prep.inputs.files import WHOLE, Source
-from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.graph import Graph
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.rows import read_parts
 from stoke_prep.inputs.summary import summarise
 from stoke_prep.inputs.table import Table
@@ -20,23 +18,19 @@ from stoke_prep.shards import StokeError
 PREVIEWED = 10_000  # rows
 
 
-def read_graph(source: Source, form: Form, most: int | None = None) -> Graph:
+def read_graph(source: Source, options: ReadOptions, most: int | None = None) -> Graph:
     """A user's input, with word of what was read and of names that look alike."""
-    graph, tables = to_graph(read_tables(source, form, most), source, form)
-
-    def spell(fact: Ints) -> list[str]:
-        return [graph.entities[fact[0]], graph.relations[fact[1]], graph.entities[fact[2]]]
-
-    summary = summarise(tables, list(graph.facts.values()), spell, graph.time)
+    graph, tables = to_graph(read_tables(source, options, most), source, options)
+    summary = summarise(tables, list(graph.facts.values()), graph.entities, graph.relations, graph.time)
     names.warn_of_lookalikes("entities", graph.entities)
     names.warn_of_lookalikes("relations", graph.relations)
     return replace(graph, summary=summary)
 
 
-def read_tables(source: Source, form: Form, most: int | None = None) -> dict[str, list[Table]]:
-    if form.two_sided and "entities" in source.maps:
+def read_tables(source: Source, options: ReadOptions, most: int | None = None) -> dict[str, list[Table]]:
+    if options.two_sided and "entities" in source.maps:
         raise StokeError(f"--two-sided does not go with {source.maps['entities']}, which has one id for each name.")
-    tables = iter(read_parts(source.parts, form, most=most))
+    tables = iter(read_parts(source.parts, options, most=most))
     return {split: list(islice(tables, len(parts))) for split, parts in source.facts.items()}
 
 
@@ -47,29 +41,25 @@ def check_filled(tables: Sequence[Table], what: str = "facts") -> None:
         raise StokeError(f"{tables[0].source} has no {what}: {cause}.")
 
 
-def to_graph(by_split: dict[str, list[Table]], source: Source, form: Form) -> tuple[Graph, list[Table]]:
+def to_graph(by_split: dict[str, list[Table]], source: Source, options: ReadOptions) -> tuple[Graph, list[Table]]:
     """Its facts are in the splits that the input came in. The tables are those that they were made from."""
     main, tables = "train" if "train" in by_split else WHOLE, [table for part in by_split.values() for table in part]
     check_filled(by_split[main])
-    times = read_times(tables, form.time_format)
-    axis = steps.choose_axis(tables, times, form.granularity)
-    if form.intervals:
+    times = read_times(tables, options.time_format)
+    axis = steps.choose_axis(tables, times, options.granularity)
+    if options.intervals:
         by_split = {split: [intervals.with_steps(t, times, axis) for t in part] for split, part in by_split.items()}
         tables = [table for part in by_split.values() for table in part]
         check_filled(by_split[main])
-    entities, entity_ids = names.number("entities", tables, source.maps.get("entities"), form.encoding)
-    relations, relation_ids = names.number("relations", tables, source.maps.get("relations"), form.encoding)
+    entities, entity_ids = names.number("entities", tables, source.maps.get("entities"), options.encoding)
+    relations, relation_ids = names.number("relations", tables, source.maps.get("relations"), options.encoding)
     step = names.Lookup(times.text, steps.to_steps(times, axis))
 
-    def numbered(table: Table) -> Ints:
+    def numbered(table: Table) -> Facts:
         frame = table.frame
-        starts = frame["first"].fill_null(frame["last"]).to_numpy() if form.intervals else step(frame["time"])
+        starts = frame["first"].fill_null(frame["last"]).to_numpy() if options.intervals else step(frame["time"])
         return names.to_facts(table, entity_ids, relation_ids, starts)
 
-    facts = {split: _joined([numbered(table) for table in part]) for split, part in by_split.items()}
+    facts = {split: Facts.concatenate(map(numbered, part)) for split, part in by_split.items()}
     graph = Graph(entities, relations, facts, axis)
-    return (intervals.spread_out(graph, by_split, form.intervals) if form.intervals else graph), tables
-
-
-def _joined(parts: Sequence[Ints]) -> Ints:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return (intervals.spread_out(graph, by_split, options.intervals) if options.intervals else graph), tables

@@ -7,8 +7,8 @@ import polars as pl
 from stoke_common.console import log
 from stoke_prep.inputs import limits
 from stoke_prep.inputs.files import Part
-from stoke_prep.inputs.form import Form
 from stoke_prep.inputs.formats import read_part
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.table import Table, where
 from stoke_prep.inputs.text import LiteralQuotes
 from stoke_prep.shards import StokeError
@@ -16,9 +16,9 @@ from stoke_prep.shards import StokeError
 _MAY_MEAN_NOTHING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaN", "nan", "\\N", "-")
 
 
-def read_parts(parts: list[Part], form: Form, *, gaps: bool = False, most: int | None = None) -> list[Table]:
+def read_parts(parts: list[Part], options: ReadOptions, *, gaps: bool = False, most: int | None = None) -> list[Table]:
     """`gaps` keeps rows without a subject or an object, as questions are. `most` is for all parts together."""
-    tables = _with_one_quoting(parts, form, not gaps, most and max(1, most // len(parts)))
+    tables = _with_one_quoting(parts, options, not gaps, most and max(1, most // len(parts)))
     headless = next((table for table in tables if not table.has_header and table.in_usual_order), None)
     other = next((table for table in tables if not table.in_usual_order), None)
     if headless and other:
@@ -28,20 +28,20 @@ def read_parts(parts: list[Part], form: Form, *, gaps: bool = False, most: int |
         )  # fmt: skip
     for warning in (warning for table in tables for warning in table.warnings):
         log.warning("%s", warning)
-    tables = [_complete(table, form, gaps) for table in tables]
-    if not gaps and form.missing is None:
+    tables = [_complete(table, options, gaps) for table in tables]
+    if not gaps and options.missing is None:
         _warn_of_missing_words(tables)
-    return [on_two_sides(table, gaps) for table in tables] if form.two_sided else tables
+    return [on_two_sides(table, gaps) for table in tables] if options.two_sided else tables
 
 
-def _with_one_quoting(parts: list[Part], form: Form, judge: bool, most: int | None) -> list[Table]:
+def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most: int | None) -> list[Table]:
     """If one file's quotes are part of its names, so are the others'. Else one name would be spelt in two ways."""
     tables: list[Table] = []
     literal: set[int] = set()
     while (at := len(tables)) < len(parts):
         try:
-            level = bool(literal) + (at in literal)
-            tables.append(read_part(parts[at], form, judge=judge and not at, literal=level, most=most))
+            level = 2 if at in literal else 1 if literal else 0  # see `Delimited`
+            tables.append(read_part(parts[at], options, judge=judge and not at, literal=level, most=most))
         except LiteralQuotes:
             tables = tables if literal else []
             literal.add(at)
@@ -49,14 +49,14 @@ def _with_one_quoting(parts: list[Part], form: Form, judge: bool, most: int | No
     return tables
 
 
-def _complete(table: Table, form: Form, gaps: bool) -> Table:
+def _complete(table: Table, options: ReadOptions, gaps: bool) -> Table:
     roles = table.frame.columns[1:]
-    if words := form.missing_words:
+    if words := options.missing_words:
         text = (pl.col(role).cast(pl.String).replace(dict.fromkeys(words, "")).cast(pl.Categorical) for role in roles)
         table = replace(table, frame=table.frame.with_columns(text))
     for role in () if gaps else ("subject", "object"):
         table = table.without(pl.col(role) == "", f"with no {role}")
-    for role in ("relation",) if form.intervals else ("relation", "time"):
+    for role in ("relation",) if options.intervals else ("relation", "time"):
         if words and not gaps:
             table = table.without(pl.col(role) == "", f"with no {role}")
         elif place := table.where(role, ""):

@@ -91,7 +91,13 @@ class Sample:
         columns, names = range(min(self.width, _SHOWN)), [*named(self.header, "time"), *named(self.header, "start")]
         time = max(
             columns,
-            key=lambda i: (self.look(i) == DATE, any(i in tier for tier in names), self.look(i), i == 3, i * (i < 3)),
+            key=lambda i: (
+                self.look(i) == DATE,
+                any(i in tier for tier in names),
+                self.look(i),
+                i == 3,
+                i if i < 3 else 0,
+            ),
         )
         parts = [
             i for part in ("year", "month", "day") for i, name in enumerate(self.header) if plain(name).endswith(part)
@@ -99,7 +105,9 @@ class Sample:
         if self.intervals:
             return [[time], [time + 1]] if time + 1 < self.width else []
         has_digits = any(re.search(r"\d", value) for value in self.columns[time][:1])
-        return [parts] if len(parts) == 3 and self.look(time) < DATE else [[time]] * has_digits
+        if len(parts) == 3 and self.look(time) < DATE:
+            return [parts]
+        return [[time]] if has_digits else []
 
     def _guess(self) -> dict[str, list[int]]:
         """The columns by role. It is only ever shown, for the user to judge."""

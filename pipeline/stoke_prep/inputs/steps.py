@@ -59,7 +59,8 @@ def _warn_of_outliers(tables: list[Table], times: Times, axis: TimeAxis) -> None
     far = outliers(steps, 100 if times.calendar else 1000)
     far = np.intersect1d(far, outliers(times.values, 2 * 365 * 86400)) if times.calendar else far
     if len(far):
-        value, others = times.text[int(far[0])], f", like {len(far) - 1} more," * (len(far) > 1)
+        value = times.text[int(far[0])]
+        others = f", like {len(far) - 1} more," if len(far) > 1 else ""
         log.warning(
             "%s: the time %s%s lies far from the others, so the data has %s steps. Is it mistyped?",
             where(tables, value, "time", "end"), value, others, f"{int(steps.max()) + 1:,}",

@@ -1,9 +1,10 @@
 """What was read, in words: every command shows it, so that no misreading goes unseen."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from stoke_common.arrays import Ints
-from stoke_common.console import log, printable
+from stoke_common.console import counted, log, printable
+from stoke_common.facts import Facts
+from stoke_prep.inputs.questions import UNKNOWN
 from stoke_prep.inputs.table import Table
 from stoke_prep.shards.time_axis import TimeAxis
 
@@ -13,27 +14,36 @@ _HARMLESS = ("as comments", "above the table", "as repeated headers")
 
 
 def summarise(
-    tables: list[Table], facts: list[Ints], spell: Callable[[Ints], list[str]], axis: TimeAxis, what: str = "facts"
+    tables: list[Table],
+    facts: list[Facts],
+    entities: Sequence[str],
+    relations: Sequence[str],
+    axis: TimeAxis,
+    noun: str = "fact",
 ) -> Summary:
-    """Logs it too, with a warning for rows that were lost. `spell` gives a fact's three names."""
+    """Logs it too, with a warning for rows that were lost."""
     facts = [part for part in facts if len(part)]
     sources = [table.source for table in tables]
     named = ", ".join(sources) if len(sources) <= _FILES else f"{sources[0]} and {len(sources) - 1} more files"
-    summary = [("read", f"{_counted(sum(map(len, facts)), what)} from {named}")]
+    summary = [("read", f"{counted(sum(map(len, facts)), noun)} from {named}")]
     layouts = {table.columns: table.source for table in reversed(tables) if table.columns}
-    summary += [("columns", words + f" in {source}" * (len(layouts) > 1)) for words, source in layouts.items()]
-    summary += [("first", " | ".join([*spell(fact), axis.label(fact[3])])) for fact in facts[0][:_FIRST_FACTS]]
-    first, last = min(int(part[:, 3].min()) for part in facts), max(int(part[:, 3].max()) for part in facts)
-    stride = f" ({axis.stride} in the input's numbers)" * (axis.stride > 1)
-    steps = _counted(last - first + 1, "steps")
-    summary.append(("time", f"{axis.label(first)} to {axis.label(last)}: {steps}, unit {axis.unit}{stride}"))
+    for words, source in layouts.items():
+        summary.append(("columns", f"{words} in {source}" if len(layouts) > 1 else words))
+    for fact in facts[0][:_FIRST_FACTS].rows():
+        roles = ((entities, fact.subject), (relations, fact.relation), (entities, fact.object))
+        spelt = ["?" if number == UNKNOWN else names[number] for names, number in roles]
+        summary.append(("first", " | ".join([*spelt, axis.label(fact.time)])))
+    first, last = min(int(part.time.min()) for part in facts), max(int(part.time.max()) for part in facts)
+    steps = counted(last - first + 1, "step")
+    summary.append(("time", f"{axis.label(first)} to {axis.label(last)}: {steps}, unit {axis.unit_in_words}"))
     lost = []
     for reason in dict.fromkeys(reason for table in tables for reason in table.left_out):
         having = [table for table in tables if reason in table.left_out]
         count = sum(table.left_out[reason][0] for table in having)
-        rows = f"{_counted(count, 'rows')} {reason}"
+        rows = f"{counted(count, 'row')} {reason}"
         summary.append(("left out", f"{rows}, from {having[0].place(having[0].left_out[reason][1])}"))
-        lost += [rows] * (reason not in _HARMLESS)
+        if reason not in _HARMLESS:
+            lost.append(rows)
     if vague := sum(
         sum(table.frame[end].null_count() for end in ("first", "last")) for table in tables if "last" in table.frame
     ):
@@ -42,7 +52,3 @@ def summarise(
     if lost:
         log.warning("Left out: %s.", "; ".join(lost))
     return summary
-
-
-def _counted(count: int, plural: str) -> str:
-    return f"{count:,} {plural[:-1] if count == 1 else plural}"

@@ -57,4 +57,4 @@ def cleaned(frame: pl.DataFrame, line: pl.Expr | pl.Series, columns: dict[str, p
 def from_rows(source: str, rows: Sequence[Sequence[str]]) -> Table:
     frame = pl.DataFrame(rows, dict.fromkeys(FACT_COLUMNS, pl.String), orient="row")
     columns = {name: pl.col(name) for name in FACT_COLUMNS}
-    return Table(source, cleaned(frame, pl.int_range(1, len(rows) + 1), columns), "row" * (len(rows) > 1))
+    return Table(source, cleaned(frame, pl.int_range(1, len(rows) + 1), columns), "row" if len(rows) > 1 else "")

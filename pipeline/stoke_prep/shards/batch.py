@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stoke_common.arrays import Ints, offsets_of, ranges
+from stoke_common.arrays import Ints, offsets_of, owners, ranges
+from stoke_common.facts import Queries
 
 PAD, CLS, SEP, MASK = range(4)
 FIRST_ENTITY = 4
@@ -84,8 +85,12 @@ class Batch:
     def lengths(self) -> Ints:
         return np.diff(self.offsets)
 
+    @property
+    def queries(self) -> Queries:
+        return Queries(self.subject, self.relation, self.answer, self.time)
+
     def take(self, rows: Ints) -> "Batch":
-        """A copy of the given rows, in the given order."""
+        """A copy of the `rows` with these numbers, in their order."""
         lengths = self.offsets[rows + 1] - self.offsets[rows]
         others = self.other_offsets[rows + 1] - self.other_offsets[rows]
         index = ranges(self.offsets[rows], lengths)
@@ -100,6 +105,7 @@ class Batch:
 
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
+        """The rows of all `batches`, in order."""
         if len(batches) == 1:
             return batches[0]
         names = (*QUERY_COLUMNS, *TREE_COLUMNS, "other_answers")
@@ -123,10 +129,11 @@ class Batch:
         return PaddedTrees(*columns)
 
     def branches(self, num_entities: int) -> Branches:
+        """The facts in the trees. `num_entities` is the dataset's, and tells entities' tokens from relations'."""
         at = np.flatnonzero(self.tokens >= FIRST_ENTITY + num_entities)
         at = at[self.tokens[at + 1] != MASK]
         return Branches(
-            row=np.repeat(np.arange(len(self)), np.diff(np.searchsorted(at, self.offsets))),
+            row=owners(np.diff(np.searchsorted(at, self.offsets))),
             relation=self.tokens[at] - (FIRST_ENTITY + num_entities),
             object=self.tokens[at + 1] - FIRST_ENTITY,
             displacement=self.displacement[at],
@@ -138,16 +145,16 @@ class Batch:
         return np.logical_or.reduceat(found, self.offsets[:-1])
 
     def answer_in_candidates(self) -> NDArray[np.bool_]:
-        """[B]"""
+        """[B]: whether the answer is one of a forecast's candidates."""
         found = np.zeros(len(self), bool)
         if self.candidates:
-            row = np.repeat(np.arange(len(self)), np.diff(self.candidates.offsets))
+            row = owners(np.diff(self.candidates.offsets))
             found[row[self.candidates.entity == self.answer[row]]] = True
         return found
 
 
 def structural_mask(trees: PaddedTrees) -> NDArray[np.bool_]:
-    """[B, L, L]: true where two tokens see each other (Eq. 2). `[PAD]` sees itself alone."""
+    """[B, L, L]: true where two tokens of one of `trees` see each other (Eq. 2). `[PAD]` sees itself alone."""
     branch, layer, real = trees.branch_id, (trees.temporal_index + 2) // 3, trees.tokens != PAD
     trunk = branch == 0
     sees = (branch[:, :, None] == branch[:, None]) | (

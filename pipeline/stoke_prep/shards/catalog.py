@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from stoke_common.arrays import Ints
 from stoke_common.console import StokeError
+from stoke_common.facts import Facts
 from stoke_common.files import sha256
 from stoke_prep.shards.batch import FIRST_ENTITY
 from stoke_prep.shards.manifest import TABLES, Manifest, check_split
@@ -29,15 +30,22 @@ def as_numpy(array: pa.Array) -> Ints:
 
 
 def both_directions(facts: Ints, num_relations: int) -> Ints:
-    """[2F, 4]: each fact `(s, r, o, t)`, followed by its inverse `(o, r + R, s, t)`."""
-    directed = np.repeat(facts, 2, axis=0)
-    directed[1::2, 0], directed[1::2, 2] = facts[:, 2], facts[:, 0]
-    directed[1::2, 1] += num_relations
-    return directed
+    """Each fact `(s, r, o, t)`, followed by its inverse `(o, r + num_relations, s, t)`.
+
+    Args:
+        facts: [F, 4] of subject, relation, object and time. The result is [2F, 4].
+        num_relations: The dataset's relations, without their inverses.
+    """
+    subject, relation, target, time = facts.T
+    inverses = np.stack([target, relation + num_relations, subject, time], axis=1, dtype=facts.dtype)
+    return np.stack([facts, inverses], axis=1).reshape(-1, facts.shape[1])
 
 
 class Catalog:
-    """Each file is checked against the manifest before it is first read, and again if it changes."""
+    """The names and facts in a `folder`, whose manifest is the file `manifest_name`.
+
+    Each file is checked against the manifest before it is first read, and again if it changes.
+    """
 
     def __init__(self, folder: Path, manifest_name: str) -> None:
         self.folder = folder
@@ -98,7 +106,7 @@ class Catalog:
         return list(self._open("relations.parquet").read(["name"])["name"].to_pylist())
 
     def fact_chunks(self, split: str | None = None) -> Iterator[Ints]:
-        """The rows of `facts`, a part at a time."""
+        """The rows of `facts(split)`, a part at a time."""
         if split is not None:
             check_split(split)
         self._check(["facts.parquet"])
@@ -112,11 +120,23 @@ class Catalog:
                     yield facts[wanted[as_numpy(chunk["split"].indices)]]
 
     def facts(self, split: str | None = None) -> Ints:
-        """[F, 4]: subject, relation, object and time of a split's facts, or of all facts."""
+        """[F, 4]: subject, relation, object and time of the facts of `split`, or with None, of all facts."""
         return np.concatenate([np.empty((0, 4), np.int32), *self.fact_chunks(split)])
 
+    def read_fact_chunks(self, split: str | None = None) -> Iterator[Facts]:
+        """As `fact_chunks`, with named columns."""
+        return map(Facts.from_array, self.fact_chunks(split))
+
+    def read_facts(self, split: str | None = None) -> Facts:
+        """As `facts`, with named columns."""
+        return Facts.concatenate(self.read_fact_chunks(split))
+
+    def visible_fact_chunks(self) -> Iterator[Facts]:
+        """The facts that the queries of its task may see, a part at a time. A forecast sees only the earlier ones."""
+        return self.read_fact_chunks(self.manifest.visibility.split)
+
     def decode(self, tokens: Iterable[int]) -> list[str]:
-        """The name of each token. An inverse relation reads `name (inverse)`."""
+        """The name of each of `tokens`. An inverse relation reads `name (inverse)`."""
         names = []
         for token in tokens:
             inverse, relation = divmod(token - FIRST_ENTITY - len(self.entities), len(self.relations))
@@ -126,6 +146,8 @@ class Catalog:
                 names.append(_SPECIAL_TOKENS[token])
             elif inverse < 0:
                 names.append(self.entities[token - FIRST_ENTITY])
+            elif inverse == 0:
+                names.append(self.relations[relation])
             else:
-                names.append(self.relations[relation] + " (inverse)" * bool(inverse))
+                names.append(f"{self.relations[relation]} (inverse)")
         return names

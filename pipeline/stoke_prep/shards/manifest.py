@@ -8,11 +8,12 @@ from typing import Any
 
 from stoke_common.console import StokeError
 from stoke_common.files import check_version, write_json
+from stoke_common.task import Task, Visibility
 from stoke_prep.shards.time_axis import TimeAxis
 
 FORMAT_VERSION = 2  # the newest that this release reads. A build writes the oldest that can hold its data.
 MANIFEST = "manifest.json"
-TASKS = ("complete", "forecast")
+TASKS = tuple(task.value for task in Task)
 SPLITS = ("train", "valid", "test")
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 _SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
@@ -58,6 +59,8 @@ class ShardFile:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The keys of `manifest.json`, which docs/format.md describes."""
+
     dataset: str | None
     num_entities: int
     num_relations: int
@@ -70,18 +73,25 @@ class Manifest:
     statistics: dict[str, dict[str, float]] = field(default_factory=dict)
     synthetic: bool = False
     format_version: int = 1
-    task: str = "complete"
+    task: str = Task.COMPLETE.value  # plain text, which equals its `Task`
     horizon: int | None = None  # None in completion
     features: list[str] = field(default_factory=list)
     query_features: list[str] = field(default_factory=list)
-    candidates: dict[str, float] = field(default_factory=dict)  # the constants that they and their features follow from
+    candidates: dict[str, float] = field(default_factory=dict)  # the rules by which they are chosen
+
+    @property
+    def visibility(self) -> Visibility:
+        return Visibility(Task(self.task), self.horizon or 0)
 
     @property
     def title(self) -> str:
-        name = (self.dataset or "own data") + " (synthetic)" * self.synthetic
-        return name if self.horizon is None else f"{name}, forecast {self.horizon} ahead"
+        name = self.dataset or "own data"
+        if self.synthetic:
+            name += " (synthetic)"
+        return f"{name}, forecast {self.horizon} ahead" if self.task == Task.FORECAST else name
 
     def rows(self, split: str) -> int:
+        """How many rows `split` has: "train", "valid" or "test"."""
         return sum(file.rows for file in self.shards[check_split(split)])
 
     def checksums(self) -> dict[str, str]:
@@ -104,7 +114,7 @@ class Manifest:
                 raise StokeError(
                     f"{path} is for the task {manifest.task!r}, which this release lacks. Upgrade stoke-tkg."
                 )
-            if (manifest.task == "forecast") != (manifest.horizon is not None and manifest.horizon > 0):
+            if (manifest.task == Task.FORECAST) != (manifest.horizon is not None and manifest.horizon > 0):
                 raise ValueError(f"the task {manifest.task} has the horizon {manifest.horizon}")
             manifest.time.label(manifest.time.steps - 1)  # raises where the origin or the unit is none
             for name in manifest.checksums():

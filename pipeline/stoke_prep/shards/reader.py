@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints
 from stoke_common.console import StokeError
+from stoke_common.task import Task
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Candidates
 from stoke_prep.shards.catalog import Catalog, as_numpy
-from stoke_prep.shards.crowds import Crowds
 from stoke_prep.shards.manifest import MANIFEST, SPLITS, check_split
+from stoke_prep.shards.unlisted import UnlistedAnswers
 
 SCHEMA = pa.schema(
     [(name, pa.int32()) for name in ("subject", "relation", "time", "answer")]
@@ -35,7 +36,11 @@ class _RowGroup(NamedTuple):
 
 
 class Shards(Catalog):
-    """A shard folder. Files are memory-mapped and decoded as they are read, so memory does not grow with them."""
+    """A shard folder. Files are memory-mapped and decoded as they are read, so memory does not grow with them.
+
+    Args:
+        folder: What `stoke-prep build` wrote.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         path = Path(folder)
@@ -43,7 +48,7 @@ class Shards(Catalog):
             cause = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
             raise StokeError(f"{path} is not a shard folder: {cause}. Make one with `stoke-prep build`.")
         super().__init__(path, MANIFEST)
-        self._crowds = Crowds(self)
+        self._unlisted = UnlistedAnswers(self)
 
     def verify(self) -> None:
         """Raise a `StokeError` that names each missing, damaged, swapped or stray file."""
@@ -59,9 +64,14 @@ class Shards(Catalog):
     def batches(
         self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
     ) -> Iterator[Batch]:
-        """Every row of `split` once: in row order, or in a shuffle that depends on `seed` and `epoch` alone.
+        """Every row of a split once.
 
-        Only the last batch can be short. `start` skips that many batches without decoding them.
+        Args:
+            split: "train", "valid" or "test".
+            batch_size: Rows in a batch. Only the last can have fewer.
+            seed: None for row order, or else the seed of a shuffle.
+            epoch: With the seed, it alone decides the shuffle.
+            start: How many batches to skip, without decoding them.
         """
         if batch_size < 1:
             raise ValueError("batch_size must be at least 1")
@@ -93,7 +103,7 @@ class Shards(Catalog):
             yield Batch.concatenate(parts)
 
     def select(self, split: str, rows: Ints) -> Iterator[Batch]:
-        """The rows with the given ascending numbers, a row group at a time."""
+        """The `rows` of `split` with these ascending numbers, a row group at a time."""
         first = 0
         for group in self._row_groups(split):
             low, high = np.searchsorted(rows, [first, first + group.rows])
@@ -109,7 +119,7 @@ class Shards(Catalog):
         return groups
 
     def _decode(self, group: _RowGroup) -> Batch:
-        schema = SCHEMA if self.manifest.horizon is None else FORECAST_SCHEMA
+        schema = FORECAST_SCHEMA if self.manifest.task == Task.FORECAST else SCHEMA
         table = self._open(group.path).read_row_group(group.number, columns=schema.names, use_threads=False)
         (columns,) = table.combine_chunks().to_batches()
         batch = Batch(
@@ -121,7 +131,7 @@ class Shards(Catalog):
         )
         if not columns["other_answers"].null_count:
             return batch
-        return self._crowds.fill_in(batch, np.flatnonzero(columns["other_answers"].is_null().to_pylist()))
+        return self._unlisted.fill_in(batch, np.flatnonzero(columns["other_answers"].is_null().to_pylist()))
 
     def _candidates(self, columns: pa.RecordBatch) -> Candidates:
         def matrix(name: str, rows: int, width: int) -> NDArray[np.uint8]:

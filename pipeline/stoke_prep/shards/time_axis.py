@@ -29,7 +29,12 @@ class TimeAxis:
     steps: int
     stride: int = 1
 
+    @property
+    def unit_in_words(self) -> str:
+        return f"{self.unit} ({self.stride} in the input's numbers)" if self.stride > 1 else self.unit
+
     def label(self, step: int) -> str:
+        """How `step` is written: as a date, or as a number of the input's own."""
         if isinstance(self.origin, int):
             return str(self.origin + int(step) * self.stride)
         code, multiple = CALENDAR_UNITS[self.unit]

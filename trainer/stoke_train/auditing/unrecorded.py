@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stoke_prep.shards.catalog import FACT_COLUMNS
-from stoke_train.auditing.judging import as_frame, log_probabilities
+from stoke_train.auditing.judging import as_facts, as_frame, log_probability
 from stoke_train.prediction.context import Context
 
 _SHIFTS = (-1, 0, 1)
@@ -17,7 +17,7 @@ _MOST_RAISED = 3_000_000  # the weakest rules are dropped, past so many facts
 
 def proposals(context: Context, subject: int | None, count: int) -> pl.DataFrame:
     """The `count` facts with the highest `confidence`: the share of its cases in which their best rule holds."""
-    facts, causes = as_frame(context.facts), as_frame(context.directed).rename({"relation": "cause"})
+    facts, causes = as_frame(context.facts), as_frame(context.history.facts).rename({"relation": "cause"})
     held = pl.concat(
         causes.with_columns(pl.col("time") + shift)
         .join(facts, ["subject", "object", "time"])
@@ -35,7 +35,7 @@ def proposals(context: Context, subject: int | None, count: int) -> pl.DataFrame
     return (
         causes.join(rules.filter(raised.cum_sum() - raised < _MOST_RAISED), "cause")
         .with_columns(pl.col("time") + pl.col("shift"))
-        .filter(pl.col("time").is_between(*context.span))
+        .filter(pl.col("time").is_between(context.first_step, context.last_step))
         .group_by(FACT_COLUMNS)
         .agg(pl.col("confidence").max())
         .join(facts, FACT_COLUMNS, "anti")
@@ -47,6 +47,5 @@ def proposals(context: Context, subject: int | None, count: int) -> pl.DataFrame
 def likeliest(context: Context, proposed: pl.DataFrame) -> pl.DataFrame:
     """With `plausibility`, highest first: the rule's log-odds plus the model's log-probabilities of the two ends."""
     confidence = proposed["confidence"].to_numpy()
-    ends = log_probabilities(context, proposed.select(FACT_COLUMNS).to_numpy())
-    score = np.log(confidence / (1 - confidence)) + ends.sum(1)
+    score = np.log(confidence / (1 - confidence)) + log_probability(context, as_facts(proposed))
     return proposed.with_columns(plausibility=score).sort("plausibility", descending=True, maintain_order=True)

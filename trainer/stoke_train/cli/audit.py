@@ -48,9 +48,10 @@ def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> Non
         shown = (rows if options["top"] else rows.head(_SHOWN)).to_dicts()
         if as_json:
             click.echo(json.dumps(shown))
-        for row in () if as_json else shown:
-            line = "{plausibility:7.2f}  {time}  {subject} | {relation} | {object}".format_map(row)
-            click.echo(printable(line) + "  [held out]" * row.get("held_out", False))
+        else:
+            for row in shown:
+                line = "{plausibility:7.2f}  {time}  {subject} | {relation} | {object}".format_map(row)
+                click.echo(printable(f"{line}  [held out]" if row.get("held_out") else line))
         if len(shown) < len(rows) and not options["out"]:
             log.info("These are the first %d of %s. --top lists more, and --out writes all.", _SHOWN, f"{len(rows):,}")
         if options["out"]:

@@ -41,7 +41,7 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
         if ranks:
             ranking.write(ranks)
         result = ranking.metrics() | {"baselines": ranking.baselines()}
-        title = opened.manifest.title + ", zero-shot" * (not run)
+        title = opened.manifest.title if run else f"{opened.manifest.title}, zero-shot"
         if (kind := options["filter"]) != "time":
             result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
         if as_json:

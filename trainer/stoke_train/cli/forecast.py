@@ -10,7 +10,7 @@ from stoke_common.commands import Command, flags_given
 from stoke_prep.flags import input_options
 
 if TYPE_CHECKING:
-    from stoke_train.outlook.outlook import Outlook
+    from stoke_train.forecasting.result import EventForecast
 
 
 @click.command(cls=Command)
@@ -33,27 +33,29 @@ def main(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     stoke-forecast events.csv --ahead 7 --html report.html
     """
     from stoke_common.console import command, log, printable
-    from stoke_train.cli.text import check_named_output, command_line
-    from stoke_train.outlook.forecasting import look_ahead
+    from stoke_prep.inputs.options import ReadOptions
+    from stoke_train.cli.text import as_arguments, check_named_output, command_line
+    from stoke_train.forecasting.forecast import forecast_events
 
     with command():
         check_named_output("--out", options["out"], (".csv", ".parquet"))
         check_named_output("--html", options["html"], (".html", ".htm"))
-        outlook = look_ahead(files, **options)
-        click.echo(json.dumps(outlook.as_json()) if as_json else "\n".join(map(printable, _lines(outlook))))
+        narrowed = {role: options[role] for role in ("subject", "relation", "object")}
+        others = {name: options[name] for name in ("ahead", "new_only", "top", "run", "out", "html")}
+        forecast = forecast_events(files, ReadOptions.among(options), narrowed, **others)
+        click.echo(json.dumps(forecast.as_json()) if as_json else "\n".join(map(printable, _lines(forecast))))
         if options["html"]:
             log.info("Next: open %s", printable(shlex.quote(options["html"])))
         else:
             flags = [*flags_given(options.keys() - {"out"}), "--html", "report.html"]
-            log.info(
-                "Next: %s", command_line("stoke-forecast", *flags, *["--"] * any(f[0] == "-" for f in files), *files)
-            )
+            log.info("Next: %s", command_line("stoke-forecast", *flags, *as_arguments(files)))
 
 
-def _lines(outlook: "Outlook") -> list[str]:
-    lines, backtest = ["Chance of occurring from {from} to {to}".format_map(outlook.span)], outlook.backtest
-    for subject, relation, target, chance, new, *_ in outlook.events.rows():
-        lines.append(f"{min(chance, 0.999):7.1%}  {subject} | {relation} | {target}" + "  [new]" * new)
+def _lines(forecast: "EventForecast") -> list[str]:
+    lines, backtest = ["Chance of occurring from {from} to {to}".format_map(forecast.span)], forecast.backtest
+    for event in forecast.events.to_dicts():
+        line = "{:7.1%}  {subject} | {relation} | {object}".format(min(event["chance"], 0.999), **event)
+        lines.append(f"{line}  [new]" if event["new"] else line)
     if backtest.trials:
         lines += [
             "",

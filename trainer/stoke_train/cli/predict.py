@@ -70,7 +70,7 @@ def main(
     from stoke_common.console import command, log, printable
     from stoke_train.cli.text import check_named_output, command_line, question_words
     from stoke_train.prediction.predictor import Predictor
-    from stoke_train.prediction.sheets import csv_parts
+    from stoke_train.prediction.table_files import csv_parts
     from stoke_train.runs.folder import Run
 
     with command():
@@ -115,8 +115,12 @@ def _as_json(answers: list["Answer"], explain: bool) -> str:
 def _lines(answers: list["Answer"], explain: bool) -> list[str]:
     lines = []
     for rank, answer in enumerate(answers, 1):
-        when = f"  (likeliest at {answer.likeliest_time})" * (answer.likeliest_time is not None)
-        lines.append(f"{rank:3}  {answer.score:.4f}  {answer.entity}{when}" + "  [known]" * answer.known)
+        line = f"{rank:3}  {answer.score:.4f}  {answer.entity}"
+        if answer.likeliest_time is not None:
+            line += f"  (likeliest at {answer.likeliest_time})"
+        if answer.known:
+            line += "  [known]"
+        lines.append(line)
         if explain:
             facts = [
                 f"-{e.drop:.4f}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stoke_common.console import printable, spelled
+from stoke_common.task import Task
 from stoke_prep.shards import StokeError
 from stoke_train.runs.folder import Run
 from stoke_train.runs.outputs import check_output
@@ -33,6 +34,11 @@ def command_line(*words: object) -> str:
     return printable(shlex.join(map(str, words)))
 
 
+def as_arguments(words: Sequence[str]) -> list[str]:
+    """With -- before them, if one could be taken for a flag."""
+    return ["--", *words] if any(word.startswith("-") for word in words) else list(words)
+
+
 def question_words(options: Mapping[str, Any], question: Sequence[str]) -> list[str]:
     """A question as stoke-predict prints it, in the words that ask it again."""
     *names, time = map(printable, question)
@@ -40,24 +46,25 @@ def question_words(options: Mapping[str, Any], question: Sequence[str]) -> list[
         form = options.get("time_format") or ""
         datetime.strptime(time, form)
         time = datetime.fromisoformat(time).strftime(form)
-    return ["--"] * any(word.startswith("-") for word in (*names, time)) + [*names, time]
+    return as_arguments([*names, time])
 
 
 def example_question(run: Run, flags: Sequence[str] = ()) -> str:
     """A stoke-predict command that works on this run."""
-    if run.manifest.horizon is None:
-        subject, relation, _, time = next(chunk for chunk in run.fact_chunks() if len(chunk))[0]
+    manifest = run.manifest
+    if manifest.task == Task.FORECAST:
+        fact, time = run.read_facts().row(-1), manifest.time.steps - 1 + manifest.visibility.horizon
     else:
-        subject, relation, _, _ = run.facts()[-1]
-        time = run.manifest.time.steps - 1 + run.manifest.horizon
-    question = [spelled(run.entities[subject]), run.relations[relation], "?", run.manifest.time.label(time)]
+        fact = next(chunk for chunk in run.read_fact_chunks() if len(chunk)).row(0)
+        time = fact.time
+    question = [spelled(run.entities[fact.subject]), run.relations[fact.relation], "?", manifest.time.label(time)]
     return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run.manifest.options, question))
 
 
 def check_named_output(flag: str, name: str | None, endings: tuple[str, ...], *inputs: str | None) -> None:
-    """Refuse a file to write before the work is done."""
+    """Refuse a file to write before the work is done. On a command line, it must have one of its `endings`."""
     if name is None:
         return
     if Path(name).suffix.lower() not in endings:
         raise StokeError(f"{flag} {name}: the name must end in {' or '.join(endings)}.")
-    check_output(name, filter(None, inputs))
+    check_output(name, endings, filter(None, inputs))

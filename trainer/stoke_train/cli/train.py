@@ -38,10 +38,8 @@ def main(config: str | None, **flags: Any) -> None:
     with command():
         given = {name: value for name, value in flags.items() if flags_given([name])}
         options = read_config(Path(config)) if config else {}
-        for pair in (
-            {"seed", "seeds"},
-            {"resume", "overwrite"},
-        ):  # either on the command line replaces both in the file
+        # Either of a pair on the command line replaces both in the file.
+        for pair in ({"seed", "seeds"}, {"resume", "overwrite"}):
             options = {name: value for name, value in options.items() if name not in pair or not pair & given.keys()}
         options |= given
         if "shards" not in options:
@@ -58,7 +56,7 @@ def main(config: str | None, **flags: Any) -> None:
             # A run remembers its settings, but the seeds that have not started need them again.
             kept = flags.keys() - {"shards", "out", "resume", "overwrite"} if several else flags_of(Execution)
             words = ["--shards", options["shards"], "--out", stop.folder, "--resume", *flags_given(["config", *kept])]
-            launcher = ", under the same torchrun" * ("TORCHELASTIC_RUN_ID" in os.environ)
+            launcher = ", under the same torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else ""
             log.info("%s The checkpoint is saved.\nNext%s: %s", stop, launcher, command_line("stoke-train", *words))
             sys.exit(128 + stop.signal if stop.signal else 0)
 
@@ -77,7 +75,8 @@ def _train_one(options: dict[str, Any]) -> None:
     if results := run.results():
         click.echo(metrics_table(run.manifest.title, results))
         split = ["--split", "valid"] if "test" not in results else []
-        flags = flags_given(["eval_limit", "eval_batch_size", "device", *["shards"] * options.get("resume", False)])
+        moved_shards = ["shards"] if options.get("resume") else []
+        flags = flags_given(["eval_limit", "eval_batch_size", "device", *moved_shards])
         log.info("Next: %s", command_line("stoke-eval", "--run", folder, *split, *flags))
     else:
         log.info("Next: %s", example_question(run, flags_given(["device"])))
@@ -97,7 +96,8 @@ def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
         if results := run.results():
             click.echo(metrics_table(f"{run.manifest.title}, seed {seed}", results))
     if results:
-        flags = [*["--split", "valid"] * ("test" not in results), *flags_given(["eval_limit", "device"])]
+        split = ["--split", "valid"] if "test" not in results else []
+        flags = [*split, *flags_given(["eval_limit", "device"])]
         log.info("Next: %s", command_line("stoke-compare", runs[0].folder.parent, *flags))
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoke_common.arrays import Ints
+from stoke_common.arrays import Doubles, Ints
+from stoke_common.facts import Queries
+from stoke_common.packed_ids import row_keys
 
-Doubles = NDArray[np.float64]
 _DRAWS, _LEVEL = 2000, 0.95
 
 
-def clusters(subject: Ints, answer: Ints, time: Ints) -> Ints:
+def clusters(queries: Queries) -> Ints:
     """[Q]. The queries of one pair at one step, such as a fact's two directions, are right or wrong together."""
-    pairs = np.stack([np.minimum(subject, answer), np.maximum(subject, answer), time], axis=1)
-    return np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+    one_end, other_end = np.minimum(queries.subject, queries.answer), np.maximum(queries.subject, queries.answer)
+    return np.unique(row_keys([one_end, other_end, queries.time]), return_inverse=True)[1]
 
 
 def intervals(groups: Sequence[Doubles], cluster: Ints) -> Doubles:
@@ -23,10 +23,12 @@ def intervals(groups: Sequence[Doubles], cluster: Ints) -> Doubles:
     Each draw takes the same clusters for all groups, and each group's seeds anew.
     """
     rng, sizes = np.random.default_rng(0), np.bincount(cluster)
-    sums = [np.apply_along_axis(lambda values: np.bincount(cluster, values), 2, group) for group in groups]
+    cluster_sums = [np.apply_along_axis(lambda values: np.bincount(cluster, values), 2, group) for group in groups]
     means = np.empty((_DRAWS, len(groups), groups[0].shape[1]))
-    for draw in means:
-        taken = np.bincount(rng.integers(len(sizes), size=len(sizes)), minlength=len(sizes)).astype(np.float64)
-        draw[:] = [(own @ taken)[rng.integers(len(own), size=len(own))].mean(0) for own in sums]
-        draw /= sizes @ taken
-    return np.moveaxis(np.quantile(means - means[:, :1], [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2], axis=0), 0, 2)
+    for draw in range(_DRAWS):
+        times_drawn = np.bincount(rng.integers(len(sizes), size=len(sizes)), minlength=len(sizes)).astype(np.float64)
+        for group, of_seeds in enumerate(cluster_sums):
+            seeds_drawn = rng.integers(len(of_seeds), size=len(of_seeds))
+            means[draw, group] = (of_seeds @ times_drawn)[seeds_drawn].mean(axis=0) / (sizes @ times_drawn)
+    gaps_to_first = means - means[:, :1]
+    return np.moveaxis(np.quantile(gaps_to_first, [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2], axis=0), 0, 2)

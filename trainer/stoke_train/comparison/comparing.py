@@ -2,18 +2,23 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from stoke_common.arrays import Doubles
+from stoke_common.facts import Queries
+from stoke_common.files import PathLike
 from stoke_prep.inputs.files import several
 from stoke_prep.shards import StokeError
-from stoke_train.comparison.bootstrap import Doubles, clusters, intervals
+from stoke_train.comparison.bootstrap import clusters, intervals
 from stoke_train.comparison.entries import Entry, read_entries
 from stoke_train.evaluation.baselines import baseline_ranks
 from stoke_train.evaluation.filters import Filter
+from stoke_train.evaluation.rank_files import queries_of
 from stoke_train.evaluation.ranking import METRICS, per_query
 
 
@@ -23,13 +28,30 @@ class Comparison(NamedTuple):
     title: str
 
 
-def compare(runs: Any, **flags: Any) -> pl.DataFrame:
-    """`runs` are run folders, folders of `--seeds`, or files of ranks. `flags` are those of `stoke-compare`."""
-    return comparison(runs, **flags).frame
+def compare(
+    runs: PathLike | Iterable[PathLike],
+    *,
+    split: str | None = None,
+    filter: str | None = None,
+    baselines: bool = False,
+    eval_limit: int | None = None,
+    device: str = "auto",
+) -> pl.DataFrame:
+    """Runs in one table, as the CSV of `stoke-compare`: a row for each group that differs by seed alone.
+
+    Args:
+        runs: Run folders, folders of `--seeds`, or files of ranks. Each row has its gap to the first.
+        split: "valid" or "test". By default "test", or what the files of ranks hold.
+        filter: "time", "static" or "raw". By default "time", or what the files of ranks hold.
+        baselines: Add a row for each untrained baseline.
+        eval_limit: Rank a seeded sample of so many queries.
+        device: Where a run is ranked, if it has not kept its ranks: "auto", "cpu", "cuda" or "mps".
+    """
+    return comparison(runs, split=split, filter=filter, baselines=baselines, eval_limit=eval_limit, device=device).frame
 
 
 def comparison(
-    runs: Any,
+    runs: PathLike | Iterable[PathLike],
     *,
     split: str | None = None,
     filter: str | None = None,
@@ -43,38 +65,44 @@ def comparison(
     groups, protocol = _grouped(entries), entries[0].protocol
     names, settings = [_name(group) for group in groups], [group[0].settings for group in groups]
     ranks = [np.stack([entry.ranks["rank"].to_numpy() for entry in group]) for group in groups]
-    queries = np.stack([entries[0].ranks[name].to_numpy() for name in ("subject", "relation", "answer", "time")], 1)
-    run = next((entry.run for entry in entries if entry.run), None)
+    with_run = next((entry for entry in entries if entry.run), None)
+    run = with_run.run if with_run else None
     if baselines:
-        if run is None:
+        if with_run is None or run is None:
             raise StokeError("--baselines needs the facts, so give a run too.")
-        for name, found in baseline_ranks(run, queries, Filter(run, protocol["filter"])).items():
-            names, settings, ranks = [*names, f"{name}, untrained"], [*settings, {}], [*ranks, found[None]]
+        for name, found in baseline_ranks(run, queries_of(with_run.ranks), Filter(run, protocol.filter)).items():
+            names.append(f"{name}, untrained")
+            settings.append({})
+            ranks.append(found[None])
+    queries = queries_of(entries[0].ranks)
     differing = _differing([own for own in settings if own])
     described = {name: [None if own.get(name) is None else str(own[name]) for own in settings] for name in differing}
     frame = pl.DataFrame({"run": names, **described, "seeds": [len(own) for own in ranks]})
     figures = _figures([np.stack(list(per_query(own).values()), 1) for own in ranks], queries)
     data = f"{run.manifest.title}, " if run else ""
-    title = f"{data}{protocol['split']}, {len(queries):,} queries, filter {protocol['filter']}"
+    title = f"{data}{protocol.split}, {len(queries):,} queries, filter {protocol.filter}"
     return Comparison(frame.hstack(figures), differing, title)
 
 
 def _grouped(entries: list[Entry]) -> list[list[Entry]]:
     """A second run with the same settings and the same seed is no further sample, and gets a row of its own."""
     groups: dict[object, list[Entry]] = {}
-    seen: Counter[object] = Counter()
+    times_seen: Counter[object] = Counter()
     for entry in entries:
-        alike = (frozenset(entry.settings.items()), entry.run.settings.run.seed) if entry.run else (entry.path, 0)
-        seen[alike] += 1
-        groups.setdefault((alike[0], seen[alike]), []).append(entry)
+        experiment = frozenset(entry.settings.items()) if entry.run else entry.path
+        seed = entry.run.settings.run.seed if entry.run else None
+        times_seen[experiment, seed] += 1
+        groups.setdefault((experiment, times_seen[experiment, seed]), []).append(entry)
     return list(groups.values())
 
 
 def _name(group: list[Entry]) -> str:
     paths = [entry.path for entry in group]
-    if len(paths) > 1 and {(path.parent, path.name[:5]) for path in paths} == {(paths[0].parent, "seed-")}:
+    if len(paths) == 1:
+        return os.fspath(paths[0])
+    if all(path.parent == paths[0].parent and path.name.startswith("seed-") for path in paths):
         return os.fspath(paths[0].parent)
-    return os.fspath(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
+    return f"{paths[0]} and {len(paths) - 1} more"
 
 
 def _differing(settings: list[dict[str, Any]]) -> list[str]:
@@ -83,15 +111,17 @@ def _differing(settings: list[dict[str, Any]]) -> list[str]:
     return [name for name in names if len({own[name] for own in settings if name in own}) > 1]
 
 
-def _figures(groups: list[Doubles], queries: Any) -> pl.DataFrame:
+def _figures(groups: list[Doubles], queries: Queries) -> pl.DataFrame:
     """A group is [seeds, metrics, queries]."""
-    ends = intervals(groups, clusters(*queries.T[[0, 2, 3]]))
-    by_seed, rows = [group.mean(2) for group in groups], []
-    for index, own in enumerate(by_seed):
+    ends, rows = intervals(groups, clusters(queries)), []
+    means = [group.mean(axis=2) for group in groups]
+    for number, by_seed in enumerate(means):
         row: dict[str, float | None] = {}
-        for m, metric in enumerate(METRICS):
-            gap = [own[:, m].mean() - by_seed[0][:, m].mean(), *ends[index, m]] if index else [None] * 3
-            figures = [own[:, m].mean(), own[:, m].std(ddof=1) if len(own) > 1 else None, *gap]
-            row |= dict(zip((metric + end for end in ("", "_sd", "_diff", "_low", "_high")), figures, strict=True))
+        for column, metric in enumerate(METRICS):
+            of_seeds, (low, high) = by_seed[:, column], ends[number, column]
+            row[metric] = of_seeds.mean()
+            row[f"{metric}_sd"] = of_seeds.std(ddof=1) if len(of_seeds) > 1 else None
+            gap = {"diff": of_seeds.mean() - means[0][:, column].mean(), "low": low, "high": high}
+            row |= {f"{metric}_{name}": value if number > 0 else None for name, value in gap.items()}
         rows.append(row)
     return pl.DataFrame(rows, dict.fromkeys(rows[0], pl.Float64))

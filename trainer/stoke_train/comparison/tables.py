@@ -8,7 +8,7 @@ from tabulate import tabulate
 from stoke_common.console import printable
 from stoke_train.comparison.comparing import Comparison
 from stoke_train.evaluation.ranking import METRICS
-from stoke_train.prediction.sheets import csv_parts
+from stoke_train.prediction.table_files import csv_parts
 
 _GUARD = "\0"  # no printable name has it
 _STYLES = {"text": "simple", "markdown": "github", "latex": "latex_booktabs"}
@@ -25,7 +25,8 @@ def as_table(found: Comparison, format: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", shown) if format == "markdown" else shown
 
     header = ["Run", *map(text, found.settings), "Seeds", "MRR", "Hits@1", "Hits@3", "Hits@10"]
-    header += ["MRR less the first", "95% interval"] * (len(found.frame) > 1)
+    if len(found.frame) > 1:
+        header += ["MRR less the first", "95% interval"]
     rows = [
         [*(text(row[name]) for name in ("run", *found.settings)), row["seeds"], *_cells(row)][: len(header)]
         for row in found.frame.to_dicts()

@@ -8,6 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from stoke_common.console import is_out_of_memory
 from stoke_prep.shards import StokeError
 from stoke_train.config.families import RANDOM
 
@@ -24,7 +25,7 @@ def loading(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError, EOFError, SafetensorError, UnpicklingError) as error:
-        if "allocate memory" in str(error):
+        if is_out_of_memory(error):
             raise
         raise StokeError(
             f"Cannot load the encoder {name!r}: {(str(error) or repr(error)).splitlines()[0]}\n"

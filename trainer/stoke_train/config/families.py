@@ -95,6 +95,10 @@ class ForecastFamily:
     head_size: int = flag(64, "Width of its layers.", **_SIZE)
     start: str = flag(RANDOM, "The weights to start from.", choices=(RANDOM, BUILT_IN))
     burst_damping: float = 0.0  # each of a question's N true answers weighs N to the minus this
+    # The features that it reads, by name and in order. Its rows may have more.
+    candidate_features: tuple[str, ...] = ()
+    query_features: tuple[str, ...] = ()
+    built_in_id: str | None = None  # of the built-in weights that it started from
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+from stoke_common.task import Task
 from stoke_train.config.families import BUILT_IN, MINI_LM, RANDOM
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def _mini(manifest: "Manifest") -> dict[str, Any]:
 def _fast(manifest: "Manifest") -> dict[str, Any]:
     """With --layers it gets the encoder of `small`."""
     rows = manifest.rows("train")
-    if manifest.horizon is not None:
+    if manifest.task == Task.FORECAST:
         return _small(manifest) | {
             "head": "forecast",
             "layers": 0,

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from stoke_common.console import log
+from stoke_common.task import Task
 from stoke_prep.shards import Manifest, StokeError
+from stoke_train import built_in
 from stoke_train.config import encoders
-from stoke_train.config.families import BUILT_IN, RANDOM, EncoderSettings, ForecastFamily
+from stoke_train.config.families import BUILT_IN, RANDOM, EncoderSettings
 from stoke_train.config.flags import checked, flags_of, option
 from stoke_train.config.presets import preset_values
 from stoke_train.config.settings import FLAGS, GROUPS, Execution, Settings
@@ -30,7 +32,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution
 
 
 def preset_of(given: Mapping[str, Any], manifest: Manifest) -> str:
-    return str(given.get("preset", "paper" if manifest.horizon is None else "fast"))
+    return str(given.get("preset", "fast" if manifest.task == Task.FORECAST else "paper"))
 
 
 def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
@@ -40,27 +42,9 @@ def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
     _check_task(values, manifest)
     encoder = values.get("encoder", EncoderSettings.encoder)
     if encoder != RANDOM and given.get("layers") != 0:
-        if given.get("echo_init"):
-            log.warning("--echo-init has no effect on a pretrained encoder. It goes with --encoder %s.", RANDOM)
-        values["echo_init"] = False
-        for name, value in encoders.shape(encoder).items():
-            fewer = name == "layers" and preset == "mini"  # other presets take all that the encoder has
-            values[name] = given.get(name, min(value, values[name]) if fewer else value)
-            if values[name] > value if name == "layers" else values[name] != value:
-                raise StokeError(
-                    f"{option(name)} is {values[name]}, but {encoder} has {value}. "
-                    f"Leave the flag out, or add --encoder {RANDOM}."
-                )
-    if (
-        values.get("start") == BUILT_IN
-        and values.get("head_size", ForecastFamily.head_size) != ForecastFamily.head_size
-    ):
-        if "start" in given:
-            raise StokeError(
-                f"--start {BUILT_IN} needs its own --head-size, {ForecastFamily.head_size}. Leave one out."
-            )
-        log.info("This --head-size is not the built-in model's, so training starts from random weights.")
-        values["start"] = RANDOM
+        values |= _pretrained_shape(encoder, values, given)
+    if values.get("head") == "forecast":
+        values |= _forecaster_start(values, given, manifest)
     settings = Settings.from_values(values)
     applying = settings.values()
     if applying.get("hidden_size", 0) % applying.get("attention_heads", 1):
@@ -77,11 +61,48 @@ def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
     return settings
 
 
+def _pretrained_shape(encoder: str, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a pretrained encoder fixes. Only its number of layers may be lowered."""
+    if given.get("echo_init"):
+        log.warning("--echo-init has no effect on a pretrained encoder. It goes with --encoder %s.", RANDOM)
+    fixed = encoders.shape(encoder)
+    shape = fixed | {name: value for name, value in given.items() if name in fixed}
+    if values["preset"] == "mini" and "layers" not in given:  # other presets take all that the encoder has
+        shape["layers"] = min(fixed["layers"], values["layers"])
+    for name, value in shape.items():
+        fits = value <= fixed[name] if name == "layers" else value == fixed[name]
+        if not fits:
+            raise StokeError(
+                f"{option(name)} is {value}, but {encoder} has {fixed[name]}. "
+                f"Leave the flag out, or add --encoder {RANDOM}."
+            )
+    return shape | {"echo_init": False}
+
+
+def _forecaster_start(values: Mapping[str, Any], given: Mapping[str, Any], manifest: Manifest) -> dict[str, Any]:
+    """Its first weights, and the features that it reads: those of the built-in weights, or else all of its shards'."""
+    from_random = {"start": RANDOM, "candidate_features": manifest.features, "query_features": manifest.query_features}
+    if values.get("start") != BUILT_IN:
+        return from_random
+    head_size = built_in.RANKER_SHAPE["head_size"]
+    if values.get("head_size", head_size) != head_size:
+        if "start" in given:
+            raise StokeError(f"--start {BUILT_IN} needs its own --head-size, {head_size}. Leave one out.")
+        log.info("This --head-size is not the built-in model's, so training starts from random weights.")
+        return from_random
+    inputs = built_in.newest_for(manifest).ranker_inputs
+    unread = [name for name in manifest.features if name not in inputs["candidate_features"]]
+    unread += [name for name in manifest.query_features if name not in inputs["query_features"]]
+    if unread:
+        log.info("The built-in weights do not read %s. --start %s reads every feature.", ", ".join(unread), RANDOM)
+    return inputs
+
+
 def _check_task(values: Mapping[str, Any], manifest: Manifest) -> None:
     head = values.get("head")
-    if head == "forecast" and manifest.horizon is None:
+    if head == "forecast" and manifest.task != Task.FORECAST:
         raise StokeError("--head forecast needs shards from `stoke-prep build --task forecast`.")
-    if head == "copy" and manifest.horizon is not None:
+    if head == "copy" and manifest.task == Task.FORECAST:
         raise StokeError("The copy head counts facts after a query, so it cannot forecast. Leave --head out.")
     if head == "forecast" and (values.get("layers", 1) or values.get("encoder") != RANDOM):
         raise StokeError("The forecaster takes no encoder. Use --preset fast without --layers or --encoder.")

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from stoke_common.arrays import Doubles, owners
 from stoke_prep.shards import Batch
 from stoke_train.models.interface import Scores
 
@@ -16,8 +16,8 @@ _LEVELS, _LEVELS_PER_UNIT = 2048, 64
 
 
 class TopAnswers(NamedTuple):
-    came_true: NDArray[np.float64]  # [B]: whether it is any true answer; where several are top, the share that are
-    stated: NDArray[np.float64]  # [B, TEMPERATURES]
+    came_true: Doubles  # [B]: whether it is any true answer; where several are top, the share that are
+    stated: Doubles  # [B, TEMPERATURES]
 
     def fitted_temperature(self) -> float:
         """The one with the least squared error."""
@@ -30,17 +30,17 @@ class TopAnswers(NamedTuple):
         return float(abs(np.bincount(bins, stated - self.came_true)).sum() / len(stated))
 
 
-def top_answers(scores: Scores, batch: Batch) -> NDArray[np.float64]:
-    """[B, 1 + TEMPERATURES]: the columns of `TopAnswers`, from scores at temperature 1. Nothing is filtered."""
+def top_answers(scores: Scores, batch: Batch) -> TopAnswers:
+    """From scores at temperature 1. Nothing is filtered."""
     logits, device = scores.logits, scores.logits.device
     top = logits.amax(1, keepdim=True)
-    row = torch.tensor(
-        np.append(np.repeat(np.arange(len(batch)), np.diff(batch.other_offsets)), np.arange(len(batch))), device=device
-    )
-    true = logits[row, torch.tensor(np.append(batch.other_answers, batch.answer), device=device)] == top[row, 0]
-    came_true = torch.bincount(row, true.float()) / (logits == top).sum(1, dtype=torch.int32)
+    # Every true answer of the batch, with its query's row.
+    row = torch.tensor(np.append(owners(np.diff(batch.other_offsets)), np.arange(len(batch))), device=device)
+    answer = torch.tensor(np.append(batch.other_answers, batch.answer), device=device)
+    is_top = logits[row, answer] == top[row, 0]
+    came_true = torch.bincount(row, is_top.float()) / (logits == top).sum(1, dtype=torch.int32)
     stated = 1 / _sums(top - scores.choices)
-    return torch.column_stack([came_true, stated]).cpu().double().numpy()
+    return TopAnswers(came_true.cpu().double().numpy(), stated.cpu().double().numpy())
 
 
 def _sums(gaps: Tensor) -> Tensor:

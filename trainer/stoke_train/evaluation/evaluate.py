@@ -7,18 +7,19 @@ from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from tqdm import tqdm
 
-from stoke_common.arrays import Ints
+from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
-from stoke_prep.shards import Batch, Shards, StokeError, both_directions
+from stoke_common.facts import Queries
+from stoke_common.task import Task
+from stoke_prep.shards import Batch, Shards, StokeError
 from stoke_train.config.recipe import split_options
 from stoke_train.config.settings import Execution
+from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
 from stoke_train.evaluation.filters import Filter
-from stoke_train.evaluation.ranking import Ranking, check_ranked, describe, filtered_ranks
-from stoke_train.features.sight import known_facts, left_out
+from stoke_train.evaluation.ranking import Ranking, check_ranked, filtered_ranks
 from stoke_train.models.interface import Model
 from stoke_train.models.loading import best_model, built_in_model
 from stoke_train.runs.folder import Run
@@ -42,9 +43,18 @@ def evaluate(
     device: str = "auto",
     precision: str | None = None,
 ) -> Ranking:
-    """Rank `split` with a run's best weights. `shards` is needed only if they have moved.
+    """Rank a split with a run's best weights, or with the built-in model. This is `stoke-eval`.
 
-    With `zero_shot`, the built-in model ranks `shards`, and there is no run.
+    Args:
+        run: The folder that training wrote.
+        split: "valid" or "test".
+        shards: The run's shards, if they have moved; or those for `zero_shot`.
+        zero_shot: In place of a run: the built-in model, on forecast shards.
+        filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
+        eval_limit: Rank a seeded sample of so many queries.
+        eval_batch_size: Queries ranked at once. By default 256.
+        device: "auto", "cpu", "cuda" or "mps".
+        precision: Of an encoder: "auto", "float32", "bfloat16" or "float16". By default the run's.
     """
     if bool(zero_shot) == (run is not None) or (zero_shot and shards is None):
         raise StokeError("Give either --run, or --shards with --zero-shot for the built-in model.")
@@ -54,9 +64,9 @@ def evaluate(
     data = opened.shards(shards) if opened else Shards(shards or "")
     others = Filter(data, filter)
     with out_of_memory("The model does not fit on the device: give --device cpu."):
-        model = best_model(opened) if opened else built_in_model(data)
+        model = best_model(opened, data) if opened else built_in_model(data)
         hardware = Hardware.choose(execution.device, precision or model.settings.run.precision)
-        model.place(hardware, known_facts(data))
+        model.place(hardware, data.visible_fact_chunks())
     warn_of_precision(model, precision)
     with assemble(hardware) as team:
         return rank_split(model, data, split, execution, team, filter=others)
@@ -69,13 +79,13 @@ def warn_of_precision(model: Model, precision: str | None) -> None:
 
 @contextmanager
 def sharing_cores(model: Model, training: bool = False) -> Iterator[int]:
-    """Share the CPU out among the model's strands, and yield how many batches to work on at once."""
-    if model.strands == 1 or not model.hardware.on_host:
+    """Share the CPU out among the model's threads, and yield how many batches to work on at once."""
+    if model.cpu_threads == 1 or not model.hardware.on_host:
         yield 1
         return
     cores = model.hardware.cores
     at_once = min(cores, _MOST_AT_ONCE)
-    with torch_threads(max(1, cores // (model.strands if training else at_once))):
+    with torch_threads(max(1, cores // (model.cpu_threads if training else at_once))):
         yield max(1, at_once // 2) if training else at_once
 
 
@@ -95,18 +105,20 @@ def rank_split(
     """
     check_ranked(shards, split)
     rows, filter = ranked_rows(shards, split, execution), filter or Filter(shards)
-    calibrated = model.settings.run.calibrated or shards.manifest.horizon is not None
-    width = 1 + calibrated * (1 + len(TEMPERATURES))  # a rank, then `top_answers`
-    found, queries, first = np.zeros((len(rows), width)), np.empty((len(rows), 6), np.int32), 0
+    calibrated = model.settings.run.calibrated or shards.manifest.task == Task.FORECAST
     size = min(execution.eval_batch_size, model.most_queries) * team.size
+    # Each process fills in its own rows, and leaves the others at 0.
+    ranks, described, first = np.zeros(len(rows)), [], 0
+    top = TopAnswers(np.zeros(len(rows)), np.zeros((len(rows) if calibrated else 0, len(TEMPERATURES))))
 
-    def rank(group: Batch, chosen: Ints) -> NDArray[np.float64]:
+    def rank(group: Batch, first_row: int, chosen: Ints) -> None:
         if not len(chosen):
-            return np.empty((0, width))
-        batch = group.take(chosen)
-        scores = model.scores(batch, left_out(split, batch), 1.0)
-        ranks = filtered_ranks(scores.logits, batch.answer, *filter.others(batch))[:, None]
-        return np.hstack([ranks, top_answers(scores, batch)]) if calibrated else ranks
+            return
+        batch, own_rows = group.take(chosen), first_row + chosen
+        scores = model.scores(batch, None, 1.0)
+        ranks[own_rows] = filtered_ranks(scores.logits, batch.answer, *filter.others(batch))
+        if calibrated:
+            top.came_true[own_rows], top.stated[own_rows] = top_answers(scores, batch)
 
     with (
         out_of_memory("Lower --eval-batch-size."),
@@ -114,22 +126,23 @@ def rank_split(
         tqdm(total=len(rows), desc=split, unit=" queries", leave=False, disable=None if team.leads else True) as bar,
     ):
         for group in shards.select(split, rows):
-            queries[first : first + len(group)] = describe(group)
+            described.append(RankedQueries.of(group))
             order = np.argsort(model.ranking_order(group), kind="stable")
-            batches = [order[start : start + size] for start in range(0, len(group), size)]
-            shares = [chosen[team.rank :: team.size] for chosen in batches]
-            with closing(in_threads(partial(rank, group), shares, workers)) as results:
-                for chosen, share, result in zip(batches, shares, results, strict=True):
-                    found[first + share] = result
+            batches = [order[part] for part in slices(len(group), size)]
+            own_parts = [chosen[team.rank :: team.size] for chosen in batches]
+            with closing(in_threads(partial(rank, group, first), own_parts, workers)) as finished:
+                for chosen, _ in zip(batches, finished, strict=True):
                     bar.update(len(chosen))
                     between_batches()
             first += len(group)
-    found, calibration = team.sum(torch.from_numpy(found)).numpy(), {}
+    team.sum(torch.from_numpy(ranks))
+    calibration = {}
     if calibrated:
-        top = TopAnswers(found[:, 1], found[:, 2:])
+        team.sum(torch.from_numpy(top.came_true))
+        team.sum(torch.from_numpy(top.stated))
         temperature = top.fitted_temperature() if calibrate else model.temperature
         calibration = {"calibration_error": top.error(temperature), "temperature": temperature}
-    return Ranking(found[:, 0].copy(), queries, shards, split, filter, calibration)
+    return Ranking(ranks, RankedQueries.concatenate(described), shards, split, filter, calibration)
 
 
 def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:
@@ -140,11 +153,11 @@ def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:
     return np.sort(np.random.default_rng(0).choice(total, execution.eval_limit, replace=False))
 
 
-def ranked_queries(shards: Shards, split: str, execution: Execution) -> Ints:
-    """[B, 4]: the queries of `ranked_rows`, picked a chunk at a time so that memory goes with the sample."""
+def ranked_queries(shards: Shards, split: str, execution: Execution) -> Queries:
+    """The queries of `ranked_rows`, picked a chunk at a time so that memory goes with the sample."""
     rows, parts = ranked_rows(shards, split, execution), []
-    for chunk in shards.fact_chunks(split):
-        queries = both_directions(chunk, shards.manifest.num_relations)
+    for chunk in shards.read_fact_chunks(split):
+        queries = chunk.in_both_directions(shards.manifest.num_relations).as_queries()
         parts.append(queries[rows[rows < len(queries)]])
         rows = rows[rows >= len(queries)] - len(queries)
-    return np.concatenate(parts)
+    return Queries.concatenate(parts)

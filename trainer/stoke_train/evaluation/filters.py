@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from stoke_common.arrays import Ints, offsets_of, ranges
+from stoke_common.arrays import Ints, offsets_of, owners, ranges
+from stoke_common.packed_ids import pack_pair, pack_triple, pair_object
 from stoke_common.values import one_of
-from stoke_prep.shards import Batch, Catalog, both_directions
+from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.settings import FILTERS
-from stoke_train.features.sparse import SparseCounts, key, relation_and_entity
+from stoke_train.counting.sparse import SparseCounts
 
 
 class Filter:
@@ -15,23 +16,25 @@ class Filter:
     def __init__(self, catalog: Catalog, name: str = "time") -> None:
         self.name, self._steps = one_of("--filter", name, FILTERS), catalog.manifest.time.steps
         self._triples = SparseCounts()
-        for chunk in catalog.fact_chunks() if name == "static" else ():
-            subject, relation, target, _ = both_directions(chunk, catalog.manifest.num_relations).T
-            self._triples.add(subject, relation_and_entity(relation, target))
+        if name == "static":
+            for chunk in catalog.read_fact_chunks():
+                facts = chunk.in_both_directions(catalog.manifest.num_relations)
+                self._triples.add(facts.subject, pack_pair(facts.relation, facts.object))
 
     def span(self, time: Ints) -> tuple[Ints, Ints]:
         """[B] twice: the first and the last step whose answers are left out."""
         if self.name == "static":
             return np.zeros_like(time), np.full_like(time, self._steps)
-        return time, time - (self.name == "raw")
+        if self.name == "raw":
+            return time, time - 1  # no step at all
+        return time, time
 
     def others(self, batch: Batch) -> tuple[Ints, Ints]:
         """What takes the place of the batch's `other_offsets` and `other_answers`."""
         if self.name == "time":
             return batch.other_offsets, batch.other_answers
-        low, high = (key(batch.subject, relation_and_entity(batch.relation + i, 0 * batch.answer)) for i in (0, 1))
-        first, last = np.searchsorted(self._triples.keys, [low, high])
-        row = np.repeat(np.arange(len(batch)), last - first)
-        answers = self._triples.keys[ranges(first, last - first)] - low[row]
+        bounds = [pack_triple(batch.subject, relation, 0) for relation in (batch.relation, batch.relation + 1)]
+        first, end = np.searchsorted(self._triples.keys, bounds)
+        row, answers = owners(end - first), pair_object(self._triples.keys[ranges(first, end - first)])
         other = answers != batch.answer[row]
         return offsets_of(np.bincount(row[other], minlength=len(batch))), answers[other]

@@ -2,42 +2,68 @@
 
 import json
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from stoke_common.arrays import Ints
+from stoke_common.arrays import Doubles
+from stoke_common.facts import Queries
 from stoke_common.files import replacing
+from stoke_common.task import Task
 from stoke_prep.shards import Catalog, StokeError
-from stoke_train.runs.folder import content_digest
+from stoke_train.runs.digests import ordered_digest, unordered_digest
 
-QUERY = ("subject", "relation", "time", "answer")
-_KEY = b"stoke.ranking"
+_QUERY_IDS = ("subject", "relation", "time", "answer")
+NAMED_QUERY = ("subject_name", "relation_name", "inverse", "time", "answer_name")  # the same under any ids
+_PROTOCOL_KEY, _ORIGIN_KEY = b"stoke.ranking", b"stoke.origin"  # older files lack the second
 
 
-def protocol(catalog: Catalog, split: str, filter: str) -> dict[str, str]:
+class Protocol(NamedTuple):
     """What two rankings must share to be compared."""
-    horizon = catalog.manifest.horizon
-    task = "completion" if horizon is None else f"forecast {horizon} ahead"
-    return {"task": task, "data": content_digest(catalog), "split": split, "filter": filter}
+
+    task: str
+    data: str  # `ordered_digest`
+    split: str
+    filter: str
+    unordered_data: str | None = None  # `unordered_digest`
+
+    @classmethod
+    def of(cls, catalog: Catalog, split: str, filter: str) -> Self:
+        manifest = catalog.manifest
+        task = f"forecast {manifest.horizon} ahead" if manifest.task == Task.FORECAST else "completion"
+        return cls(task, ordered_digest(catalog), split, filter, unordered_digest(catalog))
+
+    def as_released(self) -> dict[str, str]:
+        """The parts that every file has."""
+        return {"task": self.task, "data": self.data, "split": self.split, "filter": self.filter}
 
 
-def rank_table(catalog: Catalog, split: str, filter: str, queries: Ints, ranks: NDArray[np.float64]) -> pa.Table:
-    """`queries` is [B, 4]: subject, relation, answer and time."""
-    subject, relation, answer, time = queries.T
-    inverse, stated = np.divmod(relation, catalog.manifest.num_relations)
-    entities, (steps, step) = pa.array(catalog.entities), np.unique(time, return_inverse=True)
-    columns = dict(zip(QUERY, (subject, relation, time, answer), strict=True)) | {
+class RankFile(NamedTuple):
+    table: pa.Table
+    protocol: Protocol
+    run_id: str | None  # where a run wrote it into its own folder
+
+
+def rank_table(catalog: Catalog, protocol: Protocol, queries: Queries, ranks: Doubles, run_id: str | None) -> pa.Table:
+    num_relations, entities = catalog.manifest.num_relations, pa.array(catalog.entities)
+    steps, step_of_query = np.unique(queries.time, return_inverse=True)
+    columns = {name: getattr(queries, name) for name in _QUERY_IDS} | {
         "rank": ranks,
-        "subject_name": entities.take(subject),
-        "relation_name": pa.array(catalog.relations).take(stated),
-        "inverse": inverse == 1,
-        "date": pa.array(map(catalog.manifest.time.label, steps)).take(step),
-        "answer_name": entities.take(answer),
+        "subject_name": entities.take(queries.subject),
+        "relation_name": pa.array(catalog.relations).take(queries.relation % num_relations),
+        "inverse": queries.relation >= num_relations,
+        "date": pa.array(map(catalog.manifest.time.label, steps)).take(step_of_query),
+        "answer_name": entities.take(queries.answer),
     }
-    return pa.table(columns, metadata={_KEY: json.dumps(protocol(catalog, split, filter))})
+    origin = {"unordered_data": protocol.unordered_data, "run": run_id}
+    metadata = {_PROTOCOL_KEY: json.dumps(protocol.as_released()), _ORIGIN_KEY: json.dumps(origin)}
+    return pa.table(columns, metadata=metadata)
+
+
+def queries_of(table: pa.Table) -> Queries:
+    return Queries(**{name: table[name].to_numpy() for name in _QUERY_IDS})
 
 
 def write_ranks(path: Path, table: pa.Table) -> None:
@@ -45,13 +71,16 @@ def write_ranks(path: Path, table: pa.Table) -> None:
         pq.write_table(table, file, write_page_checksum=True)
 
 
-def read_ranks(path: Path) -> tuple[pa.Table, dict[str, str]]:
-    """The queries and ranks of a file, and its protocol."""
+def read_ranks(path: Path) -> RankFile:
     with path.open("rb") as file:
         try:
             table = pq.read_table(file, page_checksum_verification=True)
-            return table.select([*QUERY, "rank"]), dict(json.loads(table.schema.metadata[_KEY]))
-        except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+            metadata = table.schema.metadata
+            origin = dict(json.loads(metadata.get(_ORIGIN_KEY, "{}")))
+            protocol = Protocol(**json.loads(metadata[_PROTOCOL_KEY]), unordered_data=origin.get("unordered_data"))
+            columns = list(dict.fromkeys([*_QUERY_IDS, *NAMED_QUERY, "rank"]))
+            return RankFile(table.select(columns), protocol, origin.get("run"))
+        except (pa.ArrowException, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise StokeError(
                 f"{path} is not a file of ranks from this release, or is damaged. Write it with stoke-eval --ranks."
             ) from error

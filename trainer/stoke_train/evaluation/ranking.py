@@ -11,14 +11,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoke_common.arrays import Ints
-from stoke_prep.shards import Batch, Catalog, Shards, StokeError, both_directions
+from stoke_common.arrays import Doubles, Ints, owners
+from stoke_common.facts import Queries
+from stoke_common.files import PathLike
+from stoke_common.task import Task
+from stoke_prep.shards import Catalog, Shards, StokeError
 from stoke_train.evaluation.baselines import baseline_ranks
+from stoke_train.evaluation.breakdown import RankedQueries, groupings
 from stoke_train.evaluation.filters import Filter
-from stoke_train.evaluation.rank_files import rank_table, write_ranks
-from stoke_train.features.sight import known_facts, last_seen
-from stoke_train.features.sparse import key
-from stoke_train.runs.outputs import check_output
+from stoke_train.evaluation.rank_files import Protocol, rank_table, write_ranks
+from stoke_train.runs.outputs import PARQUET, check_output
 
 Metrics = dict[str, Any]
 _HITS = (1, 3, 10)
@@ -26,53 +28,46 @@ METRICS = ("mrr", *(f"hits@{k}" for k in _HITS))
 _SCORES_AT_ONCE = 1 << 20
 
 
-def filtered_ranks(scores: Tensor, answer: Ints, other_offsets: Ints, other_answers: Ints) -> NDArray[np.float64]:
+def filtered_ranks(scores: Tensor, answer: Ints, other_offsets: Ints, other_answers: Ints) -> Doubles:
     """[B]: the mean of the answer's best and worst place among equal scores, without the other answers."""
     if scores.amax().isnan():
         raise StokeError("A score is NaN, so there is no rank. If the model diverged, lower --learning-rate.")
     device, rows = scores.device, max(1, _SCORES_AT_ONCE // scores.shape[1])
     target = scores.gather(1, torch.tensor(answer, dtype=torch.long, device=device)[:, None])
 
-    def halves_ahead(rivals: Tensor, of: Tensor) -> Tensor:
-        return (rivals > of).to(torch.int8) + (rivals >= of)
+    def half_places(rivals: Tensor, own: Tensor) -> Tensor:
+        """2 for a rival that is ahead, and 1 for one that is level, so that a tie's half place is a whole number."""
+        return (rivals > own).to(torch.int8) + (rivals >= own)
 
     blocks = zip(scores.split(rows), target.split(rows), strict=True)
-    ahead = torch.cat([halves_ahead(*block).sum(1, dtype=torch.int32) for block in blocks])
-    row = torch.tensor(np.repeat(np.arange(len(answer)), np.diff(other_offsets)), device=device)
+    of_all = torch.cat([half_places(*block).sum(1, dtype=torch.int32) for block in blocks])
+    row = torch.tensor(owners(np.diff(other_offsets)), device=device)
     others = scores[row, torch.tensor(other_answers, device=device)]
-    ahead.index_add_(0, row, halves_ahead(others, target[row, 0]).int(), alpha=-1)
-    ranks: NDArray[np.float64] = (ahead.cpu().numpy() + 1) / 2  # the answer ties with itself
+    of_rivals = of_all.index_add(0, row, half_places(others, target[row, 0]).int(), alpha=-1)
+    ranks: Doubles = (of_rivals.cpu().numpy() + 1) / 2  # the answer has been counted as level with itself
     return ranks
 
 
-def per_query(ranks: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+def per_query(ranks: Doubles) -> dict[str, Doubles]:
     """What each metric is the mean of."""
     return dict(zip(METRICS, [1 / ranks, *((ranks <= k).astype(np.float64) for k in _HITS)], strict=True))
 
 
-def metrics(ranks: NDArray[np.float64]) -> Metrics:
+def metrics(ranks: Doubles) -> Metrics:
     return {name: float(values.mean()) for name, values in per_query(ranks).items()} | {"queries": len(ranks)}
 
 
-def baselines(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, Metrics]:
-    """What a result stands beside. `queries` is [B, 4]."""
+def baselines(catalog: Catalog, queries: Queries, filter: Filter) -> dict[str, Metrics]:
+    """What a result stands beside."""
     return {name: metrics(ranks) for name, ranks in baseline_ranks(catalog, queries, filter).items()}
-
-
-def describe(batch: Batch) -> Ints:
-    """[B, 6]: what a `Ranking` keeps of each query."""
-    return np.stack(
-        [batch.subject, batch.relation, batch.answer, batch.time, batch.answer_in_tree(), batch.answer_in_candidates()],
-        axis=1,
-    )
 
 
 @dataclass(frozen=True)
 class Ranking:
     """The rank of each query of a split, or of a sample of them, in row order."""
 
-    ranks: NDArray[np.float64]
-    _queries: Ints
+    ranks: Doubles
+    _queries: RankedQueries
     _shards: Shards
     _split: str
     _filter: Filter
@@ -84,7 +79,7 @@ class Ranking:
         A calibrated model adds `calibration_error` and `temperature`, and a forecast its `baselines`. In completion
         all values stay plain numbers, as programs expect of the first release.
         """
-        if self._shards.manifest.horizon is None:
+        if self._shards.manifest.task == Task.COMPLETE:
             return self.without_baselines()
         return self.without_baselines() | {"baselines": self.baselines()}
 
@@ -98,7 +93,7 @@ class Ranking:
 
     @cached_property
     def _baselines(self) -> dict[str, Metrics]:
-        return baselines(self._shards, self._queries[:, :4], self._filter)
+        return baselines(self._shards, self._queries, self._filter)
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
         """Metrics by `direction`, `answer_in_tree`, `relation` and more. Empty groups are left out.
@@ -106,60 +101,18 @@ class Ranking:
         Completion has `fact_in_train` and `entity_unseen_in_train`. A forecast has `answer_in_candidates`,
         `entity_new_since_train` and `answer_new_to_subject`.
         """
-        inverse, relation = np.divmod(self._queries[:, 1], self._shards.manifest.num_relations)
-        questions = {"answer_in_tree": self._queries[:, 4]}
-        if self._shards.manifest.horizon is None:
-            questions |= {"fact_in_train": self._in_train(), "entity_unseen_in_train": self._new_entity()}
-        else:
-            questions["answer_in_candidates"] = self._queries[:, 5]
-            questions |= {"entity_new_since_train": self._new_entity(), "answer_new_to_subject": self._new_answer()}
-        groups = {
-            "direction": (inverse, ["object", "subject"]),
-            **{name: (values, ["no", "yes"]) for name, values in questions.items()},
-            "relation": (relation, self._shards.relations),
-        }
         return {
-            name: {labels[value]: metrics(self.ranks[values == value]) for value in np.unique(values)}
-            for name, (values, labels) in groups.items()
+            name: {labels[group]: metrics(self.ranks[groups == group]) for group in np.unique(groups)}
+            for name, (groups, labels) in groupings(self._shards, self._queries).items()
         }
 
-    def _new_entity(self) -> Ints:
-        new = np.ones(self._shards.manifest.num_entities, np.int64)
-        for chunk in self._shards.fact_chunks("train"):
-            new[chunk[:, [0, 2]]] = 0
-        either: Ints = new[self._queries[:, 0]] | new[self._queries[:, 2]]
-        return either
+    def write(self, path: PathLike) -> None:
+        """Write each query and its rank to `path` as Parquet, with ids and names."""
+        write_ranks(check_output(path, PARQUET), self.table())
 
-    def _new_answer(self) -> Ints:
-        """Whether the two have no fact, of any relation or direction, that the query sees."""
-        pairs, inverse = np.unique(key(self._queries[:, 0], self._queries[:, 2]), return_inverse=True)
-        first = np.full(len(pairs), np.iinfo(np.int64).max)
-        for chunk in known_facts(self._shards):
-            subject, _, target, time = both_directions(chunk, 0).T
-            at = np.searchsorted(pairs, key(subject, target)).clip(max=len(pairs) - 1)
-            asked = pairs[at] == key(subject, target)
-            np.minimum.at(first, at[asked], time[asked])
-        new: Ints = (first[inverse] > last_seen(self._queries[:, 3], self._shards.manifest)).astype(np.int64)
-        return new
-
-    def _in_train(self) -> Ints:
-        def whole(rows: Ints) -> NDArray[np.void]:
-            return np.ascontiguousarray(rows, np.int32).view("V16").ravel()
-
-        asked, inverse = np.unique(whole(self._queries[:, :4]), return_inverse=True)
-        found = np.zeros(len(asked), np.int64)
-        for chunk in self._shards.fact_chunks("train"):
-            known = whole(both_directions(chunk, self._shards.manifest.num_relations))
-            at = np.searchsorted(asked, known).clip(max=len(asked) - 1)
-            found[at[asked[at] == known]] = 1
-        return found[inverse]
-
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write each query and its rank as Parquet, with ids and names."""
-        write_ranks(check_output(path), self.table())
-
-    def table(self) -> pa.Table:
-        return rank_table(self._shards, self._split, self._filter.name, self._queries[:, :4], self.ranks)
+    def table(self, run_id: str | None = None) -> pa.Table:
+        protocol = Protocol.of(self._shards, self._split, self._filter.name)
+        return rank_table(self._shards, protocol, self._queries, self.ranks, run_id)
 
 
 def check_ranked(shards: Shards, split: str) -> None:
@@ -170,16 +123,22 @@ def check_ranked(shards: Shards, split: str) -> None:
 
 
 class Evaluator:
-    """Ranks anyone's scores for a split: `add` them in row order, a batch at a time, then ask for the `result`."""
+    """Ranks anyone's scores for a split: `add` them in row order, a batch at a time, then ask for the `result`.
+
+    Args:
+        shards: A shard folder, or its `Shards`.
+        split: "valid" or "test".
+        filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
+    """
 
     def __init__(self, shards: Shards | str | os.PathLike[str], split: str, *, filter: str = "time") -> None:
         self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
         check_ranked(self._shards, split)
         self._filter = Filter(self._shards, filter)
-        self._queries = np.empty((self._shards.manifest.rows(split), 6), np.int32)
-        self._ranks = np.empty(len(self._queries))
+        self._queries: list[RankedQueries] = []
+        self._ranks = np.empty(self._shards.manifest.rows(split))
         self._done = 0
-        self._groups = self._shards.select(split, np.arange(len(self._queries)))
+        self._groups = self._shards.select(split, np.arange(len(self._ranks)))
         self._group, self._used = next(self._groups), 0
 
     def add(self, scores: Tensor | NDArray[Any]) -> None:
@@ -194,10 +153,11 @@ class Evaluator:
             count = min(len(scores), len(self._group) - self._used)
             batch, rows = self._group.take(self._used + np.arange(count)), slice(self._done, self._done + count)
             self._ranks[rows] = filtered_ranks(scores[:count], batch.answer, *self._filter.others(batch))
-            self._queries[rows] = describe(batch)
+            self._queries.append(RankedQueries.of(batch))
             scores, self._used, self._done = scores[count:], self._used + count, rows.stop
 
     def result(self) -> Ranking:
+        """Once every row has its scores."""
         if self._done < len(self._ranks):
             raise StokeError(f"Only {self._done} of {len(self._ranks)} queries have scores. Add the rest first.")
-        return Ranking(self._ranks, self._queries, self._shards, self._split, self._filter)
+        return Ranking(self._ranks, RankedQueries.concatenate(self._queries), self._shards, self._split, self._filter)

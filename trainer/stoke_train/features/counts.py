@@ -7,25 +7,16 @@ Shapes: B queries, K candidates, S (query, candidate) pairs.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from stoke_common.arrays import Floats, Ints, offsets_of
-from stoke_prep.shards import both_directions
-from stoke_train.features.sparse import SparseCounts, key, places, relation_and_entity
+from stoke_common.facts import NO_FACT, Facts, Queries, inverse_of
+from stoke_common.packed_ids import pack_cell, pack_pair
+from stoke_train.counting.sparse import SparseCounts, places
 
 Named = dict[str, Floats]  # features, by name
-
-
-class Queries(NamedTuple):
-    """[B] each; `without` is [B, 4] as in `TreeBuilder.build`, or None."""
-
-    subject: Ints
-    relation: Ints
-    time: Ints
-    without: Ints | None
 
 
 def count_names(reaches: Sequence[int]) -> tuple[str, ...]:
@@ -39,9 +30,9 @@ class Counts:
     """
 
     def __init__(
-        self, facts: Iterable[Ints], num_entities: int, num_relations: int, reaches: Sequence[int], keep_facts: bool
+        self, facts: Iterable[Facts], num_entities: int, num_relations: int, reaches: Sequence[int], keep_facts: bool
     ) -> None:
-        """`facts` yields chunks, [F, 4], of distinct facts with times from 0.
+        """`facts` yields chunks of distinct facts with times from 0.
 
         `keep_facts` also fills `triples` and `events`, the only parts that grow with the number of facts.
         """
@@ -52,44 +43,44 @@ class Counts:
         self.degree = np.zeros(num_entities, np.int64)
         kept = []
         for chunk in facts:
-            directed = both_directions(chunk, num_relations)
-            subject, relation, target, time = directed.T
-            self._times.add(subject, time)
-            self._roles.add(relation, target)
-            self.pairs.add(subject, target)
-            self.degree += np.bincount(subject, minlength=num_entities)
+            both = chunk.in_both_directions(num_relations)
+            self._times.add(both.subject, both.time)
+            self._roles.add(both.relation, both.object)
+            self.pairs.add(both.subject, both.object)
+            self.degree += np.bincount(both.subject, minlength=num_entities)
             if keep_facts:
-                self.triples.add(subject, relation_and_entity(relation, target))
-                kept.append(directed)
+                self.triples.add(both.subject, pack_pair(both.relation, both.object))
+                kept.append(both)
         self._before = offsets_of(self._times.counts)
-        self.events: Ints | None = None  # [3, 2F]: relation, object and time, in the order that `around` indexes
+        self.events: Facts | None = None  # in both directions, in the order that `around` indexes
         if keep_facts:
-            events = np.concatenate(kept)
-            self.events = events[np.lexsort(events.T[[2, 1, 3, 0]]), 1:].T.copy()
+            events = Facts.concatenate(kept)
+            self.events = events[np.lexsort((events.object, events.relation, events.time, events.subject))]
 
     def inverse(self, relation: Ints) -> Ints:
-        return (relation + self.num_relations) % (2 * self.num_relations)
+        inverse: Ints = inverse_of(relation, self.num_relations)
+        return inverse
 
     def around(self, entity: Ints, time: Ints, reach: Ints) -> tuple[Ints, Ints]:
         """[len(reach), S] twice: where each entity's facts within each reach of its time start, and end."""
-        order = np.argsort(key(entity, time.clip(0)))  # look-ups in order are several times quicker
+        order = np.argsort(pack_cell(entity, time.clip(0)))  # look-ups in order are several times quicker
         found = np.empty((2, len(reach), len(entity)), np.int64)
         found[..., order] = self._before[
-            np.searchsorted(self._times.keys, key(entity[order], _edges(time[order], reach)))
+            np.searchsorted(self._times.keys, pack_cell(entity[order], _edges(time[order], reach)))
         ]
         return found[0], found[1]
 
-    def pairwise(self, queries: Queries, row: Ints, entity: Ints) -> Named:
+    def pairwise(self, queries: Queries, left_out: Facts | None, row: Ints, entity: Ints) -> Named:
         """[S] each: the counts of candidate `entity[i]` for query `row[i]`."""
         counts = {name: np.empty(len(row), np.float32) for name in self.names}
         for name, first, last in zip(self._within, *self.around(entity, queries.time[row], self._reaches), strict=True):
             counts[name][:] = last - first
         counts["facts_as_answer"][:] = self._roles.cells(queries.relation[row], entity)
         counts["facts_with_subject"][:] = self.pairs.cells(queries.subject[row], entity)
-        self._finish(counts, queries, row, entity)
+        self._finish(counts, queries, left_out, row, entity)
         return counts
 
-    def grid(self, queries: Queries, entities: Ints, counts: Named) -> None:
+    def grid(self, queries: Queries, left_out: Facts | None, entities: Ints, counts: Named) -> None:
         """Fill [B, K] with the same counts, for every query and each of some distinct candidates."""
         size = len(entities)
         edges, edge_of = np.unique(_edges(queries.time, self._reaches), return_inverse=True)
@@ -103,19 +94,19 @@ class Counts:
         place = places(entities, self.num_entities)
         counts["facts_as_answer"][:] = self._roles.grid(queries.relation, place, size)
         counts["facts_with_subject"][:] = self.pairs.grid(queries.subject, place, size)
-        self._finish(counts, queries, np.arange(len(queries.time))[:, None], entities[None])
+        self._finish(counts, queries, left_out, np.arange(len(queries.time))[:, None], entities[None])
 
-    def _finish(self, counts: Named, queries: Queries, row: Ints, entity: Ints) -> None:
+    def _finish(self, counts: Named, queries: Queries, left_out: Facts | None, row: Ints, entity: Ints) -> None:
         """Fill in the counts that need no table, and take out the fact to do without."""
         counts["facts"][:] = self.degree[entity]
         counts["is_subject"][:] = is_subject = entity == queries.subject[row]
-        if queries.without is None:
+        if left_out is None:
             return
-        subject, relation, target, time = queries.without.T
+        subject, relation, target, time = left_out.subject, left_out.relation, left_out.object, left_out.time
         # The fact leads to its object, and its inverse to the subject.
         directions = ((entity == target[row], relation, subject), (is_subject, self.inverse(relation), target))
         for leads_here, through, source in directions:
-            at = np.nonzero(leads_here & (relation[row] >= 0))
+            at = np.nonzero(leads_here & (relation[row] != NO_FACT))
             query = np.broadcast_to(row, leads_here.shape)[at]
             for name, reach in zip(self._within, self._reaches, strict=True):
                 counts[name][at] -= abs(time - queries.time)[query] <= reach

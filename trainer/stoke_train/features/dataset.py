@@ -18,7 +18,13 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
 
     A batch has `subject`, `relation`, `time`, `answer` and `mask_position`, [B]; `tokens`, `temporal_index`,
     `displacement` and `branch_id`, padded to [B, L]; and with `mask`, the boolean `structural_mask`, [B, L, L].
-    Rows are in order, or shuffled by `seed` and the last `set_epoch`.
+
+    Args:
+        shards: A shard folder, or its `Shards`.
+        split: "train", "valid" or "test".
+        batch_size: Rows in a batch.
+        seed: None for row order, or else the seed of a shuffle, which `set_epoch` changes.
+        mask: Add the structural mask.
     """
 
     def __init__(
@@ -32,11 +38,11 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
     ) -> None:
         self.shards = shards if isinstance(shards, Shards) else Shards(shards)
         self._split, self._batch_size, self._seed, self._mask = split, batch_size, seed, mask
-        self._epoch = torch.zeros(
-            (), dtype=torch.long
-        ).share_memory_()  # persistent workers keep their copy of the rest
+        # In shared memory, since persistent workers keep their own copy of everything else.
+        self._epoch = torch.zeros((), dtype=torch.long).share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
+        """With a seed, each `epoch` has a shuffle of its own."""
         self._epoch.fill_(epoch)
 
     def __len__(self) -> int:

@@ -1,13 +1,15 @@
 """A forecaster's inputs. A *slot* is one candidate of one query. B queries, S slots."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stoke_prep.shards import Batch
-from stoke_train.features.sparse import key
+from stoke_common.arrays import Ints, find_sorted, owners
+from stoke_common.packed_ids import pack_cell
+from stoke_prep.shards import Batch, Manifest, StokeError
 
 
 class ForecastInputs(NamedTuple):
@@ -27,11 +29,34 @@ class Target(NamedTuple):
     answers: Tensor  # [B]: how many are true
 
 
-def forecast_inputs(batch: Batch) -> ForecastInputs:
+class FeatureColumns(NamedTuple):
+    """Where the features that a model reads are, among those of its rows. None where they are all, in their order."""
+
+    of_candidate: Ints | None
+    of_query: Ints | None
+
+    @classmethod
+    def find(cls, manifest: Manifest, candidate_features: Sequence[str], query_features: Sequence[str]) -> Self:
+        return cls(_columns(manifest.features, candidate_features), _columns(manifest.query_features, query_features))
+
+
+def _columns(stored: list[str], wanted: Sequence[str]) -> Ints | None:
+    if missing := [name for name in wanted if name not in stored]:
+        raise StokeError(
+            f"The model reads features that these shards lack: {', '.join(missing)}. Build them again with --overwrite."
+        )
+    return None if stored == list(wanted) else np.array([stored.index(name) for name in wanted])
+
+
+def forecast_inputs(batch: Batch, columns: FeatureColumns) -> ForecastInputs:
     assert batch.candidates is not None
     offsets, entity, features, query_features = batch.candidates
+    if columns.of_candidate is not None:
+        features = features.take(columns.of_candidate, axis=1)
+    if columns.of_query is not None:
+        query_features = query_features.take(columns.of_query, axis=1)
     lengths = np.diff(offsets)
-    row = np.repeat(np.arange(len(batch)), lengths)
+    row = owners(lengths)
     return ForecastInputs(
         features=torch.from_numpy(np.require(features, requirements="W")),
         query_features=torch.tensor(query_features),
@@ -46,7 +71,9 @@ def target(batch: Batch, inputs: ForecastInputs) -> Target:
     row, entity = inputs.row.numpy(), inputs.entity.numpy()
     column, found = np.full(len(batch), inputs.widest), entity == batch.answer[row]
     column[row[found]] = inputs.column.numpy()[found]
-    others = np.append(key(np.repeat(np.arange(len(batch)), np.diff(batch.other_offsets)), batch.other_answers), -1)
-    slots = key(row, entity)
-    is_other = others[np.searchsorted(others[:-1], slots)] == slots
-    return Target(*map(torch.from_numpy, (column, is_other, 1 + np.diff(batch.other_offsets).astype(np.float32))))
+    is_other = np.zeros(len(row), bool)
+    if len(batch.other_answers):
+        others = pack_cell(owners(np.diff(batch.other_offsets)), batch.other_answers)
+        _, is_other = find_sorted(others, pack_cell(row, entity))
+    answers = 1 + np.diff(batch.other_offsets).astype(np.float32)
+    return Target(torch.from_numpy(column), torch.from_numpy(is_other), torch.from_numpy(answers))

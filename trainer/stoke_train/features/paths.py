@@ -1,18 +1,22 @@
 """Paths of two steps, from a query's subject through an object of its tree to a candidate.
 
 The fact that a query does without joins its subject to an object. No path passes through the subject or ends there,
-so none can use that fact. Shapes: B queries, S slots (see `candidates`), K candidates.
+so none can use that fact. Shapes: B queries, S slots (see `copy_inputs`), K candidates.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stoke_common.arrays import Floats, Ints, ranges
+from stoke_common.arrays import Floats, Ints, find_sorted, owners, ranges
+from stoke_common.facts import NO_FACT, Facts, Queries
+from stoke_common.packed_ids import pack_cell, pack_pair
 from stoke_train.config.families import FeatureSettings
-from stoke_train.features.counts import Counts, Named, Queries
-from stoke_train.features.sparse import places, relation_and_entity
+from stoke_train.counting.sparse import places
+from stoke_train.features.counts import Counts, Named
 
 LASTING = ("paths_via_rare", "paths_via_recent")
 DATED = ("paths_both_today", "paths_today", "paths_near", "paths_via_partner", "paths_as_asked")
@@ -27,12 +31,13 @@ class LastingPaths:
     ) -> None:
         self._counts, self._subject = counts, queries.subject
         self._via, via = np.unique(entity, return_inverse=True)
-        rare = (1 + degree) ** -0.5 * (entity != queries.subject[row])
+        is_subject = entity == queries.subject[row]
+        rare = np.where(is_subject, 0, (1 + degree) ** -0.5)
         by_name = {"paths_via_rare": 4 * rare, "paths_via_recent": 8 * np.sqrt(rare * recent) * recent.clip(max=1)}
         weights = np.zeros((len(self._via) + 1, len(LASTING), len(queries.subject)), np.float32)
         weights[via, :, row] = np.stack([by_name[name] for name in LASTING], axis=1)
         self._weights = torch.from_numpy(weights.reshape(len(weights), -1))
-        sums = self._sums(self._via).numpy()[via, :, row].T * (entity != queries.subject[row])
+        sums = np.where(is_subject, 0, self._sums(self._via).numpy()[via, :, row].T)
         self.slot_features: Named = dict(zip(LASTING, sums, strict=True))
 
     def _sums(self, entities: Ints) -> Tensor:
@@ -52,7 +57,7 @@ class LastingPaths:
         """Fill [B, K] for each."""
         for name, sums in zip(LASTING, self._sums(entities).unbind(1), strict=True):
             torch.from_numpy(out[name]).copy_(sums.T)
-            out[name] *= entities != self._subject[:, None]
+            out[name][entities == self._subject[:, None]] = 0
 
 
 class DatedPaths:
@@ -62,6 +67,7 @@ class DatedPaths:
         self,
         counts: Counts,
         queries: Queries,
+        left_out: Facts | None,
         row: Ints,
         entity: Ints,
         own: Named,
@@ -76,15 +82,19 @@ class DatedPaths:
         if counts.events is None or not len(row):
             return
         subject, asked, time = queries.subject[row], queries.relation[row], queries.time[row]
-        left = np.full((len(row), 4), -1) if queries.without is None else queries.without[row]
-        left_here = (left[:, 1] >= 0) & (left[:, 2] == entity)
+        if left_out is None:
+            left_out = replace(queries.as_facts(), relation=np.full(len(queries), NO_FACT))
+        left = left_out[row]
+        left_here = (left.relation != NO_FACT) & (left.object == entity)
         (first,), (last,) = counts.around(entity, time, np.array([scales.path_reach]))
-        crowd = last - first - (left_here & (abs(left[:, 3] - time) <= scales.path_reach))
-        lengths = (last - first) * ((crowd <= scales.crowd) & (entity != subject))
-        slot, at = np.repeat(np.arange(len(row)), lengths), ranges(first, lengths)
-        onward = np.flatnonzero(counts.events[1].take(at) != subject.take(slot))
-        slot = slot.take(onward)
-        relation, end, when = counts.events.take(at.take(onward), axis=1)
+        crowd = last - first
+        crowd[left_here & (abs(left.time - time) <= scales.path_reach)] -= 1
+        lengths = np.where((crowd <= scales.crowd) & (entity != subject), last - first, 0)
+        slot, at = owners(lengths), ranges(first, lengths)
+        events = counts.events
+        onward = np.flatnonzero(events.object.take(at) != subject.take(slot))
+        slot, at = slot.take(onward), at.take(onward)
+        relation, end, when = events.relation.take(at), events.object.take(at), events.time.take(at)
 
         closeness = (1 / (1 + abs(when - time.take(slot)))).astype(np.float32)
         today = closeness == 1
@@ -92,16 +102,15 @@ class DatedPaths:
         spread = crowd.clip(1).astype(np.float32) ** -0.5
         self._row, self._end = row.take(slot), end
         weights = {
-            "paths_both_today": today * (near == 1).take(slot),
-            "paths_today": today * (4 * share).take(slot),
+            "paths_both_today": today & (near == 1).take(slot),
+            "paths_today": np.where(today, (4 * share).take(slot), 0),
             "paths_near": closeness * (8 * near * spread).take(slot),
             "paths_via_partner": (16 * share * spread).take(slot),
-            "paths_as_asked": closeness * (relation == asked.take(slot)) * (4 * spread).take(slot),
+            "paths_as_asked": np.where(relation == asked.take(slot), closeness * (4 * spread).take(slot), 0),
         }
         self._weights = {name: weight.astype(np.float32, copy=False) for name, weight in weights.items()}
-        slots, ends = row * counts.num_entities + entity, self._row * counts.num_entities + end
-        target = np.searchsorted(slots, ends).clip(max=len(slots) - 1)
-        inside = np.flatnonzero(slots.take(target) == ends)
+        target, ends_in_tree = find_sorted(pack_cell(row, entity), pack_cell(self._row, end))
+        inside = np.flatnonzero(ends_in_tree)
         for name, weight in self._weights.items():
             np.add.at(self.slot_features[name], target.take(inside), weight.take(inside))
 
@@ -111,9 +120,9 @@ class DatedPaths:
         self.slot_features["answer_today"][:] = np.bincount(slot, answers & today, len(row))
         self.slot_features["answer_nearby"][:] = np.bincount(slot, answers, len(row))
         for name, kind in (("asked_of_subject", asked), ("inverse_of_subject", counts.inverse(asked))):
-            gone = (left[:, 1] == kind) | ((entity == subject) & (left[:, 1] == counts.inverse(kind)))
-            stated = counts.triples.cells(subject, relation_and_entity(kind, entity))
-            self.slot_features[name][:] = stated - (left_here & gone)
+            gone = (left.relation == kind) | ((entity == subject) & (left.relation == counts.inverse(kind)))
+            stated = counts.triples.cells(subject, pack_pair(kind, entity))
+            self.slot_features[name][:] = np.where(left_here & gone, stated - 1, stated)
 
     def grid(self, entities: Ints, out: Named) -> None:
         """Fill [B, K] for each of `DATED`."""

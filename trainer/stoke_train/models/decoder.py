@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stoke_common.arrays import Ints
+from stoke_common.facts import Facts
+from stoke_common.task import Task
 from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog, Shards
 from stoke_train.config.settings import Settings
 from stoke_train.features.packing import Packed
-from stoke_train.features.sight import last_seen
 from stoke_train.models.encoder import pretrained
 from stoke_train.models.encoder.base import OnEncoder
 from stoke_train.models.encoder.network import init_as_bert
@@ -68,14 +68,15 @@ class DecoderModel(OnEncoder):
         logits: Tensor = self.decoder(state, self.vectors()[0])
         return logits
 
-    def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:
-        if self.manifest.horizon is not None:
+    def place(self, hardware: Hardware, facts: Iterable[Facts]) -> Self:
+        if self.manifest.task == Task.FORECAST:
             self._first_step = np.full(self.manifest.num_entities, np.iinfo(np.int32).max)
             for chunk in facts:
-                np.minimum.at(self._first_step, chunk[:, [0, 2]], chunk[:, [3]])
+                np.minimum.at(self._first_step, chunk.subject, chunk.time)
+                np.minimum.at(self._first_step, chunk.object, chunk.time)
         return super().place(hardware, facts)
 
-    def training_inputs(self, batch: Batch, without: Ints | None, rng: np.random.Generator) -> tuple[Packed, Tensor]:
+    def training_inputs(self, batch: Batch, left_out: Facts | None, rng: np.random.Generator) -> tuple[Packed, Tensor]:
         return self.pack(batch), torch.tensor(batch.answer, dtype=torch.long)
 
     def forward(self, inputs: tuple[Packed, Tensor]) -> Tensor:
@@ -87,12 +88,13 @@ class DecoderModel(OnEncoder):
             logits = self.decode(state)
         return F.cross_entropy(logits.float(), answer, reduction="none", label_smoothing=smoothing)
 
-    def score(self, batch: Batch, without: Ints | None) -> Tensor:
+    def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
         logits = self.decode(self.encode(self.hardware.move(self.pack(batch))))
-        if self.manifest.horizon is None:
+        if self.manifest.task == Task.COMPLETE:
             return logits
         # Entities without a past tie, below all others.
-        unseen = self.hardware.move(torch.from_numpy(self._first_step > last_seen(batch.time, self.manifest)[:, None]))
+        cut = self.manifest.visibility.cut(batch.time)
+        unseen = self.hardware.move(torch.from_numpy(self._first_step > cut[:, None]))
         return torch.where(unseen, logits.masked_fill(unseen, 0).amin(1, keepdim=True) - 1, logits)
 
 

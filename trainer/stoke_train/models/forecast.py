@@ -11,12 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stoke_common.arrays import Ints
-from stoke_prep.shards import Batch, Catalog, Manifest, Shards, StokeError
+from stoke_common.facts import Facts
+from stoke_prep.shards import Batch, Catalog, Shards, StokeError
+from stoke_train import built_in
 from stoke_train.config.families import BUILT_IN, ForecastFamily
 from stoke_train.config.settings import Settings
-from stoke_train.features.forecast import ForecastInputs, Target, forecast_inputs, target
-from stoke_train.models import built_in
+from stoke_train.features.forecast import FeatureColumns, ForecastInputs, Target, forecast_inputs, target
 from stoke_train.models.interface import Model, Scores
 from stoke_train.models.segments import sum_by
 from stoke_train.models.whitening import Whitening
@@ -25,13 +25,13 @@ _SAMPLE = 4096  # train queries that the inputs are standardised on
 
 
 class Network(nn.Module):
-    def __init__(self, settings: ForecastFamily, manifest: Manifest) -> None:
+    def __init__(self, settings: ForecastFamily) -> None:
         super().__init__()
         width = settings.head_size
         self.query = nn.Sequential(
-            nn.Linear(len(manifest.query_features), 2 * width), nn.SiLU(), nn.Linear(2 * width, width)
+            nn.Linear(len(settings.query_features), 2 * width), nn.SiLU(), nn.Linear(2 * width, width)
         )
-        self.slot, self.attention = nn.Linear(len(manifest.features), width, bias=False), nn.Linear(width, 1)
+        self.slot, self.attention = nn.Linear(len(settings.candidate_features), width, bias=False), nn.Linear(width, 1)
         self.summary = nn.Sequential(
             nn.Linear(2 * width + 1, 2 * width),
             nn.SiLU(),
@@ -62,14 +62,14 @@ class Network(nn.Module):
 
 class Forecaster(Model):
     takes_new_names = True
+    has_someone_else = True
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
-        self.members = nn.ModuleList(Network(settings.model, self.manifest) for _ in range(settings.model.members))
-        self.of_slots, self.of_queries = (
-            Whitening(len(self.manifest.features)),
-            Whitening(len(self.manifest.query_features)),
-        )
+        own: ForecastFamily = settings.model
+        self._columns = FeatureColumns.find(self.manifest, own.candidate_features, own.query_features)
+        self.members = nn.ModuleList(Network(own) for _ in range(own.members))
+        self.of_slots, self.of_queries = Whitening(len(own.candidate_features)), Whitening(len(own.query_features))
 
     @property
     def starts_trained(self) -> bool:
@@ -77,7 +77,8 @@ class Forecaster(Model):
 
     def start(self, shards: Shards) -> None:
         if self.starts_trained:
-            weights, count = built_in.ranker(shards.manifest), built_in.SETTINGS["members"]
+            weights = built_in.with_id(self.settings.model.built_in_id).weights("ranker")
+            count = built_in.RANKER_SHAPE["members"]
 
             def source(name: str) -> str:
                 """Members past the built-in ones start as those do, in turn."""
@@ -88,7 +89,7 @@ class Forecaster(Model):
             self.standardise(next(shards.batches("train", _SAMPLE)), 0.02 + 200 / self.manifest.rows("train"))
 
     def standardise(self, sample: Batch, floor: float) -> None:
-        inputs = forecast_inputs(sample)
+        inputs = forecast_inputs(sample, self._columns)
         self.of_slots.fit(inputs.features, floor)
         self.of_queries.fit(inputs.query_features, floor)
 
@@ -96,15 +97,15 @@ class Forecaster(Model):
         """[members, B, W + 1]"""
         features = self.of_slots(inputs.features)
         # Without noise, a query's features give away its subject and its day, which the network then learns by heart.
-        noise = self.settings.model.head_dropout * self.training
+        noise = self.settings.model.head_dropout if self.training else 0.0
         return torch.stack(
             [member(inputs, features, self.of_queries(inputs.query_features, noise)) for member in self.members]
         )
 
     def training_inputs(
-        self, batch: Batch, without: Ints | None, rng: np.random.Generator
+        self, batch: Batch, left_out: Facts | None, rng: np.random.Generator
     ) -> tuple[ForecastInputs, Target]:
-        inputs = forecast_inputs(batch)
+        inputs = forecast_inputs(batch, self._columns)
         return inputs, target(batch, inputs)
 
     def forward(self, inputs: tuple[ForecastInputs, Target]) -> Tensor:
@@ -121,18 +122,28 @@ class Forecaster(Model):
         return weighted
 
     @torch.no_grad()
-    def scores(self, batch: Batch, without: Ints | None, temperature: float) -> Scores:
+    def scores(self, batch: Batch, left_out: Facts | None, temperature: float) -> Scores:
         """Entities outside the candidates tie below them, and together have at most someone else's share."""
-        inputs, size = self.hardware.move(forecast_inputs(batch)), self.manifest.num_entities
+        inputs, size = self.hardware.move(forecast_inputs(batch, self._columns)), self.manifest.num_entities
         self.eval()
         choices = self._each(inputs).log_softmax(2).mean(0) / temperature
-        rest = torch.minimum(choices[:, -1] - math.log(size), choices.nan_to_num(torch.nan, neginf=0).amin(1) - 1)
+        someone_else, least_choice = choices[:, -1], choices.nan_to_num(torch.nan, neginf=0).amin(1)
+        rest = torch.minimum(someone_else - math.log(size), least_choice - 1)
         logits = rest[:, None].expand(-1, size).contiguous()
         logits[inputs.row, inputs.entity] = choices[inputs.row, inputs.column]
-        return Scores(logits, choices, choices[:, -1])
+        return Scores(logits, choices, someone_else)
 
-    def score(self, batch: Batch, without: Ints | None) -> Tensor:
-        return self.scores(batch, without, 1.0).logits
+    def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
+        return self.scores(batch, left_out, 1.0).logits
+
+    def judge(self, batch: Batch, left_out: Facts | None) -> Tensor:
+        scores = self.scores(batch, left_out, self.temperature)
+        assert scores.someone_else is not None
+        answer, is_candidate = self.hardware.move(
+            (torch.tensor(batch.answer, dtype=torch.long), torch.from_numpy(batch.answer_in_candidates()))
+        )
+        chosen = torch.where(is_candidate, scores.logits.gather(1, answer[:, None])[:, 0], scores.someone_else)
+        return chosen - scores.choices.logsumexp(1)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         raise StokeError("A forecaster holds no vectors, which is why it takes new names. --preset small has them.")

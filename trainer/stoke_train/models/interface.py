@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stoke_common.arrays import Ints
+from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog, Shards
 from stoke_train.config.settings import Settings
 from stoke_train.runtime.hardware import Hardware
@@ -36,6 +37,8 @@ class Model(nn.Module, ABC):
     has_layers = False
     # Whether it holds nothing per entity or relation, and so can score those that its data did not have.
     takes_new_names = False
+    # Whether it chooses among a row's candidates and "someone else", and not among all entities.
+    has_someone_else = False
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__()
@@ -49,28 +52,28 @@ class Model(nn.Module, ABC):
         return False
 
     @property
-    def strands(self) -> int:
+    def cpu_threads(self) -> int:
         """Into how many threads its work on a CPU falls. Torch then gets a share of the cores for each."""
         return 1
 
     def start(self, shards: Shards) -> None:
         """Set the weights that a new run does not leave as they were made."""
 
-    def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:
+    def place(self, hardware: Hardware, facts: Iterable[Facts]) -> Self:
         """Move to the device, and take in the facts that queries may see, if it reads more than their trees."""
         self.hardware = hardware
         return self.to(hardware.device)
 
     @abstractmethod
-    def training_inputs(self, batch: Batch, without: Ints | None, rng: np.random.Generator) -> Any:
-        """Host tensors for `forward`, nested in tuples. `without` is as in `TreeBuilder.build`."""
+    def training_inputs(self, batch: Batch, left_out: Facts | None, rng: np.random.Generator) -> Any:
+        """Host tensors for `forward`, nested in tuples. `left_out` is as in `RowBuilder.build`."""
 
     @abstractmethod
     def forward(self, inputs: Any) -> Tensor:
         """[B]: each query's loss."""
 
     @abstractmethod
-    def score(self, batch: Batch, without: Ints | None) -> Tensor:
+    def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
         """[B, E]: logits in float32, on the device. They may not depend on the batch's answers."""
 
     @abstractmethod
@@ -97,23 +100,26 @@ class Model(nn.Module, ABC):
         return []
 
     @torch.no_grad()
-    def logits(self, batch: Batch, without: Ints | None = None) -> Tensor:
+    def logits(self, batch: Batch, left_out: Facts | None = None) -> Tensor:
         """`score`, for any number of queries that `most_queries` allows, however long their trees."""
         self.eval()
-        size = max(1, _WORKING_BYTES // max(1, self.bytes_per_query(int(batch.lengths.max()), False)))
+        size = max(1, _WORKING_BYTES // max(1, self.bytes_per_query(int(batch.lengths.max()), training=False)))
         if size >= len(batch):
-            return self.score(batch, without)
+            return self.score(batch, left_out)
         parts = np.split(np.arange(len(batch)), range(size, len(batch), size))
-        return torch.cat([self.score(batch.take(rows), None if without is None else without[rows]) for rows in parts])
+        return torch.cat([self.score(batch.take(rows), None if left_out is None else left_out[rows]) for rows in parts])
 
-    def scores(self, batch: Batch, without: Ints | None, temperature: float) -> Scores:
-        logits = self.logits(batch, without)
+    def scores(self, batch: Batch, left_out: Facts | None, temperature: float) -> Scores:
+        logits = self.logits(batch, left_out)
         logits = logits if temperature == 1 else logits / temperature
         return Scores(logits, logits)
 
-    def judge(self, batch: Batch, without: Ints | None) -> Tensor:
-        """[B]: the log-probability of each query's answer. A family may estimate it, or leave out what memorises."""
-        logits, choices, _ = self.scores(batch, without, self.temperature)
+    def judge(self, batch: Batch, left_out: Facts | None) -> Tensor:
+        """[B]: the log-probability of the choice that is each query's answer, which may be "someone else".
+
+        A family may estimate it, or leave out what memorises.
+        """
+        logits, choices, _ = self.scores(batch, left_out, self.temperature)
         answer = torch.tensor(batch.answer, dtype=torch.long, device=logits.device)
         return logits.gather(1, answer[:, None])[:, 0] - choices.logsumexp(1)
 

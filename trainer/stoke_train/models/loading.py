@@ -5,16 +5,20 @@ from importlib import import_module
 import torch
 
 from stoke_prep.shards import Catalog, Shards
+from stoke_train import built_in
 from stoke_train.config.settings import Settings
-from stoke_train.models import built_in
 from stoke_train.models.interface import Model
 from stoke_train.runs.checkpoint import load_weights
 from stoke_train.runs.folder import Run
 
 
-def blank_model(settings: Settings, catalog: Catalog) -> Model:
+def model_class(settings: Settings) -> type[Model]:
     family: type[Model] = import_module(f"stoke_train.models.{settings.family}").FAMILY
-    return family(settings, catalog)
+    return family
+
+
+def blank_model(settings: Settings, catalog: Catalog) -> Model:
+    return model_class(settings)(settings, catalog)
 
 
 def initial_model(settings: Settings, shards: Shards) -> Model:
@@ -24,9 +28,10 @@ def initial_model(settings: Settings, shards: Shards) -> Model:
     return model
 
 
-def best_model(run: Run) -> Model:
+def best_model(run: Run, catalog: Catalog | None = None) -> Model:
+    """`catalog` describes the rows that it will read, where those may have more features or names than the run's."""
     run.warn_of_later_settings()
-    model = blank_model(run.settings, run)
+    model = blank_model(run.settings, catalog or run)
     load_best(run, model)
     return model.eval()
 
@@ -36,7 +41,7 @@ def load_best(run: Run, model: Model) -> None:
 
 
 def built_in_model(catalog: Catalog) -> Model:
-    weights = built_in.ranker(catalog.manifest)
-    model = blank_model(Settings.from_values(built_in.SETTINGS), catalog)
-    model.load_state_dict(weights)
+    edition = built_in.newest_for(catalog.manifest)
+    model = blank_model(Settings.from_values(built_in.RANKER_SHAPE | edition.ranker_inputs), catalog)
+    model.load_state_dict(edition.weights("ranker"))
     return model.eval()

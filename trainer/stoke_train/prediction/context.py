@@ -1,67 +1,62 @@
-"""The facts that predictions are made from, and the trees and scores they give."""
+"""A model with the facts that it predicts from, and the rows and scores that they give."""
 
 from functools import cached_property
 
-import numpy as np
-
 from stoke_common.arrays import Floats, Ints
+from stoke_common.facts import Facts, Queries
+from stoke_common.packed_ids import distinct_rows
 from stoke_prep.inputs import limits
-from stoke_prep.shards import Batch, Catalog, both_directions
-from stoke_prep.trees.index import distinct_rows
-from stoke_prep.trees.rows import RowBuilder
-from stoke_train.features.sight import last_seen
+from stoke_prep.rows import RowBuilder
+from stoke_prep.shards import Batch, Candidates, Catalog
+from stoke_train.counting.history import NEVER, History
 from stoke_train.models.interface import Model, Scores
 from stoke_train.runtime.hardware import Hardware
 
 
 class Context:
-    """Queries are [B, 4]: subject, relation, an unread answer, and time on the run's axis."""
+    """Times are on the catalog's axis. Wherever a method takes `left_out`, it is as in `RowBuilder.build`."""
 
-    def __init__(self, catalog: Catalog, model: Model, facts: Ints, hardware: Hardware) -> None:
-        manifest = catalog.manifest
+    def __init__(self, catalog: Catalog, model: Model, facts: Facts, hardware: Hardware) -> None:
+        self.catalog, self.visibility = catalog, catalog.manifest.visibility
+        self.first_step, self.last_step = int(facts.time.min()), int(facts.time.max())
+        limits.check(
+            "time steps", self.last_step - self.first_step + 1, limits.TIME_STEPS, "Check the added facts' times."
+        )
         # Added facts may come before the run's origin, and indexes count from 0. Models read differences alone.
-        self._shift = np.array([0, 0, 0, -min(0, int(facts[:, 3].min()))], np.int32)
-        self.span = int(facts[:, 3].min()), int(facts[:, 3].max())
-        limits.check("time steps", self.span[1] - self.span[0] + 1, limits.TIME_STEPS, "Check the added facts' times.")
-        facts = np.stack(distinct_rows(list((facts + self._shift).T)), axis=1)
-        self._facts, self._relations = facts, manifest.num_relations
-        self._builder = RowBuilder(facts, catalog.entities, catalog.relations, manifest.tree, manifest.horizon)
-        self.model = model.place(hardware, [facts])
+        self._shift = max(0, -self.first_step)
+        indexed = Facts(*distinct_rows(facts.shifted(self._shift).columns()))
+        self.facts = indexed.shifted(-self._shift)  # each once
+        self._builder = RowBuilder.like(catalog, indexed)
+        self.model = model.place(hardware, [indexed])
 
-    def trees(self, queries: Ints, without: Ints | None = None) -> Batch:
-        return self._builder.build(queries + self._shift, None if without is None else without + self._shift)
+    def _shifted(self, left_out: Facts | None) -> Facts | None:
+        return None if left_out is None else left_out.shifted(self._shift)
 
-    def scores(self, queries: Ints, without: Ints | None = None) -> Scores:
-        """On the host. `without` is as in `TreeBuilder.build`."""
-        batch, without = self.trees(queries, without), None if without is None else without + self._shift
-        logits, choices, someone_else = self.model.scores(batch, without, self.model.temperature)
-        return Scores(logits.cpu(), choices.cpu(), None if someone_else is None else someone_else.cpu())
+    def rows(self, queries: Queries, left_out: Facts | None = None) -> Batch:
+        return self._builder.build(queries.shifted(self._shift), self._shifted(left_out))
 
-    def judge(self, queries: Ints, without: Ints | None) -> Floats:
-        """[B]: the log-probability of each query's answer, which is read here."""
-        batch, without = self.trees(queries, without), None if without is None else without + self._shift
-        return self.model.judge(batch, without).cpu().numpy()
+    def scores(self, queries: Queries, left_out: Facts | None = None) -> Scores:
+        """On the host."""
+        scores = self.model.scores(self.rows(queries, left_out), self._shifted(left_out), self.model.temperature)
+        someone_else = None if scores.someone_else is None else scores.someone_else.cpu()
+        return Scores(scores.logits.cpu(), scores.choices.cpu(), someone_else)
 
-    @property
-    def facts(self) -> Ints:
-        """[F, 4]: distinct, and in order."""
-        facts: Ints = self._facts - self._shift
-        return facts
+    def judge(self, queries: Queries, left_out: Facts | None) -> tuple[Floats, Candidates | None]:
+        """`Model.judge` of each query's answer, and the candidates if the model chooses among those alone."""
+        batch = self.rows(queries, left_out)
+        log_probabilities = self.model.judge(batch, self._shifted(left_out)).cpu().numpy()
+        return log_probabilities, batch.candidates if self.model.has_someone_else else None
+
+    def known_answers(self, queries: Queries) -> list[Ints]:
+        return self._builder.known_answers(queries.shifted(self._shift))
 
     @cached_property
-    def directed(self) -> Ints:
-        """[2F, 4]: the facts in both directions, by subject and then by time."""
-        facts = both_directions(self.facts, self._relations)
-        return np.asfortranarray(facts[np.lexsort(facts.T[[3, 0]])])
+    def history(self) -> History:
+        """Of the facts in both directions."""
+        return History(self.facts.in_both_directions(self.catalog.manifest.num_relations))
 
-    def seen_of(self, entity: int, time: int) -> Ints:
-        """The entity's part of `directed` that a query at `time` sees."""
-        first, last = np.searchsorted(self.directed[:, 0], np.array([entity, entity + 1], self.directed.dtype))
-        return self.seen(self.directed[first:last], time)
-
-    def seen(self, facts: Ints, time: int) -> Ints:
-        manifest = self.model.manifest
-        return facts if manifest.horizon is None else facts[facts[:, 3] <= last_seen(np.array(time), manifest)]
-
-    def known_answers(self, query: Ints) -> Ints:
-        return self._builder.known_answers(query + self._shift)
+    def facts_seen_of(self, entity: int, time: int) -> Facts:
+        """The entity's facts, in both directions, that a query at `time` sees."""
+        as_subject = Facts.from_rows([(entity, 0, 0, time)])
+        _, places = self.history.groups("subject").members(as_subject, NEVER, self.visibility.cut(time))
+        return self.history.facts[places]

@@ -1,11 +1,12 @@
 """Why an answer scores as it does: each fact of the tree is taken out of the context in turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stoke_common.arrays import Ints
-from stoke_prep.shards import Catalog
+from stoke_common.arrays import Ints, slices
+from stoke_common.facts import NO_FACT, Facts, inverse_of
+from stoke_prep.inputs.questions import Question, Questions
 from stoke_train.prediction.context import Context
 
 _SHOWN = 5
@@ -15,7 +16,12 @@ _TREES_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class Evidence:
-    """A fact, and how far an answer's probability falls without it."""
+    """A fact behind an answer.
+
+    Attributes:
+        subject, relation, object, time: The fact, in the direction in which it was stated.
+        drop: How far the answer's probability falls without it.
+    """
 
     subject: str
     relation: str
@@ -26,27 +32,40 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Answer:
-    entity: str  # or the relation, where that was asked for
-    score: float  # a probability, over all entities or all relations
-    known: bool  # the fact is in the context already; its score then says nothing of its truth
+    """One answer to a question.
+
+    Attributes:
+        entity: Its name, or the relation's where that was asked for.
+        score: Its probability, among all entities or all relations.
+        known: Whether the fact is in the context already. Its score then says nothing of its truth.
+        evidence: With `explain`, the facts that support it most.
+        someone_else: From a forecaster, the probability that the question's answer is none of its candidates.
+        likeliest_time: Where the question gave a range, the step at which it is likeliest.
+    """
+
+    entity: str
+    score: float
+    known: bool
     evidence: tuple[Evidence, ...] = ()
-    someone_else: float | None = None  # from a forecaster: the probability that the question's answer is no candidate
-    likeliest_time: str | None = None  # within a range
+    someone_else: float | None = None
+    likeliest_time: str | None = None
 
 
 class Explanation:
-    def __init__(self, run: Catalog, context: Context, query: Ints, entities: Ints) -> None:
-        self._run, self._context, self.entities = run, context, entities
-        self.time = int(query[3])
-        self.tree = context.trees(query[None])
-        _, relation, target, displacement = self.tree.branches(run.manifest.num_entities)
-        self._facts = np.stack([np.full_like(target, query[0]), relation, target, query[3] + displacement], axis=1)
+    """Of some `entities` as answers to a question, which must be one query."""
+
+    def __init__(self, context: Context, question: Question, entities: Ints) -> None:
+        self._context, self._catalog, self.time = context, context.catalog, question.first
+        query = Questions.from_rows([question]).as_queries(self._catalog.manifest.num_relations)
+        self.tree = context.rows(query)
+        branches = self.tree.branches(self._catalog.manifest.num_entities)
+        subject = query.subject.repeat(len(branches.object))
+        self._facts = Facts(subject, branches.relation, branches.object, self.time + branches.displacement)
         # The first row does without nothing. Leaving a fact out rebuilds the tree, so another may take its place.
-        without = np.concatenate([np.array([[query[0], -1, 0, 0]], np.int32), self._facts])
-        size = min(_TREES_AT_ONCE, context.model.most_queries)
-        parts = []
-        for chunk in np.split(without, range(size, len(without), size)):
-            found = context.scores(np.tile(query, (len(chunk), 1)), chunk)
+        left_out = Facts.concatenate([replace(query.as_facts(), relation=np.array([NO_FACT], np.int32)), self._facts])
+        repeated, parts = query[np.zeros(len(left_out), np.int64)], []
+        for part in slices(len(left_out), min(_TREES_AT_ONCE, context.model.most_queries)):
+            found = context.scores(repeated[part], left_out[part])
             parts.append(found.probability(found.logits[:, entities]).numpy())
         scores = np.concatenate(parts)
         drops = scores[0] - scores[1:]
@@ -54,10 +73,11 @@ class Explanation:
 
     def fact(self, branch: int) -> tuple[str, str, str, str]:
         """A fact of the tree, in the direction in which it was stated."""
-        run, (subject, relation, target, time) = self._run, self._facts[branch]
-        if relation >= len(run.relations):
-            subject, relation, target = target, relation - len(run.relations), subject
-        return run.entities[subject], run.relations[relation], run.entities[target], run.manifest.time.label(time)
+        catalog, (subject, relation, target, time) = self._catalog, self._facts.row(branch)
+        if relation >= len(catalog.relations):
+            subject, relation, target = target, inverse_of(relation, len(catalog.relations)), subject
+        label = catalog.manifest.time.label
+        return catalog.entities[subject], catalog.relations[relation], catalog.entities[target], label(time)
 
     def evidence(self, answer: int) -> tuple[Evidence, ...]:
         drops = self.drops[answer]

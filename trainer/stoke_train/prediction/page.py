@@ -24,7 +24,8 @@ def render(
     branches: list[dict[str, Any]] = []
     for branch, at in enumerate(np.flatnonzero(tree.branch_id)[1::2]):
         inverse, relation = divmod(tree.tokens[at - 1] - FIRST_ENTITY - len(run.entities), len(run.relations))
-        supports = [] if at == mask else enumerate(strength[:, branch - int(at > mask)])
+        fact = branch - 1 if at > mask else branch  # the query's own branch is no fact
+        supports = [] if at == mask else enumerate(strength[:, fact])
         branches.append(
             {
                 "shift": int(tree.displacement[at]),

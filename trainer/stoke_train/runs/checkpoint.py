@@ -47,7 +47,9 @@ def save_weights(writer: Writer, run: Run, model: nn.Module, valid: dict[str, fl
 
 def read_weights(run: Run) -> tuple[Tensors, dict[str, float] | None]:
     """The best weights, and their valid metrics."""
-    remedy = _COPY_AGAIN + f" Or remove it, to use the weights in {CHECKPOINT}." * run.has(CHECKPOINT)
+    remedy = _COPY_AGAIN
+    if run.has(CHECKPOINT):
+        remedy += f" Or remove it, to use the weights in {CHECKPOINT}."
     tensors, metadata = read_tensors(run.folder / BEST, run.id, remedy)
     with _fitting(run.folder / BEST):
         return tensors, json.loads(metadata["valid"])

@@ -1,6 +1,5 @@
 """A run folder. It holds JSON, TOML, Parquet and safetensors alone, so opening one executes none of its content."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -12,9 +11,12 @@ from typing import Any
 from stoke_common import VERSION
 from stoke_common.console import log
 from stoke_common.files import check_version, replacing, write_json
-from stoke_prep.shards import Catalog, Shards, StokeError
+from stoke_prep.shards import Catalog, Manifest, Shards, StokeError
+from stoke_train import built_in
+from stoke_train.config.families import BUILT_IN
 from stoke_train.config.flags import checked
 from stoke_train.config.settings import FLAGS, Settings
+from stoke_train.runs.digests import unordered_digest
 
 FORMAT_VERSION = 1
 RECORD = "run.json"  # written last: a folder without it is not a run
@@ -61,12 +63,13 @@ class Run(Catalog):
             check_version(path / RECORD, record["format_version"], FORMAT_VERSION)
             self.id = str(record.get("id", ""))
             values = record["settings"] | record.get("definition", {})
-            self.settings = _settings(path, values)
-            self._unknown = sorted(values.keys() - FLAGS.keys() - self.settings.values().keys())
+            _check_flags(path, values)
             self._places = [(path / place).resolve() for place in record["shards"]]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise StokeError(f"{path / RECORD} is damaged ({error}). Copy the run again.") from error
         super().__init__(path, DATASET)
+        self.settings = Settings.from_values(_unrecorded_inputs(self.manifest, values) | values)
+        self._unknown = sorted(values.keys() - FLAGS.keys() - self.settings.values().keys())
 
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()
@@ -95,9 +98,9 @@ class Run(Catalog):
             return [f"{key}: {here} here, {there} in the run" for key, here, there in pairs if here != there]
 
         found = differences("tree", "num_entities", "num_relations", "time", "task", "horizon")
-        if not found and differences("features", "query_features", "candidates"):
-            found = ["their candidates are from another release"]
-        if not found and theirs.tables != ours.tables and content_digest(shards) != content_digest(self):
+        if not found and differences("candidates"):
+            found = ["their candidates are chosen by the rules of another release"]
+        if not found and theirs.tables != ours.tables and not self._has_the_facts_of(shards):
             found = ["the facts differ", *differences("dataset", "options")]
         if found:
             raise StokeError(
@@ -106,8 +109,13 @@ class Run(Catalog):
             )
         return shards
 
+    def _has_the_facts_of(self, shards: Shards) -> bool:
+        """Under the same ids, in any order."""
+        has_same_ids = (shards.entities, shards.relations) == (self.entities, self.relations)
+        return has_same_ids and unordered_digest(shards) == unordered_digest(self)
 
-def _settings(folder: Path, values: Mapping[str, Any]) -> Settings:
+
+def _check_flags(folder: Path, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         if name in FLAGS and name != "preset":  # by now the preset is only a label
             try:
@@ -117,14 +125,12 @@ def _settings(folder: Path, values: Mapping[str, Any]) -> Settings:
                     f"{folder / RECORD} is from a later release, or damaged: {error} "
                     "Upgrade stoke-tkg, or copy the run again."
                 ) from error
-    return Settings.from_values(values)
 
 
-def content_digest(catalog: Catalog) -> str:
-    """Of what the tables hold, however their files are laid out."""
-    digest = hashlib.sha256(json.dumps([catalog.entities, catalog.relations]).encode())
-    for split in catalog.manifest.shards:
-        digest.update(split.encode())
-        for chunk in catalog.fact_chunks(split):
-            digest.update(chunk.tobytes())
-    return digest.hexdigest()
+def _unrecorded_inputs(manifest: Manifest, values: Mapping[str, Any]) -> dict[str, Any]:
+    """What a forecaster reads if its run does not say: all features of its shards, from the first built-in weights."""
+    return {
+        "candidate_features": manifest.features,
+        "query_features": manifest.query_features,
+        "built_in_id": built_in.editions()[0].id if values.get("start") == BUILT_IN else None,
+    }

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,9 @@ class Log:
     """Starts from `step`, and forgets what a killed run logged after its last checkpoint."""
 
     def __init__(self, folder: Path, step: int, settings: Mapping[str, Any]) -> None:
-        path = folder / LOG
-        # A power cut can leave NULs where lines were about to be.
-        lines = path.read_bytes().replace(b"\0", b"\n").splitlines() if path.exists() else []
+        path, kept = folder / LOG, [line for line in _read(folder) if line["step"] <= step]
         with replacing(path) as partial:
-            partial.write_bytes(b"".join(line + b"\n" for line in lines if _is_from(line, step)))
+            partial.write_text("".join(json.dumps(line) + "\n" for line in kept), encoding="utf-8")
         self._file = path.open("a", encoding="utf-8", buffering=1)
         self._curves: Any = None
         if find_spec("tensorboard"):
@@ -42,9 +41,16 @@ class Log:
             self._curves.close()
 
 
-def _is_from(line: bytes, last_step: int) -> bool:
-    """Whether `line` is whole, and of `last_step` or an earlier one."""
-    try:
-        return bool(json.loads(line)["step"] <= last_step)
-    except (ValueError, KeyError, TypeError):
-        return False
+def read_validations(folder: Path) -> list[dict[str, Any]]:
+    return [line for line in _read(folder) if line.get("split") == "valid"]
+
+
+def _read(folder: Path) -> list[dict[str, Any]]:
+    """The lines that are whole. A power cut can leave NULs where lines were about to be."""
+    content, lines = (folder / LOG).read_bytes() if (folder / LOG).exists() else b"", []
+    for text in content.replace(b"\0", b"\n").splitlines():
+        with suppress(ValueError):
+            line = json.loads(text)
+            if isinstance(line, dict) and isinstance(line.get("step"), int):
+                lines.append(line)
+    return lines

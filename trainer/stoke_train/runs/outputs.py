@@ -1,28 +1,45 @@
 """Refusing a file to write before the work is done."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from stoke_common.files import WriteError
+from stoke_common.files import PathLike, check_replaceable
 from stoke_prep.shards import StokeError
 from stoke_train.runs.folder import BEST, CHECKPOINT, DATASET, LOG, METRICS, RANKS, RECORD
 
 _OURS = (RECORD, DATASET, BEST, CHECKPOINT, METRICS, RANKS, LOG, "manifest.json")
 _TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 
+# The endings under which each kind of output is written.
+TABLE, PARQUET, PAGE = (".csv", ".parquet"), (".parquet", ".pq"), (".html", ".htm")
+# An ending that names a format is a promise about the content. Any other, such as .txt, is only a part of the name.
+_FORMATS = {
+    *TABLE, *PARQUET, *PAGE,
+    ".xlsx", ".xlsm", ".xls", ".ods", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".md", ".tex",
+    ".feather", ".arrow", ".ipc", ".avro", ".orc", ".pkl", ".pickle", ".npy", ".npz", ".h5", ".db", ".sqlite",
+    ".duckdb", ".pdf", ".docx", ".png", ".svg", ".gz", ".zip", ".bz2", ".xz", ".zst",
+}  # fmt: skip
 
-def check_output(name: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()) -> Path:
-    """No output replaces a file that was read for it, or a part of any run or shard folder."""
+
+def check_output(name: PathLike, endings: tuple[str, ...], inputs: Iterable[PathLike] = ()) -> Path:
+    """No output is named as another format, or replaces a file that was read for it or a part of a run or of shards."""
     path = Path(name)
-    folder = path.parent.resolve()
-    if not folder.is_dir():
-        raise WriteError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
+    check_replaceable(path)
     if path.exists() and any(Path(other).exists() and path.samefile(other) for other in inputs):
         raise StokeError(f"{path} would replace a file that this command reads. Choose another name.")
-    in_split = folder.name in ("train", "valid", "test") and path.suffix.lower() == ".parquet"
-    top = folder.parent if in_split else folder
-    ours = (top / _TABLES[-1]).exists() and any((top / record).exists() for record in (RECORD, "manifest.json"))
-    if ours and (in_split or path.name.lower() in (*_OURS, *_TABLES)):
-        raise StokeError(f"{path} would replace or spoil a part of {top}. Choose another name.")
+    for place in (path.parent.resolve() / path.name, path.resolve()):  # where a link is, and where it leads
+        if folder := _own_folder_of(place):
+            raise StokeError(f"{path} would replace or spoil a part of {folder}. Choose another name.")
+    if path.suffix.lower() in _FORMATS - set(endings):
+        raise StokeError(f"{path} cannot be written as {path.suffix}. Let its name end in {' or '.join(endings)}.")
     return path
+
+
+def _own_folder_of(path: Path) -> Path | None:
+    """The run or shard folder in which a file at `path` would count as one of its own."""
+    is_shard = path.parent.name in ("train", "valid", "test") and path.suffix.lower() == ".parquet"
+    top = path.parent.parent if is_shard else path.parent
+    has_record = any((top / record).exists() for record in (RECORD, "manifest.json"))
+    if has_record and (top / "facts.parquet").exists() and (is_shard or path.name.lower() in (*_OURS, *_TABLES)):
+        return top
+    return None

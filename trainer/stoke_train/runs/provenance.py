@@ -1,4 +1,4 @@
-"""What it takes to repeat a run: its flags, and what each sitting ran on."""
+"""What it takes to repeat a run: its flags, and what it ran on, each time that it started or resumed."""
 
 import json
 import platform
@@ -18,7 +18,7 @@ _LIBRARIES = ("numpy", "pyarrow", "torch", "transformers")
 _PASSING = ("max_minutes", "device")  # a repeat should neither pause nor need this device
 
 
-def record_sitting(run: Run, shards: Shards, execution: Execution, hardware: Hardware, processes: int) -> None:
+def record_environment(run: Run, shards: Shards, execution: Execution, hardware: Hardware, processes: int) -> None:
     options: dict[str, Any] = {"shards": str(shards.folder.resolve())} | run.settings.values() | asdict(execution)
     kept = {name: value for name, value in options.items() if name in ("shards", *FLAGS) and name not in _PASSING}
     with replacing(run.folder / CONFIG) as partial:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import psutil
 import torch
 
+from stoke_common.console import is_out_of_memory
 from stoke_prep.shards import StokeError
 
 
@@ -27,6 +28,6 @@ def out_of_memory(remedy: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+        if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
             raise StokeError(f"Out of memory. {remedy}") from error
         raise

@@ -33,6 +33,7 @@ class Team:
         return self.rank == 0
 
     def sum(self, values: Tensor) -> Tensor:
+        """Over all processes, in place."""
         if self.size > 1:
             dist.all_reduce(values, group=self.group)
         return values

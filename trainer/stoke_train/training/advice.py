@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from stoke_common.task import Task
 from stoke_train.models.interface import Model
 
 _LONG = 3 * 3600
@@ -18,7 +19,7 @@ def advice_for(model: Model) -> Advice:
     preset = model.settings.run.preset
     if preset == "fast":
         return Advice("Fewer --epochs or --members make it shorter.")
-    wide = ", on shards built with `--strategy wide`," * (model.manifest.horizon is None)
+    wide = ", on shards built with `--strategy wide`," if model.manifest.task == Task.COMPLETE else ""
     fast = f"`--preset fast`{wide} takes minutes and is more accurate."
     if preset != "paper":
         return Advice(fast)

@@ -57,7 +57,9 @@ class Journal:
         self._log.record("valid", step, epoch, metrics)
         self._bar.clear()
         sample = f" on a sample of {metrics['queries']:,}" if "sampled_from" in metrics else ""
-        log.info("epoch %d, step %d: valid MRR %.4f%s%s", epoch, step, metrics["mrr"], sample, " (best)" * best)
+        log.info(
+            "epoch %d, step %d: valid MRR %.4f%s%s", epoch, step, metrics["mrr"], sample, " (best)" if best else ""
+        )
 
     def close(self) -> None:
         self._bar.close()

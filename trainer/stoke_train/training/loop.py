@@ -20,8 +20,8 @@ from stoke_train.evaluation.ranking import Metrics, Ranking, baselines
 from stoke_train.models.interface import Model
 from stoke_train.models.loading import load_best
 from stoke_train.runs import checkpoint
-from stoke_train.runs.claiming import clear_results
 from stoke_train.runs.folder import BEST, CHECKPOINT, METRICS, RANKS, Run
+from stoke_train.runs.preparing import clear_results
 from stoke_train.runs.tensors import Writer, diverged
 from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.prefetch import prefetch
@@ -158,9 +158,10 @@ class Loop:
             if progress.best is not None and progress.best["queries"] != metrics["queries"]:  # --eval-limit changed
                 progress.best = self.rank_best("valid").without_baselines()
             best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
-            progress.stale_epochs = 0 if best else progress.stale_epochs + ends_epoch
             if best:
-                progress.best = metrics
+                progress.best, progress.stale_epochs = metrics, 0
+            elif ends_epoch:
+                progress.stale_epochs += 1
             if self._journal:
                 self._journal.validated(progress.step, self._epoch, metrics, best)
         # The weights go first: a run killed between the two writes repeats this validation.
@@ -217,5 +218,5 @@ class Loop:
             queries = ranked_queries(shards, split, self.execution)
             results[split] = results[split] | {"baselines": baselines(shards, queries, Filter(shards))}
         if "test" in results and "sampled_from" not in results["test"]:
-            write_ranks(self.run.folder / RANKS, rankings["test"].table())
+            write_ranks(self.run.folder / RANKS, rankings["test"].table(self.run.id))
         write_json(self.run.folder / METRICS, results)

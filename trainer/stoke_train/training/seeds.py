@@ -2,15 +2,18 @@
 
 import os
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.config import recipe
-from stoke_train.runs import claiming
-from stoke_train.runs.folder import METRICS
+from stoke_train.config.settings import Settings
+from stoke_train.runs import preparing
+from stoke_train.runs.folder import METRICS, Run
 from stoke_train.runtime.stopping import Stopped
-from stoke_train.training.train import train
+from stoke_train.training.running import start_or_resume
 
 
 def train_seeds(
@@ -20,19 +23,39 @@ def train_seeds(
     if out is None and (resume or int(os.environ.get("WORLD_SIZE", "1")) > 1):
         raise StokeError("--seeds needs --out, to resume and under torchrun.")
     data, (given, execution) = Shards(shards), recipe.split_options(options)
-    parent = Path(out or claiming.new_folder(data.folder, recipe.preset_of(given, data.manifest)))
-    folders = claiming.seed_folders(parent, seeds)
+    parent = Path(out or preparing.new_folder(data.folder, recipe.preset_of(given, data.manifest)))
+    folders = preparing.seed_folders(parent, seeds)
     for folder in () if resume else folders:  # now, and not after hours of the seeds before it
-        claiming.check_free(folder, data, overwrite)
+        preparing.check_free(folder, data, overwrite)
+    shared = _settings_so_far(parent, folders, data, given) if resume else None
     minutes = execution.max_minutes
     for seed, folder in zip(seeds, folders, strict=True):
-        # Ranking a finished run again does not count, or it could use up the time of every sitting.
+        # Ranking a finished run again does not count, or it could use up the time of every call.
         timed, start = minutes is not None and not (resume and (folder / METRICS).exists()), time.monotonic()
         options["max_minutes"] = minutes if timed else None
+        settings = None if shared is None else replace(shared, run=replace(shared.run, seed=seed))
         try:
-            train(shards, folder, resume=resume, overwrite=overwrite, seed=seed, **options)
+            start_or_resume(
+                shards, folder, options | {"seed": seed}, resume=resume, overwrite=overwrite, settings=settings
+            )
         except Stopped as stop:
             raise Stopped(parent, stop.signal) from None
         if timed and minutes:
             minutes = max(0, minutes - (time.monotonic() - start) / 60)
     return folders
+
+
+def _settings_so_far(parent: Path, folders: list[Path], shards: Shards, given: Mapping[str, Any]) -> Settings | None:
+    """Those of the runs in `parent`, which a new seed must share. None if there are no runs, or no new seeds."""
+    existing = preparing.runs_of_seeds(parent)
+    if not existing or set(folders) <= set(existing):
+        return None
+    first, *others = (Run(folder) for folder in existing)
+    for other in others:
+        if replace(other.settings, run=replace(other.settings.run, seed=first.settings.run.seed)) != first.settings:
+            raise StokeError(
+                f"{first.folder} and {other.folder} have different settings, so a new seed cannot be like both. "
+                "Move one away, or give the new seeds another --out."
+            )
+    first.shards(shards.folder)  # refuses other data
+    return recipe.confirm(given, first.settings, first.folder)

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from stoke_prep.shards import Batch
-from stoke_train.features.sight import left_out
 from stoke_train.models.interface import Model
 from stoke_train.runtime.replay import Replayer
 from stoke_train.runtime.team import Team
@@ -65,7 +64,8 @@ class Stepper:
 
     def _inputs(self, batch: Batch, step: int) -> Any:
         rng = np.random.default_rng([self._seed, step, 2])  # the same in every part and process
-        return self._model.hardware.pin(self._model.training_inputs(batch, left_out("train", batch), rng))
+        left_out = self._model.manifest.visibility.left_out("train", batch.queries)
+        return self._model.hardware.pin(self._model.training_inputs(batch, left_out, rng))
 
     def rate(self, step: int) -> float:
         """The share of the peak rate at `step`, counted from 0."""

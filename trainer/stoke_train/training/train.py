@@ -1,124 +1,135 @@
-"""Starting, resuming and finishing a run."""
+"""`train`, with a keyword for each setting. A test keeps them in step with the flags in `config`."""
 
-import math
-import os
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from stoke_common.console import log
-from stoke_prep.shards import Shards, StokeError
-from stoke_train.config import recipe
-from stoke_train.config.settings import Execution
-from stoke_train.evaluation.evaluate import warn_of_precision
-from stoke_train.features.sight import known_facts
-from stoke_train.models.interface import Model
-from stoke_train.models.loading import blank_model, initial_model
-from stoke_train.runs import claiming
-from stoke_train.runs.folder import CHECKPOINT, RECORD, Run, create
-from stoke_train.runs.provenance import record_sitting
-from stoke_train.runtime.hardware import Hardware
-from stoke_train.runtime.memory import check_memory, machine_memory, out_of_memory
-from stoke_train.runtime.stopping import stop_requests
-from stoke_train.runtime.team import Team, assemble
-from stoke_train.training.loop import Callback, Loop
-from stoke_train.training.step import can_replay
+from stoke_common.files import PathLike
+from stoke_train.config.settings import FLAGS
+from stoke_train.training.loop import Callback
+from stoke_train.training.running import start_or_resume
 
 
 def train(
-    shards: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
+    shards: PathLike,
+    out: PathLike | None = None,
     *,
     resume: bool = False,
     overwrite: bool = False,
     callback: Callback | None = None,
-    **options: Any,
+    preset: str | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    batch_size: int | None = None,
+    patience: int | None = None,
+    precision: str | None = None,
+    head: str | None = None,
+    max_steps: int | None = None,
+    max_minutes: float | None = None,
+    eval_limit: int | None = None,
+    test: bool | None = None,
+    accumulate: int | None = None,
+    eval_batch_size: int | None = None,
+    checkpoint_minutes: float | None = None,
+    log_every: int | None = None,
+    device: str | None = None,
+    compile: bool | None = None,
+    cuda_graphs: bool | None = None,
+    schedule: str | None = None,
+    warmup: float | None = None,
+    weight_decay: float | None = None,
+    clip_norm: float | None = None,
+    encoder: PathLike | None = None,
+    learning_rate: float | None = None,
+    table_rate: float | None = None,
+    dropout: float | None = None,
+    layers: int | None = None,
+    hidden_size: int | None = None,
+    attention_heads: int | None = None,
+    intermediate_size: int | None = None,
+    layer_norm_eps: float | None = None,
+    echo_init: bool | None = None,
+    pass_through: bool | None = None,
+    trunk_gate: bool | None = None,
+    absolute_positions: bool | None = None,
+    full_attention: bool | None = None,
+    label_smoothing: float | None = None,
+    tied: bool | None = None,
+    names: bool | None = None,
+    head_learning_rate: float | None = None,
+    head_dropout: float | None = None,
+    members: int | None = None,
+    head_size: int | None = None,
+    branch_size: int | None = None,
+    entity_size: int | None = None,
+    entity_decay: float | None = None,
+    entity_weight: float | None = None,
+    outside_size: int | None = None,
+    dated_paths: bool | None = None,
+    negatives: int | None = None,
+    start: str | None = None,
 ) -> Path:
-    """Train on a shard folder, rank valid and test with the best weights, and return the run's folder.
+    """Train on shards, rank valid and test with the best weights, and return the run's folder. This is `stoke-train`.
 
-    `options` are the flags of `stoke-train`, such as `preset="fast"`, `max_steps=200` or `test=False`.
-    After each validation, `callback` gets its metrics with `epoch`, `step` and `best`. A true result ends training.
+    A setting that is None is left to the preset or, in a run that resumes, to the run.
+
+    Args:
+        shards: A folder from `stoke_prep.build`.
+        out: The run's folder. By default a new one under artifacts/runs.
+        resume: Go on from the checkpoint in `out`, or start if there is none.
+        overwrite: Replace the run in `out`.
+        callback: Gets each validation's metrics, with `epoch`, `step` and `best`. A true result ends training.
+        preset: "paper", "mini", "small" or "fast": the recipe that the other settings change. By default "paper", and
+            "fast" on forecast shards.
+        epochs: Passes over train.
+        seed: Seeds the weights, the data order and dropout.
+        batch_size: Queries per step, over all processes.
+        patience: Stop after this many epochs without a better valid MRR; 0 runs all.
+        precision: "auto", "float32", "bfloat16" or "float16". "auto" takes a short one where the hardware is quick at
+            it.
+        head: "decoder" (the paper's), "copy" or "forecast".
+        max_steps: Stop after this step and rank. The schedule stays the whole run's.
+        max_minutes: Save a checkpoint and pause after this long.
+        eval_limit: Rank a seeded sample of this many queries per split.
+        test: Rank test at the end.
+        accumulate: Split each batch into this many parts, to save memory.
+        eval_batch_size: Queries ranked at once.
+        checkpoint_minutes: Time between checkpoints within an epoch.
+        log_every: Steps between lines of the log.
+        device: "auto", "cpu", "cuda" or "mps". "auto" takes CUDA where it works.
+        compile: Compile the encoder's layers with torch.compile.
+        cuda_graphs: Replay steps as CUDA graphs. By default for the decoder on one GPU.
+        schedule: The rate after warm-up: "constant", or "linear", which falls to 0.
+        warmup: Share of the steps over which the rate rises.
+        weight_decay: AdamW's decay, on matrices and tables.
+        clip_norm: Largest norm of the gradient; 0 does not clip.
+        encoder: A pretrained BERT by name or folder, or "random".
+        learning_rate: Peak rate of the encoder and the decoder.
+        table_rate: How many times that rate the embedding tables get.
+        dropout: Dropout in the encoder.
+        layers: The encoder's layers; 0 for no encoder. A pretrained BERT gives its first ones.
+        hidden_size: The encoder's width.
+        attention_heads: Attention heads.
+        intermediate_size: Width of the feed-forward layers.
+        layer_norm_eps: Epsilon of LayerNorm.
+        echo_init: Start a random encoder so that entities in the tree raise their own logits.
+        pass_through: Start any encoder's attention as passing on what it reads.
+        trunk_gate: Tell the subject from objects by a learned sign for each dimension.
+        absolute_positions: Ablation: absolute positions in place of the temporal embedding.
+        full_attention: Ablation: no structural mask.
+        label_smoothing: The decoder's label smoothing.
+        tied: Use the entity table as the decoder's last matrix.
+        names: Use the words of names.
+        head_learning_rate: Peak rate of the copy head or the forecaster.
+        head_dropout: The copy head's dropout, or the forecaster's noise on a query's own features.
+        members: How many copy heads or forecasters are trained side by side and averaged.
+        head_size: Width of the layers of the copy head or the forecaster.
+        branch_size: Width of a branch's vector.
+        entity_size: Width of the copy head's entity table.
+        entity_decay: AdamW's decay on the copy head's entity table.
+        entity_weight: How much the copy head's entity term counts in a prediction.
+        outside_size: Width of the copy head's network for candidates outside the tree.
+        dated_paths: Keep the train facts in memory, for paths near the query's time.
+        negatives: Candidates outside the tree that a step samples.
+        start: The forecaster's first weights: "built-in" or "random".
     """
-    given, execution = recipe.split_options(options)
-    if resume and (out is None or overwrite):
-        raise StokeError("--resume needs --out with the run's folder, and does not go with --overwrite.")
-    folder = Path(out or "")
-    earlier = Run(folder) if resume and (folder / RECORD).exists() else None
-    if earlier:
-        earlier.warn_of_later_settings()
-        data, settings = earlier.shards(shards), recipe.confirm(given, earlier.settings, folder)
-        claiming.check_resumable(earlier, data)
-    else:
-        data = Shards(shards)
-        if out is not None:
-            claiming.check_free(folder, data, overwrite)
-        settings = recipe.resolve(given, data.manifest)
-    data.verify()
-    hardware = Hardware.choose(execution.device, settings.run.precision)
-    if callback and not data.manifest.rows("valid"):
-        log.warning("The callback has no effect: these shards have no valid split.")
-
-    with ExitStack() as stack:
-        team = stack.enter_context(assemble(hardware))
-        with out_of_memory("The model does not fit: lower --hidden-size, or --entity-size and --members."):
-            model = (blank_model if earlier and earlier.has(CHECKPOINT) else initial_model)(settings, data)
-            model.place(hardware, known_facts(data))
-        _check_step_fits(model, data, execution, team)
-        if execution.compile:
-            model.compile_layers()
-        _warn_of_requests(model, data, execution, team)
-        team.meet()  # every process has looked at the folder before the leader changes it
-        if team.leads:
-            folder = claiming.new_folder(data.folder, settings.run.preset) if out is None else folder
-            stack.enter_context(claiming.locked(folder))
-            if not earlier:
-                claiming.check_free(folder, data, overwrite)
-                claiming.clear(folder)
-                create(folder, settings, data)
-            record_sitting(earlier or Run(folder), data, execution, hardware, team.size)
-        folder = team.from_leader(folder)
-        log.info(
-            "Training %s (%s parameters) on %s: %s, %d process%s, into %s",
-            settings.run.preset, f"{sum(p.numel() for p in model.parameters()):,}", data.manifest.title,
-            hardware, team.size, "es" * (team.size > 1), folder,
-        )  # fmt: skip
-        check = stack.enter_context(stop_requests(folder, team, execution.max_minutes))
-        loop = Loop(model, data, earlier or Run(folder), execution, team, check)
-        loop.fit(callback)
-        loop.write_results()
-        team.meet()
-    return folder
-
-
-def _warn_of_requests(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
-    settings = model.settings.run
-    if settings.preset == "fast" and shards.manifest.tree.strategy != "wide" and shards.manifest.horizon is None:
-        log.warning("The fast preset is less accurate on these shards than on those of `--strategy wide`.")
-    if settings.patience and not shards.manifest.rows("valid"):
-        log.warning("--patience has no effect: these shards have no valid split.")
-    if execution.compile and not model.has_layers:
-        log.warning("--compile has no effect: it belongs to the encoder, and this model has none.")
-    if execution.cuda_graphs and not can_replay(model, execution.accumulate, team):
-        log.warning(
-            "--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate, --compile or float16."
-        )
-    warn_of_precision(model, settings.precision)
-
-
-def _check_step_fits(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
-    """A GPU says at once that a step does not fit. A CPU would swap."""
-    if not model.hardware.on_host:
-        return
-    size = min(model.settings.run.batch_size, shards.manifest.rows("train")) / team.size
-    lengths = next(shards.batches("train", 1024)).lengths
-    step = size * float(np.mean([model.bytes_per_query(tokens, True) for tokens in lengths.tolist()]))
-    weights = 16 * sum(parameter.numel() for parameter in model.parameters())  # with gradients and two moments
-    parts = 2 ** math.ceil(math.log2(max(2, 4 * step / machine_memory())))
-    remedy = f"--accumulate {parts} keeps the batch size and needs less. " * (parts <= size)
-    check_memory(
-        weights + step / min(execution.accumulate, max(size, 1)),
-        f"A training step on trees of up to {lengths.max():,} tokens",
-        remedy + "Shorter trees (a lower --window or --budget) or a smaller model need less, and less time too.",
-    )
+    options = {name: value for name, value in locals().items() if name in FLAGS}
+    return start_or_resume(shards, out, options, resume=resume, overwrite=overwrite, callback=callback)

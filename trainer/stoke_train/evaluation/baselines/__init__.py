@@ -3,16 +3,15 @@
 Each scores a candidate by the subject's facts with it, and breaks ties by the facts `(anyone, r, candidate)`.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
-from stoke_common.arrays import Ints
+from stoke_common.arrays import Doubles
+from stoke_common.facts import Queries
+from stoke_common.task import Task
 from stoke_prep.shards import Catalog
 from stoke_train.evaluation.baselines import completion, forecast
 from stoke_train.evaluation.filters import Filter
 
 
-def baseline_ranks(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, NDArray[np.float64]]:
-    """Of `recency` and `frequency`. `queries` is [B, 4]: subject, relation, answer and time."""
-    ranks = completion.ranks if catalog.manifest.horizon is None else forecast.ranks
+def baseline_ranks(catalog: Catalog, queries: Queries, filter: Filter) -> dict[str, Doubles]:
+    """Of `recency` and `frequency`."""
+    ranks = forecast.ranks if catalog.manifest.task == Task.FORECAST else completion.ranks
     return ranks(catalog, queries, filter)

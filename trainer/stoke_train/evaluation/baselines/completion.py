@@ -1,83 +1,105 @@
-"""The baselines of completion, a subject at a time: Q of its queries, and N partners that it has in any split.
+"""The baselines of completion, a subject at a time. Its *partners* are the entities that it has a fact with.
 
 `frequency` counts the train facts `(s, r, candidate)`. `recency` sums 1 / (1 + distance in time) over the subject's
-train facts with the candidate, a tenth as much where the relation is not the query's.
+train facts with the candidate, a tenth as much where the relation is not the query's. Both break ties by the train
+facts `(anyone, r, candidate)`.
+
+Places are counted in *half places*, so that a tie stays a whole number: a rival ahead of the answer counts 2, and one
+level with it 1.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoke_common.arrays import Ints
-from stoke_prep.shards import Catalog, both_directions
-from stoke_train.evaluation.baselines.shares import in_shares
+from stoke_common.arrays import Bools, Doubles, Ints, slices
+from stoke_common.facts import Facts, Queries
+from stoke_common.packed_ids import pack_cell
+from stoke_prep.shards import Catalog
+from stoke_train.counting.sparse import SparseCounts
+from stoke_train.evaluation.baselines.passes import ids_of_each_pass
 from stoke_train.evaluation.baselines.ties import rounded
 from stoke_train.evaluation.filters import Filter
-from stoke_train.features.sight import known_facts
-from stoke_train.features.sparse import SparseCounts, key
 
 _WEIGHTS_AT_ONCE = 1 << 18
 
 
-def ranks(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, NDArray[np.float64]]:
-    manifest, roles = catalog.manifest, SparseCounts()
+@dataclass(frozen=True, eq=False)
+class _FactsOfAnySplit(Facts):
+    """Those outside train give no score, but the filter needs them."""
+
+    in_train: Bools
+
+
+def ranks(catalog: Catalog, queries: Queries, filter: Filter) -> dict[str, Doubles]:
+    manifest, tie_breaker = catalog.manifest, SparseCounts()
     degree = np.zeros(manifest.num_entities, np.int64)
-    for chunk in known_facts(catalog):
-        subject, relation, target, _ = both_directions(chunk, manifest.num_relations).T
-        roles.add(relation, target)
-        degree += np.bincount(subject, minlength=len(degree))
-    everyone = _rivals_by_role(roles, queries, manifest.num_entities)
+    for chunk in catalog.visible_fact_chunks():
+        facts = chunk.in_both_directions(manifest.num_relations)
+        tie_breaker.add(facts.relation, facts.object)
+        degree += np.bincount(facts.subject, minlength=len(degree))
+    by_tie_breaker = _half_places_by_tie_breaker(tie_breaker, queries, manifest.num_entities)
     found = {name: np.empty(len(queries)) for name in ("recency", "frequency")}
-    order = np.argsort(queries[:, 0], kind="stable")
-    subjects, starts = np.unique(queries[order, 0], return_index=True)
-    for own, facts in zip(np.split(order, starts[1:]), _facts_of(catalog, subjects, degree), strict=True):
-        size = max(1, _WEIGHTS_AT_ONCE // len(facts))
-        for rows in np.split(own, range(size, len(own), size)):
-            for name, halves in _halves_ahead(queries[rows], facts, roles, everyone[rows], filter):
-                found[name][rows] = 1 + halves / 2
+    order = np.argsort(queries.subject, kind="stable")
+    subjects, starts = np.unique(queries.subject[order], return_index=True)
+    for of_subject, own_facts in zip(np.split(order, starts[1:]), _facts_of(catalog, subjects, degree), strict=True):
+        for part in slices(len(of_subject), max(1, _WEIGHTS_AT_ONCE // len(own_facts))):
+            rows = of_subject[part]
+            for name, half_places in _half_places(queries[rows], own_facts, tie_breaker, by_tie_breaker[rows], filter):
+                found[name][rows] = 1 + half_places / 2
     return found
 
 
-def _rivals_by_role(roles: SparseCounts, queries: Ints, num_entities: int) -> Ints:
-    """[B]: were ties alone to decide, twice the entities ahead of the answer, plus those level with it."""
-    relation, own = queries[:, 1], roles.cells(queries[:, 1], queries[:, 2])
-    row, _, count = roles.entries(np.arange(relation.max() + 1))
-    level, above, end = np.searchsorted(
-        np.sort(key(row, count)), [key(relation, own), key(relation, own + 1), key(relation + 1, 0)]
-    )
-    halves: Ints = np.where(own > 0, 2 * end - above - level, num_entities + end - above)
-    return halves
+def _half_places_by_tie_breaker(tie_breaker: SparseCounts, queries: Queries, num_entities: int) -> Ints:
+    """Ahead of each answer among all entities, by the tie-breaker alone. The answer is level with itself here."""
+    relation, own_count = queries.relation, tie_breaker.cells(queries.relation, queries.answer)
+    of_relation, _, count = tie_breaker.entries(np.arange(relation.max() + 1))
+    ascending = np.sort(pack_cell(of_relation, count))
+    first_level = np.searchsorted(ascending, pack_cell(relation, own_count))
+    first_ahead = np.searchsorted(ascending, pack_cell(relation, own_count + 1))
+    ahead = np.searchsorted(ascending, pack_cell(relation + 1, 0)) - first_ahead
+    level = np.where(own_count > 0, first_ahead - first_level, num_entities - ahead)  # counts of 0 are not stored
+    half_places: Ints = 2 * ahead + level
+    return half_places
 
 
-def _facts_of(catalog: Catalog, subjects: Ints, degree: Ints) -> Iterator[Ints]:
-    """For each subject, its facts of all splits by object, with a fifth column that is 1 in train."""
-    for share in in_shares(subjects, degree[subjects]):
+def _facts_of(catalog: Catalog, subjects: Ints, degree: Ints) -> Iterator[_FactsOfAnySplit]:
+    """For each of the ascending `subjects`, in order of object."""
+    for wanted in ids_of_each_pass(subjects, degree[subjects]):
         parts = []
         for split in catalog.manifest.shards:
-            for chunk in catalog.fact_chunks(split):
-                directed = both_directions(chunk, catalog.manifest.num_relations)
-                own = directed[np.isin(directed[:, 0], share)]
-                parts.append(np.pad(own, [(0, 0), (0, 1)], constant_values=split == "train"))
-        facts = np.concatenate(parts)
-        facts = facts[np.argsort(key(facts[:, 0], facts[:, 2]))]
-        yield from np.split(facts, np.searchsorted(facts[:, 0], share[1:]))
+            for chunk in catalog.read_fact_chunks(split):
+                both = chunk.in_both_directions(catalog.manifest.num_relations)
+                own = both[np.isin(both.subject, wanted)]
+                parts.append(_FactsOfAnySplit(**own.by_name(), in_train=np.full(len(own), split == "train")))
+        facts = _FactsOfAnySplit.concatenate(parts)
+        order = np.argsort(pack_cell(facts.subject, facts.object))
+        for rows in np.split(order, np.searchsorted(facts.subject[order], wanted[1:])):
+            yield facts[rows]
 
 
-def _halves_ahead(
-    queries: Ints, facts: Ints, roles: SparseCounts, everyone: Ints, filter: Filter
+def _half_places(
+    queries: Queries, facts: _FactsOfAnySplit, tie_breaker: SparseCounts, by_tie_breaker: Ints, filter: Filter
 ) -> Iterator[tuple[str, Ints]]:
-    """[Q] for each baseline: twice the rivals ahead of the answer, plus those level with it."""
-    _, relation, target, time, seen = facts.T
-    partners, starts = np.unique(target, return_index=True)
-    asked, answer, when = queries[:, 1, None], queries[:, 2, None], queries[:, 3, None]
-    same, (earliest, latest), is_answer = relation == asked, filter.span(when), partners == answer
-    rival = ~np.logical_or.reduceat(same & (time >= earliest) & (time <= latest), starts, 1) & ~is_answer
-    role = roles.cells(asked, partners)
-    by_role = 1 + np.sign(role - role[is_answer][:, None])
-    weights = {"recency": np.where(same, seen, seen / 10) / (1 + abs(time - when)), "frequency": same * seen}
+    """For each baseline: ahead of the answer to each of one subject's queries. Arrays have a row for each query."""
+    partners, first_fact_of_partner = np.unique(facts.object, return_index=True)
+    asked, time = queries.relation[:, None], queries.time[:, None]
+    has_relation, is_answer = facts.relation == asked, partners == queries.answer[:, None]
+    first, last = filter.span(time)
+    is_true_answer = has_relation & (facts.time >= first) & (facts.time <= last)
+    is_rival = ~np.logical_or.reduceat(is_true_answer, first_fact_of_partner, axis=1) & ~is_answer
+
+    counts = tie_breaker.cells(asked, partners)
+    if_level = 1 + np.sign(counts - counts[is_answer][:, None])  # each partner's half places, if its score ties
+    # All other entities score 0, so they are behind an answer that scores, and else the tie-breaker places them.
+    of_other_entities = by_tie_breaker - if_level.sum(axis=1)
+    weights = {
+        "recency": np.where(has_relation, 1, 0.1) / (1 + abs(facts.time - time)),
+        "frequency": np.where(has_relation, 1, 0),
+    }
     for name, weight in weights.items():
-        scores = rounded(np.add.reduceat(weight, starts, 1))
-        own = scores[is_answer][:, None]
-        among_partners = (rival * np.where(scores == own, by_role, 2 * (scores > own))).sum(1)
-        yield name, among_partners + (own[:, 0] == 0) * (everyone - by_role.sum(1))
+        scores = rounded(np.add.reduceat(np.where(facts.in_train, weight, 0), first_fact_of_partner, axis=1))
+        own_score = scores[is_answer]
+        of_each = np.where(scores == own_score[:, None], if_level, np.where(scores > own_score[:, None], 2, 0))
+        yield name, of_each.sum(axis=1, where=is_rival) + np.where(own_score == 0, of_other_entities, 0)

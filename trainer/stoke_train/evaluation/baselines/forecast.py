@@ -1,90 +1,87 @@
-"""The baselines of a forecast. They read the facts `(s, r, candidate)`, decayed or counted."""
+"""The baselines of a forecast, a relation at a time.
+
+They score a candidate by the facts `(s, r, candidate)`, decayed or counted, and break ties by `(anyone, r, candidate)`.
+"""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoke_common.arrays import Ints, ranges
-from stoke_prep.shards import Catalog, Manifest, both_directions
-from stoke_train.evaluation.baselines.shares import in_shares
+from stoke_common.arrays import Doubles, Ints, slices
+from stoke_common.facts import Facts, Queries
+from stoke_prep.shards import Catalog, Manifest
+from stoke_train.counting.history import NEVER, History, RunningCounts
+from stoke_train.evaluation.baselines.passes import ids_of_each_pass
 from stoke_train.evaluation.baselines.ties import rounded
 from stoke_train.evaluation.filters import Filter
-from stoke_train.features.sight import known_facts, last_seen
-from stoke_train.features.sparse import key
 
-_HALF_LIVES = {"recency": (5, 30), "frequency": (math.inf, math.inf)}
+
+class _HalfLives(NamedTuple):
+    of_score: float
+    of_tie_breaker: float
+
+
+_BASELINES = {"recency": _HalfLives(5, 30), "frequency": _HalfLives(math.inf, math.inf)}
 _SCORES_AT_ONCE = 1 << 18
+_NO_RIVAL = -1  # a score below all others
 
 
-def ranks(catalog: Catalog, queries: Ints, filter: Filter) -> dict[str, NDArray[np.float64]]:
-    order = np.lexsort(queries.T[[3, 1]])
-    relations, starts = np.unique(queries[order, 1], return_index=True)
-    ranks = {name: np.empty(len(queries)) for name in _HALF_LIVES}
+def ranks(catalog: Catalog, queries: Queries, filter: Filter) -> dict[str, Doubles]:
+    order = np.lexsort((queries.time, queries.relation))
+    relations, starts = np.unique(queries.relation[order], return_index=True)
+    found = {name: np.empty(len(queries)) for name in _BASELINES}
     for rows, facts in zip(np.split(order, starts[1:]), _facts_of(catalog, relations), strict=True):
-        own = _Relation(facts, catalog.manifest)
-        size = max(1, _SCORES_AT_ONCE // len(own.objects))
-        for chunk in np.split(rows, range(size, len(rows), size)):
-            for name, found in own.ranks(queries[chunk], filter):
-                ranks[name][chunk] = found
-    return ranks
+        relation = _Relation(History(facts), catalog.manifest)
+        for part in slices(len(rows), max(1, _SCORES_AT_ONCE // relation.num_objects)):
+            for name, own in relation.ranks(queries[rows[part]], filter):
+                found[name][rows[part]] = own
+    return found
 
 
-def _facts_of(catalog: Catalog, relations: Ints) -> Iterator[Ints]:
-    """For each relation, its facts in order of time, repeats once."""
+def _facts_of(catalog: Catalog, relations: Ints) -> Iterator[Facts]:
+    """For each of the ascending `relations`, which may be inverses."""
     count = catalog.manifest.num_relations
-    sizes = np.sum([np.bincount(chunk[:, 1], minlength=count) for chunk in known_facts(catalog)], axis=0)
-    for share in in_shares(relations, sizes[relations % count]):
-        directed = (both_directions(chunk, count) for chunk in known_facts(catalog))
-        facts = np.concatenate([chunk[np.isin(chunk[:, 1], share)] for chunk in directed])
-        facts = facts[np.lexsort(facts.T[[2, 0, 3, 1]])]
-        facts = facts[np.append(True, (facts[1:] != facts[:-1]).any(axis=1))]
-        yield from np.split(facts, np.searchsorted(facts[:, 1], share[1:]))
+    sizes = np.sum([np.bincount(chunk.relation, minlength=count) for chunk in catalog.visible_fact_chunks()], axis=0)
+    for wanted in ids_of_each_pass(relations, sizes[relations % count]):
+        chunks = (chunk.in_both_directions(count) for chunk in catalog.visible_fact_chunks())
+        facts = Facts.concatenate(chunk[np.isin(chunk.relation, wanted)] for chunk in chunks)
+        order = np.argsort(facts.relation, kind="stable")
+        for rows in np.split(order, np.searchsorted(facts.relation[order], wanted[1:])):
+            yield facts[rows]
 
 
 class _Relation:
-    """One relation's facts, in order of time. Its queries must come in that order too."""
+    """One relation's history. Its queries must come in order of time. Scores have a column for each of its objects."""
 
-    def __init__(self, facts: Ints, manifest: Manifest) -> None:
-        self._manifest, self._time = manifest, facts[:, 3].astype(np.int64)
-        self.objects, self._column = np.unique(facts[:, 2], return_inverse=True)
-        self._by_subject = np.argsort(facts[:, 0], kind="stable")
-        self._keys = key(facts[:, 0], self._time)[self._by_subject]
-        self._anyone = {name: np.zeros(len(self.objects)) for name in _HALF_LIVES}  # decayed to `_step`
-        self._step, self._counted = -manifest.time.steps - (manifest.horizon or 0), 0
+    def __init__(self, history: History, manifest: Manifest) -> None:
+        self._history, self._manifest = history, manifest
+        self._by_subject, self._by_object = history.groups("subject"), history.groups("object")
+        self.num_objects = len(self._by_object)
+        self._of_anyone = {
+            name: RunningCounts(history, self._by_object, lives.of_tie_breaker) for name, lives in _BASELINES.items()
+        }
 
-    def _of_subjects(self, subject: Ints, first: Ints, last: Ints) -> tuple[Ints, Ints]:
-        """Each query's subject's facts from step `first` to `last`, as the query's row and the fact's number."""
-        low, high = np.searchsorted(self._keys, [key(subject, first), key(subject, np.maximum(first, last + 1))])
-        return np.repeat(np.arange(len(subject)), high - low), self._by_subject[ranges(low, high - low)]
+    def ranks(self, queries: Queries, filter: Filter) -> Iterator[tuple[str, Doubles]]:
+        every_row, column_of_fact = np.arange(len(queries)), self._by_object.of_fact
+        answer, cut = self._by_object.find(queries.as_facts()), self._manifest.visibility.cut(queries.time)
+        distinct_cuts, cut_of_row = np.unique(cut, return_inverse=True)
+        row, fact = self._by_subject.members(queries, NEVER, cut)
+        filtered_row, filtered_fact = self._by_subject.members(queries, *filter.span(queries.time))
+        for name, lives in _BASELINES.items():
+            weights = 0.5 ** ((cut[row] - self._history.facts.time[fact]) / lives.of_score)
+            cell = row * self.num_objects + column_of_fact[fact]
+            scores = rounded(np.bincount(cell, weights, len(queries) * self.num_objects)).reshape(len(queries), -1)
+            at_each_cut = [rounded(self._of_anyone[name].advance_to(step)) for step in distinct_cuts.tolist()]
+            tie_breaker = np.stack(at_each_cut)[cut_of_row]
+            own_score, own_tie_breaker = scores[every_row, answer], tie_breaker[every_row, answer]
 
-    def _advance(self, step: int) -> dict[str, Ints]:
-        new = slice(self._counted, int(np.searchsorted(self._time, step, side="right")))
-        for name, (_, life) in _HALF_LIVES.items():
-            self._anyone[name] *= 0.5 ** ((step - self._step) / life)
-            np.add.at(self._anyone[name], self._column[new], 0.5 ** ((step - self._time[new]) / life))
-        self._step, self._counted = step, new.stop
-        return {name: rounded(values) for name, values in self._anyone.items()}
-
-    def ranks(self, queries: Ints, filter: Filter) -> Iterator[tuple[str, NDArray[np.float64]]]:
-        subject, time, size = queries[:, 0], queries[:, 3].astype(np.int64), len(self.objects)
-        last, answer = last_seen(time, self._manifest), np.searchsorted(self.objects, queries[:, 2])[:, None]
-        steps, step_of = np.unique(last, return_inverse=True)
-        anyone = [self._advance(step) for step in steps.tolist()]
-        row, fact = self._of_subjects(subject, 0 * last, last)
-        true_row, true_fact = self._of_subjects(subject, *filter.span(time))
-        for name, (life, _) in _HALF_LIVES.items():
-            weights = 0.5 ** ((last[row] - self._time[fact]) / life)
-            first = rounded(np.bincount(row * size + self._column[fact], weights, len(queries) * size)).reshape(
-                -1, size
-            )
-            second = np.stack([counts[name] for counts in anyone])[step_of]
-            own_first, own_second = (np.take_along_axis(scores, answer, 1) for scores in (first, second))
-            first[true_row, self._column[true_fact]] = -1
-            np.put_along_axis(first, answer, -1, 1)
-            level = first == own_first
-            ahead = np.count_nonzero((first > own_first) | (level & (second > own_second)), axis=1)
-            tied = np.count_nonzero(level & (second == own_second), axis=1)
-            tied += (own_second[:, 0] == 0) * (own_first[:, 0] == 0) * (self._manifest.num_entities - size)
-            yield name, 1 + ahead + tied / 2
+            scores[filtered_row, column_of_fact[filtered_fact]] = _NO_RIVAL
+            scores[every_row, answer] = _NO_RIVAL
+            is_level = scores == own_score[:, None]
+            is_ahead = (scores > own_score[:, None]) | (is_level & (tie_breaker > own_tie_breaker[:, None]))
+            tied = np.count_nonzero(is_level & (tie_breaker == own_tie_breaker[:, None]), axis=1)
+            # An answer with nothing to show also ties with every entity that is never an object of the relation.
+            tied[(own_score == 0) & (own_tie_breaker == 0)] += self._manifest.num_entities - self.num_objects
+            yield name, 1 + np.count_nonzero(is_ahead, axis=1) + tied / 2

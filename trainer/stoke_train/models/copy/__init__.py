@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stoke_common.arrays import Ints
+from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.settings import Settings
-from stoke_train.features.candidates import Sample, Slots
+from stoke_train.features.copy_inputs import Sample, Slots
 from stoke_train.models.copy.members import Members
 from stoke_train.models.interface import Model
 from stoke_train.runtime.hardware import Hardware
@@ -22,25 +22,25 @@ class CopyModel(Model):
         self.members = Members(settings.model.copy, catalog)
 
     @property
-    def strands(self) -> int:
+    def cpu_threads(self) -> int:
         return max(2, len(self.members))  # beside a single head, the counts keep a core busy
 
-    def place(self, hardware: Hardware, facts: Iterable[Ints]) -> Self:
+    def place(self, hardware: Hardware, facts: Iterable[Facts]) -> Self:
         self.members.count(facts)
         return super().place(hardware, facts)
 
-    def training_inputs(self, batch: Batch, without: Ints | None, rng: np.random.Generator) -> tuple[Slots, Sample]:
-        return self.members.training_inputs(batch, without, rng)
+    def training_inputs(self, batch: Batch, left_out: Facts | None, rng: np.random.Generator) -> tuple[Slots, Sample]:
+        return self.members.training_inputs(batch, left_out, rng)
 
     def forward(self, inputs: tuple[Slots, Sample]) -> Tensor:
         return self.members.loss(*inputs, threads=self.hardware.cores if self.hardware.on_host else 1)
 
-    def score(self, batch: Batch, without: Ints | None) -> Tensor:
-        return self.members.score(batch, without, self.hardware)
+    def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
+        return self.members.score(batch, left_out, self.hardware)
 
     @torch.no_grad()
-    def judge(self, batch: Batch, without: Ints | None) -> Tensor:
-        return self.eval().members.judge(batch, without, self.hardware)
+    def judge(self, batch: Batch, left_out: Facts | None) -> Tensor:
+        return self.eval().members.judge(batch, left_out, self.hardware)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         heads = self.members.heads

@@ -1,6 +1,6 @@
 """The copy head: it scores each object of the tree from that object's branches, and other entities from their counts.
 
-Shapes: B queries, S slots, K outside candidates (see `candidates`), D entity_size.
+Shapes: B queries, S slots, K outside candidates (see `copy_inputs`), D entity_size.
 """
 
 import re
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from stoke_prep.shards import Manifest
 from stoke_train.config.families import CopySettings
-from stoke_train.features.candidates import Columns, Outside, Sample, Slots, timing_buckets
+from stoke_train.features.copy_inputs import FeatureNames, Outside, Sample, Slots, timing_buckets
 from stoke_train.models.segments import max_by, softmax_by, sum_by
 
 _CELLS_IN_CACHE = 1 << 15  # (query, outside candidate) pairs that a CPU works on at once
@@ -74,7 +74,7 @@ class CopyHead(nn.Module):
         hidden, width, branch = settings.head_size, settings.entity_size, settings.branch_size
         relations = 2 * manifest.num_relations
         columns, centres = (
-            Columns.of(settings.inputs),
+            FeatureNames.of(settings.inputs),
             dict(zip(settings.inputs.features, settings.inputs.centres, strict=True)),
         )
         self.register_buffer("subject_centres", torch.tensor([centres[name] for name in columns.subject]), False)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stoke_common.arrays import Ints
+from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.families import CopySettings
-from stoke_train.features.candidates import Candidates, Sample, Slots, sampling_chance
+from stoke_train.features.copy_inputs import CopyInputs, Sample, Slots, sampling_chance
 from stoke_train.features.counts import Counts
 from stoke_train.models.copy.head import CopyHead, cross_entropy
 from stoke_train.models.side_by_side import side_by_side
@@ -31,13 +31,13 @@ class Members(nn.ModuleList):
     def heads(self) -> list[CopyHead]:
         return cast(list[CopyHead], list(self))
 
-    def count(self, facts: Iterable[Ints]) -> None:
+    def count(self, facts: Iterable[Facts]) -> None:
         settings, sizes = self._settings, (self._manifest.num_entities, self._manifest.num_relations)
         self._counts = Counts(facts, *sizes, settings.inputs.reaches, keep_facts=settings.dated_paths)
         self._chance = sampling_chance(self._counts, settings.negatives)
 
-    def training_inputs(self, batch: Batch, without: Ints | None, rng: np.random.Generator) -> tuple[Slots, Sample]:
-        candidates = Candidates(batch, without, self._counts, self._settings.inputs)
+    def training_inputs(self, batch: Batch, left_out: Facts | None, rng: np.random.Generator) -> tuple[Slots, Sample]:
+        candidates = CopyInputs(batch, left_out, self._counts, self._settings.inputs)
         return candidates.slots, candidates.sample(self._chance, rng)
 
     def loss(self, slots: Slots, sample: Sample, context: Tensor | None = None, threads: int = 1) -> Tensor:
@@ -46,11 +46,11 @@ class Members(nn.ModuleList):
         masks = [head.draw_dropout(len(slots.subject)) for head in heads]
         return side_by_side(lambda i: heads[i].loss(slots, sample, context, masks[i]), heads, threads).mean(0)
 
-    def score(self, batch: Batch, without: Ints | None, hardware: Hardware, context: Tensor | None = None) -> Tensor:
+    def score(self, batch: Batch, left_out: Facts | None, hardware: Hardware, context: Tensor | None = None) -> Tensor:
         """[B, E]: the mean of the heads' logits, computed a chunk of candidates at a time."""
         heads, size, width = self.heads, self._manifest.num_entities, max(1, _SCORES_PER_CHUNK // len(batch))
         logits = torch.zeros(len(batch), size, device=hardware.device)
-        candidates = Candidates(batch, without, self._counts, self._settings.inputs)
+        candidates = CopyInputs(batch, left_out, self._counts, self._settings.inputs)
         slots = hardware.move(candidates.slots)
         tables = [head.entities() for head in heads]
         readings = [head.read(slots, table, context) for head, table in zip(heads, tables, strict=True)]
@@ -63,12 +63,12 @@ class Members(nn.ModuleList):
             logits.addmm_(reading.vector, table.T, alpha=self._settings.entity_weight)
         return logits.div_(len(heads))
 
-    def judge(self, batch: Batch, without: Ints | None, hardware: Hardware) -> Tensor:
+    def judge(self, batch: Batch, left_out: Facts | None, hardware: Hardware) -> Tensor:
         """[B]: by the structural part alone, since the entity term has learned the train facts, wrong ones too.
 
         The softmax's sum is estimated as in training, on one sample for all batches.
         """
-        slots, sample = hardware.move(self.training_inputs(batch, without, np.random.default_rng(0)))
+        slots, sample = hardware.move(self.training_inputs(batch, left_out, np.random.default_rng(0)))
         readings = [head.read(slots, head.entities(), None) for head in self.heads]
         inside = torch.stack([reading.slot_logits for reading in readings]).mean(0)
         outside = [head.outside_logits(own, sample.outside) for head, own in zip(self.heads, readings, strict=True)]

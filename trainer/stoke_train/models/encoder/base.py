@@ -82,7 +82,7 @@ class OnEncoder(Model):
         if not training:
             return mask + states
         # With dropout, a CPU keeps each head's attention weights for the backward pass. The last layers are small.
-        weights = 16 * shape.attention_heads * tokens**2 * (shape.dropout > 0)
+        weights = 16 * shape.attention_heads * tokens**2 if shape.dropout > 0 else 0
         return mask + (states + weights) * max(1, shape.layers - (1 if shape.full_attention else 3))
 
     def ranking_order(self, batch: Batch) -> Ints:

@@ -1,0 +1,127 @@
+"""Several numbers packed into one 64-bit integer, which sorts and compares as the numbers would, in their order.
+
+All packing is here. The widths rely on the limits in `stoke_prep.inputs.limits`. The functions above `row_keys` take
+single numbers or arrays of them, and work inside Numba kernels too.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stoke_common.arrays import Ints, changes
+
+Numbers = Any  # one whole number, or an array of them
+
+_ENTITY_BITS = 24
+_RELATION_BITS = 15  # inverses included
+_PAIR_BITS = _RELATION_BITS + _ENTITY_BITS
+_TIME_BITS = 32
+_PLACE_BITS = 13
+
+
+def pack_pair(relation: Numbers, entity: Numbers) -> Numbers:
+    """A *pair* is a relation and its object."""
+    return np.int64(relation) << _ENTITY_BITS | entity
+
+
+def pair_relation(pair: Numbers) -> Numbers:
+    return pair >> _ENTITY_BITS
+
+
+def pair_object(pair: Numbers) -> Numbers:
+    return pair & ((1 << _ENTITY_BITS) - 1)
+
+
+def pack_layer_key(relation: Numbers, time: Numbers) -> Numbers:
+    """The key of a timeline's layer. With a negative time, it sorts before all of the relation's keys."""
+    return (np.int64(relation) << _TIME_BITS) + time
+
+
+def layer_relation(key: Numbers) -> Numbers:
+    return key >> _TIME_BITS
+
+
+def layer_time(key: Numbers) -> Numbers:
+    return key & ((1 << _TIME_BITS) - 1)
+
+
+def pack_cell(row: Numbers, column: Numbers) -> Numbers:
+    """A *cell* of a sparse table. The column is wide enough for a pair, which leaves the row 24 bits."""
+    return np.int64(row) << _PAIR_BITS | column
+
+
+def cell_row(cell: Numbers) -> Numbers:
+    return cell >> _PAIR_BITS
+
+
+def cell_column(cell: Numbers) -> Numbers:
+    return cell & ((1 << _PAIR_BITS) - 1)
+
+
+def pack_triple(subject: Numbers, relation: Numbers, entity: Numbers) -> Numbers:
+    return pack_cell(subject, pack_pair(relation, entity))
+
+
+def pack_group_time(group: Numbers, time: Numbers) -> Numbers:
+    """The number of a group of facts, of which there may be as many as facts, and a time from 0."""
+    return np.int64(group) << _TIME_BITS | time
+
+
+def pack_placed(value: Numbers, place: Numbers) -> Numbers:
+    """A value to sort by, which may be negative, and the place in a wide tree's pool that it came from."""
+    return np.int64(value) << _PLACE_BITS | place
+
+
+def placed_value(placed: Numbers) -> Numbers:
+    return placed >> _PLACE_BITS
+
+
+def placed_place(placed: Numbers) -> Numbers:
+    return placed & ((1 << _PLACE_BITS) - 1)
+
+
+USABLE_IN_KERNELS = (
+    pack_pair, pair_relation, pair_object,
+    pack_layer_key, layer_relation, layer_time,
+    pack_cell, cell_row, cell_column,
+    pack_placed, placed_value, placed_place,
+)  # fmt: skip
+
+
+def row_keys(columns: Sequence[Ints]) -> Ints:
+    """One integer for each row of some non-negative columns: equal for equal rows, and in the rows' sorted order.
+
+    Keys from two calls do not compare.
+    """
+    keys, span = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        size = int(column.max(initial=0)) + 1
+        if span * size >= 1 << 63:  # number the keys so far from 0, to make room
+            keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
+        keys *= size
+        keys += column
+        span *= size
+    return keys
+
+
+def distinct_rows(columns: Sequence[Ints]) -> list[Ints]:
+    """The distinct rows of some non-negative columns, in order."""
+    widths = [int(column.max(initial=0)).bit_length() for column in columns]
+    if sum(widths) > 63:
+        order = np.lexsort(columns[::-1])
+        ordered = [column[order] for column in columns]
+        distinct = changes(ordered)
+        return [column[distinct] for column in ordered]
+    # A row that fits one integer sorts over ten times faster.
+    packed = np.zeros(len(columns[0]), np.int64)
+    for column, width in zip(columns, widths, strict=True):
+        packed <<= width
+        packed |= column
+    packed.sort()
+    packed = packed[changes([packed])]
+    ordered = []
+    for width in reversed(widths):
+        ordered.insert(0, packed.astype(np.int32) & np.int32((1 << width) - 1))
+        packed >>= width
+    return ordered

@@ -1,0 +1,51 @@
+"""The two tasks, and which facts a query may see in each. Shards, counts, baselines and prediction all follow this."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stoke_common.facts import Facts, Queries
+
+_WHOLE_AXIS = 2_000_000_000  # steps: no query lies farther than this from a fact
+
+
+class Task(StrEnum):
+    COMPLETE = "complete"
+    FORECAST = "forecast"
+
+
+@dataclass(frozen=True)
+class Visibility:
+    """In completion, a query sees the train facts, and a train query does without its own.
+
+    In a forecast, it sees every fact of any split that is at least `horizon` steps before it.
+    """
+
+    task: Task
+    horizon: int = 0  # at least 1 in a forecast
+
+    @property
+    def split(self) -> str | None:
+        """The split whose facts a query sees, or None for all of them."""
+        return None if self.task == Task.FORECAST else "train"
+
+    @property
+    def steps_ahead(self) -> int:
+        """How many steps after a query the latest fact that it sees may be. In a forecast it is negative."""
+        return -self.horizon if self.task == Task.FORECAST else _WHOLE_AXIS
+
+    def cut(self, time: Any) -> Any:
+        """The last step that a query at `time` sees. `time` is a number or an array."""
+        import numpy as np  # `--help` needs this module, and does not wait for NumPy
+
+        return np.int64(time) + self.steps_ahead
+
+    def left_out(self, split: str, queries: "Queries") -> "Facts | None":
+        """The fact that each query of a split must do without, although it is among those that queries see."""
+        if self.task == Task.COMPLETE and split == "train":
+            return queries.as_facts()
+        return None
+
+
+COMPLETION = Visibility(Task.COMPLETE)

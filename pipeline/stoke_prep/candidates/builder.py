@@ -1,0 +1,118 @@
+"""Building the candidates of queries, with the features that a definition names, as bytes."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoke_common.arrays import Doubles, Ints
+from stoke_common.facts import Facts
+from stoke_prep.candidates.choosing import choose_candidates, clear
+from stoke_prep.candidates.definition import CandidateDefinition, CandidateRules
+from stoke_prep.candidates.describing import (
+    describe_candidate,
+    describe_earlier_answers,
+    describe_pairs,
+    describe_query,
+)
+from stoke_prep.candidates.features import OF_CANDIDATE, OF_QUERY
+from stoke_prep.candidates.index import CandidateIndex, candidate_index
+from stoke_prep.candidates.workspace import NOWHERE, Workspace, most_candidates, new_workspace, with_ties
+from stoke_prep.indexing.compiling import entry_kernel, kernel
+from stoke_prep.indexing.queries import QueryColumns, query_at
+from stoke_prep.indexing.timeline import GraphIndex
+from stoke_prep.shards import Candidates
+
+# A value x is stored as the byte 12 log2(1 + 32 x). Logarithms would be slow, so a table has the byte for each exponent
+# and first 8 bits of the fraction of the float32 1 + 32 x.
+_EXPONENTS, _FRACTIONS = np.arange(22)[:, None], 1 + np.arange(0.5, 256) / 256
+_BYTES = np.rint(12 * (_EXPONENTS + np.log2(_FRACTIONS))).clip(max=255).astype(np.uint8).ravel()
+_BITS_OF_ONE = np.float32(1).view(np.int32)
+_UNREAD_BITS = 15  # of the fraction's 23
+
+
+class _StoredFeatures(NamedTuple):
+    """Where each feature that a definition names is, among all that the kernels compute."""
+
+    of_candidate: Ints
+    of_query: Ints
+
+
+class CandidateBuilder:
+    """`graph` is the index of `facts`. Several threads may call it at once."""
+
+    def __init__(self, facts: Facts, graph: GraphIndex, definition: CandidateDefinition) -> None:
+        self._graph, self._index, self._rules = graph, candidate_index(facts, graph), definition.rules
+        self._stored = _StoredFeatures(
+            of_candidate=np.array([OF_CANDIDATE.names.index(name) for name in definition.features], np.uint32),
+            of_query=np.array([OF_QUERY.names.index(name) for name in definition.query_features], np.uint32),
+        )
+        self._of_thread = threading.local()
+
+    def build(self, queries: QueryColumns) -> Candidates:
+        # One subject's queries read much the same memory, so they are quicker one after another.
+        order = np.lexsort((queries.time, queries.subject))
+        parts: list[Candidates] = []
+        done = 0
+        while done < len(order) or not parts:
+            parts.append(self._build_some(QueryColumns(*(column[order[done:]] for column in queries))))
+            done += len(parts[-1].query_features)
+        return Candidates.concatenate(parts).take(np.argsort(order))
+
+    def _build_some(self, queries: QueryColumns) -> Candidates:
+        """Of the first queries, as many as fit buffers of the usual size. That is all, unless many have a crowd."""
+        if not hasattr(self._of_thread, "workspace"):
+            self._of_thread.workspace = new_workspace(self._graph.num_entities, self._graph.num_relations, self._rules)
+        count = len(queries.subject)
+        room = count * with_ties(self._rules.candidates) + most_candidates(self._rules)
+        out = Candidates(
+            offsets=np.zeros(count + 1, np.int32),
+            entity=np.empty(room, np.int32),
+            features=np.empty((room, len(self._stored.of_candidate)), np.uint8),
+            query_features=np.empty((count, len(self._stored.of_query)), np.uint8),
+        )
+        done = _fill_candidates(self._index, self._rules, self._stored, queries, self._of_thread.workspace, out)
+        end = out.offsets[done]
+        return Candidates(out.offsets[: done + 1], out.entity[:end], out.features[:end], out.query_features[:done])
+
+
+@kernel
+def _store_as_bytes(values: Doubles, stored: Ints, out: NDArray[np.uint8]) -> None:
+    for column in range(len(stored)):
+        bits = np.float32(1 + 32 * values[stored[column]]).view(np.int32)
+        out[column] = _BYTES[min((bits - _BITS_OF_ONE) >> _UNREAD_BITS, len(_BYTES) - 1)]
+
+
+@entry_kernel
+def _fill_candidates(
+    index: CandidateIndex,
+    rules: CandidateRules,
+    stored: _StoredFeatures,
+    queries: QueryColumns,
+    work: Workspace,
+    out: Candidates,
+) -> int:
+    """Fill `out` for as many of `queries` as it surely has room for, and return that number."""
+    for row in range(len(queries.subject)):
+        query, start = query_at(queries, row), out.offsets[row]
+        if start + len(work.features) > len(out.entity):
+            return row
+        pool_size, count = choose_candidates(index, rules, work, query)
+        for place in range(pool_size):
+            candidate = work.place_in_candidates[place]
+            if candidate != NOWHERE:
+                out.entity[start + candidate] = work.entity[place]
+                clear(work.feature_values[candidate])
+                describe_candidate(index, rules, work, query, place, work.features[candidate])
+        describe_pairs(index, rules, work, query)
+        describe_earlier_answers(index, rules, work, query)
+        describe_query(index, query, count, work.query_features[0])
+
+        _store_as_bytes(work.query_feature_values[0], stored.of_query, out.query_features[row])
+        for candidate in range(count):
+            _store_as_bytes(work.feature_values[candidate], stored.of_candidate, out.features[start + candidate])
+        out.offsets[row + 1] = start + count
+        for place in range(pool_size):
+            work.place_in_pool[work.entity[place]] = NOWHERE
+    return len(queries.subject)

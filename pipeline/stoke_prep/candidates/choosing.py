@@ -1,0 +1,279 @@
+"""The kernels that choose a query's candidates: they fill the pool from three sources, and keep the best of it.
+
+Equal scores are kept or dropped together, so no id decides anything. `size` is how many entities the pool holds.
+docs/forecast-format.md defines the terms.
+"""
+
+import math
+
+import numpy as np
+
+from stoke_common.arrays import Doubles
+from stoke_common.facts import inverse_of
+from stoke_common.packed_ids import cell_column, cell_row, pack_cell, pack_pair, pair_object, pair_relation
+from stoke_prep.candidates.definition import CandidateRules
+from stoke_prep.candidates.features import HALF_LIFE_1, HALF_LIFE_4, NO_DECAY
+from stoke_prep.candidates.index import OLDEST, CandidateIndex
+from stoke_prep.candidates.layers import (
+    NO_LAYER,
+    age_of,
+    count_facts,
+    count_facts_with,
+    facts_in,
+    fade,
+    latest_layer,
+    recent_layers,
+)
+from stoke_prep.candidates.workspace import NOWHERE, TIES_MAY_ADD, Workspace
+from stoke_prep.indexing.compiling import kernel
+from stoke_prep.indexing.queries import Query, is_left_out
+from stoke_prep.indexing.timeline import ANY_RELATION
+
+
+@kernel
+def clear(values: Doubles) -> None:
+    for i in range(len(values)):
+        values[i] = 0
+
+
+@kernel
+def _add_to_pool(work: Workspace, entity: int, size: int) -> tuple[int, int]:
+    """The entity's place in the pool, and the pool's new size."""
+    if work.place_in_pool[entity] == NOWHERE:
+        work.place_in_pool[entity], work.entity[size] = size, entity
+        clear(work.note_values[size])
+        size += 1
+    return int(work.place_in_pool[entity]), size
+
+
+@kernel
+def _keep_best(work: Workspace, size: int, count: int) -> None:
+    """Zero all scores but the best `count`. Those that tie with the last stay too, or if they are too many, all go."""
+    scores, heap = work.scores, work.heap  # the heap holds the best so far, with the least of them at its root
+    for i in range(count):
+        heap[i] = 0
+    for place in range(size):
+        if scores[place] > heap[0]:
+            at = 0
+            while 2 * at + 1 < count:
+                child = 2 * at + 1
+                if child + 1 < count and heap[child + 1] < heap[child]:
+                    child += 1
+                if heap[child] >= scores[place]:
+                    break
+                heap[at], at = heap[child], child
+            heap[at] = scores[place]
+    least, kept_with_ties = heap[0], 0
+    for place in range(size):
+        if scores[place] >= least:
+            kept_with_ties += 1
+    ties_go = kept_with_ties > count * (1 + TIES_MAY_ADD)
+    for place in range(size):
+        if scores[place] < least or (scores[place] == least and ties_go):
+            scores[place] = 0
+
+
+@kernel
+def _read_affinity(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> float:
+    """Fill the lifts, `work.prompt` and the relation's own features. Returns its share of all facts."""
+    affinity, lift, prompt = index.affinity, work.lift, work.prompt
+    snapshot = np.searchsorted(affinity.last_step, query.cut, side="right")
+    totals, of_all = affinity.of_relation[snapshot], affinity.of_all_relations[snapshot]
+    own = totals[query.relation]
+    # Each is (0.5 + seen) / (0.5 + expected): first as if nothing had been seen, and then corrected where it has.
+    following = own["following"] / (of_all["following"] + 1)
+    following_soon = own["following_soon"] / (of_all["facts"] + 1)
+    for earlier in range(len(lift)):
+        lift[earlier] = 0.5 / (0.5 + following * totals[earlier]["followed"])
+        prompt[earlier] = 0.5 / (0.5 + following_soon * totals[earlier]["facts"])
+    first = np.searchsorted(affinity.key, pack_cell(snapshot, pack_pair(query.relation, 0)))
+    end = np.searchsorted(affinity.key, pack_cell(snapshot, pack_pair(query.relation + 1, 0)))
+    for at in range(first, end):
+        earlier = pair_object(cell_column(affinity.key[at]))
+        lift[earlier] = min(rules.most_lift, lift[earlier] * (1 + 2 * affinity.followed[at]))
+        prompt[earlier] = min(rules.most_lift, prompt[earlier] * (1 + 2 * affinity.followed_soon[at]))
+    for relation in range(index.num_relations):
+        inverse = relation + index.num_relations
+        work.lift_of_inverse[relation], work.lift_of_inverse[inverse] = lift[inverse], lift[relation]
+
+    share, features = (own["facts"] + 1) / (of_all["facts"] + 2), work.query_features[0]
+    features["relation_share"] = 100 * share
+    features["relation_lift"] = lift[query.relation]
+    features["relation_met_before"] = (own["met_before"] + 1) / (own["facts"] - own["met_before"] + 1)
+    features["relation_continued"] = (own["continued"] + 0.1) / (own["facts"] - own["continued"] + 1)
+    return float(share)
+
+
+@kernel
+def _add_partners(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> int:
+    """Start the pool with the objects of the subject's facts."""
+    timeline, size = index.by_time, 0
+    latest, stop = recent_layers(timeline, query.subject, ANY_RELATION, query.cut, rules.of_subject)
+    for layer in range(latest, stop, -1):
+        age = age_of(timeline, layer, query.cut)
+        faded, recent = fade(age), index.decay[min(age, OLDEST), HALF_LIFE_4]
+        work.subject_weight_at_age[min(age, OLDEST)] += fade(latest - layer)
+        first, end = facts_in(timeline, layer, rules.of_subject, rules)
+        for pair in timeline.pair[first:end]:
+            if is_left_out(query, pair, query.cut - age):
+                continue
+            place, size = _add_to_pool(work, pair_object(pair), size)
+            notes = work.notes[place]
+            if notes["idle"] == 0:
+                notes["idle"] = 1 + age
+            notes["direct"] += faded * (0.3 + work.lift[pair_relation(pair)])
+            notes["bond"] += faded
+            notes["bond_recent"] += recent
+    work.query_features[0]["partners"] = size
+    return size
+
+
+@kernel
+def _add_earlier_answers(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, size: int) -> int:
+    """Add the objects of the subject's facts with the query's relation, which may lie further back."""
+    timeline, features = index.by_relation, work.query_features[0]
+    latest, stop = recent_layers(timeline, query.subject, query.relation, query.cut, rules.of_asked)
+    for layer in range(latest, stop, -1):
+        time = query.cut - age_of(timeline, layer, query.cut)
+        first, end = facts_in(timeline, layer, rules.of_asked, rules)
+        for pair in timeline.pair[first:end]:
+            if is_left_out(query, pair, time):
+                continue
+            place, size = _add_to_pool(work, pair_object(pair), size)
+            notes = work.notes[place]
+            if notes["answered"] == 0:
+                features["answers"] += 1
+            notes["answered"] += fade(latest - layer)
+            if layer == latest:
+                notes["in_last_answers"] = 1
+                features["last_answers"] += 1
+    return size
+
+
+@kernel
+def _add_paths_through(
+    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, via: int, share: float, size: int
+) -> int:
+    """Add the partners of the entity at place `via` in the pool. `share` is its part of the 16 that all vias have."""
+    timeline, entity, of_via = index.by_time, work.entity[via], work.notes[via]
+    if of_via["idle"] > 0:
+        last_meeting = latest_layer(timeline, entity, ANY_RELATION, query.cut + 1 - int(of_via["idle"]))
+        first, end = facts_in(timeline, last_meeting, rules.of_via, rules)
+        for pair in timeline.pair[first:end]:
+            if pair_object(pair) != query.subject:
+                place, size = _add_to_pool(work, pair_object(pair), size)
+                work.notes[place]["paths_together"] += share / (end - first)
+
+    latest, stop = recent_layers(timeline, entity, ANY_RELATION, query.cut, rules.of_via)
+    mass = 0.0
+    for layer in range(latest, stop, -1):
+        first, end = facts_in(timeline, layer, rules.of_via, rules)
+        mass += (end - first) * fade(age_of(timeline, layer, query.cut))
+    weight = share / (1 + mass)
+    recent_weight, answered_weight = math.sqrt(of_via["bond_recent"] / (1 + mass)), of_via["answered"] / (1 + mass)
+    for layer in range(latest, stop, -1):
+        age = age_of(timeline, layer, query.cut)
+        faded, recent = fade(age), index.decay[min(age, OLDEST), HALF_LIFE_1]
+        work.via_weight_at_age[min(age, OLDEST)] += share / math.sqrt(latest - stop)
+        first, end = facts_in(timeline, layer, rules.of_via, rules)
+        for pair in timeline.pair[first:end]:
+            if pair_object(pair) == query.subject:
+                continue
+            place, size = _add_to_pool(work, pair_object(pair), size)
+            notes = work.notes[place]
+            notes["paths"] += weight * faded
+            notes["paths_recent"] += recent_weight * recent
+            notes["paths_affine"] += weight * faded * work.lift[pair_relation(pair)]
+            notes["paths_from_answers"] += 8 * answered_weight * faded
+            if pair_relation(pair) == query.relation:
+                notes["paths_same"] += 8 * weight * faded
+            if notes["last_via"] != 1 + via:
+                notes["last_via"] = 1 + via
+                notes["paths_vias"] += 1
+    return size
+
+
+@kernel
+def _add_paths(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, size: int) -> int:
+    """Add the partners of the subject's closest partners, which are its *vias*."""
+    partners, total = size, 0.0
+    for place in range(partners):
+        notes = work.notes[place]
+        work.scores[place] = 0 if work.entity[place] == query.subject else notes["bond"] + notes["answered"] / 2
+    _keep_best(work, partners, rules.vias)
+    for place in range(partners):
+        total += math.sqrt(work.scores[place])
+    for via in range(partners):
+        if work.scores[via] > 0:
+            size = _add_paths_through(index, rules, work, query, via, 16 * math.sqrt(work.scores[via]) / total, size)
+    return size
+
+
+@kernel
+def _add_popular(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, size: int) -> int:
+    """Add the relation's latest objects, each with its share of them in per cent."""
+    timeline, features, total = index.objects_of_relation, work.query_features[0], 1.0
+    latest, stop = recent_layers(timeline, query.relation, ANY_RELATION, query.cut, rules.of_relation)
+    for layer in range(latest, stop, -1):
+        faded = fade(latest - layer)
+        for counted in timeline.pair[timeline.first_pair[layer] : timeline.first_pair[layer + 1]]:
+            count, entity = cell_row(counted), cell_column(counted)
+            place, size = _add_to_pool(work, entity, size)
+            if work.notes[place]["popular"] == 0:
+                features["relation_spread"] += 1
+            work.notes[place]["popular"] += faded * count
+            total += faded * count
+    for place in range(size):
+        work.notes[place]["popular"] *= 100 / total
+    if latest != NO_LAYER:
+        features["relation_idle"] = 1 + age_of(timeline, latest, query.cut)
+    return size
+
+
+@kernel
+def _score_pool(
+    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, size: int, relation_share: float
+) -> None:
+    """Leave a score above 0 to the best by a rough measure, corrected for how well each suits the relation."""
+    total_direct = 1.0
+    for place in range(size):
+        notes = work.notes[place]
+        notes["direct"] += 4 * notes["answered"]
+        total_direct += notes["direct"]
+    for place in range(size):
+        notes = work.notes[place]
+        paths = (
+            notes["paths"] + notes["paths_affine"] / 2 + notes["paths_same"] / 2 + notes["paths_together"] / 2
+        ) / 16
+        work.scores[place] = notes["direct"] / total_direct + 0.2 * paths + 0.001 * notes["popular"]
+    _keep_best(work, size, rules.shortlist)
+    inverse = inverse_of(query.relation, index.num_relations)
+    for place in range(size):
+        if work.scores[place] > 0:
+            count_facts(index, work.entity[place], query.cut, work.counts)
+            expected_as_object = relation_share * work.counts[NO_DECAY]
+            count_facts_with(index, work.entity[place], inverse, query.cut, work.counts)
+            work.scores[place] *= math.sqrt((work.counts[NO_DECAY] + 0.5) / (expected_as_object + 0.5))
+    _keep_best(work, size, rules.candidates)
+
+
+@kernel
+def choose_candidates(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> tuple[int, int]:
+    """Fill the pool and `work.place_in_candidates`. Returns the pool's size, and the number of candidates."""
+    ages = max(0, min(query.cut + 1, OLDEST))
+    clear(work.subject_weight_at_age[:ages])
+    clear(work.via_weight_at_age[:ages])
+    clear(work.query_feature_values[0])
+    relation_share = _read_affinity(index, rules, work, query)
+    size = _add_partners(index, rules, work, query)
+    size = _add_earlier_answers(index, rules, work, query, size)
+    size = _add_paths(index, rules, work, query, size)
+    size = _add_popular(index, rules, work, query, size)
+    _score_pool(index, rules, work, query, size, relation_share)
+    count = 0
+    for place in range(size):
+        work.place_in_candidates[place] = NOWHERE
+        if work.scores[place] > 0 or work.notes[place]["in_last_answers"] > 0:
+            work.place_in_candidates[place] = count
+            count += 1
+    return size, count

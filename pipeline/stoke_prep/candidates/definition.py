@@ -1,0 +1,67 @@
+"""What a forecast's rows hold: how candidates are chosen, and which features they have.
+
+A manifest records its definition, and a run keeps a copy of that manifest. Rows for a stored run are built by the
+recorded definition, never by the current one.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from stoke_prep.candidates import features
+from stoke_prep.shards import Manifest, StokeError
+
+
+class CandidateRules(NamedTuple):
+    """A manifest that lacks a rule gets its default. So a default never changes: `CURRENT` does."""
+
+    revision: int = 1  # of the kernels' formulas
+    candidates: int = 64  # how many are kept. Ties may add half as many again, here and in the next two.
+    shortlist: int = 128  # how many are scored a second time, for how well they suit the relation
+    vias: int = 12  # how many of the subject's partners lead on to theirs
+    crowd: int = 2048  # a layer with more facts than this, or than 16 times what is to be read, is passed over
+    most_lift: float = 30.0
+    # How many facts are read:
+    of_subject: int = 1024
+    of_asked: int = 512  # of the subject, with the query's relation
+    of_via: int = 192
+    of_relation: int = 384
+    of_candidate: int = 32
+
+
+@dataclass(frozen=True)
+class CandidateDefinition:
+    features: tuple[str, ...]
+    query_features: tuple[str, ...]
+    rules: CandidateRules
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        """The definition that a forecast's manifest records. Refuses one that this release cannot follow."""
+        if unknown := unknown_parts(manifest):
+            raise StokeError(
+                f"This data has candidates or features from a later release ({', '.join(unknown)}). Upgrade stoke-tkg."
+            )
+        defaults = CandidateRules()._asdict()
+        rules = {name: type(defaults[name])(value) for name, value in manifest.candidates.items()}
+        return cls(tuple(manifest.features), tuple(manifest.query_features), CandidateRules(**rules))
+
+    def manifest_keys(self) -> dict[str, Any]:
+        return {
+            "features": list(self.features),
+            "query_features": list(self.query_features),
+            "candidates": self.rules._asdict(),
+        }
+
+
+CURRENT = CandidateDefinition(tuple(features.OF_CANDIDATE.names), tuple(features.OF_QUERY.names), CandidateRules())
+
+
+def unknown_parts(manifest: Manifest) -> list[str]:
+    """The features and rules of a manifest that this release cannot compute."""
+    unknown = [name for name in manifest.features if name not in CURRENT.features]
+    unknown += [name for name in manifest.query_features if name not in CURRENT.query_features]
+    for name, value in manifest.candidates.items():
+        is_known = name in CandidateRules._fields and isinstance(value, int | float) and value >= 1
+        if not is_known or (name == "revision" and value > CURRENT.rules.revision):
+            unknown.append(f"{name} {value}")
+    return unknown

@@ -1,0 +1,76 @@
+"""Making Numba kernels, caching them safely, and explaining the pause when they compile.
+
+Kernels are serial and release the GIL. Callers run them under threads, which, unlike `parallel=True`, survives a fork.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.extending import register_jitable
+
+from stoke_common import packed_ids
+from stoke_common.console import log
+from stoke_common.facts import inverse_of
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+_UNCACHED: list[str] = []  # the kernels for which Numba found no folder to write to, as in a read-only install
+
+# Kernels allocate nothing, so they can do without Numba's reference counts, which are atomic and slow.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+
+
+def kernel(function: _Function) -> _Function:
+    """Let other kernels call a function. It is compiled into them, since a real call would copy its large arguments."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def entry_kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls, and keep the machine code on disk.
+
+    Numba compiles constants and callees from other files into a kernel, but renews its cache only when the kernel's own
+    file changes. It names a cache file after the function, so a digest of all our source goes into that name.
+    """
+    function.__qualname__ += f"_{_source_digest()}"
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        _UNCACHED.append(function.__name__)
+    return cast(_Function, compiled)
+
+
+@cache
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for package in (Path(packed_ids.__file__).parent, Path(__file__).parents[1]):  # stoke_common and stoke_prep
+        for path in sorted(package.rglob("[!.]*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+class _CompileNotice(event.Listener):
+    """Explains the pause when Numba finds no compiled kernels in its cache."""
+
+    said = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.said and event.data["dispatcher"].py_func.__module__.startswith("stoke_prep."):
+            self.said = True
+            when = "once after each install or update"
+            if _UNCACHED:
+                when = "each time, as no folder can keep them: set NUMBA_CACHE_DIR to one that you can write to"
+            log.info("Compiling the kernels. This can take half a minute, %s.", when)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+for _plain_function in (*packed_ids.USABLE_IN_KERNELS, inverse_of):
+    kernel(_plain_function)

@@ -1,0 +1,226 @@
+"""Reading questions and new facts against a dataset whose names and time axis are fixed."""
+
+import difflib
+import re
+import unicodedata
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stoke_common.arrays import Ints
+from stoke_common.console import counted, log, spelled
+from stoke_common.facts import Facts
+from stoke_prep.inputs import intervals, limits, lines
+from stoke_prep.inputs.files import File, Part, find_source
+from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
+from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.inputs.own_output import unguard_formulas
+from stoke_prep.inputs.questions import UNKNOWN, Question, Questions
+from stoke_prep.inputs.reading import check_filled
+from stoke_prep.inputs.rows import on_two_sides, read_parts
+from stoke_prep.inputs.steps import times_on, to_steps
+from stoke_prep.inputs.summary import Summary, summarise
+from stoke_prep.inputs.table import Table, distinct, from_rows, where
+from stoke_prep.inputs.times import Times
+from stoke_prep.shards import Catalog, StokeError
+
+_UP_TO = ".."
+_SIMILAR_FROM = 50_000  # among more names than this, look only at those that start like the one given
+
+
+class Vocabulary:
+    def __init__(self, catalog: Catalog, grows: bool = False, of_run: bool = True) -> None:
+        """If it `grows`, the new names in a file of facts are added to its own copies of the catalog's names."""
+        self._manifest, self._grows = catalog.manifest, grows
+        self.entities, self.relations = list(catalog.entities), list(catalog.relations)
+        self._holder = "the run" if of_run else "the data"
+        self._remedy = "a fact" if not of_run else "a fact in --add-facts" if grows else "a new build and run"
+        self._two_sided = bool(catalog.manifest.options.get("two_sided"))
+        self._names = {"entity": self.entities, "relation": self.relations}
+        self._ids = {kind: {name: i for i, name in enumerate(names)} for kind, names in self._names.items()}
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, dict[str, int]]:
+        """A name can also be asked about as we print it."""
+        return {kind: {spelled(name): i for name, i in ids.items()} for kind, ids in self._ids.items()}
+
+    def question(self, subject: str, relation: str, target: str, time: str, time_format: str | None = None) -> Question:
+        """`time_format` is tried first."""
+        table = from_rows("The question", [(subject, relation, target, time)])
+        table = on_two_sides(table, gaps=True) if self._two_sided else table
+        return next(self._questions([table], self._time_formats(time_format) + self._time_formats(None)).rows())
+
+    def questions(self, given: Any, options: ReadOptions) -> Questions:
+        """Of a file or a table. They have one column of time, whatever the facts have."""
+        tables = read_parts(self._parts(given), replace(self._sided(options), intervals=None), gaps=True)
+        check_filled(tables, "rows")
+        questions = self._questions(tables, self._time_formats(options.time_format))
+        at_first_step = Facts(questions.subject, questions.relation, questions.object, questions.first)
+        summarise(tables, [at_first_step], self.entities, self.relations, self._manifest.time, "question")
+        return questions
+
+    def facts(self, given: Any, options: ReadOptions) -> tuple[Facts, Summary]:
+        tables = read_parts(self._parts(given), self._sided(options))
+        check_filled(tables, "rows")
+        times, axis = self._times(tables, self._time_formats(options.time_format)), self._manifest.time
+        if options.intervals:
+            tables = [_as_events(intervals.with_steps(table, times, axis), options.intervals) for table in tables]
+            check_filled(tables, "rows")
+        if self._grows:
+            self._add("entity", tables, ("subject", "object"), limits.ENTITIES)
+            self._add("relation", tables, ("relation",), limits.RELATIONS)
+        facts = self._number(tables, times, gaps=False)
+        return facts, summarise(tables, [facts], self.entities, self.relations, axis)
+
+    def id_of(self, role: str, name: str) -> int:
+        """Of the name that the flag --subject, --relation or --object gives."""
+        return int(self.ids_of(role, from_rows(f"--{role}", [(name,) * 4]))[0])
+
+    def ids_of(self, role: str, names: Table) -> Ints:
+        """Of the distinct names in that column."""
+        table = on_two_sides(names, gaps=False) if self._two_sided else names
+        return self._look_up("relation" if role == "relation" else "entity", [table], (role,), ()).numbers
+
+    def _parts(self, given: Any) -> list[Part]:
+        source = find_source(given)
+        if source.maps:
+            raise StokeError(f"{next(iter(source.maps.values()))} is an id map, but these facts must have names.")
+        return source.parts
+
+    def _sided(self, options: ReadOptions) -> ReadOptions:
+        if options.two_sided and not self._two_sided:
+            raise StokeError("--two-sided was not given when the run's data was built. Leave it out, or build again.")
+        return replace(options, two_sided=self._two_sided)
+
+    def _find(self, kind: str, name: str) -> int | None:
+        """Failing its own spelling: as we print or write it, with the quotes that CSV takes off, or as 12 for 12.0."""
+        ids, name = self._ids[kind], unicodedata.normalize("NFC", name)
+        if name in ids:
+            return ids[name]
+        if "\\" in name and name in self._by_spelling[kind]:
+            return self._by_spelling[kind][name]
+        spellings = [f'"{name}"', re.sub(r"^(-?[0-9]+)\.0$", r"\1", name)]
+        if "'" in name:
+            spellings.append(pl.select(unguard_formulas(pl.lit(name))).item())
+        return next((ids[spelling] for spelling in spellings if spelling in ids), None)
+
+    def _add(self, kind: str, tables: list[Table], columns: tuple[str, ...], limit: int) -> None:
+        ids, names = self._ids[kind], self._names[kind]
+        new = [
+            name
+            for name in distinct(tables, *columns).str.normalize("NFC").unique(maintain_order=True)
+            if self._find(kind, name) is None
+        ]
+        limits.check(f"{kind} names", len(names) + len(new), limit, "Check the order of the columns (--columns).")
+        if not new:
+            return
+        log.info("%s: %s, such as %r.", tables[0].source, counted(len(new), f"new {kind} name"), new[0])
+        ids |= {name: i for i, name in enumerate(new, len(names))}
+        names += new
+        warn_of_lookalikes(f"{kind} names", names, known=len(names) - len(new))
+
+    def _time_formats(self, given: str | None) -> list[str | None]:
+        """Times may be written as they were in the data or, failing that, in a form that needs no flag."""
+        return [given] if given else [self._manifest.options.get("time_format"), None]
+
+    def _questions(self, tables: list[Table], time_formats: list[str | None]) -> Questions:
+        def place(row: int) -> str:
+            return next(islice((table.place(line) for table in tables for line in table.frame["line"]), row, None))
+
+        ends = tables if any(_UP_TO in (time_format or "") for time_format in time_formats) else _range_ends(tables)
+        numbered = self._number(ends, self._times(ends, time_formats), gaps=True)
+        count = sum(len(table.frame) for table in tables)
+        firsts, lasts = numbered[:count], numbered[-count:]
+        questions = Questions(firsts.subject, firsts.relation, firsts.object, firsts.time, lasts.time)
+        unknowns = np.count_nonzero(firsts.triples.to_array() == UNKNOWN, axis=1)
+        if len(odd := np.flatnonzero(unknowns != 1)):
+            named = " Write \\? for the entity whose name is ?." if "?" in self._ids["entity"] else ""
+            raise StokeError(
+                f"{place(odd[0])}: put ? for exactly one of the subject, the relation and the object "
+                f"(in a shell, as '?').{named}"
+            )
+        if len(odd := np.flatnonzero(questions.first > questions.last)):
+            raise StokeError(f"{place(odd[0])}: the range ends before it starts. Write it as FIRST{_UP_TO}LAST.")
+        return questions
+
+    def _times(self, tables: list[Table], time_formats: list[str | None]) -> Times:
+        errors = []
+        for time_format in dict.fromkeys(time_formats):
+            try:
+                return times_on(self._manifest.time, tables, time_format)
+            except StokeError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _number(self, tables: list[Table], times: Times, gaps: bool) -> Facts:
+        """With `gaps`, a `?` is UNKNOWN, unless a relation has that name. So is an empty subject or object."""
+        entities = self._look_up("entity", tables, ("subject", "object"), ("?", "") if gaps else ())
+        relation_gaps = ("?",) if gaps and "?" not in self._ids["relation"] else ()
+        relations = self._look_up("relation", tables, ("relation",), relation_gaps)
+        step = Lookup(times.text, to_steps(times, self._manifest.time))
+        steps = (
+            table.frame["step"].to_numpy() if "step" in table.frame else step(table.frame["time"]) for table in tables
+        )
+        return Facts.concatenate(
+            to_facts(table, entities, relations, own) for table, own in zip(tables, steps, strict=True)
+        )
+
+    def _look_up(self, kind: str, tables: list[Table], columns: tuple[str, ...], gaps: tuple[str, ...]) -> Lookup:
+        known, text, ids = self._ids[kind], distinct(tables, *columns), []
+        for name in text:
+            found = UNKNOWN if name in gaps else self._find(kind, name)
+            if found is None:
+                close = ", ".join(map(repr, _closest(name, list(known))))
+                raise StokeError(
+                    f"{where(tables, name, *columns)}: {self._holder} knows no {kind} {name!r}. "
+                    + (f"Closest: {close}." if close else "None is close.")
+                    + f" A new {kind} needs {self._remedy}."
+                )
+            ids.append(found)
+        return Lookup(text, np.array(ids))
+
+
+def read_names(path: Path, encoding: str) -> Table:
+    """A name on each line, in every column of the table. A spreadsheet's quotes come off."""
+    rows = [
+        (number, line[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")+"', line) else line)
+        for first, block in lines.blocks(File(path), encoding)
+        for number, line in enumerate(map(str.strip, block.split("\n")), first)
+        if line
+    ]
+    table = from_rows(str(path), [(name,) * 4 for _, name in rows])
+    numbers = pl.Series([number for number, _ in rows], dtype=pl.Int64)
+    return replace(table, frame=table.frame.with_columns(line=numbers), counted_in="line")
+
+
+def _range_ends(tables: list[Table]) -> list[Table]:
+    """Each with the first time of its ranges, and then each with the last."""
+    ends = pl.col("time").cast(pl.String).str.splitn(_UP_TO, 2).struct
+    times = (ends[0], ends[1].fill_null(ends[0]))
+    return [
+        replace(table, frame=table.frame.with_columns(time=time.str.strip_chars().cast(pl.Categorical)))
+        for time in times
+        for table in tables
+    ]
+
+
+def _as_events(table: Table, kind: str) -> Table:
+    row, step, mark = intervals.events(table, kind)
+    frame = table.frame[row].with_columns(step=step)
+    if kind == "ends":
+        marked = pl.col("relation").cast(pl.String) + pl.Series(intervals.MARKS).gather(mark)
+        frame = frame.with_columns(marked.cast(pl.Categorical))
+    return replace(table, frame=frame)
+
+
+def _closest(name: str, names: list[str], count: int = 5) -> list[str]:
+    wanted, folded = name.casefold(), {other.casefold(): other for other in names}
+    pool = [other for other in folded if len(folded) < _SIMILAR_FROM or other[:2] == wanted[:2]]
+    containing = sorted((other for other in folded if wanted in other), key=len)[:3]
+    matches = dict.fromkeys(containing + difflib.get_close_matches(wanted, pool[:_SIMILAR_FROM], count, 0.5))
+    return [folded[other] for other in matches][:count]

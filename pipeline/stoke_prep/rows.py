@@ -1,0 +1,105 @@
+"""The one builder of rows, for either task. The shards and prediction both come through here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stoke_common.arrays import Ints
+from stoke_common.facts import NO_FACT, Facts, Queries
+from stoke_common.task import COMPLETION, Task, Visibility
+from stoke_prep.candidates.builder import CandidateBuilder
+from stoke_prep.candidates.definition import CURRENT, CandidateDefinition
+from stoke_prep.indexing.queries import query_columns
+from stoke_prep.indexing.timeline import index_graph, objects_at
+from stoke_prep.inputs.names import by_name
+from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog
+from stoke_prep.shards.manifest import TreeSettings
+from stoke_prep.trees.builder import TreeBuilder
+
+
+class _NameOrder:
+    """Changes ids into their names' places in sorted order, and back.
+
+    Trees break ties by id, and a given id can tell what happens later. So a forecast's rows are built on those places.
+    """
+
+    def __init__(self, entities: Sequence[str], relations: Sequence[str]) -> None:
+        self.entity_id, relation_id = by_name(entities), by_name(relations)
+        relation_id = np.concatenate([relation_id, relation_id + len(relations)])
+        self._entity_place = np.argsort(self.entity_id).astype(np.int32)
+        self._relation_place = np.argsort(relation_id).astype(np.int32)
+        tokens = [np.arange(FIRST_ENTITY), FIRST_ENTITY + self.entity_id, FIRST_ENTITY + len(entities) + relation_id]
+        self._token_id = np.concatenate(tokens, dtype=np.int32)
+
+    def to_places(self, facts: Facts) -> Facts:
+        relation = np.where(facts.relation == NO_FACT, NO_FACT, self._relation_place[facts.relation])
+        return Facts(self._entity_place[facts.subject], relation, self._entity_place[facts.object], facts.time)
+
+    def to_ids(self, batch: Batch) -> Batch:
+        """The trees and candidates of `batch`."""
+        assert batch.candidates is not None
+        candidates = batch.candidates._replace(entity=self.entity_id[batch.candidates.entity])
+        return replace(batch, tokens=self._token_id[batch.tokens], candidates=candidates)
+
+
+class RowBuilder:
+    """Builds from `facts`, whose times are 0 or later. Up to `threads` threads may call it at once.
+
+    In a forecast, rows have candidates too, as `definition` says.
+    """
+
+    def __init__(
+        self,
+        facts: Facts,
+        entities: Sequence[str],
+        relations: Sequence[str],
+        tree: TreeSettings,
+        visibility: Visibility = COMPLETION,
+        definition: CandidateDefinition = CURRENT,
+        threads: int = 1,
+    ) -> None:
+        self._visibility = visibility
+        self._name_order = _NameOrder(entities, relations) if visibility.task == Task.FORECAST else None
+        facts = self._as_indexed(facts)
+        self.graph = index_graph(facts, len(entities), len(relations))
+        self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads)
+        self._candidates = CandidateBuilder(facts, self.graph, definition) if visibility.task == Task.FORECAST else None
+
+    @classmethod
+    def like(cls, catalog: Catalog, facts: Facts) -> "RowBuilder":
+        """One that makes of `facts` the kind of rows that the catalog's manifest records."""
+        manifest = catalog.manifest
+        definition = CandidateDefinition.of(manifest)
+        return cls(facts, catalog.entities, catalog.relations, manifest.tree, manifest.visibility, definition)
+
+    @property
+    def longest_tree(self) -> int:
+        return self._trees.longest
+
+    def _as_indexed(self, facts: Facts) -> Facts:
+        return facts if self._name_order is None else self._name_order.to_places(facts)
+
+    def build(self, queries: Queries, left_out: Facts | None = None) -> Batch:
+        """The rows of `queries`, without their other answers. Nothing else in a row depends on its answer.
+
+        `left_out` gives for each query one of its subject's indexed facts, or the relation NO_FACT. The tree is the one
+        it would have had if that fact had never been.
+        """
+        indexed = self._as_indexed(queries.as_facts()).as_queries()
+        left_out = None if left_out is None else self._as_indexed(left_out)
+        columns = query_columns(indexed, left_out, self._visibility, self.graph.num_relations)
+        batch = Batch(
+            **{name: np.array(column, np.int32) for name, column in queries.by_name().items()},
+            **self._trees.build(columns)._asdict(),
+            other_offsets=np.zeros(len(queries) + 1, np.int32),
+            other_answers=np.empty(0, np.int32),
+            candidates=None if self._candidates is None else self._candidates.build(columns),
+        )
+        return batch if self._name_order is None else self._name_order.to_ids(batch)
+
+    def known_answers(self, queries: Queries) -> list[Ints]:
+        """For each query, the objects that the facts have at its own step. No model is given them."""
+        indexed = self._as_indexed(queries.as_facts()).rows()
+        found = [objects_at(self.graph.by_relation, query.subject, query.relation, query.time) for query in indexed]
+        return found if self._name_order is None else [self._name_order.entity_id[objects] for objects in found]

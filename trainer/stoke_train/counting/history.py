@@ -1,0 +1,141 @@
+"""Counting facts as they stood at a *cut*, which is the last step that may be seen.
+
+The lists of `stoke-forecast`, a forecast's baselines, the audit and the warnings about questions all count here. Each
+count takes its cut, and no fact after that cut can change it.
+"""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from stoke_common.arrays import Doubles, Ints, changes, find_sorted, owners, ranges
+from stoke_common.facts import Columns, Facts, Triples
+from stoke_common.packed_ids import pack_group_time, pack_triple
+
+Role = Literal["subject", "relation", "object"]
+ROLES: tuple[Role, ...] = ("subject", "relation", "object")
+NEVER = np.iinfo(np.int32).min  # a step before all others
+
+
+def key_of(rows: Columns, by: tuple[Role, ...] = ROLES) -> Ints:
+    """One integer for each row, equal where rows agree in the columns `by`."""
+    unused = np.zeros(len(rows), np.int64)
+    keys: Ints = pack_triple(*(getattr(rows, role) if role in by else unused for role in ROLES))
+    return keys
+
+
+class History:
+    """Some facts, each once, in order of time. Those of one step are in the order of `tie_order`, or of their ids."""
+
+    def __init__(self, facts: Facts, tie_order: Triples | None = None) -> None:
+        facts = facts[np.lexsort((key_of(facts if tie_order is None else tie_order), facts.time))]
+        self.facts = facts[changes(facts.columns())]
+        self.first, self.last = int(self.facts.time[0]), int(self.facts.time[-1])
+        self._groups: dict[tuple[Role, ...], Groups] = {}
+
+    def count_as_of(self, cut: int) -> int:
+        return int(np.searchsorted(self.facts.time, cut, side="right"))
+
+    def as_of(self, cut: int) -> Facts:
+        return self.facts[: self.count_as_of(cut)]
+
+    def after(self, cut: int, steps: int) -> Facts:
+        """What then happened in so many steps. It is for judging a forecast, never for making one."""
+        return self.facts[self.count_as_of(cut) : self.count_as_of(cut + steps)]
+
+    def groups(self, *by: Role) -> "Groups":
+        if by not in self._groups:
+            self._groups[by] = Groups(self.facts, by)
+        return self._groups[by]
+
+
+class Groups:
+    """The facts of a history that agree in the columns `by`. With no column, all facts are one group.
+
+    Groups are numbered as they first appear, so those that exist at any cut are the first so many. Wherever a method
+    takes `rows`, it reads their columns `by` to find a group for each.
+    """
+
+    def __init__(self, facts: Facts, by: tuple[Role, ...]) -> None:
+        self._by, self._time = by, facts.time
+        self._keys, first_fact, key_of_fact = np.unique(key_of(facts, by), return_index=True, return_inverse=True)
+        self._number_of_key = np.argsort(np.argsort(first_fact))
+        self.first_fact = np.sort(first_fact)  # [groups]: its place in the history
+        self.of_fact = self._number_of_key[key_of_fact].astype(np.int32)  # [facts]: its group
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def find(self, rows: Columns) -> Ints:
+        """Each row's group, or `len(self)` if the history has none."""
+        at, found = find_sorted(self._keys, key_of(rows, self._by))
+        return np.where(found, self._number_of_key[at], len(self))
+
+    def number_as_of(self, cut: Ints | int) -> Ints:
+        """How many groups had a fact by then."""
+        return np.asarray(np.searchsorted(self._first_step, cut, side="right"))
+
+    def count(self, rows: Columns, cut: Ints) -> Ints:
+        """How many facts each row's group had at that row's own cut."""
+        start, end = self._span(rows, NEVER, cut)
+        return end - start
+
+    def members(self, rows: Columns, first: Ints | int, last: Ints | int) -> tuple[Ints, Ints]:
+        """The facts of each row's group from step `first` to `last`: the row, and the fact's place in the history."""
+        start, end = self._span(rows, first, last)
+        return owners(end - start), self._by_group[ranges(start, end - start)]
+
+    def sums(self, weights: Doubles, size: int) -> Doubles:
+        """[size]: each group's sum, where `weights` has a number for each fact as of some cut."""
+        return np.bincount(self.of_fact[: len(weights)], weights, size).astype(np.float64, copy=False)
+
+    @cached_property
+    def previous_step(self) -> Ints:
+        """[facts]: the step of the fact before it in its group, or NEVER."""
+        by_group = np.argsort(self.of_fact, kind="stable")
+        previous = np.empty(len(by_group), np.int32)
+        previous[by_group[1:]] = self._time[by_group[:-1]]
+        previous[self.first_fact] = NEVER
+        return previous
+
+    @cached_property
+    def _first_step(self) -> Ints:
+        return self._time[self.first_fact]
+
+    @cached_property
+    def _by_group(self) -> Ints:
+        return np.argsort(self.of_fact, kind="stable")
+
+    @cached_property
+    def _group_times(self) -> Ints:
+        """Ascending, with times counted from the history's first."""
+        packed: Ints = pack_group_time(self.of_fact, self._time - self._time[0])[self._by_group]
+        return packed
+
+    def _span(self, rows: Columns, first: Ints | int, last: Ints | int) -> tuple[Ints, Ints]:
+        """Where the facts of each row's group from `first` to `last` start and end in `_by_group`."""
+        group, origin = self.find(rows), int(self._time[0])
+        steps = int(self._time[-1]) - origin + 1
+        low = np.clip(np.int64(first) - origin, 0, steps)
+        high = np.clip(np.int64(last) + 1 - origin, low, steps)
+        start, end = np.searchsorted(self._group_times, [pack_group_time(group, low), pack_group_time(group, high)])
+        return start, end
+
+
+class RunningCounts:
+    """Every group's facts, halved for each `half_life` of their age, at one cut after another."""
+
+    def __init__(self, history: History, groups: Groups, half_life: float) -> None:
+        self._history, self._groups, self._half_life = history, groups, half_life
+        self._counts: Doubles = np.zeros(len(groups))
+        self._cut, self._counted = NEVER, 0
+
+    def advance_to(self, cut: int) -> Doubles:
+        """[groups]. No cut may come before the one given last."""
+        new = slice(self._counted, self._history.count_as_of(cut))
+        ages = cut - self._history.facts.time[new].astype(np.int64)
+        self._counts *= 0.5 ** ((cut - self._cut) / self._half_life)
+        np.add.at(self._counts, self._groups.of_fact[new], 0.5 ** (ages / self._half_life))
+        self._cut, self._counted = cut, new.stop
+        return self._counts.copy()

@@ -1,0 +1,79 @@
+"""The groups of queries that a ranking's metrics are broken down by."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stoke_common.arrays import Bools, Ints, find_sorted
+from stoke_common.facts import Facts, Queries
+from stoke_common.packed_ids import pack_cell, row_keys
+from stoke_common.task import Task
+from stoke_prep.shards import Batch, Catalog
+
+
+@dataclass(frozen=True, eq=False)
+class RankedQueries(Queries):
+    """What a ranking keeps of each row."""
+
+    answer_in_tree: Bools
+    answer_in_candidates: Bools
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        return cls(
+            **batch.queries.by_name(),
+            answer_in_tree=batch.answer_in_tree(),
+            answer_in_candidates=batch.answer_in_candidates(),
+        )
+
+
+class Grouping(NamedTuple):
+    groups: Ints  # each query's
+    labels: Sequence[str]  # each group's
+
+
+def groupings(catalog: Catalog, queries: RankedQueries) -> dict[str, Grouping]:
+    yes_or_no = {"answer_in_tree": queries.answer_in_tree}
+    if catalog.manifest.task == Task.COMPLETE:
+        yes_or_no["fact_in_train"] = _is_in_train(catalog, queries.as_facts())
+        yes_or_no["entity_unseen_in_train"] = _has_entity_unseen_in_train(catalog, queries)
+    else:
+        yes_or_no["answer_in_candidates"] = queries.answer_in_candidates
+        yes_or_no["entity_new_since_train"] = _has_entity_unseen_in_train(catalog, queries)
+        yes_or_no["answer_new_to_subject"] = _is_answer_new_to_subject(catalog, queries)
+    direction, relation = np.divmod(queries.relation, catalog.manifest.num_relations)
+    return {
+        "direction": Grouping(direction, ["object", "subject"]),
+        **{name: Grouping(is_so.astype(np.int64), ["no", "yes"]) for name, is_so in yes_or_no.items()},
+        "relation": Grouping(relation, catalog.relations),
+    }
+
+
+def _has_entity_unseen_in_train(catalog: Catalog, queries: Queries) -> Bools:
+    is_unseen = np.ones(catalog.manifest.num_entities, bool)
+    for facts in catalog.read_fact_chunks("train"):
+        is_unseen[facts.subject] = is_unseen[facts.object] = False
+    return is_unseen[queries.subject] | is_unseen[queries.answer]
+
+
+def _is_answer_new_to_subject(catalog: Catalog, queries: Queries) -> Bools:
+    """Whether the two have no fact, of any relation or direction, that the query sees."""
+    pairs, pair_of_query = np.unique(pack_cell(queries.subject, queries.answer), return_inverse=True)
+    first_meeting = np.full(len(pairs), np.iinfo(np.int64).max)
+    for chunk in catalog.visible_fact_chunks():
+        facts = chunk.in_both_directions(catalog.manifest.num_relations)
+        pair, is_asked = find_sorted(pairs, pack_cell(facts.subject, facts.object))
+        np.minimum.at(first_meeting, pair[is_asked], facts.time[is_asked])
+    is_new: Bools = first_meeting[pair_of_query] > catalog.manifest.visibility.cut(queries.time)
+    return is_new
+
+
+def _is_in_train(catalog: Catalog, asked: Facts) -> Bools:
+    found = np.zeros(len(asked), bool)
+    for chunk in catalog.read_fact_chunks("train"):
+        both = Facts.concatenate([asked, chunk.in_both_directions(catalog.manifest.num_relations)])
+        of_asked, of_train = np.split(row_keys(both.columns()), [len(asked)])
+        found |= np.isin(of_asked, of_train)
+    return found

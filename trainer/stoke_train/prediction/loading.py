@@ -1,0 +1,93 @@
+"""Putting a model together with the names and the facts that it predicts from.
+
+The predictor, the audit and `stoke-forecast` all start here. All facts are read first, since they may bring new names,
+and only then is the model made.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stoke_common.console import log
+from stoke_common.facts import Facts
+from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
+from stoke_prep.inputs.files import Input, find_source
+from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.inputs.reading import read_graph
+from stoke_prep.inputs.summary import Summary
+from stoke_prep.inputs.vocabulary import Vocabulary
+from stoke_prep.shards import Catalog
+from stoke_train import built_in
+from stoke_train.models.loading import best_model, built_in_model, model_class
+from stoke_train.prediction.context import Context
+from stoke_train.runs.folder import Run
+from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.memory import out_of_memory
+
+CONTEXTS = ("all", "train")
+_TREE_BUDGET = 64  # for the built-in model. It reads no tree, so only explanations need one.
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    context: Context
+    vocabulary: Vocabulary
+    model_name: str
+    summary: Summary  # of what was read
+    to_judge: Facts | None
+
+    @property
+    def catalog(self) -> Catalog:
+        """Its names include the new ones that were read."""
+        return self.context.catalog
+
+
+def load_model(
+    run: Run | None,
+    options: ReadOptions | None = None,
+    *,
+    facts: Input | None = None,
+    context: str = "all",
+    add_facts: Sequence[Input] = (),
+    to_judge: Input | None = None,
+    device: str = "auto",
+    explains: bool = True,
+) -> LoadedModel:
+    """The model of `run` or, without one, the built-in model.
+
+    Args:
+        options: How all inputs are read.
+        facts: The facts to predict from. The built-in model needs them, and for a run they replace its own.
+        context: Which of a run's own facts to predict from: "all" or "train".
+        add_facts: More facts to predict from.
+        to_judge: Facts that are read under the same ids, but which the model does not see.
+        explains: False saves the built-in model from building trees.
+    """
+    options, summary = options or ReadOptions(), Summary()
+
+    def read(given: Input) -> Facts:
+        if run and options.granularity not in (None, run.manifest.time.unit):
+            log.warning("--granularity has no effect: the run's unit is the %s.", run.manifest.time.unit)
+        found, lines = vocabulary.facts(given, options)
+        summary.extend(lines)
+        return found
+
+    source: Catalog
+    if run is None:
+        graph = read_graph(find_source(facts), options)
+        source = forecast_catalog(graph, options, built_in.newest().definition, _TREE_BUDGET if explains else 1)
+        vocabulary = Vocabulary(source, grows=True, of_run=False)
+        summary.extend(graph.summary)
+        known = list(graph.facts.values())
+    else:
+        source = run
+        vocabulary = Vocabulary(run, grows=model_class(run.settings).takes_new_names)
+        known = [run.read_facts(None if context == "all" else context) if facts is None else read(facts)]
+    known += map(read, add_facts)
+    judged = None if to_judge is None else read(to_judge)
+
+    catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
+    with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
+        model = built_in_model(catalog) if run is None else best_model(run, catalog)
+        placed = Context(catalog, model, Facts.concatenate(known), Hardware.choose(device, "float32"))
+    model_name = "the built-in model" if run is None else f"the run {run.folder}"
+    return LoadedModel(placed, vocabulary, model_name, summary, judged)

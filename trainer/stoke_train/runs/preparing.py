@@ -1,0 +1,120 @@
+"""Preparing a folder for a run, without losing what it holds."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from stoke_common.files import check_replaceable
+from stoke_prep.shards import Shards, StokeError
+from stoke_train.runs.checkpoint import read_weights
+from stoke_train.runs.folder import (
+    BEST,
+    CHECKPOINT,
+    CONFIG,
+    CURVES,
+    DATASET,
+    LOCK,
+    LOG,
+    METRICS,
+    RANKS,
+    RECORD,
+    VECTORS,
+    Run,
+)
+
+
+def check_free(folder: Path, shards: Shards, overwrite: bool) -> None:
+    if (folder / RECORD).exists():
+        if not overwrite:
+            raise StokeError(
+                f"{folder} holds a run. Go on with --resume, replace it with --overwrite, or change --out."
+            )
+        if not all((folder / name).exists() for name in (DATASET, *shards.manifest.tables)):
+            Run(folder)  # says why not, if this is another program's folder with a file of that name
+        _check_writable(folder)
+    elif folder.is_file():
+        raise StokeError(f"{folder} is a file. Give --out a new folder.")
+    elif folder.exists():
+        names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+        half_made = (folder / LOCK).exists() and names <= {*shards.manifest.tables, DATASET}
+        if names and not half_made:
+            raise StokeError(f"{folder} is not empty, and is not a run. Choose another --out.")
+
+
+def check_resumable(run: Run, shards: Shards) -> None:
+    if not run.has(CHECKPOINT) and (run.has(BEST) or run.has(METRICS)):
+        raise StokeError(
+            f"Cannot resume {run.folder}: it has results but no {CHECKPOINT}, so training would start afresh and "
+            "replace them. Put the checkpoint back, choose another --out, or start again with --overwrite. "
+            f"stoke-eval and stoke-predict need only {BEST}."
+        )
+    if shards.manifest.shards["train"] != run.manifest.shards["train"]:
+        raise StokeError(
+            f"Cannot resume {run.folder}: {shards.folder} has the run's facts, but other train files, so the order of "
+            "training would change. Give the original shards, or start a new run. stoke-eval accepts these."
+        )
+    if run.has(BEST):
+        read_weights(run)  # damage is better found now than when training ends
+    _check_writable(run.folder)
+
+
+def _check_writable(folder: Path) -> None:
+    """Training replaces or removes these files, so one that is read-only stops it before it starts."""
+    for name in (RECORD, CONFIG, BEST, CHECKPOINT, METRICS, RANKS, LOG, *VECTORS):
+        check_replaceable(folder / name)
+
+
+def clear_results(folder: Path) -> None:
+    """Remove what was worked out from weights that are about to be replaced."""
+    for name in (METRICS, RANKS, *VECTORS):
+        (folder / name).unlink(missing_ok=True)
+
+
+def clear(folder: Path) -> None:
+    """Remove an earlier run. Its record stays until it is replaced, so the folder is always known as ours."""
+    clear_results(folder)
+    for name in (BEST, CHECKPOINT, LOG):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / CURVES, ignore_errors=True)
+
+
+def seed_folders(parent: Path, seeds: list[int]) -> list[Path]:
+    """The runs of --seeds lie side by side, in a folder that holds no run itself."""
+    if (parent / RECORD).exists() or (parent / "manifest.json").exists():
+        raise StokeError(f"{parent} holds a run or shards, and --seeds needs a folder for its runs. Change --out.")
+    return [parent / f"seed-{seed}" for seed in seeds]
+
+
+def runs_of_seeds(parent: Path) -> list[Path]:
+    """Those that are in the folder already."""
+    return sorted(record.parent for record in parent.glob(f"seed-*/{RECORD}"))
+
+
+def new_folder(shards: Path, preset: str) -> Path:
+    stem = f"{shards.resolve().name}-{preset}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder, attempt = Path("artifacts", "runs", stem), 1
+    while True:
+        try:
+            folder.mkdir(parents=True)
+            return folder
+        except FileExistsError:
+            attempt += 1
+            folder = folder.with_name(f"{stem}-{attempt}")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise StokeError(f"Another stoke-train is writing to {folder}. Wait for it, or choose another --out.") from None
+    with lock:
+        for pattern in (".tmp??????", ".*.safetensors.partial"):  # what a kill left behind in the first release
+            for path in folder.glob(pattern) if (folder / RECORD).exists() else ():
+                path.unlink()
+        yield

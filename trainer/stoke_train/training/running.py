@@ -1,0 +1,122 @@
+"""Starting, resuming and finishing a run."""
+
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stoke_common.console import counted, log
+from stoke_common.files import PathLike
+from stoke_common.task import Task
+from stoke_prep.shards import Shards, StokeError
+from stoke_train.config import recipe
+from stoke_train.config.settings import Execution, Settings
+from stoke_train.evaluation.evaluate import warn_of_precision
+from stoke_train.models.interface import Model
+from stoke_train.models.loading import blank_model, initial_model
+from stoke_train.runs import preparing
+from stoke_train.runs.folder import CHECKPOINT, RECORD, Run, create
+from stoke_train.runs.provenance import record_environment
+from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.memory import check_memory, machine_memory, out_of_memory
+from stoke_train.runtime.stopping import stop_requests
+from stoke_train.runtime.team import Team, assemble
+from stoke_train.training.loop import Callback, Loop
+from stoke_train.training.step import can_replay
+
+
+def start_or_resume(
+    shards: PathLike,
+    out: PathLike | None,
+    options: Mapping[str, Any],
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    callback: Callback | None = None,
+    settings: Settings | None = None,
+) -> Path:
+    """The work of `train`. A new run takes `settings`, or without them its preset's, changed by `options`."""
+    given, execution = recipe.split_options(options)
+    if resume and (out is None or overwrite):
+        raise StokeError("--resume needs --out with the run's folder, and does not go with --overwrite.")
+    folder = Path(out or "")
+    earlier = Run(folder) if resume and (folder / RECORD).exists() else None
+    if earlier:
+        earlier.warn_of_later_settings()
+        data, settings = earlier.shards(shards), recipe.confirm(given, earlier.settings, folder)
+        preparing.check_resumable(earlier, data)
+    else:
+        data = Shards(shards)
+        if out is not None:
+            preparing.check_free(folder, data, overwrite)
+        settings = settings or recipe.resolve(given, data.manifest)
+    data.verify()
+    hardware = Hardware.choose(execution.device, settings.run.precision)
+    if callback and not data.manifest.rows("valid"):
+        log.warning("The callback has no effect: these shards have no valid split.")
+
+    with ExitStack() as stack:
+        team = stack.enter_context(assemble(hardware))
+        with out_of_memory("The model does not fit: lower --hidden-size, or --entity-size and --members."):
+            model = (blank_model if earlier and earlier.has(CHECKPOINT) else initial_model)(settings, data)
+            model.place(hardware, data.visible_fact_chunks())
+        _check_step_fits(model, data, execution, team)
+        if execution.compile:
+            model.compile_layers()
+        _warn_of_requests(model, data, execution, team)
+        team.meet()  # every process has looked at the folder before the leader changes it
+        if team.leads:
+            folder = preparing.new_folder(data.folder, settings.run.preset) if out is None else folder
+            stack.enter_context(preparing.locked(folder))
+            if not earlier:
+                preparing.check_free(folder, data, overwrite)
+                preparing.clear(folder)
+                create(folder, settings, data)
+            record_environment(earlier or Run(folder), data, execution, hardware, team.size)
+        folder = team.from_leader(folder)
+        log.info(
+            "Training %s (%s parameters) on %s: %s, %s, into %s",
+            settings.run.preset, f"{sum(p.numel() for p in model.parameters()):,}", data.manifest.title,
+            hardware, counted(team.size, "process", "processes"), folder,
+        )  # fmt: skip
+        check = stack.enter_context(stop_requests(folder, team, execution.max_minutes))
+        loop = Loop(model, data, earlier or Run(folder), execution, team, check)
+        loop.fit(callback)
+        loop.write_results()
+        team.meet()
+    return folder
+
+
+def _warn_of_requests(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
+    settings = model.settings.run
+    if settings.preset == "fast" and shards.manifest.tree.strategy != "wide" and shards.manifest.task == Task.COMPLETE:
+        log.warning("The fast preset is less accurate on these shards than on those of `--strategy wide`.")
+    if settings.patience and not shards.manifest.rows("valid"):
+        log.warning("--patience has no effect: these shards have no valid split.")
+    if execution.compile and not model.has_layers:
+        log.warning("--compile has no effect: it belongs to the encoder, and this model has none.")
+    if execution.cuda_graphs and not can_replay(model, execution.accumulate, team):
+        log.warning(
+            "--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate, --compile or float16."
+        )
+    warn_of_precision(model, settings.precision)
+
+
+def _check_step_fits(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
+    """A GPU says at once that a step does not fit. A CPU would swap."""
+    if not model.hardware.on_host:
+        return
+    size = min(model.settings.run.batch_size, shards.manifest.rows("train")) / team.size
+    lengths = next(shards.batches("train", 1024)).lengths
+    step = size * float(np.mean([model.bytes_per_query(tokens, training=True) for tokens in lengths.tolist()]))
+    weights = 16 * sum(parameter.numel() for parameter in model.parameters())  # with gradients and two moments
+    parts = 2 ** math.ceil(math.log2(max(2, 4 * step / machine_memory())))
+    remedy = f"--accumulate {parts} keeps the batch size and needs less. " if parts <= size else ""
+    check_memory(
+        weights + step / min(execution.accumulate, max(size, 1)),
+        f"A training step on trees of up to {lengths.max():,} tokens",
+        remedy + "Shorter trees (a lower --window or --budget) or a smaller model need less, and less time too.",
+    )
