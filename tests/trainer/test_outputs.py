@@ -1,0 +1,122 @@
+"""An output harms nothing that is there, and can be given back to us."""
+
+import os
+import stat
+
+import matplotlib
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stoke_common.files import replacing
+from stoke_prep import build
+from stoke_prep.inputs.own_output import guard_formulas, unguard_formulas
+from stoke_prep.shards import StokeError
+from stoke_train import Predictor, audit, evaluate, forecast
+from stoke_train.cli.audit import main as stoke_audit
+from stoke_train.cli.forecast import main as stoke_forecast
+from stoke_train.runtime.memory import out_of_memory
+from tests.support import invoke, named_facts, random_facts, write_facts
+
+FORMULAS = [("=a", "+r", "-b", 1), ("@c", "+r", "x;=y", 2), ("'=a", "+r", "'plain", 3)]
+
+
+@pytest.fixture
+def questions(tmp_path):
+    return write_facts(tmp_path / "questions.tsv", [("e1", "r0", "?", "2020-01-21")])
+
+
+@pytest.fixture(params=["audit", "forecast", "predict", "ranks"])
+def write(request, forecast_run, questions, tmp_path):
+    """A function that writes one of our tables to a path."""
+    facts = write_facts(tmp_path / "facts.tsv", random_facts(30, days=4))
+    return {
+        "audit": lambda out: audit(forecast_run, top=3, out=out),
+        "forecast": lambda out: forecast(facts, out=out),
+        "predict": lambda out: Predictor(forecast_run).predict_file(questions, out=out),
+        "ranks": lambda out: evaluate(forecast_run).write(out),
+    }[request.param]
+
+
+def test_a_private_file_stays_private_and_a_link_stays_a_link(write, tmp_path):
+    target, link = tmp_path / "target.parquet", tmp_path / "link.parquet"
+    target.touch(0o600)
+    link.symlink_to(target)
+    write(link)
+    assert link.is_symlink() and len(pl.read_parquet(target))
+    assert stat.S_IMODE(target.stat().st_mode) == 0o600
+
+
+def test_what_cannot_be_written_as_asked_is_refused(write, tmp_path):
+    (tmp_path / "kept.parquet").write_text("kept")
+    (tmp_path / "kept.parquet").chmod(0o444)
+    (tmp_path / "folder.parquet").mkdir()
+    for name, message in [("kept.parquet", "read-only"), ("folder.parquet", "a folder"), ("x.xlsx", r"as \.xlsx")]:
+        with pytest.raises(StokeError, match=message):
+            write(tmp_path / name)
+    assert (tmp_path / "kept.parquet").read_text() == "kept" and not (tmp_path / "x.xlsx").exists()
+
+
+def test_a_folder_is_refused_before_the_work(tmp_path):
+    """Had the work begun, the absent input would be the mistake."""
+    (tmp_path / "out.csv").mkdir()
+    for command, words in ((stoke_forecast, [tmp_path / "absent.csv"]), (stoke_audit, ["--run", tmp_path / "absent"])):
+        assert "it is a folder" in invoke(command, *words, "--out", tmp_path / "out.csv", code=1).stderr
+
+
+@pytest.mark.parametrize("name", ["list.parquet", "test_list.parquet", "train.parquet"])
+def test_our_output_in_an_input_folder_is_not_read_as_facts(write, tmp_path, name, caplog):
+    facts = random_facts(40)
+    folder = write_facts(tmp_path / "in/events.tsv", facts).parent
+    write(folder / name)
+    if name == "train.parquet" and "plausibility" in pl.read_parquet_schema(folder / name):
+        assert len(build(input=folder, out=tmp_path / "out").facts()) == 3  # audited facts, named as a split
+    else:
+        assert set(named_facts(build(input=folder, out=tmp_path / "out"))) == set(facts)
+        assert "Not read, being output of stoke-" in caplog.text
+
+
+def test_a_guarded_csv_gives_its_names_back(forecast_run, tmp_path):
+    facts = [(s, r, o, f"2020-01-0{day}") for s, r, o, day in FORMULAS]
+    judged = audit(forecast_run, facts=write_facts(tmp_path / "in.tsv", facts), out=tmp_path / "judged.csv")
+    assert "'=a" in (tmp_path / "judged.csv").read_text()
+    assert audit(forecast_run, facts=tmp_path / "judged.csv").sort("time").equals(judged.sort("time"))
+    assert set(named_facts(build(input=tmp_path / "judged.csv", out=tmp_path / "out"))) == set(facts)
+
+
+@given(st.lists(st.text("'=+-@;\t\r\n \"a", max_size=6), min_size=1))
+def test_guarding_can_always_be_undone(names):
+    column = pl.DataFrame({"name": names})
+    assert column.select(unguard_formulas(guard_formulas(pl.col("name")))).equals(column)
+
+
+def test_the_users_matplotlib_settings_do_not_reach_the_page(tmp_path):
+    facts = write_facts(tmp_path / "facts.tsv", random_facts(60))
+    forecast(facts, top=2, html=tmp_path / "plain.html")
+    with matplotlib.rc_context({"text.color": "white", "font.size": 30, "lines.linewidth": 9, "text.usetex": True}):
+        forecast(facts, top=2, html=tmp_path / "styled.html")
+    assert (tmp_path / "plain.html").read_text() == (tmp_path / "styled.html").read_text()
+
+
+def test_a_file_is_not_made_in_a_private_folder(tmp_path):
+    """On Windows it would stay private."""
+    usual = os.umask(0o022)
+    try:
+        with replacing(tmp_path / "f") as partial:
+            assert stat.S_IMODE(partial.parent.stat().st_mode) == 0o755
+    finally:
+        os.umask(usual)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "DefaultCPUAllocator: can't allocate memory: you tried to allocate 8 bytes.",
+        "DefaultCPUAllocator: not enough memory: you tried to allocate 8 bytes.",
+        "MPS backend out of memory (MPS allocated: 9.00 GB)",
+    ],
+)
+def test_each_systems_words_for_no_memory(message):
+    with pytest.raises(StokeError, match="Out of memory"), out_of_memory("Use less."):
+        raise RuntimeError(message)
