@@ -17,15 +17,14 @@ from statistics import mean, stdev
 from benchmarks.accuracy import METRICS, WORK
 from benchmarks.measuring import fill, measure, read_record, record, table, weight
 
-# Each dataset's name, and the test MRR and minutes to reach.
 DATASETS = {
-    "icews14": ("ICEWS14", 0.485, 8),
-    "icews18": ("ICEWS18", 0.365, 20),
-    "icews05-15": ("ICEWS05-15", 0.555, 20),
-    "yago": ("YAGO", 0.920, 8),
-    "sphinx": ("Sphinx history", 0.480, 5),
+    "icews14": "ICEWS14",
+    "icews18": "ICEWS18",
+    "icews05-15": "ICEWS05-15",
+    "yago": "YAGO",
+    "sphinx": "Sphinx history",
 }
-ZERO_SHOT_AIMS = dict(zip(DATASETS, (0.455, 0.335, 0.520, 0.905, 0.450), strict=True))
+BASELINES = ("tuned_recency", "last_contact", "recency", "frequency")
 # Test MRR under the same protocol, in the order above.
 PUBLISHED = {
     "Recurrency Baseline": (0.372, 0.287, None, 0.909),
@@ -83,6 +82,10 @@ def run(key: str, dataset: str = "icews14", horizon: int = 1, seed: int = 0) -> 
     record("forecast", key, found)
 
 
+def best_baseline(result: dict) -> float:
+    return max(baseline["mrr"] for baseline in result["baselines"].values())
+
+
 def report() -> None:
     found = read_record("forecast")
     present = [dataset for dataset in DATASETS if dataset in found]
@@ -96,27 +99,17 @@ def report() -> None:
     def row(name: str, cell: Callable[[str], object]) -> list[object]:
         return [name, *map(cell, present)]
 
-    def aim(limit: float, met: bool) -> str:
-        return f"{limit:.{3 if limit < 1 else 0}f}: {'met' if met else '**missed**'}"
-
-    def minutes(dataset: str) -> float:
-        return (found[dataset]["build"] + found[dataset]["train"]) / 60
-
     def published(figures: tuple, dataset: str) -> str:
         value = dict(zip(DATASETS, figures, strict=False)).get(dataset)
         return f"{value:.3f}" if value else ""
 
-    header = [DATASETS[dataset][0] for dataset in present]
+    header = [DATASETS[dataset] for dataset in present]
     mrr = [row("**`fast`**", lambda d: figure(d, "mrr"))]
-    mrr.append(
-        row("Its aim", lambda d: aim(DATASETS[d][1], mean(r["test"]["mrr"] for r in seeds[d]) >= DATASETS[d][1]))
-    )
     zero_shot = {d: found[d]["zero-shot"] for d in present}
     mrr.append(row("**Built-in model**, no training", lambda d: f"{zero_shot[d]['test']['mrr']:.4f}"))
-    mrr.append(row("Its aim", lambda d: aim(ZERO_SHOT_AIMS[d], zero_shot[d]["test"]["mrr"] >= ZERO_SHOT_AIMS[d])))
     mrr += [
-        row(f"{name.title()}, untrained", lambda d, name=name: f"{found[d]['test']['baselines'][name]['mrr']:.4f}")
-        for name in ("recency", "frequency")
+        row(f"`{name}`, untrained", lambda d, name=name: f"{found[d]['test']['baselines'][name]['mrr']:.4f}")
+        for name in BASELINES
     ]
     mrr += [row(f"*Published:* {name}", partial(published, figures)) for name, figures in PUBLISHED.items()]
     more = [row(metric.title(), partial(figure, metric=metric)) for metric in METRICS[1:]]
@@ -124,14 +117,13 @@ def report() -> None:
         row("Calibration error", lambda d: figure(d, "calibration_error")),
         row("Seeds", lambda d: len(seeds[d])),
         row("Minutes to build, and to train", lambda d: f"{found[d]['build'] / 60:.1f} + {found[d]['train'] / 60:.1f}"),
-        row("Their aim", lambda d: aim(DATASETS[d][2], minutes(d) <= DATASETS[d][2])),
         row("Peak GiB", lambda d: f"{found[d]['gib']:.1f}"),
         row("Shards, GB", lambda d: f"{found[d]['gb']:.2f}"),
     ]
     valid = [
         row("`fast`", lambda d: figure(d, "mrr", "valid")),
         row("Built-in model", lambda d: f"{zero_shot[d]['valid']['mrr']:.4f}"),
-        row("Recency", lambda d: f"{found[d]['valid']['baselines']['recency']['mrr']:.4f}"),
+        row("The best baseline", lambda d: f"{best_baseline(found[d]['valid']):.4f}"),
     ]
     more.append(
         row("Calibration error of the built-in model", lambda d: f"{zero_shot[d]['test']['calibration_error']:.4f}")
@@ -142,7 +134,7 @@ def report() -> None:
             figures = [
                 *(test[metric] for metric in METRICS),
                 test["calibration_error"],
-                *(test["baselines"][name]["mrr"] for name in ("recency", "frequency")),
+                best_baseline(test),
             ]
             horizons.append([steps, *(f"{value:.4f}" for value in figures)])
     fill(
@@ -156,7 +148,7 @@ def report() -> None:
             ]
         ),
         horizons=table(
-            ["Days ahead", "MRR", "Hits@1", "Hits@3", "Hits@10", "Calibration error", "Recency", "Frequency"], horizons
+            ["Days ahead", "MRR", "Hits@1", "Hits@3", "Hits@10", "Calibration error", "Best baseline"], horizons
         ),
     )
 

@@ -2,39 +2,63 @@
 
 import json
 import multiprocessing
+from collections.abc import Callable
 from functools import partial
+from multiprocessing.pool import Pool
 from pathlib import Path
+from typing import TypeVar
 
 import click
 import torch
 from safetensors.torch import save
 from tqdm import tqdm
 
-from pretraining.examples import graph_examples
+from pretraining.examples import chance_examples, ranker_examples
+from pretraining.graphs import invented, invented_growth, invented_stream
 from pretraining.networks import fit_chances, fit_ranker
 from stoke_common.files import replacing
 from stoke_prep.candidates.definition import CURRENT
 from stoke_train import built_in
 from stoke_train.runtime.allocator import tune_allocator
 
+_Examples = TypeVar("_Examples")
+
+
+def _of_each_seed(pool: Pool, make: Callable[[int], _Examples], count: int) -> list[_Examples]:
+    return list(tqdm(pool.imap(make, range(count)), "graphs", count, mininterval=10, disable=not count))
+
 
 @click.command()
-@click.option("--graphs", default=175, show_default=True)
+@click.option("--graphs", default=175, show_default=True, help="Of events, sessions and states, mostly in days.")
+@click.option("--streams", default=132, show_default=True, help="With exact times, for the ranker.")
+@click.option("--growing", default=25, show_default=True, help="Of states that grow quickly, for the ranker.")
 @click.option("--facts", default=60_000, show_default=True, help="About the most in a graph.")
 @click.option("--queries", default=2000, show_default=True, help="Of each graph, for the ranker.")
+@click.option("--keep-chances", is_flag=True, help="Copy the network of chances from the newest edition.")
 @click.option("--out", help="[default: the next numbered file in the package]")
-def main(graphs: int, facts: int, queries: int, out: str | None) -> None:
+def main(
+    graphs: int, streams: int, growing: int, facts: int, queries: int, keep_chances: bool, out: str | None
+) -> None:
     """Train the built-in model on invented graphs."""
     tune_allocator()
-    with multiprocessing.Pool(min(graphs, multiprocessing.cpu_count())) as pool:
-        made = pool.imap(partial(graph_examples, facts=facts, queries=queries), range(graphs))
-        examples = list(tqdm(made, "graphs", graphs, mininterval=10))
+    counts = {invented: graphs, invented_stream: streams, invented_growth: growing}
+    with multiprocessing.Pool() as pool:
+        rows = [
+            batch
+            for invent, count in counts.items()
+            for batch in _of_each_seed(pool, partial(ranker_examples, invent, facts=facts, queries=queries), count)
+        ]
+        cuts = _of_each_seed(pool, partial(chance_examples, facts=facts), 0 if keep_chances else graphs)
     torch.set_num_threads(1)  # sums are then taken in one order on every machine
     torch.set_flush_denormal(True)
-    chances = fit_chances([cut for of_graph in examples for cut in of_graph.cuts])
-    networks = {"chances": chances, "ranker": fit_ranker([of_graph.rows for of_graph in examples])}
-    weights = {f"{part}/{name}": value for part, net in networks.items() for name, value in net.state_dict().items()}
-    definition = CURRENT.manifest_keys() | {"chance_features": chances.feature_names}
+    if keep_chances:
+        chances, chance_features = built_in.newest().weights("chances"), built_in.newest().chance_features
+    else:
+        network = fit_chances([cut for of_graph in cuts for cut in of_graph])
+        chances, chance_features = network.state_dict(), network.feature_names
+    networks = {"chances": chances, "ranker": fit_ranker(rows).state_dict()}
+    weights = {f"{part}/{name}": value for part, own in networks.items() for name, value in own.items()}
+    definition = CURRENT.manifest_keys() | {"chance_features": chance_features}
     next_edition = built_in.FOLDER / f"{int(built_in.newest().path.stem) + 1}.safetensors"
     with replacing(Path(out) if out else next_edition) as file:
         file.write_bytes(save(weights, {"definition": json.dumps(definition)}))  # several keys would come in any order

@@ -1,5 +1,6 @@
 """What the two networks learn from one invented graph."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,6 @@ from stoke_train.forecasting.proposals import ListFilter, Proposer
 
 FALSE_KEPT = 0.15  # the fraction of the proposed facts that did not come true
 _CUTS, _MOST_TRUE = 24, 200  # facts at one cut come true together, so it is the cuts that must be many
-_CUTS_BEFORE_ROWS = 4  # the shipped ranker follows from this order of the draws
 
 
 class WholeFacts(NamedTuple):
@@ -31,18 +31,13 @@ class WholeFacts(NamedTuple):
     came_true: Bools
 
 
-class GraphExamples(NamedTuple):
-    rows: Batch  # for the ranker
-    cuts: list[WholeFacts]
+def ranker_examples(invent: Callable[[int, int], Graph], seed: int, facts: int, queries: int) -> Batch:
+    return _rows(invent(seed, facts), queries, np.random.default_rng([seed, 1]))
 
 
-def graph_examples(seed: int, facts: int, queries: int) -> GraphExamples:
-    graph, rng = invented(seed, facts), np.random.default_rng([seed, 1])
-    history = History(graph.facts["train"])
-    cuts = [_whole_facts(history, rng) for _ in range(_CUTS_BEFORE_ROWS)]
-    rows = _rows(graph, queries, rng)
-    cuts += [_whole_facts(history, rng) for _ in range(_CUTS - _CUTS_BEFORE_ROWS)]
-    return GraphExamples(rows, cuts)
+def chance_examples(seed: int, facts: int) -> list[WholeFacts]:
+    history, rng = History(invented(seed, facts).facts["train"]), np.random.default_rng([seed, 2])
+    return [_whole_facts(history, rng) for _ in range(_CUTS)]
 
 
 def _rows(graph: Graph, count: int, rng: np.random.Generator) -> Batch:

@@ -1,17 +1,25 @@
 """An invented graph for each seed. No real data goes into any."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from pretraining.conversations import conversations
 from pretraining.draws import Draws
 from pretraining.events import events
 from pretraining.sessions import sessions
-from pretraining.states import states
+from pretraining.states import growing_states, states
+from pretraining.visits import visits
+from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import distinct_rows
+from stoke_prep.inputs import limits
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.shards.time_axis import TimeAxis
 
 KINDS = (events, sessions, events, states, events, sessions, events)
+STREAM_KINDS = (conversations, visits, conversations)
+_FIRST_STREAM_SEED, _FIRST_GROWING_SEED = 1_000_000, 2_000_000
 
 
 def invented(seed: int, most: int) -> Graph:
@@ -25,9 +33,37 @@ def invented(seed: int, most: int) -> Graph:
     elif pace > 0.92 and kind is not states:
         finer = draw.choice([4, 24, 1440])
         time = time * finer + draw.arrays.integers(0, finer, len(time))
+    return _without_repeats(_as_graph(drawn, time))
+
+
+def invented_growth(seed: int, most: int) -> Graph:
+    """As `invented`, of states whose number grows quickly."""
+    draw = Draws(_FIRST_GROWING_SEED + seed)
+    drawn = Facts.from_array(np.array(growing_states(draw, int(draw.scale(most / 5, most)))))
+    return _without_repeats(_as_graph(drawn, drawn.time))
+
+
+def invented_stream(seed: int, most: int) -> Graph:
+    """As `invented`, with exact times and with repeats."""
+    draw = Draws(_FIRST_STREAM_SEED + seed)
+    drawn = Facts.from_array(np.array(STREAM_KINDS[seed % len(STREAM_KINDS)](draw, int(draw.scale(most / 5, most)))))
+    time, unit = drawn.time, draw.random()  # users choose their own unit of time
+    if unit < 0.2:
+        time = time // draw.choice([60, 3600, 86_400, 86_400])
+    elif unit > 0.8:
+        finer = min(int(draw.scale(3, 1000)), limits.TIME_STEPS // (int(time.max()) + 1))
+        time = time * finer + draw.arrays.integers(0, finer, len(time))[np.searchsorted(time, time)]
+    return _as_graph(drawn, time)
+
+
+def _as_graph(drawn: Facts, time: Ints) -> Graph:
     entities, (subject, target) = np.unique(np.stack([drawn.subject, drawn.object]), return_inverse=True)
     relations, relation = np.unique(drawn.relation, return_inverse=True)
-    facts = Facts(*distinct_rows([subject, relation, target, time - time.min()]))
+    facts = Facts(*(column.astype(np.int32) for column in (subject, relation, target, time - time.min())))
     splits = {"train": facts, "valid": facts[:0], "test": facts[:0]}
     axis = TimeAxis(0, "step", int(facts.time.max()) + 1)
     return Graph(list(map(str, entities)), list(map(str, relations)), splits, axis)
+
+
+def _without_repeats(graph: Graph) -> Graph:
+    return replace(graph, facts=graph.facts | {"train": Facts(*distinct_rows(graph.facts["train"].columns()))})

@@ -3,12 +3,17 @@
 from pretraining.draws import Draws, Fact
 
 
-def states(draw: Draws, size: int) -> list[Fact]:
-    steps, relations = int(draw.scale(15, 120)), draw.randint(2, 20)
+def growing_states(draw: Draws, size: int) -> list[Fact]:
+    """After a long time with few facts, most come in the last steps."""
+    return states(draw, size, most_steps=300, lateness=draw.scale(2, 12))
+
+
+def states(draw: Draws, size: int, most_steps: int = 120, lateness: float = 1) -> list[Fact]:
+    steps, relations = int(draw.scale(15, most_steps)), draw.randint(2, 20)
     holders, places = int(size / draw.scale(6, 40)), int(size / draw.scale(15, 300))
     common = draw.popularity(relations, draw.uniform(0.5, 1.5)).cumsum().tolist()
     lasts = [draw.scale(0.4, 15) for _ in range(relations)]
-    spread, growth = draw.uniform(0.7, 1.8), draw.uniform(0.3, 1)
+    spread, growth = draw.uniform(0.7, 1.8), draw.uniform(0.3, 1) / lateness
     for_good = [draw.uniform(0, 0.4) for _ in range(relations)]
     pools = [draw.randrange(4) for _ in range(relations)]  # which quarter of the places; 0 is other holders
     fame = draw.popularity(places, draw.uniform(0.4, 1.1)).cumsum().tolist()

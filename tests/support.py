@@ -43,6 +43,17 @@ def random_facts(count, entities=30, relations=3, days=20, seed=0):
     ]  # fmt: skip
 
 
+def random_stream(count, entities=12, relations=1, seed=0):
+    """Events in order of time, all numbers. Some share a time, and many answer or repeat the one before."""
+    rng, events, time = random.Random(seed), [(0, 0, 1, 7)], 7
+    while len(events) < count:
+        time += rng.choice([0, 1, 3, 20, 200])
+        s, _, o, _ = events[-1]
+        s, o = rng.choice([(s, o), (o, s), *[(rng.randrange(entities), rng.randrange(entities))] * 2])
+        events.append((s, rng.randrange(relations), o, time))
+    return events
+
+
 def write_facts(path, facts):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join("\t".join(map(str, fact)) + "\n" for fact in facts), encoding="utf-8")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from stoke_prep import build
+from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Shards
 from stoke_train import Predictor, evaluate, export_vectors, train
 from stoke_train.runs.folder import Run
@@ -89,13 +90,13 @@ def test_forecast_shards_open_and_the_same_facts_give_the_same_rows(name, tmp_pa
     source = write_splits(tmp_path / "in", **{split: named_facts(stored, split) for split in SPLITS})
     options = {"task": "forecast", "horizon": manifest.horizon, "max_train_queries": 96, **vars(manifest.tree)}
     again = build(input=source, out=tmp_path / "out", **options)
+    by_its_definition = RowBuilder.like(stored, stored.read_events())
     for split in SPLITS:
         old, new = next(stored.batches(split)), next(again.batches(split))
         assert (new.tokens.tolist(), new.other_answers.tolist()) == (old.tokens.tolist(), old.other_answers.tolist())
-        assert new.candidates.entity.tolist() == old.candidates.entity.tolist()
+        np.testing.assert_equal(by_its_definition.build(old.queries).candidates, old.candidates)
         for kind in ("features", "query_features"):
-            columns = [getattr(again.manifest, kind).index(feature) for feature in getattr(manifest, kind)]
-            assert np.array_equal(getattr(new.candidates, kind)[:, columns], getattr(old.candidates, kind))
+            assert getattr(again.manifest, kind)[: len(getattr(manifest, kind))] == getattr(manifest, kind)
 
 
 @pytest.mark.parametrize("name", SECOND_EXPECTED["runs"])

@@ -54,6 +54,10 @@ class Columns:
     def __getitem__(self, rows: slice | Ints | Bools) -> Self:
         return type(self)(*(column[rows] for column in self.columns()))
 
+    def repeated(self, times: Ints) -> Self:
+        """Each row as many times as `times` says."""
+        return type(self)(*(np.repeat(column, times) for column in self.columns()))
+
 
 class Fact(NamedTuple):
     subject: int

@@ -32,7 +32,9 @@ def _say_next(shards: "Shards") -> None:
 @main.command(cls=Command)
 @click.option(
     "--dataset",
-    type=click.Choice(["icews14", "icews05-15", "icews18", "yago", "wiki", "gdelt", "demo"]),
+    type=click.Choice(
+        ["icews14", "icews05-15", "icews18", "yago", "wiki", "gdelt", "tgbl-wiki", "tgbl-uci", "tgbl-enron", "demo"]
+    ),
     help="A benchmark, from $STOKE_DATA or downloaded there; demo is synthetic.",
 )
 @click.option(
@@ -64,7 +66,11 @@ def _say_next(shards: "Shards") -> None:
 @click.option("--overwrite", is_flag=True, help="Replace the shards in --out.")
 @input_options
 @click.option("--split", metavar="80/10/10", help="Shares of train, valid and test for a single file.")
-@click.option("--split-by", type=click.Choice(["random", "time"]), help="time holds out the latest facts.")
+@click.option(
+    "--split-by",
+    type=click.Choice(["random", "time", "tgb"]),
+    help="time holds out the latest facts. tgb does so as TGB does, and keeps exact times.",
+)
 @click.option("--valid-fraction", type=float, help="Take a missing valid split from train.")
 @click.option("--threads", type=int, help="Threads that build trees.  [default: every core]")
 def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> None:

@@ -46,7 +46,8 @@ class _NameOrder:
 class RowBuilder:
     """Builds from `facts`, whose times are 0 or later. Up to `threads` threads may call it at once.
 
-    In a forecast, rows have candidates too, as `definition` says.
+    In a forecast, rows have candidates too, as `definition` says. Some of their features count a fact as often as
+    `facts` repeats it.
     """
 
     def __init__(

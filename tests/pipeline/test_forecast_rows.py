@@ -22,7 +22,17 @@ from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
 from tests.plain.forecast import byte, plain_candidates, seen_by
 from tests.plain.trees import neighbours_by_subject, plain_tree
-from tests.support import as_queries, build_rows, invoke, random_facts, real_data, rows, write_facts, write_splits
+from tests.support import (
+    as_queries,
+    build_rows,
+    invoke,
+    random_facts,
+    random_stream,
+    real_data,
+    rows,
+    write_facts,
+    write_splits,
+)
 
 
 def assert_equals_plain(facts, queries, horizon, entities, relations, most_objects=256, definition=CURRENT):
@@ -56,11 +66,20 @@ def test_candidates_and_features_equal_their_plain_twins(facts, horizon):
     assert_equals_plain(facts, np.concatenate([queries, queries + np.array([0, 0, 0, 7])]), horizon, 6, 2)
 
 
+@pytest.mark.parametrize("unit", [1, 60])
+def test_they_do_so_on_a_stream(unit):
+    events = random_stream(260, entities=90, relations=2)
+    copies = [(s, r, (o + shift) % 90, t) for s, r, o, t in events[-40:-7:2] for shift in (1, 2)]  # to several at once
+    facts = np.array(copies + events, np.int32) * np.array([1, 1, 1, unit], np.int32)
+    found = assert_equals_plain(facts, both_directions(facts, 2)[-14:], 1, 90, 2)
+    assert found.features[:, CURRENT.features.index("out_paces_0.003") :].max(axis=0).all()
+
+
 @settings(max_examples=20)
-@given(graphs)
-def test_they_follow_the_rules_and_the_features_that_a_definition_names(facts):
+@given(graphs, st.sampled_from([1, 2]))
+def test_they_follow_the_rules_and_the_features_that_a_definition_names(facts, revision):
     rules = CandidateRules(
-        candidates=2, shortlist=3, vias=1, crowd=4, of_subject=5, of_asked=2, of_via=3, of_relation=2
+        revision, candidates=2, shortlist=3, vias=1, crowd=4, of_subject=5, of_asked=2, of_via=3, of_relation=2
     )
     definition = replace(
         CURRENT, features=CURRENT.features[::-3], query_features=("candidates", "asked_4"), rules=rules
@@ -111,7 +130,7 @@ def test_the_shards(tmp_path, monkeypatch):
     assert "Storing the latest 200 of" in built.stderr
     assert sorted(rows(shards, "train")["time"])[::2] == sorted(times[0])[-100:]
     builder, facts = (
-        RowBuilder.like(shards, shards.read_facts()),
+        RowBuilder.like(shards, shards.read_events()),
         both_directions(shards.facts(), 3),
     )
     for split in ("train", "test"):

@@ -1,12 +1,13 @@
 """A forecast's candidates, features and baselines, from lists of facts. It follows docs/forecast-format.md.
 
-Every function is given the facts that the query sees and no others, in both directions, as a set of (s, r, o, t).
+Every function is given the facts that the query sees and no others, in both directions: a Counter of (s, r, o, t).
 """
 
 from collections import Counter, defaultdict
 from math import inf, log2, sqrt
 
-import numpy as np
+from tests.plain.layers import best, fading, layers
+from tests.plain.pace import Pace, on_grid
 
 LIVES = {"1": 1, "4": 4, "16": 16, "128": 128, "all": inf}
 TURNS = (0.5, 2, 8)
@@ -14,34 +15,11 @@ TURNS = (0.5, 2, 8)
 
 def seen_by(facts, num_relations, time, horizon):
     past = [fact for fact in facts if fact[3] <= time - horizon]
-    return {fact for s, r, o, t in past for fact in ((s, r, o, t), (o, r + num_relations, s, t))}
+    return Counter(fact for s, r, o, t in past for fact in ((s, r, o, t), (o, r + num_relations, s, t)))
 
 
 def byte(value):
     return min(255, round(12 * log2(1 + 32 * value)))
-
-
-def fading(age):
-    return 1 / sqrt((1 + age) * (1 + age / 32))
-
-
-def best(scores, count):
-    scores = {name: np.float32(score) for name, score in scores.items() if score > 0}
-    floor = sorted([*scores.values(), *[0] * count], reverse=True)[count - 1]
-    kept = {name: float(score) for name, score in scores.items() if score >= floor}
-    return kept if len(kept) <= count * 3 // 2 else {name: score for name, score in kept.items() if score > floor}
-
-
-def layers(facts, cut, wanted, crowd):
-    """(age, facts) from the latest step back, until `wanted` facts are passed. A crowded layer reads as empty."""
-    found, passed = [], 0
-    for step in sorted({fact[3] for fact in facts}, reverse=True):
-        if passed >= wanted:
-            break
-        layer = [fact for fact in facts if fact[3] == step]
-        found.append((cut - step, layer if len(layer) <= crowd else []))
-        passed += len(layer)
-    return found
 
 
 def relation_features(known, r, size, most_lift):
@@ -73,11 +51,14 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
     """For `query`, (s, r, t): each candidate's features by name, and the query's own. `limits` is as in a manifest."""
     (s, r, t), size = query, 2 * num_relations
     cut, inverse = t - horizon, (r + num_relations) % size
+    if limits["revision"] >= 2:
+        known, t, cut = on_grid(known, t, cut)
+    pace = Pace(known, (s, r, t), cut, num_relations)
     lift, prompt, own = relation_features(known, r, size, limits["most_lift"])
     own, pool = Counter(own), defaultdict(Counter)
 
     def facts_of(entity, relation=None):
-        return [fact for fact in known if fact[0] == entity and relation in (None, fact[1])]
+        return [fact for fact in pace.facts_of[entity] if relation in (None, fact[1])]
 
     def read(facts, limit):
         return layers(facts, cut, limits[limit], min(limits["crowd"], 16 * limits[limit]))
@@ -90,8 +71,11 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
     history, asked = read(facts_of(s), "of_subject"), read(facts_of(s, r), "of_asked")
     steps, via_steps = {age: fading(turn) for turn, (age, _) in enumerate(history)}, Counter()
     for turn, (age, layer) in enumerate(history):
+        met_since = len(pool)
         for _, p, o, _ in layer:
             f = pool[o]
+            f["nearness"] = f["nearness"] or 1 / (1 + met_since)
+            f["closeness"] += fading(turn)
             f.update(own=fading(age) * (0.3 + lift[p]), bond=fading(age), affine_turns=0.5 ** (turn / 2) * lift[p])
             for name, weight in {
                 "pair": 1,
@@ -107,7 +91,7 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
         ages = [age for age, layer in history if any(fact[2] == o for fact in layer)]
         f.update(pair_idle=1 + ages[0], pair_idle_before=1 + [*ages, -1][1], pair_age=1 + ages[-1])
         f.update(pair_steps_all=len(ages), pair_steps_16=sum(0.5 ** (age / 16) for age in ages))
-        f["pair_weekly"] = sum(0.5 ** (age / 16) for age in ages if (age + horizon) % 7 == 0)
+        f["pair_weekly"] = sum(0.5 ** (age / 16) for age in ages if (age + t - cut) % 7 == 0)
     own["partners"] = len(pool)
     for turn, (age, layer) in enumerate(asked):
         for _, _, o, _ in layer:
@@ -136,12 +120,15 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
         for o in {o for _, _, o in ends}:
             pool[o]["paths_vias"] += 1
 
-    entries = []
-    for step in {fact[3] for fact in known}:
-        counts = Counter(fact[2] for fact in known if (fact[1], fact[3]) == (r, step))
-        floor = sorted([*counts.values(), *[0] * (most_objects + 1)], reverse=True)[most_objects]
-        entries += [(count, r, o, step) for o, count in counts.items() if count > floor]
-    latest, popular = layers(entries, cut, limits["of_relation"], inf), Counter()
+    def objects_of(relation):
+        entries = []
+        for step in {fact[3] for fact in known}:
+            counts = Counter(fact[2] for fact in known if (fact[1], fact[3]) == (relation, step))
+            floor = sorted([*counts.values(), *[0] * (most_objects + 1)], reverse=True)[most_objects]
+            entries += [(count, relation, o, step) for o, count in counts.items() if count > floor]
+        return entries
+
+    latest, popular = layers(objects_of(r), cut, limits["of_relation"], inf), Counter()
     for turn, (_, layer) in enumerate(latest):
         popular.update({o: count * fading(turn) for count, _, o, _ in layer})
     for o, weight in popular.items():
@@ -155,6 +142,18 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
         + 0.001 * f["popular"]
         for o, f in pool.items()
     }
+    of_stream, replies = pace.of_stream()
+    if limits["revision"] >= 2:
+        pace.follow_leads(pool)
+        for turn, (_, layer) in enumerate(layers(objects_of(inverse), cut, 48, 4)):
+            for _, _, o, _ in layer:
+                pool[o]["about"] += fading(turn) / len(layer)
+        one_sided = min(1, 20 * (replies + 0.1) / (len(pace.outs) + 1))
+        closeness = 1 + sum(f["closeness"] for f in pool.values())
+        for o, f in pool.items():
+            near = f["hops_out"] + f["hops_back"] + f["hops_together"] + f["hops_fresh"] / 4 + f["about"]
+            from_leads = (f["next"] + f["company"]) / 4 + one_sided * near / 2
+            rough[o] = rough.get(o, 0) + 0.5 * f["closeness"] / closeness + 0.1 * from_leads / 16
     fit = {
         o: score * sqrt((len(facts_of(o, inverse)) + 0.5) / (own["relation_share"] / 100 * len(facts_of(o)) + 0.5))
         for o, score in best(rough, limits["shortlist"]).items()
@@ -162,10 +161,10 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
     found = {o: Counter(pool[o]) for o in last_answers | best(fit, limits["candidates"]).keys()}
     for c, f in found.items():
         f.update(summed("active", facts_of(c)) | summed("role", facts_of(c, inverse)), is_subject=4 if c == s else 0)
-        f.update(summed("inverse_role", facts_of(c, r)))
+        f.update(summed("inverse_role", facts_of(c, r)) | dict(pace.of_activity(c)))
         recent = read(facts_of(c), "of_candidate")
-        f["in_step_subject"] = 4 * sum(steps.get(age, 0) for age, _ in recent) / len(recent)
-        f["in_step_vias"] = sum(via_steps[age] for age, _ in recent) / len(recent)
+        f["in_step_subject"] = 4 * sum(steps.get(age, 0) for age, _ in recent if age < 4095) / len(recent)
+        f["in_step_vias"] = sum(via_steps[age] for age, _ in recent if age < 4095) / len(recent)
         others = [(fading(age), p, o) for age, layer in recent for _, p, o, _ in layer if o != s]
         scale = 4 / (0.5 + sum(weight for weight, _, _ in others))
         f["suits"] = scale * sum(weight * lift[(p + num_relations) % size] for weight, p, _ in others)
@@ -173,18 +172,39 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
         for name, column in (kinds | {"_together": "paths_together"}).items():
             f["friends" + name] = scale * sum(weight * pool[o][column] for weight, _, o in others)
     own.update(summed("subject", facts_of(s)) | summed("asked", facts_of(s, r)), candidates=len(found))
+    contacts = layers(facts_of(s), cut, min(512, limits["of_subject"]), min(limits["crowd"], 16 * limits["of_subject"]))
+    contacts = [layer for _, layer in contacts]
+    pace.describe_contacts(contacts, found)
+    own.update(of_stream | pace.describe_habits(contacts, found, pool))
     return found, own
 
 
-def plain_baselines(known, query, num_entities):
+def plain_baselines(known, query, num_entities, num_relations, settings):
     """Each entity's score under each baseline: a pair, whose second part breaks ties."""
     s, r, t = query
 
     def score(c, own_life, life):
         ages = [(a, t - when) for a, p, b, when in known if (p, b) == (r, c)]
-        return round(sum(0.5 ** (age / own_life) for a, age in ages if a == s), 12), round(
-            sum(0.5 ** (age / life) for _, age in ages), 12
-        )
+        sums = sum(0.5 ** (age / own_life) for a, age in ages if a == s), sum(0.5 ** (age / life) for _, age in ages)
+        return tuple(float(f"{value:.11g}") for value in sums)
 
     lives = {"recency": (5, 30), "frequency": (inf, inf)}
-    return {name: [score(c, *both) for c in range(num_entities)] for name, both in lives.items()}
+    scores = {name: [score(c, *both) for c in range(num_entities)] for name, both in lives.items()}
+
+    def last_contact(c):
+        either = settings["last_contact"]["either_direction"]
+        facts = [fact for fact in known if fact[2] == c and (either or fact[1] // num_relations == r // num_relations)]
+        return tuple(max([-1, *(fact[3] for fact in facts if own in (None, fact[0]))]) for own in (s, None))
+
+    def tuned_recency(c):
+        life, facts = settings["tuned_recency"]["half_life"], [fact for fact in known if fact[1:3] == (r, c)]
+        own = [fact for fact in facts if fact[0] == s]
+        return log_of_decayed_count(own, life), log_of_decayed_count(facts, 6 * life)
+
+    return scores | {rule.__name__: list(map(rule, range(num_entities))) for rule in (last_contact, tuned_recency)}
+
+
+def log_of_decayed_count(facts, half_life):
+    """As decayed back to step 0. A short half-life would take the count itself out of a float's range."""
+    latest = max((fact[3] for fact in facts), default=None)
+    return latest / half_life + log2(sum(0.5 ** ((latest - fact[3]) / half_life) for fact in facts)) if facts else -inf

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pretraining.graphs import KINDS, invented
+from pretraining.graphs import KINDS, invented, invented_growth, invented_stream
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Predictor, built_in, evaluate, train
@@ -19,19 +19,30 @@ from tests.support import invoke, named_facts, python, random_facts, read_log, r
 
 def test_the_script_repeats_itself_and_makes_the_shipped_shapes(tmp_path):
     code = "import runpy; runpy.run_module('pretraining', run_name='__main__')"
-    for name in "ab":
-        result = python(code, "--graphs", 1, "--facts", 3000, "--queries", 400, "--out", tmp_path / name)
+    small = ["--graphs=1", "--streams=2", "--growing=1", "--facts=3000", "--queries=200"]
+    for name, more in (("a", []), ("b", []), ("kept", ["--keep-chances"])):
+        result = python(code, *small, *more, "--out", tmp_path / name)
         assert result.returncode == 0, result.stderr
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     made, shipped = (
         {name: x.shape for name, x in load_file(path).items()} for path in (tmp_path / "a", built_in.newest().path)
     )
-    assert made == shipped and built_in.newest().path.stat().st_size < 10**6
+    assert made == shipped and built_in.newest().path.stat().st_size < 2 * 10**6
+    torch.testing.assert_close(
+        built_in.Edition(tmp_path / "kept").weights("chances"), built_in.newest().weights("chances")
+    )
 
 
-@pytest.mark.parametrize("seed", range(len(KINDS)))
-def test_invented_graphs_follow_from_their_seed(seed):
-    first, again, other = (invented(each, 4000).facts["train"].to_array() for each in (seed, seed, seed + len(KINDS)))
+@pytest.mark.parametrize(
+    "invent, seed",
+    [
+        *((invented, seed) for seed in range(len(KINDS))),
+        *((invented_stream, s) for s in range(9)),
+        (invented_growth, 0),
+    ],
+)
+def test_invented_graphs_follow_from_their_seed(invent, seed):
+    first, again, other = (invent(each, 4000).facts["train"].to_array() for each in (seed, seed, seed + len(KINDS)))
     assert np.array_equal(first, again) and not np.array_equal(first, other) and len(first) > 100
 
 

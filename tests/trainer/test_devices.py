@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from stoke_prep.shards import StokeError
-from stoke_train.evaluation.ranking import filtered_ranks
+from stoke_train.evaluation.rivals import filtered_ranks
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
 from stoke_train.training.step import Stepper

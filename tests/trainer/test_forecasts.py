@@ -16,7 +16,8 @@ from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, Predictor, evaluate, export_vectors, train
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.predict import main as stoke_predict
-from stoke_train.cli.text import example_question
+from stoke_train.cli.text import example_question, warn_unless_ahead
+from stoke_train.cli.train import main as stoke_train
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers
 from stoke_train.evaluation.ranking import metrics
 from stoke_train.models.loading import best_model
@@ -137,7 +138,9 @@ def test_new_names_are_scored_like_known_ones(forecast_run, tmp_path, caplog):
     assert "Someone else" in (tmp_path / "page.html").read_text()
     assert ("A", "likes", "B") in {(e.subject, e.relation, e.object) for a in answers for e in a.evidence}
 
-    later = named_facts(Run(forecast_run)) + story + [("A", "likes", "B", "2020-01-21")]
+    run = Run(forecast_run)
+    events = [(run.entities[s], run.relations[r], run.entities[o], t) for s, r, o, t in run.read_events().rows()]
+    later = [(*names, run.manifest.time.label(t)) for *names, t in events] + story + [("A", "likes", "B", "2020-01-21")]
     shards = build(input=write_facts(tmp_path / "all.tsv", later), out=tmp_path / "out", task="forecast")
     model = best_model(Run(forecast_run), shards)
     asked = next(shards.select("test", np.array([shards.manifest.rows("test") - 2])))
@@ -162,24 +165,24 @@ def test_the_command_shows_someone_else_and_warns_of_a_long_gap(forecast_run, fa
 
 @pytest.mark.parametrize("horizon", [1, 4, 99])
 def test_baselines_and_new_rows_equal_plain_counts(tmp_path, monkeypatch, horizon):
-    monkeypatch.setattr("stoke_train.evaluation.baselines.forecast._SCORES_AT_ONCE", 100)
+    monkeypatch.setattr("stoke_train.evaluation.baselines.in_steps._SCORES_AT_ONCE", 100)
     monkeypatch.setattr("stoke_train.evaluation.baselines.passes._FACTS_AT_ONCE", len(FACTS) * 2 // 3)
     late = [("late", "r0", "e1", 16), ("e1", "r2", "late", 17), ("late", "r0", "e1", 19), ("late", "r0", "e1", 19)]
     shards = built(tmp_path, FACTS + late, horizon, [*ENTITIES, "late", "unused"])
     facts, evaluator = shards.facts().tolist(), Evaluator(shards, "test")
     evaluator.add(np.zeros((shards.manifest.rows("test"), 32)))
-    ranks, new = defaultdict(list), 0
+    ranks, new, baselines = defaultdict(list), 0, evaluator.result().baselines()
     for s, r, o, t, others in (
         rows(shards, "test").select("subject", "relation", "answer", "time", "other_answers").rows()
     ):
         known = seen_by(facts, 3, t, horizon)
         new += not any((fact[0], fact[2]) == (s, o) for fact in known)
-        for name, scores in plain_baselines(known, (s, r, t), 32).items():
+        for name, scores in plain_baselines(known, (s, r, t), 32, 3, baselines).items():
             rivals = [score for c, score in enumerate(scores) if c not in others]
             ranks[name].append(sum(score > scores[o] for score in rivals) + (1 + rivals.count(scores[o])) / 2)
-    assert evaluator.result().metrics()["baselines"] == {
-        name: metrics(np.array(found)) for name, found in ranks.items()
-    }
+    assert len(ranks) == 4
+    for name, found in ranks.items():
+        assert baselines[name].items() >= metrics(np.array(found)).items(), name
     groups = evaluator.result().breakdown()
     assert (groups["answer_new_to_subject"]["yes"]["queries"], groups["entity_new_since_train"]["yes"]["queries"]) == (
         new,
@@ -236,3 +239,31 @@ def test_a_new_name_that_looks_like_a_known_one_gets_a_warning(forecast_run, tmp
     assert "differ from another" not in caplog.text
     Predictor(forecast_run, add_facts=write_facts(tmp_path / "b.tsv", [("E1", "r0", "e2", "2020-01-21")]))
     assert "such as 'E1' and 'e1'" in caplog.text
+
+
+def test_a_baselines_setting_is_chosen_on_valid(tmp_path):
+    """Each message is answered in valid. In test each is repeated instead, and that decides nothing."""
+    first = [(f"e{i}", "r0", f"e{i + 10}", 12) for i in range(10)]
+    answers, repeats = [(o, r, s, 13) for s, r, o, _ in first], [(s, r, o, 15) for s, r, o, _ in first]
+    for kind, valid, either in (("answers", answers, True), ("repeats", [(*f[:3], 13) for f in first], False)):
+        shards = built(tmp_path / kind, first + valid + repeats, 1)
+        found = evaluate(shards=shards.folder, zero_shot=True).baselines()["last_contact"]
+        assert (found["either_direction"], found["mrr"]) == (either, 1)
+
+
+def test_the_commands_say_when_a_baseline_is_no_worse(tmp_path, caplog):
+    """Everyone keeps one partner, so no model can beat the baselines."""
+    source = write_facts(tmp_path / "f.tsv", [(f"a{i}", "r", f"b{i}", day) for i in range(4) for day in range(20)])
+    shards = build(input=source, out=tmp_path / "shards", task="forecast")
+    trained = invoke(stoke_train, "--shards", shards.folder, "--out", tmp_path / "run", "--max-steps=1")
+    for result in (trained, invoke(stoke_eval, "--run", tmp_path / "run")):
+        assert "On test the model does not beat recency" in result.stderr
+    warn_unless_ahead({"valid": {"mrr": 0.5, "baselines": {"recency": {"mrr": 0.49}}}})
+    assert "MRR 0.5000" not in caplog.text
+
+
+def test_a_question_of_a_file_says_when_the_order_within_a_step_is_lost(tmp_path):
+    file = write_facts(tmp_path / "f.tsv", [("a", "r", "b", f"2020-01-01 10:00:{second}") for second in (11, 12)])
+    question = ["--facts", file, "a", "r", "?", "2020-01-02"]
+    assert "--granularity second keeps the order" in invoke(stoke_predict, *question).stderr
+    assert "keeps the order" not in invoke(stoke_predict, *question, "--granularity=second").stderr

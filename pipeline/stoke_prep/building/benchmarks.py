@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from stoke_common.console import log
 from stoke_common.files import replacing, sha256
 from stoke_common.task import Task
+from stoke_prep.building.tgb_sets import TGB_SETS, fetch_stream
 from stoke_prep.inputs.files import File, Source
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
@@ -35,6 +36,7 @@ class Benchmark:
     ends: tuple[str, str] | None = None  # the last days of train and valid, where a forecast cuts the files anew
     time_format: str | None = None
     granularity: str | None = None
+    split_by: str | None = None  # where it comes as one file
 
 
 _MMKB = "https://raw.githubusercontent.com/mniepert/mmkb/dc1c89cac110ddbb9944d6ed5ab2b3c2339d320c/TemporalKGs/"
@@ -129,13 +131,20 @@ FORECASTS = {
         granularity="15",  # its times are minutes
     ),
 }
+FORECASTS |= {
+    name: Benchmark("", (), 10, stream.credit, time_format="number", split_by="tgb")
+    for name, stream in TGB_SETS.items()
+}
 BY_TASK: dict[str, dict[str, Benchmark]] = {Task.COMPLETE: BENCHMARKS, Task.FORECAST: FORECASTS}
 
 
 def fetch(name: str, task: str = Task.COMPLETE) -> Source:
     """A benchmark's files: downloaded if missing, and checked either way."""
     benchmark = BY_TASK[task][name]
-    folder = Path(os.environ.get("STOKE_DATA") or user_cache_path("stoke-tkg")).expanduser() / benchmark.folder / name
+    data_folder = Path(os.environ.get("STOKE_DATA") or user_cache_path("stoke-tkg")).expanduser()
+    if name in TGB_SETS:
+        return fetch_stream(name, data_folder)
+    folder = data_folder / benchmark.folder / name
     paths = []
     for file, expected in zip((*SPLITS, "entity2id", "relation2id"), benchmark.checksums, strict=False):
         path, url = folder / f"{file}.txt", benchmark.url.format(file)

@@ -16,6 +16,7 @@ from stoke_prep.building.describe import card
 from stoke_prep.building.request import optional, source_of, task_settings, tree_settings
 from stoke_prep.building.splits import latest, split_graph
 from stoke_prep.building.tables import write_tables
+from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
 from stoke_prep.building.writer import UNLISTED, RowWriter, available_cores
 from stoke_prep.candidates.definition import CURRENT, CandidateDefinition, unknown_parts
 from stoke_prep.inputs.files import WHOLE, Input, Source
@@ -88,7 +89,7 @@ def build(
         two_sided: Subject 1 is not object 1, as with users and items.
         intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
         split: The fractions of train, valid and test for a single table. By default "80/10/10".
-        split_by: "random", or "time" to hold out the latest facts.
+        split_by: "random"; "time" to hold out the latest facts; or "tgb" to split as TGB does, at exact times.
         valid_fraction: Take a missing valid split from train.
         threads: Threads that build rows. By default one for each core.
     """
@@ -114,7 +115,10 @@ def build(
         return Shards(folder)
     if benchmark:
         options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
+        options = replace(options, split_by=benchmark.split_by or options.split_by)
     graph = split_graph(_read(dataset, source, options), options, task, benchmark.ends if benchmark else None)
+    if is_forecast and dataset is None and graph.lost_order:
+        log.warning("%s", graph.lost_order)
     train = latest(graph.facts["train"], most_queries // 2) if is_forecast else graph.facts["train"]
     if len(train) < len(graph.facts["train"]):
         log.info(
@@ -157,6 +161,8 @@ def _read(dataset: str | None, source: Source, options: BuildOptions) -> Graph:
         return read_graph(source, options)
     tables = {WHOLE: [demo_table()]} if dataset == "demo" else read_tables(source, options)
     graph, _ = to_graph(tables, source, options)
+    if dataset in TGB_SETS:
+        check_rows(dataset, len(graph.facts[WHOLE]), source.paths[0])
     return graph
 
 

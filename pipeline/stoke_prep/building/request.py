@@ -48,9 +48,11 @@ def source_of(dataset: str | None, path: Any, options: BuildOptions, task: Task)
         if dataset in FORECASTS:
             raise StokeError(f"{dataset} is a benchmark for forecasts: add --task forecast.")
         raise StokeError(f"There is no dataset {dataset!r}: choose from {', '.join(BY_TASK[task])} and demo.")
+    benchmark = BY_TASK[task].get(str(dataset))
+    published_split = benchmark.split_by if benchmark and benchmark.split_by else "time"
     if replace(options, seed=0) not in (
         BuildOptions(),
-        BuildOptions(split_by="time" if task == Task.FORECAST else None),
+        BuildOptions(split_by=published_split if task == Task.FORECAST else None),
     ):
         raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
     return Source({}, name="demo") if dataset == "demo" else fetch(str(dataset), task)
@@ -64,6 +66,8 @@ def task_settings(
         raise StokeError("--horizon and --max-train-queries belong to a forecast: add --task forecast.")
     if task == Task.FORECAST and split_by == "random":
         raise StokeError("A forecast is split by time. Leave --split-by out.")
+    if task == Task.COMPLETE and split_by == "tgb":
+        raise StokeError("--split-by tgb belongs to a forecast: add --task forecast.")
     steps = whole("--horizon", 1 if horizon is None else horizon, 1, limits.TIME_STEPS)
     stored = optional("--max-train-queries", most_queries, 2) or _MOST_TRAIN_QUERIES
     return (Visibility(task, steps) if task == Task.FORECAST else COMPLETION), stored

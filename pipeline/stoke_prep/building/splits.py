@@ -33,7 +33,12 @@ def split_graph(graph: Graph, options: BuildOptions, task: Task, ends: tuple[str
         _check_in_order(facts, graph.time)
     else:
         warn_if_split_by_time(facts)
-    return replace(graph, facts=without_train_repeats(facts))
+    _report_repeats(facts, task)
+    # Train is a set. Valid and test stay as given.
+    _, first_rows, events = np.unique(row_keys(facts["train"].columns()), return_index=True, return_counts=True)
+    as_given = np.argsort(first_rows)
+    facts = facts | {"train": facts["train"][first_rows[as_given]]}
+    return replace(graph, facts=facts, train_events=events[as_given] if task == Task.FORECAST else None)
 
 
 def _check_in_order(facts: dict[str, Facts], axis: TimeAxis) -> None:
@@ -61,8 +66,15 @@ def _three_splits(graph: Graph, options: BuildOptions, task: Task) -> dict[str, 
         together = graph.intervals[WHOLE if WHOLE in facts else "train"]
         if by == "random":
             together = replace(together, time=np.zeros_like(together.time))
-    if by not in ("random", "time"):
-        raise StokeError(f"--split-by must be random or time, not {by!r}.")
+    if by not in ("random", "time", "tgb"):
+        raise StokeError(f"--split-by must be random, time or tgb, not {by!r}.")
+    if by == "tgb":
+        if WHOLE not in facts or options.split or fraction is not None:
+            raise StokeError(
+                "--split-by tgb divides one table, in TGB's own shares. Give all facts as one input, without --split "
+                "or --valid-fraction."
+            )
+        return _split_as_tgb(facts[WHOLE])
     if WHOLE in facts and fraction is None:
         return divide(facts[WHOLE], parse_fractions(options.split or "80/10/10"), by, options.seed, together)
     if options.split or (options.split_by and fraction is None):
@@ -78,6 +90,18 @@ def _three_splits(graph: Graph, options: BuildOptions, task: Task) -> dict[str, 
         taken = divide(facts.get(WHOLE, result["train"]), [1 - fraction, fraction, 0], by, options.seed, together)
         result |= {"train": taken["train"], "valid": taken["valid"]}
     return result
+
+
+def _split_as_tgb(facts: Facts) -> dict[str, Facts]:
+    """Valid starts after the 0.70 quantile of the rows' times, and test after the 0.85 quantile."""
+    train_ends, valid_ends = np.quantile(facts.time, [0.70, 0.85])
+    is_train, is_test = facts.time <= train_ends, facts.time > valid_ends
+    splits = {"train": facts[is_train], "valid": facts[~is_train & ~is_test], "test": facts[is_test]}
+    if empty := [split for split, part in splits.items() if not len(part)]:
+        raise StokeError(
+            f"--split-by tgb leaves {' and '.join(empty)} empty, as too many rows share a time. Give --split-by time."
+        )
+    return splits
 
 
 def parse_fractions(split: str) -> list[float]:
@@ -122,22 +146,20 @@ def divide(facts: Facts, fractions: list[float], by: str, seed: int, together: F
     return splits
 
 
-def without_train_repeats(splits: dict[str, Facts]) -> dict[str, Facts]:
-    """Train is a set; valid and test stay as given. Says what was repeated or shared."""
+def _report_repeats(splits: dict[str, Facts], task: Task) -> None:
+    """Say what is repeated within a split, or shared by two."""
+    in_train = "asked once, but all counted as events" if task == Task.FORECAST else "counted once"
     parts = [splits[split] for split in SPLITS]
     all_keys = row_keys(Facts.concatenate(parts).columns())
     keys = dict(zip(SPLITS, np.split(all_keys, np.cumsum([len(part) for part in parts])[:-1]), strict=True))
     ordered = {split: np.sort(keys[split]) for split in SPLITS}
     for place, split in enumerate(SPLITS):
         if repeats := int((ordered[split][1:] == ordered[split][:-1]).sum()):
-            log.warning("%s: %d repeated rows, %s.", split, repeats, "counted once" if split == "train" else "kept")
-            if split == "train":
-                splits = splits | {split: splits[split][np.sort(np.unique(keys[split], return_index=True)[1])]}
+            log.warning("%s: %d repeated rows, %s.", split, repeats, in_train if split == "train" else "kept")
         for earlier in SPLITS[:place]:
             low, high = (np.searchsorted(ordered[earlier], ordered[split], side) for side in ("left", "right"))
             if shared := int((high > low).sum()):
                 log.warning("%s: %d rows overlap with %s, and are kept.", split, shared, earlier)
-    return splits
 
 
 def warn_if_split_by_time(splits: dict[str, Facts]) -> None:

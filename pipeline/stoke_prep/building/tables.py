@@ -8,9 +8,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stoke_common.arrays import slices
 from stoke_common.files import sha256, sync
 from stoke_prep.inputs.graph import Graph
-from stoke_prep.shards.catalog import FACT_COLUMNS, TIME_AXIS_KEY
+from stoke_prep.shards.catalog import EVENTS_COLUMN, FACT_COLUMNS, TIME_AXIS_KEY
 from stoke_prep.shards.manifest import SPLITS, TABLES
 
 _FACTS_PER_GROUP, _NAMES_PER_GROUP = 1 << 18, 1 << 20
@@ -29,15 +30,18 @@ def write_tables(folder: Path, graph: Graph) -> dict[str, str]:
             for first in range(0, len(names), _NAMES_PER_GROUP):
                 frame = pl.DataFrame({"name": names[first : first + _NAMES_PER_GROUP]}).with_row_index("id", first)
                 writer.write_table(frame.to_arrow().cast(schema))
-    schema = pa.schema([("split", pa.string())] + [(name, pa.int32()) for name in FACT_COLUMNS])
+    numbers = FACT_COLUMNS if graph.train_events is None else (*FACT_COLUMNS, EVENTS_COLUMN)
+    schema = pa.schema([("split", pa.string())] + [(name, pa.int32()) for name in numbers])
     schema = schema.with_metadata({TIME_AXIS_KEY: json.dumps(asdict(graph.time))})
     with (
         pa.OSFile(str(folder / "facts.parquet"), "wb") as sink,
         pq.ParquetWriter(sink, schema, compression="zstd") as writer,
     ):
         for split in SPLITS:
-            for first in range(0, len(graph.facts[split]), _FACTS_PER_GROUP):
-                frame = pl.DataFrame(graph.facts[split][first : first + _FACTS_PER_GROUP].by_name())
+            for rows in slices(len(graph.facts[split]), _FACTS_PER_GROUP):
+                frame = pl.DataFrame(graph.facts[split][rows].by_name())
+                if graph.train_events is not None:
+                    frame = frame.with_columns(**{EVENTS_COLUMN: graph.train_events[rows] if split == "train" else 1})
                 writer.write_table(frame.select(pl.lit(split).alias("split"), pl.all()).to_arrow().cast(schema))
     for name in TABLES:
         sync(folder / name)

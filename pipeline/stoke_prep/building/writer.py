@@ -57,7 +57,7 @@ class RowWriter:
         self._visibility, self._threads = visibility, threads
         self._is_forecast = visibility.task == Task.FORECAST
         self._total_rows = 2 * sum(map(len, self._facts.values()))
-        visible = Facts.concatenate(facts for split, facts in graph.facts.items() if visibility.split in (None, split))
+        visible = graph.events() if self._is_forecast else graph.facts["train"]
         self._builder = RowBuilder(visible, graph.entities, graph.relations, tree, visibility, CURRENT, threads)
         if self._is_forecast:
             all_train = graph.facts["train"]

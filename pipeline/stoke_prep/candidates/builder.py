@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Facts
-from stoke_prep.candidates.choosing import choose_candidates, clear
-from stoke_prep.candidates.definition import CandidateDefinition, CandidateRules
+from stoke_prep.candidates.choosing import choose_candidates
+from stoke_prep.candidates.definition import AT_ITS_OWN_PACE, CandidateDefinition, CandidateRules
 from stoke_prep.candidates.describing import (
     describe_candidate,
     describe_earlier_answers,
@@ -17,11 +17,20 @@ from stoke_prep.candidates.describing import (
     describe_query,
 )
 from stoke_prep.candidates.features import OF_CANDIDATE, OF_QUERY
+from stoke_prep.candidates.grids import Grid, grids_of
 from stoke_prep.candidates.index import CandidateIndex, candidate_index
+from stoke_prep.candidates.pool import clear
+from stoke_prep.candidates.stream_describing import (
+    describe_activity,
+    describe_contacts,
+    describe_habits,
+    describe_stream,
+)
+from stoke_prep.candidates.stream_index import clock_of, side_of
 from stoke_prep.candidates.workspace import NOWHERE, Workspace, most_candidates, new_workspace, with_ties
 from stoke_prep.indexing.compiling import entry_kernel, kernel
 from stoke_prep.indexing.queries import QueryColumns, query_at
-from stoke_prep.indexing.timeline import GraphIndex
+from stoke_prep.indexing.timeline import GraphIndex, index_graph
 from stoke_prep.shards import Candidates
 
 # A value x is stored as the byte 12 log2(1 + 32 x). Logarithms would be slow, so a table has the byte for each exponent
@@ -43,7 +52,10 @@ class CandidateBuilder:
     """`graph` is the index of `facts`. Several threads may call it at once."""
 
     def __init__(self, facts: Facts, graph: GraphIndex, definition: CandidateDefinition) -> None:
-        self._graph, self._index, self._rules = graph, candidate_index(facts, graph), definition.rules
+        self._graph, self._rules = graph, definition.rules
+        counts_on_grids = self._rules.revision >= AT_ITS_OWN_PACE
+        self._grids = grids_of(facts.time) if counts_on_grids else [Grid(0, 1, last=int(facts.time.max()))]
+        self._indexes = [_index_on(grid, facts, graph) for grid in self._grids]
         self._stored = _StoredFeatures(
             of_candidate=np.array([OF_CANDIDATE.names.index(name) for name in definition.features], np.uint32),
             of_query=np.array([OF_QUERY.names.index(name) for name in definition.query_features], np.uint32),
@@ -51,16 +63,18 @@ class CandidateBuilder:
         self._of_thread = threading.local()
 
     def build(self, queries: QueryColumns) -> Candidates:
+        grid_of_query = np.searchsorted([grid.last for grid in self._grids[:-1]], queries.cut)
         # One subject's queries read much the same memory, so they are quicker one after another.
-        order = np.lexsort((queries.time, queries.subject))
+        order = np.lexsort((queries.time, queries.subject, grid_of_query))
         parts: list[Candidates] = []
-        done = 0
-        while done < len(order) or not parts:
-            parts.append(self._build_some(QueryColumns(*(column[order[done:]] for column in queries))))
-            done += len(parts[-1].query_features)
+        for number, (grid, index) in enumerate(zip(self._grids, self._indexes, strict=True)):
+            rows = order[grid_of_query[order] == number]
+            while len(rows) or not parts:
+                parts.append(self._build_some(index, grid.queries(QueryColumns(*(column[rows] for column in queries)))))
+                rows = rows[len(parts[-1].query_features) :]
         return Candidates.concatenate(parts).take(np.argsort(order))
 
-    def _build_some(self, queries: QueryColumns) -> Candidates:
+    def _build_some(self, index: CandidateIndex, queries: QueryColumns) -> Candidates:
         """Of the first queries, as many as fit buffers of the usual size. That is all, unless many have a crowd."""
         if not hasattr(self._of_thread, "workspace"):
             self._of_thread.workspace = new_workspace(self._graph.num_entities, self._graph.num_relations, self._rules)
@@ -72,9 +86,16 @@ class CandidateBuilder:
             features=np.empty((room, len(self._stored.of_candidate)), np.uint8),
             query_features=np.empty((count, len(self._stored.of_query)), np.uint8),
         )
-        done = _fill_candidates(self._index, self._rules, self._stored, queries, self._of_thread.workspace, out)
+        done = _fill_candidates(index, self._rules, self._stored, queries, self._of_thread.workspace, out)
         end = out.offsets[done]
         return Candidates(out.offsets[: done + 1], out.entity[:end], out.features[:end], out.query_features[:done])
+
+
+def _index_on(grid: Grid, facts: Facts, graph: GraphIndex) -> CandidateIndex:
+    if (grid.origin, grid.stride) == (0, 1) and grid.last == facts.time.max():
+        return candidate_index(facts, graph)
+    on_grid = grid.facts(facts)
+    return candidate_index(on_grid, index_graph(on_grid, graph.num_entities, graph.num_relations))
 
 
 @kernel
@@ -98,16 +119,22 @@ def _fill_candidates(
         query, start = query_at(queries, row), out.offsets[row]
         if start + len(work.features) > len(out.entity):
             return row
-        pool_size, count = choose_candidates(index, rules, work, query)
+        clock = clock_of(index.stream, query.time, query.cut, side_of(query.relation, index.num_relations))
+        pool_size, count = choose_candidates(index, rules, work, query, clock)
         for place in range(pool_size):
             candidate = work.place_in_candidates[place]
             if candidate != NOWHERE:
                 out.entity[start + candidate] = work.entity[place]
                 clear(work.feature_values[candidate])
                 describe_candidate(index, rules, work, query, place, work.features[candidate])
+                describe_activity(index, work, query, clock, place, work.features[candidate])
         describe_pairs(index, rules, work, query)
         describe_earlier_answers(index, rules, work, query)
+        for is_out in (True, False):
+            describe_contacts(index, rules, work, query, clock, is_out)
+        describe_habits(index, rules, work, query, clock)
         describe_query(index, query, count, work.query_features[0])
+        describe_stream(index, query, clock, work.query_features[0])
 
         _store_as_bytes(work.query_feature_values[0], stored.of_query, out.query_features[row])
         for candidate in range(count):

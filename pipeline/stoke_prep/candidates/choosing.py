@@ -1,17 +1,15 @@
-"""The kernels that choose a query's candidates: they fill the pool from three sources, and keep the best of it.
+"""The kernels that choose a query's candidates: they fill the pool from several sources, and keep the best of it.
 
-Equal scores are kept or dropped together, so no id decides anything. `size` is how many entities the pool holds.
-docs/forecast-format.md defines the terms.
+`size` is how many entities the pool holds. docs/forecast-format.md defines the terms.
 """
 
 import math
 
 import numpy as np
 
-from stoke_common.arrays import Doubles
 from stoke_common.facts import inverse_of
 from stoke_common.packed_ids import cell_column, cell_row, pack_cell, pack_pair, pair_object, pair_relation
-from stoke_prep.candidates.definition import CandidateRules
+from stoke_prep.candidates.definition import AT_ITS_OWN_PACE, CandidateRules
 from stoke_prep.candidates.features import HALF_LIFE_1, HALF_LIFE_4, NO_DECAY
 from stoke_prep.candidates.index import OLDEST, CandidateIndex
 from stoke_prep.candidates.layers import (
@@ -24,53 +22,13 @@ from stoke_prep.candidates.layers import (
     latest_layer,
     recent_layers,
 )
-from stoke_prep.candidates.workspace import NOWHERE, TIES_MAY_ADD, Workspace
+from stoke_prep.candidates.leads import add_active, add_from_leads
+from stoke_prep.candidates.pool import add_to_pool, clear, keep_best
+from stoke_prep.candidates.stream_index import Clock, row_as_of
+from stoke_prep.candidates.workspace import NOWHERE, Workspace
 from stoke_prep.indexing.compiling import kernel
 from stoke_prep.indexing.queries import Query, is_left_out
 from stoke_prep.indexing.timeline import ANY_RELATION
-
-
-@kernel
-def clear(values: Doubles) -> None:
-    for i in range(len(values)):
-        values[i] = 0
-
-
-@kernel
-def _add_to_pool(work: Workspace, entity: int, size: int) -> tuple[int, int]:
-    """The entity's place in the pool, and the pool's new size."""
-    if work.place_in_pool[entity] == NOWHERE:
-        work.place_in_pool[entity], work.entity[size] = size, entity
-        clear(work.note_values[size])
-        size += 1
-    return int(work.place_in_pool[entity]), size
-
-
-@kernel
-def _keep_best(work: Workspace, size: int, count: int) -> None:
-    """Zero all scores but the best `count`. Those that tie with the last stay too, or if they are too many, all go."""
-    scores, heap = work.scores, work.heap  # the heap holds the best so far, with the least of them at its root
-    for i in range(count):
-        heap[i] = 0
-    for place in range(size):
-        if scores[place] > heap[0]:
-            at = 0
-            while 2 * at + 1 < count:
-                child = 2 * at + 1
-                if child + 1 < count and heap[child + 1] < heap[child]:
-                    child += 1
-                if heap[child] >= scores[place]:
-                    break
-                heap[at], at = heap[child], child
-            heap[at] = scores[place]
-    least, kept_with_ties = heap[0], 0
-    for place in range(size):
-        if scores[place] >= least:
-            kept_with_ties += 1
-    ties_go = kept_with_ties > count * (1 + TIES_MAY_ADD)
-    for place in range(size):
-        if scores[place] < least or (scores[place] == least and ties_go):
-            scores[place] = 0
 
 
 @kernel
@@ -114,13 +72,15 @@ def _add_partners(index: CandidateIndex, rules: CandidateRules, work: Workspace,
         faded, recent = fade(age), index.decay[min(age, OLDEST), HALF_LIFE_4]
         work.subject_weight_at_age[min(age, OLDEST)] += fade(latest - layer)
         first, end = facts_in(timeline, layer, rules.of_subject, rules)
+        met_since = size
         for pair in timeline.pair[first:end]:
             if is_left_out(query, pair, query.cut - age):
                 continue
-            place, size = _add_to_pool(work, pair_object(pair), size)
+            place, size = add_to_pool(work, pair_object(pair), size)
             notes = work.notes[place]
             if notes["idle"] == 0:
-                notes["idle"] = 1 + age
+                notes["idle"], notes["nearness"] = 1 + age, 1 / (1 + met_since)
+            notes["closeness"] += fade(latest - layer)
             notes["direct"] += faded * (0.3 + work.lift[pair_relation(pair)])
             notes["bond"] += faded
             notes["bond_recent"] += recent
@@ -139,7 +99,7 @@ def _add_earlier_answers(index: CandidateIndex, rules: CandidateRules, work: Wor
         for pair in timeline.pair[first:end]:
             if is_left_out(query, pair, time):
                 continue
-            place, size = _add_to_pool(work, pair_object(pair), size)
+            place, size = add_to_pool(work, pair_object(pair), size)
             notes = work.notes[place]
             if notes["answered"] == 0:
                 features["answers"] += 1
@@ -161,7 +121,7 @@ def _add_paths_through(
         first, end = facts_in(timeline, last_meeting, rules.of_via, rules)
         for pair in timeline.pair[first:end]:
             if pair_object(pair) != query.subject:
-                place, size = _add_to_pool(work, pair_object(pair), size)
+                place, size = add_to_pool(work, pair_object(pair), size)
                 work.notes[place]["paths_together"] += share / (end - first)
 
     latest, stop = recent_layers(timeline, entity, ANY_RELATION, query.cut, rules.of_via)
@@ -179,7 +139,7 @@ def _add_paths_through(
         for pair in timeline.pair[first:end]:
             if pair_object(pair) == query.subject:
                 continue
-            place, size = _add_to_pool(work, pair_object(pair), size)
+            place, size = add_to_pool(work, pair_object(pair), size)
             notes = work.notes[place]
             notes["paths"] += weight * faded
             notes["paths_recent"] += recent_weight * recent
@@ -200,7 +160,7 @@ def _add_paths(index: CandidateIndex, rules: CandidateRules, work: Workspace, qu
     for place in range(partners):
         notes = work.notes[place]
         work.scores[place] = 0 if work.entity[place] == query.subject else notes["bond"] + notes["answered"] / 2
-    _keep_best(work, partners, rules.vias)
+    keep_best(work, partners, rules.vias)
     for place in range(partners):
         total += math.sqrt(work.scores[place])
     for via in range(partners):
@@ -218,7 +178,7 @@ def _add_popular(index: CandidateIndex, rules: CandidateRules, work: Workspace, 
         faded = fade(latest - layer)
         for counted in timeline.pair[timeline.first_pair[layer] : timeline.first_pair[layer + 1]]:
             count, entity = cell_row(counted), cell_column(counted)
-            place, size = _add_to_pool(work, entity, size)
+            place, size = add_to_pool(work, entity, size)
             if work.notes[place]["popular"] == 0:
                 features["relation_spread"] += 1
             work.notes[place]["popular"] += faded * count
@@ -231,8 +191,30 @@ def _add_popular(index: CandidateIndex, rules: CandidateRules, work: Workspace, 
 
 
 @kernel
+def _add_scores_of_pace(index: CandidateIndex, work: Workspace, query: Query, clock: Clock, size: int) -> None:
+    """Add to the rough scores what counts in turns, and so still tells where a step is as short as a second."""
+    totals = index.stream.totals[row_as_of(index.stream, query.cut), clock.side]
+    # Where nobody ever replies, entities have two kinds, and a partner's partner is of the wrong one.
+    one_sided = min(1.0, 20 * (totals["replies"] + 0.1) / (totals["facts"] + 1))
+    total_closeness = 1.0
+    for place in range(size):
+        total_closeness += work.notes[place]["closeness"]
+    for place in range(size):
+        notes = work.notes[place]
+        two_hops = notes["hops_out"] + notes["hops_back"] + notes["hops_together"] + notes["hops_fresh"] / 4
+        from_leads = notes["next"] + notes["company"] + one_sided * (two_hops + notes["about"]) / 2
+        work.scores[place] += 0.5 * notes["closeness"] / total_closeness + 0.1 * from_leads / 16
+
+
+@kernel
 def _score_pool(
-    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, size: int, relation_share: float
+    index: CandidateIndex,
+    rules: CandidateRules,
+    work: Workspace,
+    query: Query,
+    clock: Clock,
+    size: int,
+    relation_share: float,
 ) -> None:
     """Leave a score above 0 to the best by a rough measure, corrected for how well each suits the relation."""
     total_direct = 1.0
@@ -246,7 +228,9 @@ def _score_pool(
             notes["paths"] + notes["paths_affine"] / 2 + notes["paths_same"] / 2 + notes["paths_together"] / 2
         ) / 16
         work.scores[place] = notes["direct"] / total_direct + 0.2 * paths + 0.001 * notes["popular"]
-    _keep_best(work, size, rules.shortlist)
+    if rules.revision >= AT_ITS_OWN_PACE:
+        _add_scores_of_pace(index, work, query, clock, size)
+    keep_best(work, size, rules.shortlist)
     inverse = inverse_of(query.relation, index.num_relations)
     for place in range(size):
         if work.scores[place] > 0:
@@ -254,22 +238,27 @@ def _score_pool(
             expected_as_object = relation_share * work.counts[NO_DECAY]
             count_facts_with(index, work.entity[place], inverse, query.cut, work.counts)
             work.scores[place] *= math.sqrt((work.counts[NO_DECAY] + 0.5) / (expected_as_object + 0.5))
-    _keep_best(work, size, rules.candidates)
+    keep_best(work, size, rules.candidates)
 
 
 @kernel
-def choose_candidates(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> tuple[int, int]:
+def choose_candidates(
+    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, clock: Clock
+) -> tuple[int, int]:
     """Fill the pool and `work.place_in_candidates`. Returns the pool's size, and the number of candidates."""
     ages = max(0, min(query.cut + 1, OLDEST))
     clear(work.subject_weight_at_age[:ages])
     clear(work.via_weight_at_age[:ages])
     clear(work.query_feature_values[0])
     relation_share = _read_affinity(index, rules, work, query)
-    size = _add_partners(index, rules, work, query)
+    size = partners = _add_partners(index, rules, work, query)
     size = _add_earlier_answers(index, rules, work, query, size)
     size = _add_paths(index, rules, work, query, size)
     size = _add_popular(index, rules, work, query, size)
-    _score_pool(index, rules, work, query, size, relation_share)
+    if rules.revision >= AT_ITS_OWN_PACE:
+        size = add_from_leads(index, work, query, clock, partners, size)
+        size = add_active(index, work, query, size)
+    _score_pool(index, rules, work, query, clock, size, relation_share)
     count = 0
     for place in range(size):
         work.place_in_candidates[place] = NOWHERE

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Self
 from stoke_prep.candidates import features
 from stoke_prep.shards import Manifest, StokeError
 
+AT_ITS_OWN_PACE = 2  # from this revision on, ages count on the data's grid, and a subject's leads bring candidates
+
 
 class CandidateRules(NamedTuple):
     """A manifest that lacks a rule gets its default. So a default never changes: `CURRENT` does."""
@@ -53,7 +55,9 @@ class CandidateDefinition:
         }
 
 
-CURRENT = CandidateDefinition(tuple(features.OF_CANDIDATE.names), tuple(features.OF_QUERY.names), CandidateRules())
+CURRENT = CandidateDefinition(
+    tuple(features.OF_CANDIDATE.names), tuple(features.OF_QUERY.names), CandidateRules(revision=AT_ITS_OWN_PACE)
+)
 
 
 def unknown_parts(manifest: Manifest) -> list[str]:

@@ -11,6 +11,9 @@ import numpy as np
 
 HALF_LIVES = (1, 4, 16, 128, math.inf)  # in steps
 TURN_HALF_LIVES = (0.5, 2, 8)  # in turns: only the steps at which something happened count
+LONG_TURN_HALF_LIVES = (1, 16)
+EVENT_HALF_LIVES = (100, 3000)  # in events of the whole stream
+PACES = (0.003, 0.1, 3.0)  # the ages, against the pace of the stream, by which an event counts for a quarter
 
 # Where each is in HALF_LIVES, or in TURN_HALF_LIVES.
 HALF_LIFE_1, HALF_LIFE_4, HALF_LIFE_16, HALF_LIFE_128, NO_DECAY = range(len(HALF_LIVES))
@@ -34,7 +37,7 @@ class FeatureSet:
             if lives is None:
                 self.names.append(name)
             else:
-                self.names += [f"{name}_{'all' if life == math.inf else life}" for life in lives]
+                self.names += [f"{name}_{'all' if life == math.inf else format(life, 'g')}" for life in lives]
 
 
 def _single(*names: str) -> dict[str, None]:
@@ -52,6 +55,11 @@ OF_CANDIDATE = FeatureSet(
         **_single("paths_together", "popular"),
         **_single("friends", "friends_recent", "friends_answered", "friends_of_friends", "friends_together", "suits"),
         **_single("in_step_subject", "in_step_vias", "is_subject"),
+        **dict.fromkeys(("out_paces", "back_paces"), PACES),
+        **dict.fromkeys(("out_turns", "back_turns", "their_turns"), LONG_TURN_HALF_LIVES),
+        **dict.fromkeys(("answer_events", "asker_events"), EVENT_HALF_LIVES),
+        **_single("out_fresh", "back_fresh", "answer_fresh", "asker_fresh", "out_nearness", "back_nearness"),
+        **_single("next", "company", "own_next", "hops_out", "hops_back", "hops_together"),
     }
 )
 OF_QUERY = FeatureSet(
@@ -60,5 +68,9 @@ OF_QUERY = FeatureSet(
         **_single("subject_idle", "subject_age", "asked_idle", "partners", "answers", "last_answers", "candidates"),
         **_single("relation_share", "relation_met_before", "relation_continued", "relation_lift"),
         **_single("relation_spread", "relation_idle"),
+        **_single("asks_for_object", "subject_out_fresh", "subject_back_fresh"),
+        **_single("subject_repeats", "subject_stays", "subject_replies"),
+        **_single("stream_events_per_step", "stream_copies", "stream_together", "stream_new_answers"),
+        **_single("stream_repeats", "stream_stays", "stream_replies", "stream_quick_replies"),
     }
 )

@@ -9,6 +9,7 @@ from stoke_common.facts import Facts, inverse_of
 from stoke_common.packed_ids import layer_relation, layer_time, pack_cell, pack_layer_key
 from stoke_prep.candidates.affinity import Affinity, affinity
 from stoke_prep.candidates.features import HALF_LIVES
+from stoke_prep.candidates.stream_index import StreamIndex, stream_index
 from stoke_prep.indexing.compiling import entry_kernel
 from stoke_prep.indexing.timeline import GraphIndex, Timeline
 
@@ -25,6 +26,7 @@ class CandidateIndex(NamedTuple):
     # Its "subjects" are the relations. A layer's items are `pack_cell(count, entity)`: how often each was the object.
     objects_of_relation: Timeline
     affinity: Affinity
+    stream: StreamIndex
     decay: Doubles  # [age, half-life]
 
 
@@ -40,6 +42,7 @@ def candidate_index(facts: Facts, graph: GraphIndex) -> CandidateIndex:
         sums_by_relation=_decayed_sums(graph.by_relation, decay),
         objects_of_relation=_objects_of_relation(graph.by_relation, graph.num_relations),
         affinity=relation_affinity,
+        stream=stream_index(facts, graph),
         decay=decay,
     )
 

@@ -57,11 +57,16 @@ def recent_layers(index: Timeline, entity: int, relation: int, cut: int, wanted:
 
 
 @kernel
+def facts_unless_over(index: Timeline, layer: int, most: int) -> tuple[int, int]:
+    """Where the layer's facts start and end. It has none if they are more than `most`."""
+    first, end = index.first_pair[layer], index.first_pair[layer + 1]
+    return first, first if end - first > most else end
+
+
+@kernel
 def facts_in(index: Timeline, layer: int, wanted: int, rules: CandidateRules) -> tuple[int, int]:
     """Where the layer's facts start and end. It has none if it is crowded for a reader of `wanted` facts in all."""
-    first, end = index.first_pair[layer], index.first_pair[layer + 1]
-    is_crowded = end - first > min(rules.crowd, 16 * wanted)
-    return first, first if is_crowded else end
+    return facts_unless_over(index, layer, min(rules.crowd, 16 * wanted))
 
 
 @kernel

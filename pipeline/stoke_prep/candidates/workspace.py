@@ -11,6 +11,9 @@ from stoke_prep.candidates.index import MOST_OBJECTS, OLDEST
 
 NOWHERE = -1
 TIES_MAY_ADD = 0.5  # to the number of the best that are kept, as a fraction of it
+LEADS, OF_LEAD = 8, 48  # how many of the subject's latest partners are followed, and how many facts of each are read
+NEXT_LAYERS = 4  # how many of another entity's layers are read after it met a lead
+MOST_IN_LEADS_LAYER, MOST_IN_COMPANY, MOST_IN_NEXT_LAYER = 64, 16, 4  # facts; a larger layer is passed over
 
 # What is noted of an entity in the pool. It starts at 0. docs/forecast-format.md defines the terms.
 _NOTES = np.dtype(
@@ -22,6 +25,15 @@ _NOTES = np.dtype(
         ("in_last_answers", np.float64),  # 1 if it is in the subject's last layer with the query's relation
         ("idle", np.float64),  # 1 + the age of its last fact with the subject
         ("last_via", np.float64),  # 1 + the place of the last via that led to it
+        ("nearness", np.float64),  # 1 / (1 + the partners that the subject has met since it)
+        ("closeness", np.float64),
+        ("about", np.float64),
+        ("hops_fresh", np.float64),
+        ("latest_layer", np.float64),  # its own
+        ("met_out", np.float64),  # 1 once a fact of the subject with it has been read that is out, or back
+        ("met_back", np.float64),
+        ("last_out", np.float64),  # the number of the subject's last layer so far with such a fact
+        ("last_back", np.float64),
         # These become the features of the same names.
         ("paths", np.float64),
         ("paths_recent", np.float64),
@@ -31,6 +43,11 @@ _NOTES = np.dtype(
         ("paths_vias", np.float64),
         ("paths_together", np.float64),
         ("popular", np.float64),
+        ("next", np.float64),
+        ("company", np.float64),
+        ("hops_out", np.float64),
+        ("hops_back", np.float64),
+        ("hops_together", np.float64),
     ]
 )
 
@@ -70,7 +87,10 @@ def new_workspace(num_entities: int, num_relations: int, rules: CandidateRules) 
     # Reading stops after the layer that brings enough facts. A via's layer in which it met the subject is read too.
     of_subject = rules.of_subject + rules.of_asked + 2 * rules.crowd
     of_vias = with_ties(rules.vias) * (rules.of_via + 2 * rules.crowd)
-    pool_size = min(num_entities, of_subject + of_vias + rules.of_relation + MOST_OBJECTS)
+    of_leads_fact = 1 + MOST_IN_COMPANY + NEXT_LAYERS * MOST_IN_NEXT_LAYER
+    of_leads = with_ties(LEADS) * (OF_LEAD + MOST_IN_LEADS_LAYER) * of_leads_fact
+    of_relation = rules.of_relation + MOST_OBJECTS + OF_LEAD + MOST_IN_NEXT_LAYER
+    pool_size = min(num_entities, of_subject + of_vias + of_leads + of_relation)
     notes = np.empty(pool_size, _NOTES)
     features = np.empty(min(num_entities, most_candidates(rules)), OF_CANDIDATE.dtype)
     query_features = np.empty(1, OF_QUERY.dtype)
@@ -81,7 +101,7 @@ def new_workspace(num_entities: int, num_relations: int, rules: CandidateRules) 
         note_values=_as_numbers(notes),
         scores=np.empty(pool_size, np.float32),
         place_in_candidates=np.empty(pool_size, np.int32),
-        heap=np.empty(max(rules.shortlist, rules.candidates, rules.vias), np.float32),
+        heap=np.empty(max(rules.shortlist, rules.candidates, rules.vias, LEADS), np.float32),
         counts=np.empty(len(HALF_LIVES)),
         lift=np.empty(2 * num_relations),
         lift_of_inverse=np.empty(2 * num_relations),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
 from stoke_prep.shards.time_axis import TimeAxis
 
@@ -15,3 +16,10 @@ class Graph:
     time: TimeAxis
     intervals: dict[str, Facts] = field(default_factory=dict)  # for each fact, its interval as a fact at its start
     summary: list[tuple[str, str]] = field(default_factory=list)  # of what was read
+    lost_order: str | None = None  # a warning for forecasts, where times that differ share a step
+    train_events: Ints | None = None  # how many rows each train fact was, once a forecast's train holds each once
+
+    def events(self) -> Facts:
+        """The facts of all splits, each as often as it was given."""
+        train = self.facts["train"] if self.train_events is None else self.facts["train"].repeated(self.train_events)
+        return Facts.concatenate([train, self.facts["valid"], self.facts["test"]])

@@ -41,6 +41,11 @@ class ReadOptions:
     def missing_words(self) -> list[str]:
         return [] if self.missing is None else [word.strip() for word in self.missing.split(",")]
 
+    @property
+    def keeps_exact_times(self) -> bool:
+        """Whether, without a `granularity`, no two times share a step."""
+        return False
+
 
 @dataclass(frozen=True)
 class BuildOptions(ReadOptions):
@@ -50,3 +55,7 @@ class BuildOptions(ReadOptions):
     split: str | None = None
     split_by: str | None = None
     valid_fraction: float | None = None
+
+    @property
+    def keeps_exact_times(self) -> bool:
+        return self.split_by == "tgb"

@@ -46,7 +46,10 @@ def to_graph(by_split: dict[str, list[Table]], source: Source, options: ReadOpti
     main, tables = "train" if "train" in by_split else WHOLE, [table for part in by_split.values() for table in part]
     check_filled(by_split[main])
     times = read_times(tables, options.time_format)
-    axis = steps.choose_axis(tables, times, options.granularity)
+    granularity = options.granularity
+    if granularity is None and options.keeps_exact_times and times.calendar:
+        granularity = steps.exact_unit(times)
+    axis = steps.choose_axis(tables, times, granularity)
     if options.intervals:
         by_split = {split: [intervals.with_steps(t, times, axis) for t in part] for split, part in by_split.items()}
         tables = [table for part in by_split.values() for table in part]
@@ -61,5 +64,5 @@ def to_graph(by_split: dict[str, list[Table]], source: Source, options: ReadOpti
         return names.to_facts(table, entity_ids, relation_ids, starts)
 
     facts = {split: Facts.concatenate(map(numbered, part)) for split, part in by_split.items()}
-    graph = Graph(entities, relations, facts, axis)
+    graph = Graph(entities, relations, facts, axis, lost_order=steps.lost_order(times, axis))
     return (intervals.spread_out(graph, by_split, options.intervals) if options.intervals else graph), tables

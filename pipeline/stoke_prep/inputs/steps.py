@@ -12,6 +12,7 @@ from stoke_prep.shards.time_axis import CALENDAR_UNITS, TimeAxis
 
 _MONDAY = 4  # days from 1970-01-01 to the first Monday
 _COARSE = {"month": dates.MONTH, "year": dates.YEAR}
+_SECONDS_IN = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
 def choose_axis(tables: list[Table], times: Times, granularity: str | None) -> TimeAxis:
@@ -28,6 +29,8 @@ def choose_axis(tables: list[Table], times: Times, granularity: str | None) -> T
                 f"--granularity {granularity}: the times are plain numbers, so give how many make a step, such as 7. "
                 "If they are Unix seconds, add --time-format unix."
             )
+    if granularity is None and not times.calendar:
+        stride = max(stride, _stride_that_fits(times))
     origin: str | int = int(times.values.min())
     if unit == "step" and 25_000 < times.values.min() <= times.values.max() < 60_000:
         log.warning("The times are read as plain numbers. If they are a spreadsheet's dates, save them as 2014-12-30.")
@@ -41,6 +44,37 @@ def choose_axis(tables: list[Table], times: Times, granularity: str | None) -> T
     steps = int(to_steps(times, axis, last="end" in tables[0].frame).max()) + 1
     limits.check("time steps", steps, limits.TIME_STEPS, "Look for a mistyped time, or choose a coarser --granularity.")
     return TimeAxis(origin, unit, steps, stride)
+
+
+def _stride_that_fits(times: Times) -> int:
+    """1, unless plain numbers span too many steps: then their common divisor, which loses nothing."""
+    since_first = times.values - times.values.min()
+    return int(np.gcd.reduce(since_first)) if since_first.max() >= limits.TIME_STEPS else 1
+
+
+def exact_unit(times: Times) -> str:
+    """Of dates: the unit that they suggest or, where they have a time of day, the coarsest that spells them all."""
+    unit = next(unit for unit, seconds in _SECONDS_IN.items() if not (times.values % seconds).any())
+    return times.unit if unit == "day" else unit
+
+
+def lost_order(times: Times, axis: TimeAxis) -> str | None:
+    """What to tell someone who forecasts, if times that differ share a step."""
+    if len(np.unique(to_steps(times, axis))) == len(np.unique(times.values)):
+        return None
+    span = int(np.ptp(times.values))
+    if not times.calendar:
+        finest = str(max(_stride_that_fits(times), span // limits.TIME_STEPS + 1))
+    else:
+        finest = exact_unit(times)
+        while span // _SECONDS_IN.get(finest, span) >= limits.TIME_STEPS:
+            finest = "minute" if finest == "second" else "hour"
+    if finest in (axis.unit, str(axis.stride)):
+        return None  # no flag would keep more
+    return (
+        f"The times are finer than the unit ({axis.unit_in_words}), so the order of events within a step is lost, and "
+        f"a forecast sees nothing of its own step. --granularity {finest} keeps the order."
+    )
 
 
 def _check_precision(tables: list[Table], times: Times, granularity: str | None) -> None:

@@ -20,6 +20,7 @@ from stoke_prep.shards.batch import FIRST_ENTITY
 from stoke_prep.shards.manifest import TABLES, Manifest, check_split
 
 FACT_COLUMNS = ("subject", "relation", "object", "time")
+EVENTS_COLUMN = "events"  # in a forecast's facts.parquet: how many rows of the input a row stands for
 TIME_AXIS_KEY = "stoke.time"  # in the metadata of facts.parquet
 _SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[MASK]")
 
@@ -107,6 +108,9 @@ class Catalog:
 
     def fact_chunks(self, split: str | None = None) -> Iterator[Ints]:
         """The rows of `facts(split)`, a part at a time."""
+        return self._columns_of_facts(split, FACT_COLUMNS)
+
+    def _columns_of_facts(self, split: str | None, names: tuple[str, ...]) -> Iterator[Ints]:
         if split is not None:
             check_split(split)
         self._check(["facts.parquet"])
@@ -114,10 +118,10 @@ class Catalog:
         with (self.folder / "facts.parquet").open("rb") as source:
             file = pq.ParquetFile(source, read_dictionary=["split"])
             for group in range(file.num_row_groups):
-                for chunk in file.read_row_group(group, use_threads=False).to_batches():
-                    facts = np.stack([as_numpy(chunk[name]) for name in FACT_COLUMNS], axis=1)
+                for chunk in file.read_row_group(group, ["split", *names], use_threads=False).to_batches():
+                    rows = np.stack([as_numpy(chunk[name]) for name in names], axis=1)
                     wanted = np.array([split in (None, name) for name in chunk["split"].dictionary.to_pylist()])
-                    yield facts[wanted[as_numpy(chunk["split"].indices)]]
+                    yield rows[wanted[as_numpy(chunk["split"].indices)]]
 
     def facts(self, split: str | None = None) -> Ints:
         """[F, 4]: subject, relation, object and time of the facts of `split`, or with None, of all facts."""
@@ -130,6 +134,13 @@ class Catalog:
     def read_facts(self, split: str | None = None) -> Facts:
         """As `facts`, with named columns."""
         return Facts.concatenate(self.read_fact_chunks(split))
+
+    def read_events(self, split: str | None = None) -> Facts:
+        """As `read_facts`, with each fact as often as the input had it, where the folder records that."""
+        facts = self.read_facts(split)
+        if EVENTS_COLUMN not in self._open("facts.parquet").schema_arrow.names:
+            return facts
+        return facts.repeated(np.concatenate(list(self._columns_of_facts(split, (EVENTS_COLUMN,)))).ravel())
 
     def visible_fact_chunks(self) -> Iterator[Facts]:
         """The facts that the queries of its task may see, a part at a time. A forecast sees only the earlier ones."""

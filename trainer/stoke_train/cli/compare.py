@@ -28,7 +28,8 @@ def main(runs: tuple[str, ...], format: str, **options: Any) -> None:
         found = comparison(runs, **{name: value for name, value in options.items() if flags_given([name])})
         log.info("%s", found.title)
         click.echo(as_table(found, format))
-        if len(found.frame) > 1 and (found.frame["seeds"][: -2 if options["baselines"] else None] == 1).any():
+        trained = found.frame.filter(~found.frame["run"].str.ends_with(", untrained"))
+        if len(found.frame) > 1 and (trained["seeds"] == 1).any():
             log.info("Where a row has one seed, its interval leaves out how much training varies. --seeds adds that.")
 
 

@@ -17,6 +17,10 @@ _RELATIONS_SHOWN = 10
 @click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, on forecast shards.")
 @click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
 @filter_option
+@click.option(
+    "--protocol", type=click.Choice(["tgb"]), help="As TGB does: objects alone, among those that are ever one."
+)
+@click.option("--negatives", metavar="FILE.pkl", help="Take each query's rivals from TGB's file for this split.")
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 @click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
 @click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank, with names and dates.")
@@ -25,7 +29,13 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
     """Rank a split with a run's best checkpoint or the built-in model, beside untrained baselines."""
     from stoke_common.console import command, log
     from stoke_prep.shards import Shards
-    from stoke_train.cli.text import check_named_output, command_line, example_question, metrics_table
+    from stoke_train.cli.text import (
+        check_named_output,
+        command_line,
+        example_question,
+        metrics_table,
+        warn_unless_ahead,
+    )
     from stoke_train.evaluation.evaluate import evaluate
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.allocator import tune_allocator
@@ -44,6 +54,10 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
         title = opened.manifest.title if run else f"{opened.manifest.title}, zero-shot"
         if (kind := options["filter"]) != "time":
             result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
+        if options["protocol"] or options["negatives"]:
+            result, title = result | {"protocol": "tgb"}, f"{title}, TGB's protocol"
+        if negatives := options["negatives"]:
+            result, title = result | {"negatives": negatives}, f"{title} with its negatives"
         if as_json:
             click.echo(json.dumps(result | ({"breakdown": ranking.breakdown()} if breakdown else {})))
         else:
@@ -53,6 +67,7 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
                 if len(rows) > _RELATIONS_SHOWN and not breakdown:
                     title, rows = f"{title} (--breakdown lists all {len(rows)})", rows[:_RELATIONS_SHOWN]
                 click.echo("\n" + metrics_table(title, dict(rows)))
+        warn_unless_ahead({split: result})
         if isinstance(opened, Run):
             log.info("Next: %s", example_question(opened, flags_given(["device"])))
         else:

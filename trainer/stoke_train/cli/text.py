@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from stoke_common.console import printable, spelled
+from stoke_common.console import log, printable, spelled
 from stoke_common.task import Task
 from stoke_prep.shards import StokeError
 from stoke_train.runs.folder import Run
@@ -28,6 +28,18 @@ def metrics_table(title: str, results: Mapping[str, Mapping[str, Any]]) -> str:
             f"  {m['queries']:9,}{notes}"
         )
     return "\n".join(lines)
+
+
+def warn_unless_ahead(results: Mapping[str, Mapping[str, Any]]) -> None:
+    """Of each split on which the model's MRR is no better than a baseline's."""
+    for split, found in results.items():
+        baselines = {name: own["mrr"] for name, own in found.get("baselines", {}).items()}
+        if baselines and max(baselines.values()) >= found["mrr"]:
+            best = max(baselines, key=baselines.__getitem__)
+            log.warning(
+                "On %s the model does not beat %s, which needs no training: MRR %.4f against %.4f.",
+                split, best, found["mrr"], baselines[best],
+            )  # fmt: skip
 
 
 def command_line(*words: object) -> str:

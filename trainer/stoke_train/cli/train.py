@@ -63,7 +63,7 @@ def main(config: str | None, **flags: Any) -> None:
 
 def _train_one(options: dict[str, Any]) -> None:
     from stoke_common.console import log
-    from stoke_train.cli.text import command_line, example_question, metrics_table
+    from stoke_train.cli.text import command_line, example_question, metrics_table, warn_unless_ahead
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.team import is_leader
     from stoke_train.training.train import train
@@ -74,6 +74,7 @@ def _train_one(options: dict[str, Any]) -> None:
     run = Run(folder)
     if results := run.results():
         click.echo(metrics_table(run.manifest.title, results))
+        warn_unless_ahead(results)
         split = ["--split", "valid"] if "test" not in results else []
         moved_shards = ["shards"] if options.get("resume") else []
         flags = flags_given(["eval_limit", "eval_batch_size", "device", *moved_shards])
@@ -84,7 +85,7 @@ def _train_one(options: dict[str, Any]) -> None:
 
 def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
     from stoke_common.console import log
-    from stoke_train.cli.text import command_line, metrics_table
+    from stoke_train.cli.text import command_line, metrics_table, warn_unless_ahead
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.team import is_leader
     from stoke_train.training.seeds import train_seeds
@@ -95,6 +96,7 @@ def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
     for seed, run in zip(seeds, runs, strict=True):
         if results := run.results():
             click.echo(metrics_table(f"{run.manifest.title}, seed {seed}", results))
+            warn_unless_ahead(results)
     if results:
         split = ["--split", "valid"] if "test" not in results else []
         flags = [*split, *flags_given(["eval_limit", "device"])]

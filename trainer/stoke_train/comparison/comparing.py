@@ -16,10 +16,10 @@ from stoke_prep.inputs.files import several
 from stoke_prep.shards import StokeError
 from stoke_train.comparison.bootstrap import clusters, intervals
 from stoke_train.comparison.entries import Entry, read_entries
-from stoke_train.evaluation.baselines import baseline_ranks
-from stoke_train.evaluation.filters import Filter
+from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.rank_files import queries_of
 from stoke_train.evaluation.ranking import METRICS, per_query
+from stoke_train.evaluation.rivals import Rivals
 
 
 class Comparison(NamedTuple):
@@ -70,7 +70,8 @@ def comparison(
     if baselines:
         if with_run is None or run is None:
             raise StokeError("--baselines needs the facts, so give a run too.")
-        for name, found in baseline_ranks(run, queries_of(with_run.ranks), Filter(run, protocol.filter)).items():
+        untrained = Baselines(run, Rivals.of_all(run, protocol.filter))
+        for name, found in untrained.ranks(queries_of(with_run.ranks)).items():
             names.append(f"{name}, untrained")
             settings.append({})
             ranks.append(found[None])

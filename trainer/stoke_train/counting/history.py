@@ -16,6 +16,7 @@ from stoke_common.packed_ids import pack_group_time, pack_triple
 Role = Literal["subject", "relation", "object"]
 ROLES: tuple[Role, ...] = ("subject", "relation", "object")
 NEVER = np.iinfo(np.int32).min  # a step before all others
+NO_PLACE = -1  # in place of a fact's place in a history
 
 
 def key_of(rows: Columns, by: tuple[Role, ...] = ROLES) -> Ints:
@@ -78,43 +79,66 @@ class Groups:
 
     def count(self, rows: Columns, cut: Ints) -> Ints:
         """How many facts each row's group had at that row's own cut."""
-        start, end = self._span(rows, NEVER, cut)
+        start, end = self.span(rows, NEVER, cut)
         return end - start
 
     def members(self, rows: Columns, first: Ints | int, last: Ints | int) -> tuple[Ints, Ints]:
         """The facts of each row's group from step `first` to `last`: the row, and the fact's place in the history."""
-        start, end = self._span(rows, first, last)
-        return owners(end - start), self._by_group[ranges(start, end - start)]
+        start, end = self.span(rows, first, last)
+        return owners(end - start), self.in_order[ranges(start, end - start)]
 
     def sums(self, weights: Doubles, size: int) -> Doubles:
         """[size]: each group's sum, where `weights` has a number for each fact as of some cut."""
         return np.bincount(self.of_fact[: len(weights)], weights, size).astype(np.float64, copy=False)
 
+    def latest(self, rows: Columns, cut: Ints) -> Ints:
+        """The place in the history of the last fact that each row's group had at that row's cut, or NO_PLACE."""
+        group, origin = self.find(rows), int(self._time[0])
+        after_cut = pack_group_time(group, np.maximum(np.int64(cut) + 1 - origin, 0))
+        before = np.searchsorted(self._group_times, after_cut)
+        last = self.in_order[before - 1]
+        return np.where((before > 0) & (self.of_fact[last] == group), last, NO_PLACE)
+
+    def decayed_counts(self, half_life: float) -> Doubles:
+        """[facts]: its group's facts up to and with it, each halved for every `half_life` that it is older."""
+        counts, earlier = np.ones(len(self._time)), self.previous_fact.copy()
+        # Each fact adds the sum of the stretch before its own, so that the stretches double.
+        while len(facts := np.flatnonzero(earlier != NO_PLACE)):
+            before = earlier[facts]
+            counts[facts] += counts[before] * np.exp2((self._time[before] - self._time[facts]) / half_life)
+            earlier[facts] = earlier[before]
+        return counts
+
+    @cached_property
+    def previous_fact(self) -> Ints:
+        """[facts]: the place of the fact before it in its group, or NO_PLACE."""
+        previous = np.empty(len(self._time), np.int32)
+        previous[self.in_order[1:]] = self.in_order[:-1]
+        previous[self.first_fact] = NO_PLACE
+        return previous
+
     @cached_property
     def previous_step(self) -> Ints:
         """[facts]: the step of the fact before it in its group, or NEVER."""
-        by_group = np.argsort(self.of_fact, kind="stable")
-        previous = np.empty(len(by_group), np.int32)
-        previous[by_group[1:]] = self._time[by_group[:-1]]
-        previous[self.first_fact] = NEVER
-        return previous
+        return np.where(self.previous_fact == NO_PLACE, NEVER, self._time[self.previous_fact]).astype(np.int32)
 
     @cached_property
     def _first_step(self) -> Ints:
         return self._time[self.first_fact]
 
     @cached_property
-    def _by_group(self) -> Ints:
+    def in_order(self) -> Ints:
+        """The facts' places in the history, by group and then by time."""
         return np.argsort(self.of_fact, kind="stable")
 
     @cached_property
     def _group_times(self) -> Ints:
         """Ascending, with times counted from the history's first."""
-        packed: Ints = pack_group_time(self.of_fact, self._time - self._time[0])[self._by_group]
+        packed: Ints = pack_group_time(self.of_fact, self._time - self._time[0])[self.in_order]
         return packed
 
-    def _span(self, rows: Columns, first: Ints | int, last: Ints | int) -> tuple[Ints, Ints]:
-        """Where the facts of each row's group from `first` to `last` start and end in `_by_group`."""
+    def span(self, rows: Columns, first: Ints | int, last: Ints | int) -> tuple[Ints, Ints]:
+        """Where the facts of each row's group from `first` to `last` start and end in `in_order`."""
         group, origin = self.find(rows), int(self._time[0])
         steps = int(self._time[-1]) - origin + 1
         low = np.clip(np.int64(first) - origin, 0, steps)

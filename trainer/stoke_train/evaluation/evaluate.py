@@ -18,8 +18,8 @@ from stoke_train.config.recipe import split_options
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
-from stoke_train.evaluation.filters import Filter
-from stoke_train.evaluation.ranking import Ranking, check_ranked, filtered_ranks
+from stoke_train.evaluation.ranking import Ranking, check_ranked
+from stoke_train.evaluation.rivals import Rivals
 from stoke_train.models.interface import Model
 from stoke_train.models.loading import best_model, built_in_model
 from stoke_train.runs.folder import Run
@@ -38,6 +38,8 @@ def evaluate(
     shards: str | os.PathLike[str] | None = None,
     zero_shot: bool = False,
     filter: str = "time",
+    protocol: str | None = None,
+    negatives: str | os.PathLike[str] | None = None,
     eval_limit: int | None = None,
     eval_batch_size: int | None = None,
     device: str = "auto",
@@ -51,6 +53,8 @@ def evaluate(
         shards: The run's shards, if they have moved; or those for `zero_shot`.
         zero_shot: In place of a run: the built-in model, on forecast shards.
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
+        protocol: "tgb" ranks objects alone, among the entities that are ever an object, as TGB does.
+        negatives: One of TGB's files of negative samples, which gives each query its rivals. It implies "tgb".
         eval_limit: Rank a seeded sample of so many queries.
         eval_batch_size: Queries ranked at once. By default 256.
         device: "auto", "cpu", "cuda" or "mps".
@@ -62,14 +66,15 @@ def evaluate(
     _, execution = split_options(options)
     opened = None if run is None else Run(run)
     data = opened.shards(shards) if opened else Shards(shards or "")
-    others = Filter(data, filter)
+    check_ranked(data, split)
+    rivals = Rivals.asked(data, split, filter, protocol, negatives)
     with out_of_memory("The model does not fit on the device: give --device cpu."):
         model = best_model(opened, data) if opened else built_in_model(data)
         hardware = Hardware.choose(execution.device, precision or model.settings.run.precision)
         model.place(hardware, data.visible_fact_chunks())
     warn_of_precision(model, precision)
     with assemble(hardware) as team:
-        return rank_split(model, data, split, execution, team, filter=others)
+        return rank_split(model, data, split, execution, team, rivals=rivals)
 
 
 def warn_of_precision(model: Model, precision: str | None) -> None:
@@ -97,14 +102,15 @@ def rank_split(
     team: Team,
     between_batches: Callable[[], None] = lambda: None,
     calibrate: bool = False,
-    filter: Filter | None = None,
+    rivals: Rivals | None = None,
 ) -> Ranking:
     """Each query is ranked by exactly one process, and every process gets the whole result.
 
     With `calibrate`, a calibrated model's temperature is fitted to this split, in place of the model's own.
     """
     check_ranked(shards, split)
-    rows, filter = ranked_rows(shards, split, execution), filter or Filter(shards)
+    rivals = rivals or Rivals.of_all(shards)
+    rows = _sample(rivals.rows(shards, split), execution)
     calibrated = model.settings.run.calibrated or shards.manifest.task == Task.FORECAST
     size = min(execution.eval_batch_size, model.most_queries) * team.size
     # Each process fills in its own rows, and leaves the others at 0.
@@ -116,7 +122,7 @@ def rank_split(
             return
         batch, own_rows = group.take(chosen), first_row + chosen
         scores = model.scores(batch, None, 1.0)
-        ranks[own_rows] = filtered_ranks(scores.logits, batch.answer, *filter.others(batch))
+        ranks[own_rows] = rivals.ranks(scores.logits, batch)
         if calibrated:
             top.came_true[own_rows], top.stated[own_rows] = top_answers(scores, batch)
 
@@ -142,15 +148,19 @@ def rank_split(
         team.sum(torch.from_numpy(top.stated))
         temperature = top.fitted_temperature() if calibrate else model.temperature
         calibration = {"calibration_error": top.error(temperature), "temperature": temperature}
-    return Ranking(ranks, RankedQueries.concatenate(described), shards, split, filter, calibration)
+    return Ranking(ranks, RankedQueries.concatenate(described), shards, split, rivals, calibration)
+
+
+def _sample(rows: Ints, execution: Execution) -> Ints:
+    if execution.eval_limit is None or execution.eval_limit >= len(rows):
+        return rows
+    # One seed for all runs, so that they are compared on the same sample.
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), execution.eval_limit, replace=False))]
 
 
 def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:
-    total = shards.manifest.rows(split)
-    if execution.eval_limit is None or execution.eval_limit >= total:
-        return np.arange(total)
-    # One seed for all runs, so that they are compared on the same sample.
-    return np.sort(np.random.default_rng(0).choice(total, execution.eval_limit, replace=False))
+    """Those that training ranks."""
+    return _sample(np.arange(shards.manifest.rows(split)), execution)
 
 
 def ranked_queries(shards: Shards, split: str, execution: Execution) -> Queries:

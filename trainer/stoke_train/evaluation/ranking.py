@@ -11,41 +11,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from stoke_common.arrays import Doubles, Ints, owners
+from stoke_common.arrays import Doubles
 from stoke_common.facts import Queries
 from stoke_common.files import PathLike
 from stoke_common.task import Task
-from stoke_prep.shards import Catalog, Shards, StokeError
-from stoke_train.evaluation.baselines import baseline_ranks
+from stoke_prep.shards import Shards, StokeError
+from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.breakdown import RankedQueries, groupings
-from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.rank_files import Protocol, rank_table, write_ranks
+from stoke_train.evaluation.rivals import Rivals
 from stoke_train.runs.outputs import PARQUET, check_output
 
 Metrics = dict[str, Any]
 _HITS = (1, 3, 10)
 METRICS = ("mrr", *(f"hits@{k}" for k in _HITS))
-_SCORES_AT_ONCE = 1 << 20
-
-
-def filtered_ranks(scores: Tensor, answer: Ints, other_offsets: Ints, other_answers: Ints) -> Doubles:
-    """[B]: the mean of the answer's best and worst place among equal scores, without the other answers."""
-    if scores.amax().isnan():
-        raise StokeError("A score is NaN, so there is no rank. If the model diverged, lower --learning-rate.")
-    device, rows = scores.device, max(1, _SCORES_AT_ONCE // scores.shape[1])
-    target = scores.gather(1, torch.tensor(answer, dtype=torch.long, device=device)[:, None])
-
-    def half_places(rivals: Tensor, own: Tensor) -> Tensor:
-        """2 for a rival that is ahead, and 1 for one that is level, so that a tie's half place is a whole number."""
-        return (rivals > own).to(torch.int8) + (rivals >= own)
-
-    blocks = zip(scores.split(rows), target.split(rows), strict=True)
-    of_all = torch.cat([half_places(*block).sum(1, dtype=torch.int32) for block in blocks])
-    row = torch.tensor(owners(np.diff(other_offsets)), device=device)
-    others = scores[row, torch.tensor(other_answers, device=device)]
-    of_rivals = of_all.index_add(0, row, half_places(others, target[row, 0]).int(), alpha=-1)
-    ranks: Doubles = (of_rivals.cpu().numpy() + 1) / 2  # the answer has been counted as level with itself
-    return ranks
 
 
 def per_query(ranks: Doubles) -> dict[str, Doubles]:
@@ -57,9 +36,9 @@ def metrics(ranks: Doubles) -> Metrics:
     return {name: float(values.mean()) for name, values in per_query(ranks).items()} | {"queries": len(ranks)}
 
 
-def baselines(catalog: Catalog, queries: Queries, filter: Filter) -> dict[str, Metrics]:
+def baseline_metrics(baselines: Baselines, queries: Queries) -> dict[str, Metrics]:
     """What a result stands beside."""
-    return {name: metrics(ranks) for name, ranks in baseline_ranks(catalog, queries, filter).items()}
+    return {name: metrics(ranks) | baselines.settings(name) for name, ranks in baselines.ranks(queries).items()}
 
 
 @dataclass(frozen=True)
@@ -70,7 +49,7 @@ class Ranking:
     _queries: RankedQueries
     _shards: Shards
     _split: str
-    _filter: Filter
+    _rivals: Rivals
     _calibration: Metrics = field(default_factory=dict)
 
     def metrics(self) -> Metrics:
@@ -84,16 +63,19 @@ class Ranking:
         return self.without_baselines() | {"baselines": self.baselines()}
 
     def baselines(self) -> dict[str, Metrics]:
-        """The metrics of `recency` and `frequency`, untrained, on the same queries and under the same filter."""
+        """The metrics of the untrained baselines, on the same queries and against the same rivals.
+
+        They are `recency` and `frequency`, and in a forecast also `last_contact` and `tuned_recency`.
+        """
         return self._baselines
 
     def without_baselines(self) -> Metrics:
-        rows = self._shards.manifest.rows(self._split)
+        rows = len(self._rivals.rows(self._shards, self._split))
         return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
 
     @cached_property
     def _baselines(self) -> dict[str, Metrics]:
-        return baselines(self._shards, self._queries, self._filter)
+        return baseline_metrics(Baselines(self._shards, self._rivals), self._queries)
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
         """Metrics by `direction`, `answer_in_tree`, `relation` and more. Empty groups are left out.
@@ -111,7 +93,7 @@ class Ranking:
         write_ranks(check_output(path, PARQUET), self.table())
 
     def table(self, run_id: str | None = None) -> pa.Table:
-        protocol = Protocol.of(self._shards, self._split, self._filter.name)
+        protocol = Protocol.of(self._shards, self._split, self._rivals.name)
         return rank_table(self._shards, protocol, self._queries, self.ranks, run_id)
 
 
@@ -134,7 +116,7 @@ class Evaluator:
     def __init__(self, shards: Shards | str | os.PathLike[str], split: str, *, filter: str = "time") -> None:
         self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
         check_ranked(self._shards, split)
-        self._filter = Filter(self._shards, filter)
+        self._rivals = Rivals.of_all(self._shards, filter)
         self._queries: list[RankedQueries] = []
         self._ranks = np.empty(self._shards.manifest.rows(split))
         self._done = 0
@@ -152,7 +134,7 @@ class Evaluator:
                 self._group, self._used = next(self._groups), 0
             count = min(len(scores), len(self._group) - self._used)
             batch, rows = self._group.take(self._used + np.arange(count)), slice(self._done, self._done + count)
-            self._ranks[rows] = filtered_ranks(scores[:count], batch.answer, *self._filter.others(batch))
+            self._ranks[rows] = self._rivals.ranks(scores[:count], batch)
             self._queries.append(RankedQueries.of(batch))
             scores, self._used, self._done = scores[count:], self._used + count, rows.stop
 
@@ -160,4 +142,4 @@ class Evaluator:
         """Once every row has its scores."""
         if self._done < len(self._ranks):
             raise StokeError(f"Only {self._done} of {len(self._ranks)} queries have scores. Add the rest first.")
-        return Ranking(self._ranks, RankedQueries.concatenate(self._queries), self._shards, self._split, self._filter)
+        return Ranking(self._ranks, RankedQueries.concatenate(self._queries), self._shards, self._split, self._rivals)

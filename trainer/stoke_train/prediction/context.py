@@ -14,7 +14,10 @@ from stoke_train.runtime.hardware import Hardware
 
 
 class Context:
-    """Times are on the catalog's axis. Wherever a method takes `left_out`, it is as in `RowBuilder.build`."""
+    """Times are on the catalog's axis. Wherever a method takes `left_out`, it is as in `RowBuilder.build`.
+
+    The `facts` that it is given keep their repeats, which a forecast's features count.
+    """
 
     def __init__(self, catalog: Catalog, model: Model, facts: Facts, hardware: Hardware) -> None:
         self.catalog, self.visibility = catalog, catalog.manifest.visibility
@@ -26,7 +29,7 @@ class Context:
         self._shift = max(0, -self.first_step)
         indexed = Facts(*distinct_rows(facts.shifted(self._shift).columns()))
         self.facts = indexed.shifted(-self._shift)  # each once
-        self._builder = RowBuilder.like(catalog, indexed)
+        self._builder = RowBuilder.like(catalog, facts.shifted(self._shift))
         self.model = model.place(hardware, [indexed])
 
     def _shifted(self, left_out: Facts | None) -> Facts | None:

@@ -7,8 +7,11 @@ and only then is the model made.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from stoke_common.console import log
 from stoke_common.facts import Facts
+from stoke_common.packed_ids import row_keys
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
 from stoke_prep.inputs.files import Input, find_source
 from stoke_prep.inputs.options import ReadOptions
@@ -34,6 +37,7 @@ class LoadedModel:
     model_name: str
     summary: Summary  # of what was read
     to_judge: Facts | None
+    lost_order: str | None  # as in `Graph`
 
     @property
     def catalog(self) -> Catalog:
@@ -77,17 +81,30 @@ def load_model(
         source = forecast_catalog(graph, options, built_in.newest().definition, _TREE_BUDGET if explains else 1)
         vocabulary = Vocabulary(source, grows=True, of_run=False)
         summary.extend(graph.summary)
-        known = list(graph.facts.values())
+        known, lost_order = [Facts.concatenate(graph.facts.values())], graph.lost_order
     else:
         source = run
         vocabulary = Vocabulary(run, grows=model_class(run.settings).takes_new_names)
-        known = [run.read_facts(None if context == "all" else context) if facts is None else read(facts)]
+        known = [run.read_events(None if context == "all" else context) if facts is None else read(facts)]
+        lost_order = None
     known += map(read, add_facts)
     judged = None if to_judge is None else read(to_judge)
 
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
     with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
         model = built_in_model(catalog) if run is None else best_model(run, catalog)
-        placed = Context(catalog, model, Facts.concatenate(known), Hardware.choose(device, "float32"))
+        placed = Context(catalog, model, _merged(known), Hardware.choose(device, "float32"))
     model_name = "the built-in model" if run is None else f"the run {run.folder}"
-    return LoadedModel(placed, vocabulary, model_name, summary, judged)
+    return LoadedModel(placed, vocabulary, model_name, summary, judged, lost_order)
+
+
+def _merged(sources: Sequence[Facts]) -> Facts:
+    """Sources may overlap, as two exports of one log do. So a fact counts as often as the source that has it most."""
+    facts = Facts.concatenate(sources)
+    if len(sources) == 1:
+        return facts
+    keys = row_keys(facts.shifted(-int(facts.time.min())).columns())
+    _, first_rows, fact_of_row = np.unique(keys, return_index=True, return_inverse=True)
+    ends = np.cumsum([len(source) for source in sources])
+    in_each = [np.bincount(own, minlength=len(first_rows)) for own in np.split(fact_of_row, ends[:-1])]
+    return facts[first_rows].repeated(np.max(in_each, axis=0))

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from stoke_common.arrays import Bools, Floats, Ints, owners, ranges
-from stoke_common.console import spelled
+from stoke_common.console import log, spelled
 from stoke_common.files import PathLike, replacing
 from stoke_common.values import one_of, whole
 from stoke_prep.inputs.files import Input, input_paths, several
@@ -95,6 +95,8 @@ class Predictor:
         self._files = input_paths(facts, added)
         opened = None if run is None else Run(run)
         loaded = load_model(opened, self._options, facts=facts, context=context, add_facts=added, device=device)
+        if loaded.lost_order:
+            log.warning("%s", loaded.lost_order)
         self._context, self._catalog, self._vocabulary = loaded.context, loaded.catalog, loaded.vocabulary
         self._scorer, self._warnings = (
             QuestionScorer(loaded.context, loaded.model_name),

@@ -13,10 +13,11 @@ from stoke_common.console import log
 from stoke_common.files import write_json
 from stoke_prep.shards import Batch, Shards
 from stoke_train.config.settings import Execution
+from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.evaluate import rank_split, ranked_queries, ranked_rows, sharing_cores
-from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.rank_files import write_ranks
-from stoke_train.evaluation.ranking import Metrics, Ranking, baselines
+from stoke_train.evaluation.ranking import Metrics, Ranking, baseline_metrics
+from stoke_train.evaluation.rivals import Rivals
 from stoke_train.models.interface import Model
 from stoke_train.models.loading import load_best
 from stoke_train.runs import checkpoint
@@ -214,9 +215,10 @@ class Loop:
         if not self.team.leads:
             return
         results |= {split: ranking.without_baselines() for split, ranking in rankings.items()}
+        baselines = Baselines(shards, Rivals.of_all(shards))
         for split in results:
             queries = ranked_queries(shards, split, self.execution)
-            results[split] = results[split] | {"baselines": baselines(shards, queries, Filter(shards))}
+            results[split] = results[split] | {"baselines": baseline_metrics(baselines, queries)}
         if "test" in results and "sampled_from" not in results["test"]:
             write_ranks(self.run.folder / RANKS, rankings["test"].table(self.run.id))
         write_json(self.run.folder / METRICS, results)

@@ -1,17 +1,31 @@
-"""Two untrained baselines, which see what the model sees and rank the same queries over all entities.
+"""Untrained baselines, which see what the model sees and rank the same queries against the same rivals.
 
-Each scores a candidate by the subject's facts with it, and breaks ties by the facts `(anyone, r, candidate)`.
+Each scores a candidate by the subject's facts with it, and breaks ties by anyone's facts with it.
 """
+
+from typing import Any
 
 from stoke_common.arrays import Doubles
 from stoke_common.facts import Queries
 from stoke_common.task import Task
 from stoke_prep.shards import Catalog
-from stoke_train.evaluation.baselines import completion, forecast
-from stoke_train.evaluation.filters import Filter
+from stoke_train.evaluation.baselines import completion
+from stoke_train.evaluation.baselines.forecast import ForecastBaselines
+from stoke_train.evaluation.rivals import Rivals
 
 
-def baseline_ranks(catalog: Catalog, queries: Queries, filter: Filter) -> dict[str, Doubles]:
-    """Of `recency` and `frequency`."""
-    ranks = forecast.ranks if catalog.manifest.task == Task.FORECAST else completion.ranks
-    return ranks(catalog, queries, filter)
+class Baselines:
+    """`recency` and `frequency`, and in a forecast also `last_contact` and `tuned_recency`."""
+
+    def __init__(self, catalog: Catalog, rivals: Rivals) -> None:
+        self._catalog, self._rivals = catalog, rivals
+        self._of_forecast = ForecastBaselines(catalog, rivals) if catalog.manifest.task == Task.FORECAST else None
+
+    def ranks(self, queries: Queries) -> dict[str, Doubles]:
+        if self._of_forecast:
+            return self._of_forecast.ranks(queries)
+        return completion.ranks(self._catalog, queries, self._rivals.filter)
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """What was chosen for a baseline on valid."""
+        return self._of_forecast.settings.get(name, {}) if self._of_forecast else {}

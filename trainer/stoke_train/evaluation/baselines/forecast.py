@@ -1,87 +1,98 @@
-"""The baselines of a forecast, a relation at a time.
+"""The baselines of a forecast. Two of them have a setting, which is chosen on valid."""
 
-They score a candidate by the facts `(s, r, candidate)`, decayed or counted, and break ties by `(anyone, r, candidate)`.
-"""
-
-import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from stoke_common.arrays import Doubles, Ints, slices
+from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Facts, Queries
-from stoke_prep.shards import Catalog, Manifest
-from stoke_train.counting.history import NEVER, History, RunningCounts
-from stoke_train.evaluation.baselines.passes import ids_of_each_pass
-from stoke_train.evaluation.baselines.ties import rounded
-from stoke_train.evaluation.filters import Filter
+from stoke_prep.shards import Catalog
+from stoke_train.counting.history import Groups, History
+from stoke_train.evaluation.baselines import in_steps
+from stoke_train.evaluation.baselines.by_latest import LatestFactRanker, Rule
+from stoke_train.evaluation.rivals import Rivals
+
+_HALF_LIVES_IN_PACES = 4.0 ** np.arange(-5, 4)
+_TIES_LAST_LONGER = 6  # the tie-breaker's half-life over the score's, as in `recency`
+_MOST_TUNING_FACTS = 5000
 
 
-class _HalfLives(NamedTuple):
-    of_score: float
-    of_tie_breaker: float
+class ForecastBaselines:
+    def __init__(self, catalog: Catalog, rivals: Rivals) -> None:
+        self._catalog, self._rivals = catalog, rivals
+        self._num_relations = catalog.manifest.num_relations
 
-
-_BASELINES = {"recency": _HalfLives(5, 30), "frequency": _HalfLives(math.inf, math.inf)}
-_SCORES_AT_ONCE = 1 << 18
-_NO_RIVAL = -1  # a score below all others
-
-
-def ranks(catalog: Catalog, queries: Queries, filter: Filter) -> dict[str, Doubles]:
-    order = np.lexsort((queries.time, queries.relation))
-    relations, starts = np.unique(queries.relation[order], return_index=True)
-    found = {name: np.empty(len(queries)) for name in _BASELINES}
-    for rows, facts in zip(np.split(order, starts[1:]), _facts_of(catalog, relations), strict=True):
-        relation = _Relation(History(facts), catalog.manifest)
-        for part in slices(len(rows), max(1, _SCORES_AT_ONCE // relation.num_objects)):
-            for name, own in relation.ranks(queries[rows[part]], filter):
-                found[name][rows[part]] = own
-    return found
-
-
-def _facts_of(catalog: Catalog, relations: Ints) -> Iterator[Facts]:
-    """For each of the ascending `relations`, which may be inverses."""
-    count = catalog.manifest.num_relations
-    sizes = np.sum([np.bincount(chunk.relation, minlength=count) for chunk in catalog.visible_fact_chunks()], axis=0)
-    for wanted in ids_of_each_pass(relations, sizes[relations % count]):
-        chunks = (chunk.in_both_directions(count) for chunk in catalog.visible_fact_chunks())
-        facts = Facts.concatenate(chunk[np.isin(chunk.relation, wanted)] for chunk in chunks)
-        order = np.argsort(facts.relation, kind="stable")
-        for rows in np.split(order, np.searchsorted(facts.relation[order], wanted[1:])):
-            yield facts[rows]
-
-
-class _Relation:
-    """One relation's history. Its queries must come in order of time. Scores have a column for each of its objects."""
-
-    def __init__(self, history: History, manifest: Manifest) -> None:
-        self._history, self._manifest = history, manifest
-        self._by_subject, self._by_object = history.groups("subject"), history.groups("object")
-        self.num_objects = len(self._by_object)
-        self._of_anyone = {
-            name: RunningCounts(history, self._by_object, lives.of_tie_breaker) for name, lives in _BASELINES.items()
+    def ranks(self, queries: Queries) -> dict[str, Doubles]:
+        chosen = self.settings
+        last_contact = partial(self._last_contact, [chosen["last_contact"]["either_direction"]])
+        tuned_recency = partial(self._recency, [chosen["tuned_recency"]["half_life"]])
+        return in_steps.ranks(self._catalog, queries, self._rivals) | {
+            "last_contact": last_contact(queries, self._rivals)[0],
+            "tuned_recency": tuned_recency(queries, self._rivals)[0],
         }
 
-    def ranks(self, queries: Queries, filter: Filter) -> Iterator[tuple[str, Doubles]]:
-        every_row, column_of_fact = np.arange(len(queries)), self._by_object.of_fact
-        answer, cut = self._by_object.find(queries.as_facts()), self._manifest.visibility.cut(queries.time)
-        distinct_cuts, cut_of_row = np.unique(cut, return_inverse=True)
-        row, fact = self._by_subject.members(queries, NEVER, cut)
-        filtered_row, filtered_fact = self._by_subject.members(queries, *filter.span(queries.time))
-        for name, lives in _BASELINES.items():
-            weights = 0.5 ** ((cut[row] - self._history.facts.time[fact]) / lives.of_score)
-            cell = row * self.num_objects + column_of_fact[fact]
-            scores = rounded(np.bincount(cell, weights, len(queries) * self.num_objects)).reshape(len(queries), -1)
-            at_each_cut = [rounded(self._of_anyone[name].advance_to(step)) for step in distinct_cuts.tolist()]
-            tie_breaker = np.stack(at_each_cut)[cut_of_row]
-            own_score, own_tie_breaker = scores[every_row, answer], tie_breaker[every_row, answer]
+    @cached_property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """What was chosen, by baseline. A half-life is in steps."""
+        queries, rivals = self._tuning_queries(), replace(self._rivals, negatives=None)
 
-            scores[filtered_row, column_of_fact[filtered_fact]] = _NO_RIVAL
-            scores[every_row, answer] = _NO_RIVAL
-            is_level = scores == own_score[:, None]
-            is_ahead = (scores > own_score[:, None]) | (is_level & (tie_breaker > own_tie_breaker[:, None]))
-            tied = np.count_nonzero(is_level & (tie_breaker == own_tie_breaker[:, None]), axis=1)
-            # An answer with nothing to show also ties with every entity that is never an object of the relation.
-            tied[(own_score == 0) & (own_tie_breaker == 0)] += self._manifest.num_entities - self.num_objects
-            yield name, 1 + np.count_nonzero(is_ahead, axis=1) + tied / 2
+        def best(options: list[Any], rank: Callable[[list[Any], Queries, Rivals], Sequence[Doubles]]) -> Any:
+            return options[int(np.argmax([np.mean(1 / ranks) for ranks in rank(options, queries, rivals)]))]
+
+        train = self._catalog.read_facts("train")
+        pace = (1 + int(np.ptp(train.time))) * len(np.unique(train.subject)) / len(train)  # between one subject's facts
+        return {
+            "last_contact": {"either_direction": best([False, True], self._last_contact)},
+            "tuned_recency": {"half_life": best((pace * _HALF_LIVES_IN_PACES).tolist(), self._recency)},
+        }
+
+    def _tuning_queries(self) -> Queries:
+        """Of facts spread evenly over valid or, where there is none, of train's latest."""
+        has_valid = self._catalog.manifest.rows("valid") > 0
+        facts = self._catalog.read_facts("valid" if has_valid else "train")
+        facts = facts[np.argsort(facts.time, kind="stable")]
+        facts = facts[:: 1 + len(facts) // _MOST_TUNING_FACTS] if has_valid else facts[-_MOST_TUNING_FACTS:]
+        return self._as_asked(facts).as_queries()
+
+    def _as_asked(self, facts: Facts) -> Facts:
+        return facts if self._rivals.objects_only else facts.in_both_directions(self._num_relations)
+
+    @cached_property
+    def _history(self) -> History:
+        return History(self._as_asked(self._catalog.read_facts()))
+
+    def _recency(self, half_lives: list[float], queries: Queries, rivals: Rivals) -> list[Doubles]:
+        rules = [
+            Rule(partial(_decayed_count, half_life), partial(_decayed_count, _TIES_LAST_LONGER * half_life))
+            for half_life in half_lives
+        ]
+        ranker = LatestFactRanker(self._history, self._history, self._catalog.manifest, rivals)
+        return ranker.ranks(rules, queries, queries.relation)
+
+    def _last_contact(self, either_direction: list[bool], queries: Queries, rivals: Rivals) -> list[Doubles]:
+        """It ignores relations: a fact's direction takes the relation's place or, if either will do, nothing does."""
+        ranks = []
+        for is_either in either_direction:
+            if is_either:
+                facts = self._catalog.read_facts().in_both_directions(self._num_relations)
+                of_facts, of_queries = np.zeros_like(facts.relation), np.zeros_like(queries.relation)
+            else:
+                facts = self._history.facts
+                of_facts, of_queries = facts.relation // self._num_relations, queries.relation // self._num_relations
+            contacts = History(replace(facts, relation=of_facts))
+            ranker = LatestFactRanker(contacts, self._history, self._catalog.manifest, rivals)
+            ranks += ranker.ranks([Rule(_step, _step)], queries, of_queries)
+        return ranks
+
+
+def _step(time: Ints, groups: Groups) -> Doubles:
+    return time.astype(np.float64)
+
+
+def _decayed_count(half_life: float, time: Ints, groups: Groups) -> Doubles:
+    """Its logarithm, as decayed back to step 0. So it orders groups as their counts do at any later cut."""
+    logarithms: Doubles = time / half_life + np.log2(groups.decayed_counts(half_life))
+    return logarithms

@@ -1,0 +1,76 @@
+"""The streams of the Temporal Graph Benchmark (TGB): from the data folder, or else through the package py-tgb."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+from zipfile import BadZipFile
+
+import polars as pl
+
+from stoke_common.console import log
+from stoke_common.files import replacing
+from stoke_prep.inputs.files import WHOLE, File, Source
+from stoke_prep.shards import StokeError
+
+
+class TgbSet(NamedTuple):
+    rows: int  # as published
+    relation: str  # TGB's files name none
+    two_sided: bool
+    credit: str
+
+
+_TGB = "The benchmark and its split are by Huang et al. (2023, tgb.complexdatalab.com)."
+TGB_SETS = {
+    "tgbl-wiki": TgbSet(157_474, "edits", True, f"These edits were collected by Kumar et al. (2019). {_TGB}"),
+    "tgbl-uci": TgbSet(59_835, "messages", False, f"These messages were collected by Panzarasa et al. (2009). {_TGB}"),
+    "tgbl-enron": TgbSet(125_235, "emails", False, f"These e-mails were prepared by Shetty and Adibi (2004). {_TGB}"),
+}
+
+
+def fetch_stream(name: str, data_folder: Path) -> Source:
+    path = data_folder / "streams" / f"{name}.csv.gz"
+    if not path.exists():
+        _save(_from_py_tgb(name, path), path)
+    return Source({WHOLE: [File(path)]}, name=name)
+
+
+def check_rows(name: str, rows: int, origin: object) -> None:
+    """Copies of these sets number their entities in several ways, so no one checksum fits them all."""
+    if rows != TGB_SETS[name].rows:
+        raise StokeError(
+            f"{origin} has {rows:,} rows, and the published {name} has {TGB_SETS[name].rows:,}. Replace it, or build "
+            "it as your own with --input and --split-by tgb."
+        )
+
+
+def _from_py_tgb(name: str, path: Path) -> pl.DataFrame:
+    by_hand = f"put the events there, with the columns subject, relation, object and time ({path})"
+    try:
+        from tgb.linkproppred.dataset import LinkPropPredDataset
+    except ImportError as error:
+        raise StokeError(
+            f"{name} is not in {path.parent}. Install the extra that downloads it (in a clone: pip install '.[tgb]'), "
+            f"or {by_hand}."
+        ) from error
+    log.info("Fetching %s through py-tgb.", name)
+    try:
+        with redirect_stdout(sys.stderr):
+            data = LinkPropPredDataset(name).full_data
+    except (OSError, BadZipFile) as error:
+        raise StokeError(f"py-tgb cannot fetch {name}: {error}\nIt is not in {path.parent}: {by_hand}.") from error
+    subject, target = data["sources"], data["destinations"]
+    check_rows(name, len(subject), "What py-tgb fetched")
+    if not TGB_SETS[name].two_sided:
+        # Its loader numbers the objects after the subjects, so that a sender and a receiver are never the same person.
+        target = target - subject.max() - 1
+    return pl.DataFrame(
+        {"subject": subject, "relation": TGB_SETS[name].relation, "object": target, "time": data["timestamps"]}
+    )
+
+
+def _save(events: pl.DataFrame, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as new:
+        events.write_csv(new, compression="gzip", check_extension=False)

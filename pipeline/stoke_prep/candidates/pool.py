@@ -1,0 +1,48 @@
+"""The kernels that keep the pool of a query. Equal scores stay or go together, so no id decides anything."""
+
+from stoke_common.arrays import Doubles
+from stoke_prep.candidates.workspace import NOWHERE, TIES_MAY_ADD, Workspace
+from stoke_prep.indexing.compiling import kernel
+
+
+@kernel
+def clear(values: Doubles) -> None:
+    for i in range(len(values)):
+        values[i] = 0
+
+
+@kernel
+def add_to_pool(work: Workspace, entity: int, size: int) -> tuple[int, int]:
+    """The entity's place in the pool, and the pool's new size."""
+    if work.place_in_pool[entity] == NOWHERE:
+        work.place_in_pool[entity], work.entity[size] = size, entity
+        clear(work.note_values[size])
+        size += 1
+    return int(work.place_in_pool[entity]), size
+
+
+@kernel
+def keep_best(work: Workspace, size: int, count: int) -> None:
+    """Zero all scores but the best `count`. Those that tie with the last stay too, or if they are too many, all go."""
+    scores, heap = work.scores, work.heap  # the heap holds the best so far, with the least of them at its root
+    for i in range(count):
+        heap[i] = 0
+    for place in range(size):
+        if scores[place] > heap[0]:
+            at = 0
+            while 2 * at + 1 < count:
+                child = 2 * at + 1
+                if child + 1 < count and heap[child + 1] < heap[child]:
+                    child += 1
+                if heap[child] >= scores[place]:
+                    break
+                heap[at], at = heap[child], child
+            heap[at] = scores[place]
+    least, kept_with_ties = heap[0], 0
+    for place in range(size):
+        if scores[place] >= least:
+            kept_with_ties += 1
+    ties_go = kept_with_ties > count * (1 + TIES_MAY_ADD)
+    for place in range(size):
+        if scores[place] < least or (scores[place] == least and ties_go):
+            scores[place] = 0

@@ -1,0 +1,186 @@
+"""The kernels that work out the features of pace. None of them depends on the unit of time. Each starts at 0.
+
+A fact is *out* if its entity is on the query's side of it, and *back* if on the other. docs/forecast-format.md defines
+the features.
+"""
+
+import numpy as np
+
+from stoke_common.arrays import Doubles
+from stoke_common.packed_ids import layer_time, pair_object, pair_relation
+from stoke_prep.candidates.definition import CandidateRules
+from stoke_prep.candidates.features import LONG_TURN_HALF_LIVES, PACES, Record
+from stoke_prep.candidates.index import CandidateIndex
+from stoke_prep.candidates.layers import NO_LAYER, facts_in, fade, latest_layer, recent_layers
+from stoke_prep.candidates.stream_index import SUBJECT_SIDE, Clock, events_on_side, freshness, row_as_of, side_of
+from stoke_prep.candidates.workspace import NOWHERE, Workspace
+from stoke_prep.indexing.compiling import kernel
+from stoke_prep.indexing.queries import Query, is_left_out
+from stoke_prep.indexing.timeline import ANY_RELATION
+
+_CONTACTS = 512  # how many of the subject's facts are read
+_TURNS_PER_FADE = 4  # habits fade so many times slower than ties
+_OLDEST_TURN = 511
+_TURN_DECAY = 0.5 ** (np.arange(_OLDEST_TURN + 1)[:, None] / np.array(LONG_TURN_HALF_LIVES))  # [turn, half-life]
+
+
+@kernel
+def _odds(part: float, whole: float) -> float:
+    return (part + 0.1) / (whole - part + 1)
+
+
+@kernel
+def describe_stream(index: CandidateIndex, query: Query, clock: Clock, features: Record) -> None:
+    """The query's features that come from the whole stream, and from its subject's last events."""
+    stream = index.stream
+    row = row_as_of(stream, query.cut)
+    own, other = stream.totals[row, clock.side], stream.totals[row, 1 - clock.side]
+    if clock.side == SUBJECT_SIDE:
+        features["asks_for_object"] = 4
+    features["stream_events_per_step"] = clock.events / max(row, 1)
+    features["stream_copies"] = _odds(clock.events - own["facts"], clock.events)
+    features["stream_together"] = _odds(own["facts"] - own["layers"], own["facts"])
+    features["stream_new_answers"] = _odds(other["entities"], own["facts"])
+    features["stream_repeats"] = _odds(own["repeats"], own["facts"])
+    features["stream_stays"] = _odds(own["stays"], own["facts"])
+    features["stream_replies"] = _odds(own["replies"], own["facts"])
+    features["stream_quick_replies"] = _odds(own["quick_replies"], own["facts"])
+    latest = latest_layer(index.by_time, query.subject, ANY_RELATION, query.cut)
+    if latest != NO_LAYER:
+        features["subject_out_fresh"] = freshness(clock, stream.latest_on_side[latest, clock.side])
+        features["subject_back_fresh"] = freshness(clock, stream.latest_on_side[latest, 1 - clock.side])
+
+
+@kernel
+def describe_activity(
+    index: CandidateIndex, work: Workspace, query: Query, clock: Clock, place: int, features: Record
+) -> None:
+    """The features that come from the candidate's own events, and from the notes at its `place` in the pool."""
+    stream, notes = index.stream, work.notes[place]
+    latest = latest_layer(index.by_time, work.entity[place], ANY_RELATION, query.cut)
+    notes["latest_layer"] = latest
+    events_on_side(stream, clock, latest, 1 - clock.side, features["answer_events"])
+    events_on_side(stream, clock, latest, clock.side, features["asker_events"])
+    features["answer_fresh"] = freshness(clock, stream.latest_on_side[latest, 1 - clock.side])
+    features["asker_fresh"] = freshness(clock, stream.latest_on_side[latest, clock.side])
+    features["next"] = 4 * notes["next"]
+    features["company"] = 4 * notes["company"]
+    features["hops_out"] = notes["hops_out"]
+    features["hops_back"] = notes["hops_back"]
+    features["hops_together"] = notes["hops_together"]
+
+
+@kernel
+def _contact_layers(index: CandidateIndex, rules: CandidateRules, query: Query) -> tuple[int, int]:
+    """As `recent_layers`. All their entities are in the pool."""
+    return recent_layers(index.by_time, query.subject, ANY_RELATION, query.cut, min(_CONTACTS, rules.of_subject))
+
+
+@kernel
+def _partner(index: CandidateIndex, work: Workspace, query: Query, layer: int, fact: int) -> int:
+    """The place in the pool of the other entity in one of the subject's facts, or NOWHERE if the fact is left out."""
+    pair = index.by_time.pair[fact]
+    if is_left_out(query, pair, layer_time(index.by_time.key[layer])):
+        return NOWHERE
+    return int(work.place_in_pool[pair_object(pair)])
+
+
+@kernel
+def _is_out(index: CandidateIndex, clock: Clock, fact: int) -> bool:
+    return side_of(pair_relation(index.by_time.pair[fact]), index.num_relations) == clock.side
+
+
+@kernel
+def _add_by_turn(sums: Doubles, events: float, turn: int) -> None:
+    for life in range(len(LONG_TURN_HALF_LIVES)):
+        sums[life] += events * _TURN_DECAY[min(turn, _OLDEST_TURN), life]
+
+
+@kernel
+def _add_by_pace(sums: Doubles, events: float, fresh: float) -> None:
+    for scale, paces in enumerate(PACES):
+        sums[scale] += events * (paces * fresh / (1 + paces * fresh)) ** 2
+
+
+@kernel
+def describe_contacts(
+    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, clock: Clock, out: bool
+) -> None:
+    """The features that come from the subject's events with each candidate: those that are `out`, or those back."""
+    latest, stop = _contact_layers(index, rules, query)
+    turn = partners = 0
+    for layer in range(latest, stop, -1):
+        fresh = freshness(clock, layer_time(index.by_time.key[layer]))
+        nearness, has_any = 16 / (1 + partners), False
+        first, end = facts_in(index.by_time, layer, rules.of_subject, rules)
+        for fact in range(first, end):
+            place = _partner(index, work, query, layer, fact)
+            if place == NOWHERE or _is_out(index, clock, fact) != out:
+                continue
+            notes, has_any = work.notes[place], True
+            is_their_last = (notes["met_out"] if out else notes["met_back"]) == 0
+            if is_their_last:
+                partners += 1
+                if out:
+                    notes["met_out"] = 1
+                else:
+                    notes["met_back"] = 1
+            if work.place_in_candidates[place] == NOWHERE:
+                continue
+            features, events = work.features[work.place_in_candidates[place]], index.stream.events[fact]
+            _add_by_pace(features["out_paces"] if out else features["back_paces"], events, fresh)
+            _add_by_turn(features["out_turns"] if out else features["back_turns"], events, turn)
+            _add_by_turn(features["their_turns"], 1.0, int(notes["latest_layer"]) - index.stream.layer_of_object[fact])
+            if is_their_last and out:
+                features["out_fresh"], features["out_nearness"] = fresh, nearness
+            elif is_their_last:
+                features["back_fresh"], features["back_nearness"] = fresh, nearness
+        if has_any:
+            turn += 1
+
+
+@kernel
+def _likeness(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, layer: int) -> float:
+    """How like the present one of the subject's layers is: the mean over its facts of the other's squared nearness."""
+    first, end = facts_in(index.by_time, layer, rules.of_subject, rules)
+    total = 0.0
+    for fact in range(first, end):
+        place = _partner(index, work, query, layer, fact)
+        if place != NOWHERE:
+            total += work.notes[place]["nearness"] ** 2 / (end - first)
+    return total
+
+
+@kernel
+def describe_habits(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, clock: Clock) -> None:
+    """What the subject has tended to do next. Its layers are read from the earliest on."""
+    latest, stop = _contact_layers(index, rules, query)
+    total = repeats = stays = replies = cue = 0.0
+    for layer in range(stop + 1, latest + 1):
+        weight, number = fade((latest - layer) // _TURNS_PER_FADE), layer - stop + 1  # from 2, as 0 in a note is none
+        first, end = facts_in(index.by_time, layer, rules.of_subject, rules)
+        for fact in range(first, end):
+            place = _partner(index, work, query, layer, fact)
+            if place == NOWHERE or not _is_out(index, clock, fact):
+                continue
+            notes = work.notes[place]
+            total += weight
+            if notes["last_out"] > 0:
+                repeats += weight
+            if notes["last_out"] == number - 1:
+                stays += weight
+            if notes["last_back"] == number - 1:
+                replies += weight
+            if work.place_in_candidates[place] != NOWHERE:
+                work.features[work.place_in_candidates[place]]["own_next"] += 4 * weight * cue
+        for fact in range(first, end):
+            place = _partner(index, work, query, layer, fact)
+            if place != NOWHERE and _is_out(index, clock, fact):
+                work.notes[place]["last_out"] = number
+            elif place != NOWHERE:
+                work.notes[place]["last_back"] = number
+        cue = _likeness(index, rules, work, query, layer)
+    features = work.query_features[0]
+    features["subject_repeats"] = _odds(repeats, total)
+    features["subject_stays"] = _odds(stays, total)
+    features["subject_replies"] = _odds(replies, total)
