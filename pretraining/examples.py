@@ -14,10 +14,11 @@ from stoke_prep.inputs.graph import Graph
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch
 from stoke_prep.shards.manifest import TreeSettings
+from stoke_train.counting.fading import Fading
 from stoke_train.counting.history import History
-from stoke_train.forecasting.event_features import Snapshot
-from stoke_train.forecasting.listing import came_true
-from stoke_train.forecasting.proposals import ListFilter, Proposer
+from stoke_train.forecasting.lists.event_features import Snapshot
+from stoke_train.forecasting.lists.listing import came_true
+from stoke_train.forecasting.lists.proposals import ListFilter, Proposer
 
 FALSE_KEPT = 0.15  # the fraction of the proposed facts that did not come true
 _CUTS, _MOST_TRUE = 24, 200  # facts at one cut come true together, so it is the cuts that must be many
@@ -54,7 +55,7 @@ def _rows(graph: Graph, count: int, rng: np.random.Generator) -> Batch:
 def _whole_facts(history: History, rng: np.random.Generator) -> WholeFacts:
     ahead = max(1, round((history.last + 1) / np.exp(rng.uniform(np.log(8), np.log(200)))))
     cut = int(rng.uniform(0.02, 1) ** 0.5 * (history.last - ahead))
-    past = Snapshot(history, cut, ahead)
+    past = Snapshot(Fading(history, cut, ahead))
     proposed = Proposer(past, ListFilter()).propose(1500)
     outcome = came_true(history, proposed, cut, ahead)
     kept = rng.random(len(proposed)) < np.where(outcome, 1, FALSE_KEPT) * min(1, _MOST_TRUE / (1 + outcome.sum()))

@@ -16,7 +16,7 @@ from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.shards import Batch
 from stoke_train import built_in
 from stoke_train.config.settings import Settings
-from stoke_train.forecasting.chances import ChanceNetwork
+from stoke_train.forecasting.lists.chances import ChanceNetwork
 from stoke_train.models.forecast import Forecaster
 from stoke_train.runtime.team import assemble
 from stoke_train.training.step import Stepper

@@ -24,10 +24,10 @@ from stoke_train import forecast, train
 from stoke_train.cli.forecast import main
 from stoke_train.counting.history import History
 from stoke_train.forecasting import chances, listing
-from stoke_train.forecasting.backtest import Backtest, Trial
-from stoke_train.forecasting.event_features import Snapshot
 from stoke_train.forecasting.forecast import forecast_events
-from stoke_train.forecasting.proposals import HALF_LIVES, ListFilter, Proposer
+from stoke_train.forecasting.lists.backtest import Backtest, Trial
+from stoke_train.forecasting.lists.event_features import Snapshot
+from stoke_train.forecasting.lists.proposals import HALF_LIVES, ListFilter, Proposer
 from tests.plain.event_features import plain_features
 from tests.support import TINY, TINY_FORECAST, as_facts, invoke, random_facts, real_data, write_facts
 

@@ -12,18 +12,21 @@ if TYPE_CHECKING:
     from stoke_train.evaluation.evaluate import evaluate
     from stoke_train.evaluation.ranking import Evaluator, Ranking
     from stoke_train.features.dataset import TreeDataset
-    from stoke_train.forecasting.forecast import forecast
+    from stoke_train.forecasting.forecast import Forecast, forecast
     from stoke_train.prediction.explanation import Answer, Evidence
     from stoke_train.prediction.export import export_vectors
     from stoke_train.prediction.predictor import Predictor
+    from stoke_train.reviewing.review import Review
     from stoke_train.training.train import train
 
 __all__ = [
     "Answer",
     "Evaluator",
     "Evidence",
+    "Forecast",
     "Predictor",
     "Ranking",
+    "Review",
     "TreeDataset",
     "audit",
     "compare",
@@ -37,8 +40,10 @@ _MODULES = {
     "Answer": "prediction.explanation",
     "Evaluator": "evaluation.ranking",
     "Evidence": "prediction.explanation",
+    "Forecast": "forecasting.forecast",
     "Predictor": "prediction.predictor",
     "Ranking": "evaluation.ranking",
+    "Review": "reviewing.review",
     "TreeDataset": "features.dataset",
     "audit": "auditing.auditing",
     "compare": "comparison.comparing",

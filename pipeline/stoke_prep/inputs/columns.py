@@ -1,9 +1,11 @@
 """Which columns of a table are the subject, relation, object and time. Where that is not plain, the user is asked."""
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 from stoke_common.console import counted
+from stoke_prep.inputs.amounts import AMOUNT
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.sample import DATE, NUMBER, OTHER, YEAR, Sample, is_numbering, named, plain
 from stoke_prep.shards import StokeError
@@ -58,12 +60,14 @@ def names_columns(row: list[str], options: ReadOptions) -> bool:
     return roles == len(FACT_COLUMNS) or (roles >= 2 and not any(re.match(r'"?[+-]?\d', field) for field in row))
 
 
-def chosen_columns(sample: Sample, options: ReadOptions) -> Roles:
-    def find(name: str) -> list[int]:
-        if re.fullmatch(r"[0-9]{1,6}", name) and 1 <= int(name) <= sample.width:
-            return [int(name) - 1]
-        return [i for i, field in enumerate(sample.header) if field.casefold() == name.casefold()]
+def _find(sample: Sample, name: str) -> list[int]:
+    if re.fullmatch(r"[0-9]{1,6}", name) and 1 <= int(name) <= sample.width:
+        return [int(name) - 1]
+    return [i for i, field in enumerate(sample.header) if field.casefold() == name.casefold()]
 
+
+def chosen_columns(sample: Sample, options: ReadOptions) -> Roles:
+    find = partial(_find, sample)
     chosen: Roles = {}
     for role, name in wanted_columns(options).items():
         parts = name.split("+", 2) if role == "time" and not find(name) else [name]
@@ -79,6 +83,18 @@ def chosen_columns(sample: Sample, options: ReadOptions) -> Roles:
 
 def find_layout(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
     """`judge` is false for rows that need not look like a graph of their own, such as questions."""
+    layout = _layout_of_facts(sample, options, judge)
+    for role, name in options.extra_columns.items():
+        flag, found = "--amount" if role == AMOUNT else "--by", _find(sample, name)
+        if len(found) != 1:
+            raise sample.ask(f"{flag} asks for {name!r}, which is not one column", "Give its header or its number.")
+        if found == layout.roles["time"]:
+            raise StokeError(f"{flag} {name} is the column of times. Choose another.")
+        layout = layout._replace(roles=layout.roles | {role: found})
+    return layout
+
+
+def _layout_of_facts(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
     chosen = chosen_columns(sample, options)
     roles = (*FACT_COLUMNS, "end") if options.intervals else FACT_COLUMNS
     if len(chosen) == len(roles):

@@ -112,6 +112,14 @@ class Source:
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(part.path for part in (*self.parts, *self.maps.values()) if isinstance(part, File)))
 
+    @property
+    def title(self) -> str:
+        """For a page's heading."""
+        files = self.paths
+        if len(files) == 1:
+            return files[0].name
+        return f"{self.name} ({len(files)} files)" if files else "a table"
+
     def checksums(self) -> dict[str, str]:
         found = [(path.name, sha256(path)) for path in self.paths]
         found += [("table", _digest(part)) for part in self.parts if isinstance(part, pl.DataFrame)]

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stoke_common.arrays import Ints
+import polars as pl
+
+from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Facts
+from stoke_prep.inputs.endings import Ending
 from stoke_prep.shards.time_axis import TimeAxis
 
 
@@ -18,6 +21,11 @@ class Graph:
     summary: list[tuple[str, str]] = field(default_factory=list)  # of what was read
     lost_order: str | None = None  # a warning for forecasts, where times that differ share a step
     train_events: Ints | None = None  # how many rows each train fact was, once a forecast's train holds each once
+    title: str = ""  # what the input is called
+    ending: Ending = field(default_factory=Ending)
+    # Of the options' `extra_columns`, with a value for each fact of each split in turn:
+    labels: dict[str, pl.Series] = field(default_factory=dict)
+    amounts: Doubles | None = None
 
     def events(self) -> Facts:
         """The facts of all splits, each as often as it was given."""

@@ -46,6 +46,22 @@ class ReadOptions:
         """Whether, without a `granularity`, no two times share a step."""
         return False
 
+    @property
+    def extra_columns(self) -> dict[str, str]:
+        """Columns that are read beside the fact's: for each one's name in a `Table`, its header or number."""
+        return {}
+
+
+@dataclass(frozen=True)
+class LogOptions(ReadOptions):
+    """For questions about groups and amounts."""
+
+    extra: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def extra_columns(self) -> dict[str, str]:
+        return dict(self.extra)
+
 
 @dataclass(frozen=True)
 class BuildOptions(ReadOptions):

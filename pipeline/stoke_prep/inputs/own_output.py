@@ -8,6 +8,8 @@ import polars as pl
 # A table is a command's output if it has all of these columns.
 _OUTPUT_COLUMNS = (
     ("stoke-forecast", {"subject", "relation", "object", "chance", "new", "from", "to"}),
+    ("stoke-forecast", {"chance", "expected", "low", "high", "from", "to"}),
+    ("stoke-review", {"seen", "expected", "low", "high", "p", "from", "to"}),
     ("stoke-audit", {"subject", "relation", "object", "time", "plausibility"}),
     ("stoke-predict", {"query", "subject", "relation", "object", "time", "rank", "entity", "score", "known"}),
     ("stoke-eval", {"subject", "relation", "time", "answer", "rank"}),

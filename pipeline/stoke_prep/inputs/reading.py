@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
+import polars as pl
+
 from stoke_common.facts import Facts
 from stoke_prep.inputs import intervals, names, steps
+from stoke_prep.inputs.amounts import AMOUNT, read_amounts
+from stoke_prep.inputs.endings import ending_of
 from stoke_prep.inputs.files import WHOLE, Source
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.options import ReadOptions
@@ -24,7 +28,7 @@ def read_graph(source: Source, options: ReadOptions, most: int | None = None) ->
     summary = summarise(tables, list(graph.facts.values()), graph.entities, graph.relations, graph.time)
     names.warn_of_lookalikes("entities", graph.entities)
     names.warn_of_lookalikes("relations", graph.relations)
-    return replace(graph, summary=summary)
+    return replace(graph, summary=summary, title=source.title)
 
 
 def read_tables(source: Source, options: ReadOptions, most: int | None = None) -> dict[str, list[Table]]:
@@ -65,4 +69,18 @@ def to_graph(by_split: dict[str, list[Table]], source: Source, options: ReadOpti
 
     facts = {split: Facts.concatenate(map(numbered, part)) for split, part in by_split.items()}
     graph = Graph(entities, relations, facts, axis, lost_order=steps.lost_order(times, axis))
-    return (intervals.spread_out(graph, by_split, options.intervals) if options.intervals else graph), tables
+    if options.intervals:
+        graph = intervals.spread_out(graph, by_split, options.intervals)
+    labels = {role: _labels(tables, role, options) for role in options.extra_columns if role != AMOUNT}
+    amounts = read_amounts(tables) if AMOUNT in options.extra_columns else None
+    return replace(graph, ending=ending_of(tables, times, axis), labels=labels, amounts=amounts), tables
+
+
+def _labels(tables: list[Table], role: str, options: ReadOptions) -> pl.Series:
+    """One for each fact."""
+
+    def of(table: Table) -> pl.Series:
+        text = table.frame[role].cast(pl.String).str.normalize("NFC")
+        return text.gather(intervals.events(table, options.intervals)[0]) if options.intervals else text
+
+    return pl.concat(map(of, tables))

@@ -16,7 +16,9 @@ from stoke_common.arrays import Ints
 from stoke_common.console import counted, log, spelled
 from stoke_common.facts import Facts
 from stoke_prep.inputs import intervals, limits, lines
-from stoke_prep.inputs.files import File, Part, find_source
+from stoke_prep.inputs.endings import ending_of, last_step_by
+from stoke_prep.inputs.files import WHOLE, File, Source, find_source
+from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.own_output import unguard_formulas
@@ -24,7 +26,7 @@ from stoke_prep.inputs.questions import UNKNOWN, Question, Questions
 from stoke_prep.inputs.reading import check_filled
 from stoke_prep.inputs.rows import on_two_sides, read_parts
 from stoke_prep.inputs.steps import times_on, to_steps
-from stoke_prep.inputs.summary import Summary, summarise
+from stoke_prep.inputs.summary import summarise
 from stoke_prep.inputs.table import Table, distinct, from_rows, where
 from stoke_prep.inputs.times import Times
 from stoke_prep.shards import Catalog, StokeError
@@ -57,15 +59,17 @@ class Vocabulary:
 
     def questions(self, given: Any, options: ReadOptions) -> Questions:
         """Of a file or a table. They have one column of time, whatever the facts have."""
-        tables = read_parts(self._parts(given), replace(self._sided(options), intervals=None), gaps=True)
+        tables = read_parts(self._source(given).parts, replace(self._sided(options), intervals=None), gaps=True)
         check_filled(tables, "rows")
         questions = self._questions(tables, self._time_formats(options.time_format))
         at_first_step = Facts(questions.subject, questions.relation, questions.object, questions.first)
         summarise(tables, [at_first_step], self.entities, self.relations, self._manifest.time, "question")
         return questions
 
-    def facts(self, given: Any, options: ReadOptions) -> tuple[Facts, Summary]:
-        tables = read_parts(self._parts(given), self._sided(options))
+    def facts(self, given: Any, options: ReadOptions) -> Graph:
+        """They are not split."""
+        source = self._source(given)
+        tables = read_parts(source.parts, self._sided(options))
         check_filled(tables, "rows")
         times, axis = self._times(tables, self._time_formats(options.time_format)), self._manifest.time
         if options.intervals:
@@ -75,7 +79,18 @@ class Vocabulary:
             self._add("entity", tables, ("subject", "object"), limits.ENTITIES)
             self._add("relation", tables, ("relation",), limits.RELATIONS)
         facts = self._number(tables, times, gaps=False)
-        return facts, summarise(tables, [facts], self.entities, self.relations, axis)
+        summary, ending = (
+            summarise(tables, [facts], self.entities, self.relations, axis),
+            ending_of(tables, times, axis),
+        )
+        return Graph(
+            self.entities, self.relations, {WHOLE: facts}, axis, summary=summary, title=source.title, ending=ending
+        )
+
+    def last_step_by(self, time: str, options: ReadOptions) -> int:
+        """Of the time that --as-of gives."""
+        formats = self._time_formats(options.time_format) + self._time_formats(None)
+        return last_step_by(self._times([from_rows("--as-of", [(time,) * 4])], formats), self._manifest.time)
 
     def id_of(self, role: str, name: str) -> int:
         """Of the name that the flag --subject, --relation or --object gives."""
@@ -86,11 +101,11 @@ class Vocabulary:
         table = on_two_sides(names, gaps=False) if self._two_sided else names
         return self._look_up("relation" if role == "relation" else "entity", [table], (role,), ()).numbers
 
-    def _parts(self, given: Any) -> list[Part]:
+    def _source(self, given: Any) -> Source:
         source = find_source(given)
         if source.maps:
             raise StokeError(f"{next(iter(source.maps.values()))} is an id map, but these facts must have names.")
-        return source.parts
+        return source
 
     def _sided(self, options: ReadOptions) -> ReadOptions:
         if options.two_sided and not self._two_sided:

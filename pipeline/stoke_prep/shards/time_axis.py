@@ -39,3 +39,7 @@ class TimeAxis:
             return str(self.origin + int(step) * self.stride)
         code, multiple = CALENDAR_UNITS[self.unit]
         return str(np.array(self.origin, f"datetime64[{code}]") + int(step) * multiple)
+
+    def last_label(self, step: int) -> str:
+        """As `label`, for a step that ends a span. A week is then written as its Sunday."""
+        return str(np.datetime64(self.label(step)) + 6) if self.unit == "week" else self.label(step)

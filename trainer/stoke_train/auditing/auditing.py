@@ -55,7 +55,7 @@ def audit(
         subject: List only its facts.
         context: The facts that the model sees: "all", or "train".
         top: How many to list. By default all.
-        out: A .csv or .parquet file to write the list to.
+        out: A .csv, .xlsx or .parquet file to write the list to.
         device: "auto", "cpu", "cuda" or "mps".
         columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
         encoding: The encoding of the files' text.
@@ -82,13 +82,13 @@ def audit(
     if unrecorded:
         found = _unrecorded(opened, loaded.context, only, top, check=context == "train")
     elif loaded.to_judge is None:
-        found = _suspects(loaded.context, opened.read_facts(), only)
+        found = suspects(loaded.context, opened.read_facts(), only)
     else:
         _warn_of_new_names(opened, loaded.to_judge)
-        found = _suspects(loaded.context, loaded.to_judge, only)
+        found = suspects(loaded.context, loaded.to_judge, only)
     if not len(found):
         log.warning("There is no such fact%s.", "" if subject is None else " with that --subject")
-    frame = _named(loaded.catalog, found if top is None else found.head(min(top, len(found))))
+    frame = named(loaded.catalog, found if top is None else found.head(min(top, len(found))))
     if out is not None:
         write_table(frame, Path(out))
     return frame
@@ -103,7 +103,8 @@ def _warn_of_new_names(run: Run, facts: Facts) -> None:
         )  # fmt: skip
 
 
-def _suspects(context: Context, facts: Facts, subject: int | None) -> pl.DataFrame:
+def suspects(context: Context, facts: Facts, subject: int | None = None) -> pl.DataFrame:
+    """As ids, the least plausible first."""
     frame = as_frame(facts if subject is None else facts[facts.subject == subject])
     distinct = frame.unique(maintain_order=True)
     log.info(
@@ -126,7 +127,7 @@ def _unrecorded(run: Run, context: Context, subject: int | None, top: int | None
     return found.select(*FACT_COLUMNS, "plausibility", "held_out")
 
 
-def _named(catalog: Catalog, frame: pl.DataFrame) -> pl.DataFrame:
+def named(catalog: Catalog, frame: pl.DataFrame) -> pl.DataFrame:
     facts = as_facts(frame)
     steps, step_of_fact = np.unique(facts.time, return_inverse=True)
     labels = pl.Series(list(map(catalog.manifest.time.label, steps)), dtype=pl.String)

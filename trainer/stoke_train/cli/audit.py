@@ -22,7 +22,7 @@ _SHOWN = 20
 @click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
 @click.option("--top", type=int, metavar="K", help=f"How many to list.  [default: print {_SHOWN}, and write all]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--out", metavar="FILE", help="Write the list as .csv or .parquet.")
+@click.option("--out", metavar="FILE", help="Write the list as .csv, .xlsx or .parquet.")
 @input_options
 @click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
 def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -36,11 +36,12 @@ def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> Non
     from stoke_train.auditing.auditing import audit
     from stoke_train.cli.text import check_named_output, command_line, question_words
     from stoke_train.runs.folder import Run
+    from stoke_train.runs.outputs import TABLE
     from stoke_train.runtime.allocator import tune_allocator
 
     tune_allocator()
     with command():
-        check_named_output("--out", options["out"], (".csv", ".parquet"))
+        check_named_output("--out", options["out"], TABLE)
         for name in () if facts else INPUT_FLAGS:
             if words := flags_given([name]):
                 log.warning("%s has no effect: it describes the files of --facts.", words[0])

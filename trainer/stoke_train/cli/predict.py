@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @click.option("--html", metavar="FILE", help="Write a page with the tree and the evidence.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
-@click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv or .parquet.")
+@click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv, .xlsx or .parquet.")
 @input_options
 @click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
 def main(
@@ -72,9 +72,10 @@ def main(
     from stoke_train.prediction.predictor import Predictor
     from stoke_train.prediction.table_files import csv_parts
     from stoke_train.runs.folder import Run
+    from stoke_train.runs.outputs import TABLE
 
     with command():
-        check_named_output("--out", out, (".csv", ".parquet"), queries, *options["add_facts"])
+        check_named_output("--out", out, TABLE, queries, *options["add_facts"])
         check_named_output("--html", html, (".html", ".htm"), *options["add_facts"])
         if not (facts or options["add_facts"]):
             for name in ("granularity", "intervals") if queries else INPUT_FLAGS:

@@ -27,23 +27,29 @@ def key_of(rows: Columns, by: tuple[Role, ...] = ROLES) -> Ints:
 
 
 class History:
-    """Some facts, each once, in order of time. Those of one step are in the order of `tie_order`, or of their ids."""
+    """Some facts, each once, in order of time. Those of one step are in the order of `tie_order`, or of their ids.
 
-    def __init__(self, facts: Facts, tie_order: Triples | None = None) -> None:
-        facts = facts[np.lexsort((key_of(facts if tie_order is None else tie_order), facts.time))]
-        self.facts = facts[changes(facts.columns())]
+    `rows` says how often each was given, and `amounts` has the sum of its rows' amounts, if any were given.
+    """
+
+    def __init__(self, facts: Facts, tie_order: Triples | None = None, amounts: Doubles | None = None) -> None:
+        order = np.lexsort((key_of(facts if tie_order is None else tie_order), facts.time))
+        facts = facts[order]
+        starts = np.flatnonzero(changes(facts.columns()))
+        self.facts, self.rows = facts[starts], np.diff(starts, append=len(facts)).astype(np.int32)
+        self.amounts: Doubles = np.empty(0) if amounts is None else np.add.reduceat(amounts[order], starts)
         self.first, self.last = int(self.facts.time[0]), int(self.facts.time[-1])
         self._groups: dict[tuple[Role, ...], Groups] = {}
 
     def count_as_of(self, cut: int) -> int:
-        return int(np.searchsorted(self.facts.time, cut, side="right"))
+        return int(np.searchsorted(self.facts.time, np.int32(np.clip(cut, self.first - 1, self.last)), side="right"))
 
     def as_of(self, cut: int) -> Facts:
         return self.facts[: self.count_as_of(cut)]
 
-    def after(self, cut: int, steps: int) -> Facts:
-        """What then happened in so many steps. It is for judging a forecast, never for making one."""
-        return self.facts[self.count_as_of(cut) : self.count_as_of(cut + steps)]
+    def places_after(self, cut: int, steps: int) -> slice:
+        """Of what then happened in so many steps. It is for judging a forecast, never for making one."""
+        return slice(self.count_as_of(cut), self.count_as_of(cut + steps))
 
     def groups(self, *by: Role) -> "Groups":
         if by not in self._groups:

@@ -4,21 +4,23 @@ The predictor, the audit and `stoke-forecast` all start here. All facts are read
 and only then is the model made.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from stoke_common.console import log
+from stoke_common.console import and_more, log
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import row_keys
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
 from stoke_prep.inputs.files import Input, find_source
+from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.reading import read_graph
 from stoke_prep.inputs.summary import Summary
 from stoke_prep.inputs.vocabulary import Vocabulary
-from stoke_prep.shards import Catalog
+from stoke_prep.shards import Catalog, Manifest
 from stoke_train import built_in
 from stoke_train.models.loading import best_model, built_in_model, model_class
 from stoke_train.prediction.context import Context
@@ -32,17 +34,19 @@ _TREE_BUDGET = 64  # for the built-in model. It reads no tree, so only explanati
 
 @dataclass(frozen=True)
 class LoadedModel:
-    context: Context
+    catalog: Catalog  # its names include the new ones that were read
     vocabulary: Vocabulary
     model_name: str
+    data_name: str
     summary: Summary  # of what was read
+    given: Graph | None  # the `facts`, as they were read
     to_judge: Facts | None
-    lost_order: str | None  # as in `Graph`
+    make_context: Callable[[], Context]
 
-    @property
-    def catalog(self) -> Catalog:
-        """Its names include the new ones that were read."""
-        return self.context.catalog
+    @cached_property
+    def context(self) -> Context:
+        """Made on first use, since it indexes the facts and may have to compile the kernels."""
+        return self.make_context()
 
 
 def load_model(
@@ -68,34 +72,48 @@ def load_model(
     """
     options, summary = options or ReadOptions(), Summary()
 
-    def read(given: Input) -> Facts:
+    def read(given: Input) -> Graph:
         if run and options.granularity not in (None, run.manifest.time.unit):
             log.warning("--granularity has no effect: the run's unit is the %s.", run.manifest.time.unit)
-        found, lines = vocabulary.facts(given, options)
-        summary.extend(lines)
+        found = vocabulary.facts(given, options)
+        summary.extend(found.summary)
         return found
 
     source: Catalog
+    given: Graph | None
     if run is None:
-        graph = read_graph(find_source(facts), options)
-        source = forecast_catalog(graph, options, built_in.newest().definition, _TREE_BUDGET if explains else 1)
+        given = read_graph(find_source(facts), options)
+        source = forecast_catalog(given, options, built_in.newest().definition, _TREE_BUDGET if explains else 1)
         vocabulary = Vocabulary(source, grows=True, of_run=False)
-        summary.extend(graph.summary)
-        known, lost_order = [Facts.concatenate(graph.facts.values())], graph.lost_order
+        summary.extend(given.summary)
+        known = [_all_facts(given)]
     else:
-        source = run
-        vocabulary = Vocabulary(run, grows=model_class(run.settings).takes_new_names)
-        known = [run.read_events(None if context == "all" else context) if facts is None else read(facts)]
-        lost_order = None
-    known += map(read, add_facts)
-    judged = None if to_judge is None else read(to_judge)
-
+        source, vocabulary = run, Vocabulary(run, grows=model_class(run.settings).takes_new_names)
+        given = None if facts is None else read(facts)
+        known = [run.read_events(None if context == "all" else context) if given is None else _all_facts(given)]
+    known += [_all_facts(read(more)) for more in add_facts]
+    judged = None if to_judge is None else _all_facts(read(to_judge))
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
-    with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
-        model = built_in_model(catalog) if run is None else best_model(run, catalog)
-        placed = Context(catalog, model, _merged(known), Hardware.choose(device, "float32"))
+
+    def make_context() -> Context:
+        with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
+            model = built_in_model(catalog) if run is None else best_model(run, catalog)
+            return Context(catalog, model, _merged(known), Hardware.choose(device, "float32"))
+
     model_name = "the built-in model" if run is None else f"the run {run.folder}"
-    return LoadedModel(placed, vocabulary, model_name, summary, judged, lost_order)
+    data_name = _name_of_data(source.manifest) if given is None else given.title
+    return LoadedModel(catalog, vocabulary, model_name, data_name, summary, given, judged, make_context)
+
+
+def _name_of_data(manifest: Manifest) -> str:
+    files = list(manifest.inputs)
+    if manifest.dataset or not files:
+        return manifest.title
+    return files[0] + and_more(len(files))
+
+
+def _all_facts(graph: Graph) -> Facts:
+    return Facts.concatenate(graph.facts.values())
 
 
 def _merged(sources: Sequence[Facts]) -> Facts:

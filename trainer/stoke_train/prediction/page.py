@@ -1,23 +1,29 @@
-"""One self-contained HTML page for a question. It has no script, and Jinja escapes every name."""
+"""One self-contained HTML page for a question. It has no script."""
 
+from collections.abc import Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, Template
 
 from stoke_prep.shards import FIRST_ENTITY, Catalog
 from stoke_train.prediction.explanation import Answer, Explanation
-
-
-def template(folder: str, name: str) -> Template:
-    loader = PackageLoader("stoke_train", folder)
-    return Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(name)
+from stoke_train.prediction.pages import fill
 
 
 def render(
-    run: Catalog, preset: str, question: tuple[str, str, str, str], answers: list[Answer], explanation: Explanation
+    run: Catalog,
+    question: tuple[str, str, str, str],
+    answers: list[Answer],
+    explanation: Explanation,
+    *,
+    data: str,
+    model: str,
+    paths: Sequence[Path],
+    warnings: Sequence[str],
 ) -> str:
+    """`data` and `model` are what they are called, and `paths` what was read."""
     tree, names = explanation.tree, run.decode(explanation.tree.tokens)
     mask, drops = int(tree.mask_position[0]), explanation.drops
     strength = (drops / drops.max(axis=1, initial=1e-30, keepdims=True)) ** 0.5
@@ -41,10 +47,13 @@ def render(
         for shift, group in groupby(branches, key=lambda branch: branch["shift"])
     ]
     times = [run.manifest.time.label(explanation.time + int(shift)) for shift in tree.displacement]
-    return template("prediction", "page.html").render(
+    return fill(
+        "prediction/page.html",
+        paths,
+        warnings,
         question=question,
-        dataset=run.manifest.title,
-        preset=preset,
+        data=data,
+        model=model,
         unit=run.manifest.time.unit,
         answers=answers,
         layers=layers,

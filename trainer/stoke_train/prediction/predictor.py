@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from stoke_common.arrays import Bools, Floats, Ints, owners, ranges
-from stoke_common.console import log, spelled
-from stoke_common.files import PathLike, replacing
+from stoke_common.console import log, spelled, warnings_heard
+from stoke_common.files import PathLike
 from stoke_common.values import one_of, whole
 from stoke_prep.inputs.files import Input, input_paths, several
 from stoke_prep.inputs.options import ReadOptions
@@ -93,10 +93,12 @@ class Predictor:
             raise StokeError("--context train belongs to a run: the facts of --facts have no splits.")
         facts, added = None if facts is None else several(facts), several(add_facts)
         self._files = input_paths(facts, added)
-        opened = None if run is None else Run(run)
-        loaded = load_model(opened, self._options, facts=facts, context=context, add_facts=added, device=device)
-        if loaded.lost_order:
-            log.warning("%s", loaded.lost_order)
+        with warnings_heard() as self._warnings_of_reading:
+            opened = None if run is None else Run(run)
+            loaded = load_model(opened, self._options, facts=facts, context=context, add_facts=added, device=device)
+            if loaded.given and loaded.given.lost_order:
+                log.warning("%s", loaded.given.lost_order)
+        self._data_name, self._model_name, self._run = loaded.data_name, loaded.model_name, [Path(run)] if run else []
         self._context, self._catalog, self._vocabulary = loaded.context, loaded.catalog, loaded.vocabulary
         self._scorer, self._warnings = (
             QuestionScorer(loaded.context, loaded.model_name),
@@ -137,10 +139,11 @@ class Predictor:
         # A date object is spelt in ISO, whatever form the data had.
         is_date = isinstance(time, date) and not isinstance(time, datetime)
         time_format = _ISO_DATE if is_date else self._options.time_format
-        question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), time_format)
-        if html and not question.is_one_query:
-            raise StokeError("--html draws one tree, so it needs one relation and one time. --explain works here.")
-        (best,) = self._best([question], top, hide_known, candidates)
+        with warnings_heard() as warnings:
+            question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), time_format)
+            if html and not question.is_one_query:
+                raise StokeError("--html draws one tree, so it needs one relation and one time. --explain works here.")
+            (best,) = self._best([question], top, hide_known, candidates)
         columns = self._columns(question, best)
         answers = [
             Answer(**{name: values[i] for name, values in columns.items()}, someone_else=best.someone_else)
@@ -153,12 +156,19 @@ class Predictor:
         explanation = Explanation(self._context, question, best.choices)
         answers = [replace(answer, evidence=explanation.evidence(i)) for i, answer in enumerate(answers)]
         if html:
-            from stoke_train.prediction.page import render  # only a page pays for importing Jinja
+            from stoke_train.prediction import page, pages  # only a page pays for importing Jinja
 
-            preset = self._context.model.settings.run.preset
-            page = render(self._catalog, preset, self._spell(question), answers, explanation)
-            with replacing(Path(html)) as partial:
-                partial.write_text(page, encoding="utf-8")
+            text = page.render(
+                self._catalog,
+                self._spell(question),
+                answers,
+                explanation,
+                data=self._data_name,
+                model=self._model_name,
+                paths=[*self._files, *self._run, *_file_of(candidates)],
+                warnings=[*self._warnings_of_reading, *warnings],
+            )
+            pages.write_page(Path(html), text)
         return answers
 
     def predict_file(
@@ -176,7 +186,7 @@ class Predictor:
 
         Args:
             queries: A file or a table with the four columns of facts, and "?" for what is asked.
-            out: A .csv or .parquet file to write the answers to.
+            out: A .csv, .xlsx or .parquet file to write the answers to.
             top: How many answers to give to each question.
             hide_known: Leave out answers that are in the context already.
             candidates: The names to choose among, or a `Path` to a file with one on each line.

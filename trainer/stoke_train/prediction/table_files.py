@@ -1,7 +1,7 @@
 """Frames of answers as files, in which a name stays text."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import polars as pl
@@ -9,9 +9,10 @@ import polars as pl
 from stoke_common.facts import Triples
 from stoke_common.files import replacing
 from stoke_prep.inputs.own_output import guard_formulas
-from stoke_prep.shards import Catalog
+from stoke_prep.shards import Catalog, StokeError
 
 _ROWS_AT_ONCE = 50_000
+_ROWS_IN_A_SHEET = 1 << 20
 
 
 def named_triples(catalog: Catalog, facts: Triples) -> dict[str, pl.Series]:
@@ -26,17 +27,56 @@ def named_triples(catalog: Catalog, facts: Triples) -> dict[str, pl.Series]:
 
 def csv_parts(frame: pl.DataFrame) -> Iterator[str]:
     """The frame as CSV that a spreadsheet cannot run, whether it splits on commas, on semicolons or on tabs."""
-    text = guard_formulas(pl.col(pl.String).exclude("time", "likeliest_time", "from", "to"))
-    quoted = pl.when(text.str.contains('[,;"\t\r\n]')).then('"' + text.str.replace_all('"', '""') + '"').otherwise(text)
-    for first in range(0, max(1, len(frame)), _ROWS_AT_ONCE):
-        part = frame.slice(first, _ROWS_AT_ONCE).with_columns(quoted.name.keep())
-        yield part.write_csv(include_header=not first, quote_style="never")
+    yield ",".join(pl.select(_as_csv(pl.lit(pl.Series(frame.columns)))).to_series()) + "\n"
+    times = ("time", "likeliest_time", "from", "to")
+    names = [pl.nth(at) for at, column in enumerate(frame) if column.dtype == pl.String and column.name not in times]
+    for first in range(0, len(frame), _ROWS_AT_ONCE):
+        part = frame.slice(first, _ROWS_AT_ONCE).with_columns(_as_csv(name).name.keep() for name in names)
+        yield part.write_csv(include_header=False, quote_style="never")
+
+
+def _as_csv(name: pl.Expr) -> pl.Expr:
+    text = guard_formulas(name)
+    return pl.when(text.str.contains('[,;"\t\r\n]')).then('"' + text.str.replace_all('"', '""') + '"').otherwise(text)
+
+
+def _workbook(sheets: Mapping[str, pl.DataFrame]) -> bytes:
+    """Text is written as text, so that no name becomes a formula, a link, a number or a date."""
+    from xlsxwriter import Workbook
+
+    content = io.BytesIO()
+    with Workbook(content, {"in_memory": True, "nan_inf_to_errors": True}) as workbook:
+        for title, frame in sheets.items():
+            sheet = workbook.add_worksheet(title)
+            sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+            sheet.write_row(0, 0, frame.columns, workbook.add_format({"bold": True}))
+            for number, row in enumerate(frame.iter_rows(), 1):
+                sheet.write_row(number, 0, row)
+            sheet.freeze_panes(1, 0)
+            sheet.autofilter(0, 0, len(frame), frame.width - 1)
+            sheet.autofit(400)
+    return content.getvalue()
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
-    """As Parquet if the name says so, else as CSV."""
+    write_tables({"list": frame}, path)
+
+
+def write_tables(tables: Mapping[str, pl.DataFrame], path: Path) -> None:
+    """As Excel or Parquet if the name says so, else as CSV.
+
+    In a workbook each table is a sheet. Otherwise several become one, whose first column says which `list` a row is of.
+    """
+    ending, frame = path.suffix.lower(), next(iter(tables.values()))
+    if len(tables) > 1:
+        marked = (own.with_columns(list=pl.lit(name)) for name, own in tables.items())
+        frame = pl.concat(marked, how="diagonal").select("list", pl.exclude("list"))
+    if ending == ".xlsx" and len(frame) >= _ROWS_IN_A_SHEET:
+        raise StokeError(f"{path}: {len(frame):,} rows are more than a sheet holds. Write a .csv or .parquet file.")
     with replacing(path) as partial:
-        if path.suffix.lower() == ".parquet":
+        if ending == ".xlsx":
+            partial.write_bytes(_workbook(tables))
+        elif ending == ".parquet":
             content = io.BytesIO()  # Polars would turn a full disk into an error of its own
             frame.write_parquet(content)
             partial.write_bytes(content.getbuffer())

@@ -11,11 +11,11 @@ _OURS = (RECORD, DATASET, BEST, CHECKPOINT, METRICS, RANKS, LOG, "manifest.json"
 _TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 
 # The endings under which each kind of output is written.
-TABLE, PARQUET, PAGE = (".csv", ".parquet"), (".parquet", ".pq"), (".html", ".htm")
+TABLE, PARQUET, PAGE = (".csv", ".xlsx", ".parquet"), (".parquet", ".pq"), (".html", ".htm")
 # An ending that names a format is a promise about the content. Any other, such as .txt, is only a part of the name.
 _FORMATS = {
     *TABLE, *PARQUET, *PAGE,
-    ".xlsx", ".xlsm", ".xls", ".ods", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".md", ".tex",
+    ".xlsm", ".xls", ".ods", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".md", ".tex",
     ".feather", ".arrow", ".ipc", ".avro", ".orc", ".pkl", ".pickle", ".npy", ".npz", ".h5", ".db", ".sqlite",
     ".duckdb", ".pdf", ".docx", ".png", ".svg", ".gz", ".zip", ".bz2", ".xz", ".zst",
 }  # fmt: skip

@@ -10,14 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stoke_train import built_in
-from stoke_train.forecasting.event_features import Features
+from stoke_train.forecasting.lists.event_features import Features
 from stoke_train.models.whitening import Whitening
 
 PERIODS = 40  # how many of the periods before a cut its network is tuned on
 _STEPS, _BATCH, _RATE, _DIRECT_RATE = 200, 512, 4e-3, 0.02
 _PULL = 10.0  # towards the built-in weights: it decides where the past is short
 _NOISE = 0.2  # on the features, against learning a few periods by heart
-_UNTUNED = 0.15  # of the final logit. Tuning overfits, and its worst errors rise to the top of the list.
 
 
 class Examples(NamedTuple):
@@ -25,6 +24,7 @@ class Examples(NamedTuple):
 
     features: Tensor  # [P, features], whitened
     direct: Tensor  # [P, D]: inputs that pass the network by. Only tuning gives them a weight.
+    activity: Tensor  # [P]: of the period, as `Smoothing.activity`
     weight: Tensor  # [P]
     came_true: Tensor  # [P]
 
@@ -54,18 +54,27 @@ class ChanceNetwork(nn.Module):
         logits: Tensor = self.layers(features)[:, 0]
         return logits
 
-    def tuned_logits(self, coming: Examples, periods: Sequence[Examples]) -> Tensor:
-        """By a copy that is fitted to `periods`, latest first. This is what calibrates them."""
-        network, direct_weights = (
-            deepcopy(self).requires_grad_(),
-            torch.zeros(coming.direct.shape[1], requires_grad=True),
-        )
-        if sum(len(period.weight) for period in periods):
+    def tuned(self, periods: Sequence[Examples], direct_inputs: int) -> "TunedNetwork":
+        """A copy that is fitted to `periods`, latest first. This is what calibrates it."""
+        network, direct_weights = deepcopy(self).requires_grad_(), torch.zeros(direct_inputs, requires_grad=True)
+        if periods:
             aged = (own._replace(weight=own.weight * 0.5 ** (age / PERIODS)) for age, own in enumerate(periods))
             with torch.enable_grad():
                 _fit(network, direct_weights, Examples(*map(torch.cat, zip(*aged, strict=True))))
-        tuned = network(coming.features) + coming.direct @ direct_weights
-        return torch.lerp(tuned, self(coming.features), _UNTUNED).detach()
+        return TunedNetwork(network.requires_grad_(False), direct_weights.detach())
+
+
+class TunedNetwork(NamedTuple):
+    network: ChanceNetwork
+    direct_weights: Tensor
+
+    def rates(self, facts: Examples) -> Tensor:
+        """[P]: the chance is `1 - exp(-rate)`. In an average period, that is the sigmoid of the logit."""
+        logits = self.network(facts.features) + facts.direct @ self.direct_weights
+        return F.softplus(logits.clamp(min=-30)) * facts.activity
+
+    def log_rates(self, facts: Examples) -> Tensor:
+        return self.rates(facts).log()
 
 
 def _fit(network: ChanceNetwork, direct_weights: Tensor, past: Examples) -> None:
@@ -77,10 +86,10 @@ def _fit(network: ChanceNetwork, direct_weights: Tensor, past: Examples) -> None
     for step, rows in enumerate(draws.view(_STEPS, _BATCH)):
         for group, rate in zip(optimizer.param_groups, (_RATE, _DIRECT_RATE), strict=True):
             group["lr"] = rate * (1 - step / _STEPS)
-        features = past.features.index_select(0, rows)
-        features += _NOISE * torch.randn(features.shape, generator=generator)
-        logits = network(features) + past.direct[rows] @ direct_weights
-        F.binary_cross_entropy_with_logits(logits, past.came_true[rows]).backward()
+        batch = Examples(*(column.index_select(0, rows) for column in past))
+        batch.features.add_(_NOISE * torch.randn(batch.features.shape, generator=generator))
+        rates = TunedNetwork(network, direct_weights).rates(batch)
+        torch.where(batch.came_true > 0, -torch.log(-torch.expm1(-rates)), rates).mean().backward()
         for weights, start in starts.items():
             assert weights.grad is not None
             weights.grad.add_(weights.data - start, alpha=pull)

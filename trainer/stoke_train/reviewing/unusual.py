@@ -1,0 +1,85 @@
+"""Which groups had far more, or far less, than the forecast made at the period's start."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betainc, stdtr
+
+from stoke_common.arrays import Doubles, Ints
+from stoke_train.forecasting.counts.forecaster import CountForecaster, Counts
+
+FALSE_ALARMS = 0.05  # the chance that a steady log has any group flagged, shared among all groups and both directions
+_LEAST_VARIANCE = 1.1  # times the mean: a count is never taken as steadier than rows that come at random
+_PERIODS_READ = 16
+
+
+class Flagged(NamedTuple):
+    """The most unusual first."""
+
+    groups: Ints
+    seen: Doubles
+    expected: Doubles
+    low: Doubles
+    high: Doubles
+    p: Doubles
+
+
+def surges_and_silences(forecaster: CountForecaster, cut: int) -> tuple[Flagged, Flagged]:
+    """Of the period after the cut. Of a group that is new in it, nothing was expected."""
+    tally, counts = forecaster.tally, forecaster.at(cut)
+    known, looked_at = len(counts.expected), int(tally.groups.number_as_of(cut + tally.period))
+    seen = tally.happened(cut, forecaster.unit)[:looked_at]
+    at_least, at_most = _tails(forecaster, cut, counts, seen[:known])
+    at_least = np.append(at_least, _of_newcomers(forecaster, cut, seen[known:]))
+    at_most = np.append(at_most, np.ones(looked_at - known))
+    forecast = [np.pad(values, (0, looked_at - known)) for values in (counts.expected, counts.low, counts.high)]
+
+    def flagged(p: Doubles) -> Flagged:
+        groups = np.flatnonzero(p < FALSE_ALARMS / (2 * looked_at))
+        groups = groups[np.lexsort((-np.abs(seen - forecast[0])[groups], p[groups]))]
+        return Flagged(groups, *(values[groups] for values in (seen, *forecast, p)))
+
+    return flagged(at_least), flagged(at_most)
+
+
+def _tails(forecaster: CountForecaster, cut: int, counts: Counts, seen: Doubles) -> tuple[Doubles, Doubles]:
+    """The chances of at least, and of at most, what was seen."""
+    tally, variance = forecaster.tally, np.maximum(counts.variance.own, counts.variance.pooled)
+    periods = len(tally.cuts_before(cut, _PERIODS_READ)) + 1
+    variance = variance * (1 + 1 / periods)  # it is itself an estimate
+    if forecaster.unit == "rows":
+        mean = np.maximum(counts.expected, 1 / periods)
+        return negative_binomial_tails(seen, mean, np.maximum(variance, mean * (_LEAST_VARIANCE + 1 / periods)))
+    history, so_far = tally.history, tally.history.count_as_of(cut)
+    amounts = np.sort(history.amounts[:so_far])
+    deviations = (seen - counts.expected) / np.sqrt(variance)
+    at_least, at_most = stdtr(4, -deviations), stdtr(4, deviations)
+    if amounts[amounts < 0].sum() > -0.05 * amounts.sum():  # a few refunds aside, it is a sum of positive amounts
+        mean = np.maximum(counts.expected, 0.1 * np.sqrt(variance))
+        variance = np.maximum(variance, mean**2 / np.maximum(counts.rows, 1))
+        one_row = variance / (2 * mean)  # about, were their sizes exponential
+        at_least, at_most = negative_binomial_tails(seen.clip(0) / one_row, mean / one_row, 2 * mean / one_row)
+    # One large amount, such as the log has had before, could explain a surge by itself.
+    as_large = len(amounts) - np.searchsorted(amounts, seen - counts.expected)
+    return np.maximum(at_least, np.minimum(1, counts.rows * as_large / history.rows[:so_far].sum())), at_most
+
+
+def _of_newcomers(forecaster: CountForecaster, cut: int, seen: Doubles) -> Doubles:
+    """The chance of at least so much, to judge by the first periods of the groups before them."""
+    tally = forecaster.tally
+    earlier = [
+        tally.happened(own, forecaster.unit)[slice(*tally.groups.number_as_of(np.array([own, own + tally.period])))]
+        for own in tally.cuts_before(cut, _PERIODS_READ)
+    ]
+    so_far = np.abs(tally.values(forecaster.unit)[: tally.history.count_as_of(cut)])
+    one_row = max(so_far.sum() / tally.history.rows[: len(so_far)].sum(), 1e-12)
+    sizes = np.append(np.abs(np.concatenate([np.empty(0), *earlier])) / one_row, [1, 5])  # in case there were few
+    variance = max(float(np.mean(sizes**2)), 2 * sizes.mean())
+    return negative_binomial_tails(seen.clip(0) / one_row, np.array(sizes.mean()), np.array(variance))[0]
+
+
+def negative_binomial_tails(seen: Doubles, mean: Doubles, variance: Doubles) -> tuple[Doubles, Doubles]:
+    """The chances of at least, and of at most, `seen`. The variance must be above the mean."""
+    shape, ratio = mean**2 / (variance - mean), mean / variance
+    at_least = np.where(seen > 0, betainc(np.maximum(seen, 1e-9), shape, 1 - ratio), 1)
+    return at_least, betainc(shape, seen + 1, ratio)
