@@ -55,7 +55,7 @@ def main(
         chances, chance_features = built_in.newest().weights("chances"), built_in.newest().chance_features
     else:
         network = fit_chances([cut for of_graph in cuts for cut in of_graph])
-        chances, chance_features = network.state_dict(), network.feature_names
+        chances, chance_features = network.state_dict(), list(network.feature_names)
     networks = {"chances": chances, "ranker": fit_ranker(rows).state_dict()}
     weights = {f"{part}/{name}": value for part, own in networks.items() for name, value in own.items()}
     definition = CURRENT.manifest_keys() | {"chance_features": chance_features}

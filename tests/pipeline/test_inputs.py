@@ -124,7 +124,7 @@ MISTAKES = [
     (CLEAN, {"split": "80/30/10"}, r"adding up to 100"),
     (CLEAN, {"granularity": "7"}, r"choose from second"),
     ("a,b,c,1\n", {"split": "80/10/10"}, r"too few distinct facts"),
-    ("a,b,c,1\na,b,c,5000000000\n", {"time_format": "number"}, r"Too many time steps"),
+    ("a,b,c,1\na,b,c,2\na,b,c,5000000000\n", {"time_format": "number"}, r"Too many time steps"),
     ("a,b,c,1\n" + "x" * (limits.LINE_CHARACTERS + 1), {}, r"line 2: longer than the limit"),
     (CLEAN, {"facts_per_step": 10**6}, r"Too many tokens"),
     (CLEAN, {"strategy": "wide", "budget": 2000}, r"limit is 1,024"),

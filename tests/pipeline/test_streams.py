@@ -120,7 +120,7 @@ def test_a_set_that_cannot_be_had_says_what_to_do(small_sets, tmp_path, monkeypa
     with pytest.raises(StokeError, match="py-tgb cannot fetch tgbl-uci: offline"):
         build(**options)
     monkeypatch.setitem(sys.modules, "tgb.linkproppred.dataset", None)
-    with pytest.raises(StokeError, match=r"stoke-tkg\[tgb\]"):
+    with pytest.raises(StokeError, match=r"pip install '\.\[tgb\]"):
         build(**options)
     (tmp_path / "data/streams").mkdir(parents=True)
     (tmp_path / "data/streams/tgbl-uci.csv.gz").write_bytes(gzip.compress(b"subject,relation,object,time\n1,r,2,3\n"))

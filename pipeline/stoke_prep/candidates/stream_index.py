@@ -63,10 +63,10 @@ def stream_index(events: Facts, graph: GraphIndex) -> StreamIndex:
 
     entity_of_layer, time_of_layer = owners(np.diff(timeline.first_layer)), layer_time(timeline.key)
     layer_of_fact = owners(np.diff(timeline.first_pair)).astype(np.int32)
-    row_of_layer: Ints = 1 + np.searchsorted(steps, time_of_layer)
-    layer_of_object: Ints = np.searchsorted(
-        pack_group_time(entity_of_layer, time_of_layer),
-        pack_group_time(pair_object(timeline.pair), time_of_layer[layer_of_fact]),
+    row_of_layer = np.asarray(1 + np.searchsorted(steps, time_of_layer))
+    layer_keys = pack_group_time(entity_of_layer, time_of_layer)
+    layer_of_object = np.asarray(
+        np.searchsorted(layer_keys, pack_group_time(pair_object(timeline.pair), time_of_layer[layer_of_fact]))
     )
     index = StreamIndex(
         events=repeats.astype(np.float32),
