@@ -54,6 +54,30 @@ def random_stream(count, entities=12, relations=1, seed=0):
     return events
 
 
+def steady_log(seed, subjects=60, weeks=16, week=(1.2, 1.3, 1.2, 1.3, 1.4, 0.4, 0.2), factor=1):
+    """Rows that come at random, with a weekly rhythm, from a Monday to a Sunday.
+
+    Subject `s0` has 20 in a week, but `factor` times that in the last. The others have from 0.2 to 60.
+    """
+    import polars as pl
+
+    rng = np.random.default_rng(seed)
+    weekly = np.append(20, np.exp(rng.uniform(np.log(0.2), np.log(60), subjects - 1)))
+    means = weekly[:, None] * np.tile(week, weeks) / sum(week)
+    means[0, -7:] *= factor
+    rows = rng.poisson(means)
+    subject, day = (np.repeat(index.ravel(), rows.ravel()) for index in np.indices(rows.shape))
+    target = (subject + rng.geometric(0.4, len(day))) % 40
+    return pl.DataFrame({"subject": subject, "object": target, "day": day}).select(
+        subject=pl.format("s{}", "subject"),
+        relation=pl.lit("buys"),
+        object=pl.format("o{}", "object"),
+        time=pl.date(2024, 1, 1) + pl.duration(days="day"),
+        aisle=pl.format("aisle {}", pl.col("object") % 3),
+        price=pl.Series(rng.lognormal(1, 0.7, len(day)).round(2)),
+    )
+
+
 def write_facts(path, facts):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join("\t".join(map(str, fact)) + "\n" for fact in facts), encoding="utf-8")

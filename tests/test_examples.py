@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 _, *EXAMPLES = (ROOT / "docs/examples.md").read_text(encoding="utf-8").split("\n## ")
 WRITTEN = {
-    "analyst": {"report.html": "data:image/svg+xml", "suspects.csv": "plausibility"},
+    "analyst": {"report.html": "<svg", "suspects.csv": "plausibility"},
     "researcher": {"table.tex": r"$\pm$", "again/metrics.json": "baselines"},
 }
 

@@ -13,7 +13,7 @@ from tests.support import ROOT, python
 
 def test_help_imports_no_heavy_library():
     code = """import sys, stoke_prep.cli
-from stoke_train.cli import audit, compare, evaluate, export, forecast, predict, train
+from stoke_train.cli import audit, compare, evaluate, export, forecast, predict, review, train
 print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
     assert python(code).stdout == "set()\n"
 

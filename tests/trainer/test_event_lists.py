@@ -1,8 +1,6 @@
-"""stoke-forecast, from a file to the list, the backtest and the report."""
+"""stoke-forecast's lists of whole facts, from a file to the backtest's verdict."""
 
 import json
-import os
-import shutil
 from collections import Counter
 
 import numpy as np
@@ -11,75 +9,126 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from selenium import webdriver
-from selenium.webdriver.common.by import By
+from polars.testing import assert_frame_equal
 
 from stoke_common.facts import Triples
 from stoke_prep import build
 from stoke_prep.building.demo import demo_table
-from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.time_axis import TimeAxis
-from stoke_train import forecast, train
+from stoke_train import Forecast, forecast, train
 from stoke_train.cli.forecast import main
-from stoke_train.counting.history import History
-from stoke_train.forecasting import chances, listing
-from stoke_train.forecasting.forecast import forecast_events
-from stoke_train.forecasting.lists.backtest import Backtest, Trial
+from stoke_train.counting.fading import Fading
+from stoke_train.counting.history import ROLES, History
+from stoke_train.forecasting.counts.smoothing import Smoothing, Tally
+from stoke_train.forecasting.lists import chances
+from stoke_train.forecasting.lists.backtest import ListBacktest, Trial
+from stoke_train.forecasting.lists.baselines import Baselines
 from stoke_train.forecasting.lists.event_features import Snapshot
-from stoke_train.forecasting.lists.proposals import HALF_LIVES, ListFilter, Proposer
+from stoke_train.forecasting.lists.proposals import ListFilter
+from stoke_train.forecasting.rhythm import Calendar
 from tests.plain.event_features import plain_features
-from tests.support import TINY, TINY_FORECAST, as_facts, invoke, random_facts, real_data, write_facts
+from tests.support import TINY, TINY_FORECAST, as_facts, invoke, random_facts, real_data, steady_log, write_facts
 
 FACTS = [(s, r, o, int(t[-2:])) for s, r, o, t in random_facts(500, entities=12)]
 FACT = st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(0, 3), st.integers(-3, 25))
 
 
-@pytest.fixture
-def quick(monkeypatch):
-    monkeypatch.setattr(chances, "_STEPS", 10)
-    monkeypatch.setattr(listing, "_SHORTLIST", 60)
-
-
 @settings(max_examples=40)
 @given(st.sets(FACT, min_size=1, max_size=40), st.integers(0, 20), st.integers(1, 6))
-def test_features_and_baselines_are_the_plain_ones(facts, later, ahead):
+def test_features_are_the_plain_ones(facts, later, ahead):
     history = History(as_facts(list(facts)))
     cut, asked = history.first + later, [(0, 0, 1), (2, 1, 2), (3, 1, 0)]
-    past, known = Snapshot(history, cut, ahead), [fact for fact in facts if fact[3] <= cut]
+    past, known = Snapshot(Fading(history, cut, ahead)), [fact for fact in facts if fact[3] <= cut]
     features = past.features(Triples.from_rows(asked))
     for row, fact in enumerate(asked):
         found = {name: values[row] for name, values in features.items()}
         assert found == pytest.approx(plain_features(known, fact, cut, ahead), abs=1e-5)
-    counts = Counter()
-    for *fact, time in known:
-        counts[tuple(fact)] += 0.5 ** ((cut - time) / (2 * ahead))
-    listed = [counts[tuple(fact)] for fact in Proposer(past, ListFilter()).by_counting(2, 5).to_array().tolist()]
-    assert listed == pytest.approx(sorted(counts.values(), reverse=True)[:5])
-    for s, r, o in Proposer(past, ListFilter(new_only=True)).by_counting(2, 5).to_array().tolist():
-        assert (s, r, o) not in counts and (s, 1 - r, o) in counts
 
 
-def test_steadiness_is_about_the_share_of_periods_that_had_a_fact():
-    facts = [(0, 0, every, t) for every in (7, 14, 28) for t in range(0, 700, every)]
-    past = Snapshot(History(as_facts(facts)), 699, 7)
-    features = past.features(Triples.from_rows((0, 0, o) for o in (7, 14, 28, 1)))
-    odds = np.exp(past.steadiness(features)["fact_log_odds_16"] - 1)
-    assert odds / (1 + odds) == pytest.approx([1, 0.5, 0.25, 0], abs=0.06)
+@settings(max_examples=40)
+@given(st.lists(FACT, min_size=1, max_size=60), st.integers(0, 20), st.integers(1, 6))
+def test_baselines_count_steps_rows_and_periods(rows, later, ahead):
+    history = History(as_facts(rows))
+    cut, tally = (
+        history.first + later,
+        Tally(history, history.groups(*ROLES), Calendar(TimeAxis(0, "step", 9)), (ahead,)),
+    )
+    counts, known = Smoothing(tally, cut), [row for row in rows if row[3] <= cut]
+    baselines = Baselines(Snapshot(counts.fading), counts, ListFilter(), Triples.from_rows([(0, 0, 1), (1, 0, 0)]), 5)
+    scores = dict(baselines._scores(baselines.facts))
+    for at, fact in enumerate(map(tuple, baselines.facts.to_array().tolist())):
+        ages = [(cut - row[3]) / ahead for row in known if row[:3] == fact]
+        for name, counted in {"rows": ages, "count": set(ages), "periods": set(map(int, ages))}.items():
+            assert scores[f"{name}, half-life {2 * ahead}"][at] == pytest.approx(sum(0.5 ** (a / 2) for a in counted))
+        assert (scores["reply"][at] > 0) == (not ages and fact[::-1] in {row[:3] for row in known})
 
 
-@pytest.mark.parametrize("options", [{}, {"new_only": True}])
+@pytest.mark.parametrize("options", [{}, {"new_only": True}, {"each": "subject", "top": 3}])
 def test_a_backtest_is_the_forecast_from_the_facts_up_to_its_cut(tmp_path, quick, options):
     """So nothing after a cut reaches its list or its chances: not even a new name, which moves every id."""
-    later = [("a", "a", f"e{i}", 19) for i in range(9)]
-    whole = forecast_events(write_facts(tmp_path / "all.tsv", FACTS + later), ReadOptions(), {}, ahead=2, **options)
-    assert [trial.cut + 1 for trial in whole.backtest.trials] == list(range(4, 20, 2))
-    for trial in whole.backtest.trials[1::5]:
-        last = trial.cut + 1
-        then = forecast(write_facts(tmp_path / "then.tsv", [f for f in FACTS if f[3] <= last]), ahead=2, **options)
-        np.testing.assert_allclose(then["chance"], trial.chance, atol=1e-5)
-        occurred = {fact[:3] for fact in FACTS if last < fact[3] <= last + 2}
-        assert [row[:3] in occurred for row in then.rows()] == trial.came_true.tolist()
+    file = write_facts(tmp_path / "all.tsv", FACTS + [("a", "a", f"e{i}", 19) for i in range(9)])
+    periods = Forecast(file, ahead=(2, 5), **options).backtest
+    assert periods["from"].to_list() == [str(step) for step in range(3, 20, 2)]
+    for period in periods.to_dicts()[3::5]:
+        last = int(period["from"]) - 1
+        then = forecast(write_facts(tmp_path / "then.tsv", [f for f in FACTS if f[3] <= last]), ahead=(2, 5), **options)
+        as_of = forecast(file, ahead=(2, 5), as_of=last, **options)
+        assert_frame_equal(as_of.drop("happened"), then, abs_tol=1e-5)
+        rows = Counter(fact[:3] for fact in FACTS if last < fact[3] <= last + 2)
+        assert as_of["happened"].to_list() == [rows[row[:3]] for row in then.rows()]
+        assert (period["stated"], period["came_true"]) == pytest.approx(
+            (then["chance"].mean(), (as_of["happened"] > 0).mean())
+        )
+
+
+def test_a_filter_only_filters(quick):
+    log = steady_log(0, subjects=12, weeks=6)
+    everything = forecast(log, top=2000, ahead=(7, 14))
+    questions = [{"subject": "s3"}, {"object": "o5", "top": 3}, {"new_only": True}, {"each": "object"}, {"top": 1}]
+    for question in questions:
+        found = forecast(log, ahead=(7, 14), **question)
+        same = found.select(ROLES).join(everything, ROLES, maintain_order="left")
+        assert 2 * len(same) > len(found)
+        assert_frame_equal(same, found.join(same, ROLES, "semi", maintain_order="left"), abs_tol=1e-5)
+
+
+def test_every_subject_gets_its_list(quick):
+    log = pl.concat([steady_log(1, subjects=30, weeks=5), steady_log(1).head(1).with_columns(subject=pl.lit("once"))])
+    events = forecast(log, each="subject", ahead="7,14,28")
+    assert dict(events["subject"].value_counts().rows()) == dict.fromkeys(log["subject"], 5)
+    assert events.equals(events.sort("subject", -pl.col("chance"), maintain_order=True))
+    by_horizon = events.select("chance", "chance_7", "chance_14", "chance_28").to_numpy()
+    assert (np.diff(by_horizon) >= 0).all() and (by_horizon[:, 3] > by_horizon[:, 0]).any()
+    assert (events["expected"] >= events["chance"]).all()
+
+
+def test_expected_rows_and_amounts_of_a_fact(quick):
+    rows = [("Ana", "buys", "tea", day, 2.5) for day in range(70) for _ in range(3)]
+    log = pl.DataFrame(rows, [*ROLES, "time", "price"], orient="row")
+    assert forecast(log)["expected"][0] == pytest.approx(21, rel=0.05)
+    tea = forecast(log, amount="price").row(0, named=True)
+    assert tea["low"] <= 52.5 <= tea["high"] and tea["expected"] == pytest.approx(52.5, rel=0.02)
+
+
+def test_replies_are_foreseen_where_nothing_repeats():
+    pairs = [(f"a{i}", f"b{i}", i // 4) for i in range(240)]
+    rows = [(a, "rates", b, t) for a, b, t in pairs] + [(b, "rates", a, t + 1) for a, b, t in pairs if t < 59]
+    found = Forecast(pl.DataFrame(rows, [*ROLES, "time"], orient="row"), ahead=1, top=4)
+    assert set(found.events["subject"]) == {f"b{i}" for i in range(236, 240)}
+    assert found.as_json()["backtest"]["baselines"]["reply"]["came_true"] == 1 and not found.clear_win
+
+
+@pytest.mark.parametrize(("rows", "names", "days"), [(20, 4, 100), (150, 6, 70), (1500, 25, 60)])
+def test_noise_claims_no_win(quick, rows, names, days):
+    wins = Counter()
+    for seed in range(7):
+        columns = np.random.default_rng(seed).integers(0, (names, 1, names, days), (rows, 4))
+        noise = pl.DataFrame(columns, [*ROLES, "time"], orient="row")
+        for question in ({}, {"by": "subject"}):
+            found = Forecast(noise, **question)
+            wins[tuple(question)] += found.clear_win or "does better" in found.verdict
+    assert not wins.total()
 
 
 def test_the_command_on_a_graph_with_regularities(tmp_path):
@@ -90,19 +139,23 @@ def test_the_command_on_a_graph_with_regularities(tmp_path):
     assert (found["from"], found["to"]) == ("2024-06-29", "2024-07-05")
     backtest, chance = found["backtest"], [event["chance"] for event in found["events"]]
     assert len(chance) == 50 and chance == sorted(chance, reverse=True) and 0 < chance[-1] < chance[0] < 1
-    assert abs(backtest["stated"] - backtest["came_true"]) < 0.08 and len(backtest["cuts"]) == 8
+    assert (
+        abs(backtest["stated"] - backtest["came_true"]) < 0.08
+        and len(backtest["cuts"]) == len(backtest["periods"]) == 16
+    )
     assert backtest["came_true"] > max(baseline["came_true"] for baseline in backtest["baselines"].values())
     assert pl.read_csv(tmp_path / "list.csv").drop("from", "to").to_dicts() == found["events"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["events.csv", "list.csv"]
 
 
-def test_tuning_moves_chances_most_of_the_way_to_what_came_true():
-    network = chances.ChanceNetwork.built_in().requires_grad_(False)
+@pytest.mark.parametrize("activity", [1.0, 0.2])
+def test_tuning_moves_chances_to_what_came_true(activity):
+    network, ones = chances.ChanceNetwork.built_in().requires_grad_(False), torch.ones(4000)
     features = torch.zeros(4000, len(network.feature_names))
-    period = chances.Examples(features, torch.ones(4000, 1), torch.ones(4000), torch.arange(4000.0) % 2)
-    untuned = network(features)[0].item()
-    assert untuned < -2 and network.tuned_logits(period, [])[0].item() == pytest.approx(untuned)
-    assert network.tuned_logits(period, [period])[0].item() == pytest.approx(0.15 * untuned, abs=0.1)
+    period = chances.Examples(features, ones[:, None], activity * ones, ones, torch.arange(4000.0) % 2)
+    untuned, tuned = (1 - network.tuned(past, 1).rates(period)[0].neg().exp().item() for past in ([], [period]))
+    assert 1 - (1 - network(features)[0].sigmoid().item()) ** activity == pytest.approx(untuned, abs=1e-6)
+    assert untuned < 0.12 and tuned == pytest.approx(0.5, abs=0.04)
 
 
 def test_one_week_of_real_events_is_enough_to_beat_counting():
@@ -148,31 +201,52 @@ def test_a_list_of_nothing(tmp_path, quick, caplog):
     assert "Nothing in the past suggests" in caplog.text
 
 
+def backtest_of(hits, stated, counted=5, listed=10):
+    waits = [np.where(np.arange(listed) < count, 1, 9) for count in hits]
+    trials = [Trial(cut, np.full((listed, 1), stated), wait, {"a": 0, "b": counted}) for cut, wait in enumerate(waits)]
+    return ListBacktest(trials, (1,), 99, lambda cut: {"from": str(cut), "to": str(cut)})
+
+
 @pytest.mark.parametrize(
-    ("hits", "words"),
+    ("backtest", "words", "is_unreliable"),
     [
-        ([5, 5, 5, 5], "no better than"),
-        ([9, 2, 9, 3], "may be luck"),
-        ([7, 8, 7, 8], "does better"),
-        ([9], "too short"),
+        (backtest_of([5, 5, 5, 5], 0.5), "no better than", False),
+        (backtest_of([9, 2, 9, 3], 0.5), "may be luck", False),
+        (backtest_of([6, 6, 6, 6], 0.5), "may be luck", False),
+        (backtest_of([7, 8, 7, 8], 0.7), "does better", False),
+        (backtest_of([9], 0.5), "too short", False),
+        (backtest_of([1] * 8, 0.99, counted=1, listed=1), "Every listed fact came true", False),
+        (backtest_of([1, 2, 1, 2], 0.15), "clearly worse", True),
+        (backtest_of([0, 1, 0, 0], 0.02, counted=1), "Too few", True),
+        (backtest_of([4, 5, 4, 5], 0.2, counted=5, listed=200), "Far less came true", True),
     ],
 )
-def test_verdicts(hits, words):
-    counts = [1] * (len(HALF_LIVES) - 1) + [5]
-    trials = [Trial(cut, np.full(10, 0.9), np.arange(10) < count, counts) for cut, count in enumerate(hits)]
-    backtest = Backtest(trials, TimeAxis(0, "step", 9), 1, False)
-    assert words in backtest.verdict and backtest.best == "count, no decay"
-    assert ("too high" in (backtest.calibration_warning or "")) == (len(hits) > 1)
+def test_verdicts(backtest, words, is_unreliable):
+    assert words in backtest.verdict and backtest.best == "b"
+    assert backtest.clear_win == (words == "does better")
+    assert ("Do not rely on this list" in " ".join(backtest.warnings)) == is_unreliable
+
+
+@pytest.mark.parametrize(
+    ("backtest", "words"),
+    [
+        (backtest_of([0, 0, 1, 0, 0, 0, 0, 0], 0.01375, listed=200), "22.0 times too high"),
+        (backtest_of([152, 160, 152, 160], 0.9, listed=200), "12 points too high"),
+        (backtest_of([30, 31, 29, 30], 0.05, listed=200), "3.0 times too low"),
+        (backtest_of([0] * 8, 0.01, listed=10), None),  # under one was expected in all
+        (backtest_of([0, 190, 10, 0, 20, 180], 0.5, listed=200), None),  # the periods differ by far more
+    ],
+)
+def test_chances_are_judged_by_ratio_and_by_luck(backtest, words):
+    assert words in backtest.calibration_warning if words else backtest.calibration_warning is None
 
 
 @pytest.mark.parametrize("options", [TINY_FORECAST, TINY])
 def test_a_run_is_tested_only_after_its_valid_split(tmp_path, quick, options):
     file = write_facts(tmp_path / "f.tsv", FACTS)
     shards = build(input=file, out=tmp_path / "shards", task="forecast", split="50/20/30", budget=8)
-    result = forecast_events(
-        file, ReadOptions(), {}, ahead=2, run=train(shards.folder, tmp_path / "run", max_steps=2, **options)
-    )
-    cuts = [trial.cut for trial in result.backtest.trials]
+    result = Forecast(file, ahead=2, run=train(shards.folder, tmp_path / "run", max_steps=2, **options))
+    cuts = [int(start) - 2 for start in result.backtest["from"]]
     assert cuts == [cut for cut in range(3, 19, 2) if cut >= shards.facts("valid")[:, 3].max()] != []
     assert not result.events.equals(forecast(file, ahead=2))
 
@@ -184,41 +258,14 @@ def test_mistakes(tmp_path, fast_run):
         (["--out", file], "would replace a file"),
         (["--html", "report.txt"], "must end in"),
         (["--ahead", 0], "at least 1"),
+        (["--ahead", "7,x"], "several as in 7,14,28"),
+        (["--ahead", "14,7"], "rising order"),
+        (["--by", "subject", "--each", "subject"], "Give one of them"),
+        (["--by", "total,subject"], "total alone"),
+        (["--by", "colour"], "--by asks for 'colour'"),
+        (["--by", "4"], "column of times"),
+        (["--amount", "2"], "line 1: the amount 'r"),
+        (["--as-of", "-5"], "leaves no data"),
+        (["--as-of", "soon"], "--as-of: 'soon' is not"),
     ]:
         assert message in invoke(main, file, *words, code=1).stderr
-
-
-@pytest.fixture
-def browser():
-    if not (driver := shutil.which("chromedriver")):
-        pytest.skip("chromedriver is not on the PATH")
-    options = webdriver.ChromeOptions()
-    for flag in ("headless", "disable-gpu", "disable-background-networking", "disable-component-update"):
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # Chromium does not start as root without it
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
-
-
-def test_the_report_in_a_browser(tmp_path, quick, browser):
-    name = "<img src=x onerror=alert(1)>$\\x$" + "W" * 90
-    facts = [*FACTS, *((name, "<b>r</b>", "NA", t) for t in range(1, 21))]
-    terminal = invoke(main, write_facts(tmp_path / "f.tsv", facts), "--ahead", 2, "--html", tmp_path / "r.html").stderr
-    browser.get((tmp_path / "r.html").as_uri())
-    for width in (1280, 360):
-        metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
-        drawn = browser.execute_script("return [...document.images].map(i => i.naturalWidth > 0 && i.width > 200)")
-        assert drawn == [True] * 22
-    event = browser.find_element(By.CLASS_NAME, "event")
-    assert event.find_element(By.CLASS_NAME, "fact").text == f"{name} · <b>r</b> · NA"
-    assert not event.find_element(By.TAG_NAME, "time").is_displayed()
-    event.find_element(By.TAG_NAME, "summary").click()
-    assert event.find_element(By.TAG_NAME, "time").text == "20"
-    said = [line.removeprefix("Warning: ") for line in terminal.splitlines() if line.startswith("Warning: ")]
-    assert [warning.text for warning in browser.find_elements(By.CLASS_NAME, "warning")] == said != []
-    assert not browser.execute_script(
-        "return document.scripts.length + performance.getEntriesByType('resource').length"
-    )

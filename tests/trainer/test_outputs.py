@@ -52,10 +52,10 @@ def test_what_cannot_be_written_as_asked_is_refused(write, tmp_path):
     (tmp_path / "kept.parquet").write_text("kept")
     (tmp_path / "kept.parquet").chmod(0o444)
     (tmp_path / "folder.parquet").mkdir()
-    for name, message in [("kept.parquet", "read-only"), ("folder.parquet", "a folder"), ("x.xlsx", r"as \.xlsx")]:
+    for name, message in [("kept.parquet", "read-only"), ("folder.parquet", "a folder"), ("x.ods", r"as \.ods")]:
         with pytest.raises(StokeError, match=message):
             write(tmp_path / name)
-    assert (tmp_path / "kept.parquet").read_text() == "kept" and not (tmp_path / "x.xlsx").exists()
+    assert (tmp_path / "kept.parquet").read_text() == "kept" and not (tmp_path / "x.ods").exists()
 
 
 def test_a_folder_is_refused_before_the_work(tmp_path):

@@ -80,13 +80,15 @@ class Rhythm:
         seen = history.count_as_of(cut)
         self.first_fact = int(np.searchsorted(history.facts.time[:seen], self._edges[0]))
         self._bin_of_fact = calendar.bin_of(history.facts.time[self.first_fact : seen]) - first_bin
-        rows = np.bincount(self._bin_of_fact, history.rows[self.first_fact : seen], now - first_bin + 1)
+        rows = np.bincount(self._bin_of_fact, history.rows[self.first_fact : seen], now - first_bin + 1).astype(
+            np.float64
+        )
         past, steps = slice(len(rows)), self._steps_in_bins(history.first, cut)
         for cycle in self.cycles:
             self._factor *= _factors(cycle.of(past), rows, (self._factor * steps)[past])[cycle.phase]
 
     def _steps_in_bins(self, first: int, last: int) -> Ints:
-        return np.diff(self._edges.clip(first, last + 1))
+        return np.asarray(np.diff(self._edges.clip(first, last + 1)))
 
     def activity(self, first: int, last: int) -> float:
         """Of these steps together."""
@@ -139,7 +141,7 @@ def _factors(cycle: Cycle, rows: Doubles, activity: Doubles) -> Doubles:
 
     # An analysis of variance: do the phases differ by more than one phase does from turn to turn?
     between, free_between = misfit(seen.sum(axis=0), expected.sum(axis=0)), int(room.any(axis=0).sum()) - 1
-    within, free_within = misfit(seen, expected) - between, np.count_nonzero(room) - len(room) - free_between
+    within, free_within = misfit(seen, expected) - between, int(np.count_nonzero(room)) - len(room) - free_between
     if min(free_between, free_within) < 1:
         return np.ones(phases)
     ratio = between / free_between / max(within / free_within, 1e-9)

@@ -14,6 +14,7 @@ from stoke_train.forecasting.counts.uncertainty import HELD
 
 MANY_ROWS = 5  # with fewer expected, whole numbers make an interval hold more often than it says
 _FAR_BEHIND = 1.25  # times the best baseline's squared error
+_NEGLIGIBLE = 0.1  # a typical error, as a share of what a group has
 _TOO_NARROW = 0.7
 
 
@@ -125,8 +126,11 @@ class CountBacktest:
 
     @property
     def _is_far_behind(self) -> bool:
-        is_behind = is_beyond_luck(self.errors - self.best_errors)
-        return is_behind and self.errors.sum() > _FAR_BEHIND * self.best_errors.sum()
+        if not is_beyond_luck(self.errors - self.best_errors):
+            return False
+        of_a_group = np.mean([abs(trial.happened) / len(trial.held) for trial in self.trials])
+        is_large = self.errors.mean() ** 0.5 > _NEGLIGIBLE * of_a_group
+        return bool(is_large and self.errors.sum() > _FAR_BEHIND * self.best_errors.sum())
 
     @property
     def verdict(self) -> str:

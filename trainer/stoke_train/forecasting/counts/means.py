@@ -1,5 +1,6 @@
 """A group's expected rows or amount in the coming period: simple forecasts, mixed by how they did before."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -11,7 +12,7 @@ from stoke_train.forecasting.counts.smoothing import HALF_LIVES, Smoothing, Unit
 from stoke_train.forecasting.rhythm import faded_steps
 
 # The first guess of the weights, by half-life. The other forecasts start with none.
-_FIRST_GUESS = {1 / 4: 0.15, 1 / 2: 0.15, 1: 0.15, 2: 0.15, 4: 0.15, 8: 0.15, 16: 0.1}
+_FIRST_GUESS = {1 / 4: 0.15, 1 / 2: 0.15, 1: 0.15, 2: 0.15, 4: 0.1, 8: 0.1, 16: 0.1, math.inf: 0.1}
 _DOUBT = 0.3  # the standard deviation of that guess, for each weight
 _HALF_LIFE = 6  # of a period's weight in the fit
 _SIZE_POWER = 0.5  # an error counts as its square over this power of the group's size

@@ -91,7 +91,7 @@ def _fit(first_guess: Doubles, inputs: Floats, offset: Doubles, occurred: Bools,
         rate, moved = rates(weights), weights - first_guess
         loss = np.where(occurred, -np.log(-np.expm1(-rate)), rate)
         slope = np.where(occurred, -rate / np.expm1(rate), rate)
-        return weight @ loss + _PULL / 2 * moved @ moved, (weight * slope) @ values + _PULL * moved
+        return float(weight @ loss + _PULL / 2 * moved @ moved), (weight * slope) @ values + _PULL * moved
 
     def curvature(weights: Doubles) -> Doubles:
         rate = rates(weights)

@@ -14,7 +14,7 @@ from stoke_train.forecasting.lists.event_features import Features
 from stoke_train.models.whitening import Whitening
 
 PERIODS = 40  # how many of the periods before a cut its network is tuned on
-_STEPS, _BATCH, _RATE, _DIRECT_RATE = 200, 512, 4e-3, 0.02
+_STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 512, 4e-3, 0.02
 _PULL = 10.0  # towards the built-in weights: it decides where the past is short
 _NOISE = 0.2  # on the features, against learning a few periods by heart
 

@@ -31,7 +31,7 @@ _FACTS_AT_ONCE, _QUERIES_AT_ONCE = 20_000, 256
 _UNLIKELY = -9.0  # the least log-probability that is read from the ranker
 _TYPICAL = -2.0  # about the mean of those log-probabilities
 _CORRELATION = 0.1  # one subject's facts come true together, so n of them count as n / (1 + 0.1 (n - 1))
-_NETWORK_SHARE = 0.5  # of the log of a fact's rate. The rest is the regression's.
+_NETWORK_SHARE = 0.7  # of the log of a fact's rate. The rest is the regression's.
 
 
 class EventList(NamedTuple):
@@ -87,7 +87,9 @@ class EventLister:
         facts = distinct(likely, others)
         features, inputs = at_cut.inputs(facts, ranked)
         _, subject, facts_of_subject = np.unique(facts.subject, return_inverse=True, return_counts=True)
-        weight = 1 / (1 + _CORRELATION * (facts_of_subject[subject] - 1))
+        # The head of a list matters most, so a likely fact weighs more.
+        emphasis = 0.1 + np.sqrt(-np.expm1(-np.exp(inputs.common[:, 0])))
+        weight = emphasis / emphasis.mean() / (1 + _CORRELATION * (facts_of_subject[subject] - 1))
         wait = self.tally.waits(cut)[self.tally.groups.find(facts)]
         examples = _examples(features, inputs)._replace(
             weight=torch.from_numpy(weight).float(), came_true=torch.from_numpy(wait <= self.tally.period).float()

@@ -1,0 +1,143 @@
+"""The pages, in a real browser: wide and narrow, dark, and in print."""
+
+import os
+import shutil
+
+import polars as pl
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+from stoke_train import Forecast, Review
+from stoke_train.cli import forecast, predict, review
+from tests.support import invoke, steady_log
+
+HOSTILE = "<img src=x onerror=alert(1)>$\\x$</script>" + "W" * 90
+ARABIC = ("مصر", "يزور", "قطر")
+COMMANDS = {
+    "list": (forecast.main, "--ahead", "7,14"),
+    "counts": (forecast.main, "--by", "subject", "--amount", "price", "--as-of", "2024-02-11"),
+    "review": (review.main,),
+    "explanation": (predict.main, "s0", "buys", "?", "2024-06-01", "--facts"),
+}
+# The lightness, from 0 to 1, of a computed colour.
+LIGHTNESS = "const light = c => c.match(/[\\d.]+/g).slice(0, 3).reduce((a, b) => +a + +b) / 765;"
+
+
+@pytest.fixture(scope="module")
+def driver():
+    if not (program := shutil.which("chromedriver")):
+        pytest.skip("chromedriver is not on the PATH")
+    options = webdriver.ChromeOptions()
+    for flag in ("headless", "disable-gpu", "disable-background-networking", "disable-component-update"):
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium does not start as root without it
+    with webdriver.Chrome(options, webdriver.ChromeService(program)) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(driver):
+    emulate(driver)
+    return driver
+
+
+def emulate(browser, width=1280, media="screen", scheme="light"):
+    metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    features = [{"name": "prefers-color-scheme", "value": scheme}]
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": media, "features": features})
+
+
+@pytest.fixture
+def log_file(tmp_path):
+    log = steady_log(0, subjects=8, weeks=8, factor=4)
+    days = log.unique("time", maintain_order=True)
+    odd = [dict(zip(log.columns, map(pl.lit, names), strict=False)) for names in ((HOSTILE, "<b>r</b>", "NA"), ARABIC)]
+    (folder := tmp_path / "private").mkdir()
+    pl.concat([log, *(days.with_columns(**names) for names in odd * 2)]).write_csv(folder / "sales.csv")
+    return folder / "sales.csv"
+
+
+def opened(browser, kind, file, *more):
+    """Returns the terminal's warnings."""
+    (command, *words), page = COMMANDS[kind], file.with_name("page.html")
+    terminal = invoke(command, *words, file, "--html", page, *more).stderr
+    browser.get(page.as_uri())
+    return [line.removeprefix("Warning: ") for line in terminal.splitlines() if line.startswith("Warning: ")]
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_page_names_its_data_keeps_every_warning_and_fits_any_screen(browser, quick, log_file, kind):
+    said = [warning.replace(f"{log_file.parent}/", "") for warning in opened(browser, kind, log_file)]
+    assert [warning.text for warning in browser.find_elements(By.CLASS_NAME, "warning")] == said != []
+    assert (
+        browser.find_element(By.TAG_NAME, "h1").text.startswith("sales.csv: ") and "private" not in browser.page_source
+    )
+    assert not browser.execute_script("return document.images.length + performance.getEntriesByType('resource').length")
+    for width in (1280, 360):
+        emulate(browser, width)
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+        widths = "return [...document.querySelectorAll('svg, .branches')].map(e => e.getBoundingClientRect().width)"
+        assert min(browser.execute_script(widths)) > 220
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_page_can_be_read_in_the_dark_and_in_print(browser, quick, log_file, kind):
+    opened(browser, kind, log_file)
+    contrasts = (
+        LIGHTNESS
+        + """const paper = light(getComputedStyle(document.body).backgroundColor);
+        const inks = [...document.querySelectorAll('h1, time, svg text')].map(
+            e => light(getComputedStyle(e)[e.tagName == 'text' ? 'fill' : 'color']));
+        return [paper, Math.min(...inks.map(ink => Math.abs(ink - paper)))]"""
+    )
+    for media, scheme, is_dark in (("screen", "light", False), ("screen", "dark", True), ("print", "dark", False)):
+        emulate(browser, 760, media, scheme)
+        paper, contrast = browser.execute_script(contrasts)
+        assert (paper < 0.5) == is_dark and contrast > 0.5
+    for coloured in browser.find_elements(By.CSS_SELECTOR, ".key i, .bar"):
+        assert coloured.value_of_css_property("print-color-adjust") == "exact"
+    emulate(browser, 1280, "print")
+    cut_off = "return [...document.querySelectorAll('.axis')].some(e => e.scrollHeight > e.clientHeight + 1)"
+    assert not browser.execute_script(cut_off)
+
+
+def test_a_row_of_the_list(browser, quick, log_file):
+    opened(browser, "list", log_file, "--top", 60)
+    rows = {row.find_element(By.TAG_NAME, "bdi").text: row for row in browser.find_elements(By.CLASS_NAME, "row")}
+    row = rows[HOSTILE]
+    assert row.find_element(By.CLASS_NAME, "names").text == f"{HOSTILE} · <b>r</b> · NA"
+    assert row.find_element(By.TAG_NAME, "summary").text == "112 times on 56 days, last on 2024-02-25"
+    assert [date.text for date in row.find_elements(By.TAG_NAME, "text")] == ["2024-01-01", "2024-03-03"]
+    row.find_element(By.TAG_NAME, "summary").click()
+    assert row.find_element(By.TAG_NAME, "time").text == "2024-02-25"
+    subject, relation, target = (name.rect["x"] for name in rows[ARABIC[0]].find_elements(By.TAG_NAME, "bdi")[:3])
+    assert subject > relation > target
+
+
+def test_axis_labels_stay_apart(browser, quick, log_file):
+    opened(browser, "list", log_file, "--new-only", "--top", 3)
+    labels = """return [...document.querySelectorAll('figure')[1].querySelectorAll('[id^=xtick] text')].map(
+        e => e.getBoundingClientRect()).map(box => [box.left, box.right])"""
+    edges = [edge for box in browser.execute_script(labels) for edge in box]
+    assert len(edges) >= 4 and edges == sorted(edges)
+
+
+def test_one_name_is_found_among_thousands_of_rows(browser, quick, tmp_path):
+    log = steady_log(0, subjects=600, weeks=2)
+    found = Forecast(log, each="subject", html=tmp_path / "page.html")
+    assert len(found.events) > 2500 and (tmp_path / "page.html").stat().st_size < 1_200_000
+    browser.get((tmp_path / "page.html").as_uri())
+    browser.find_element(By.CSS_SELECTOR, "#find input").send_keys("S0")
+    shown = browser.find_elements(By.CSS_SELECTOR, ".row:not([hidden])")
+    assert [row.find_element(By.TAG_NAME, "bdi").text for row in shown] == ["s0"] * 5
+
+
+def test_a_notebook_shows_the_page_in_a_frame(browser, tmp_path):
+    (tmp_path / "cell.html").write_text(Review(steady_log(0, factor=3))._repr_html_(), encoding="utf-8-sig")
+    browser.get((tmp_path / "cell.html").as_uri())
+    browser.switch_to.frame(0)
+    assert browser.find_element(By.CLASS_NAME, "names").text == "s0"
+    browser.switch_to.default_content()
