@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import stoke_prep
 import stoke_train
+from tests.shapes import facts_of
 from tests.support import TINY, TINY_FAST, TINY_FORECAST, random_facts, write_facts
 
 settings.register_profile(
@@ -56,3 +57,22 @@ def forecast_run(forecast_shards, tmp_path_factory):
 @pytest.fixture(params=["small_run", "fast_run"])
 def any_run(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """Lists of whole facts are tuned for a few steps, on short shortlists."""
+    from stoke_train.forecasting.lists import chances, listing
+
+    monkeypatch.setattr(chances, "_STEPS", 10)
+    for name in ("_LIKELIEST", "_REPEATED", "_NEW", "_OTHERS"):
+        monkeypatch.setattr(listing, name, 30)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="facts.csv", **form):
+        (tmp_path / name).write_text(content)
+        return facts_of(tmp_path / name, **form)
+
+    return read

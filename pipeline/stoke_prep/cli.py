@@ -93,9 +93,9 @@ def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> No
 def preview(files: tuple[str, ...], **options: Any) -> None:
     """Show how the first 10,000 rows of an input are read."""
     from stoke_common.console import command, log
-    from stoke_prep.inputs.files import find_source
     from stoke_prep.inputs.options import ReadOptions
     from stoke_prep.inputs.reading import PREVIEWED, read_graph
+    from stoke_prep.inputs.sources import find_source
 
     with command():
         read_graph(find_source(files), ReadOptions(**options), PREVIEWED)

@@ -6,7 +6,7 @@ import logging
 import re
 import shlex
 import zipfile
-from datetime import UTC, date, datetime
+from datetime import date
 
 import pandas as pd
 import polars as pl
@@ -14,44 +14,12 @@ import pytest
 
 from stoke_prep import build
 from stoke_prep.cli import main
-from stoke_prep.inputs.files import find_source
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.reading import read_graph
+from stoke_prep.inputs.sources import find_source
 from stoke_prep.shards import StokeError
+from tests.shapes import DAYS, EDGES, HEADER, IDS, NAMES, facts_of, text
 from tests.support import invoke, named_facts, real_data
-
-DAYS = ["2022-05-01", "2022-05-02", "2022-05-17", "2022-06-04", "2022-06-21", "2023-02-09"]
-CAST = [(0, 0, 1), (1, 1, 2), (2, 0, 0), (0, 1, 3), (3, 0, 1), (1, 0, 0)]
-NAMES = [(["Ana", "Bo", "Cy", "Di"][s], ["meets", "pays"][r], ["Ana", "Bo", "Cy", "Di"][o], t)
-         for (s, r, o), t in zip(CAST, DAYS, strict=True)]  # fmt: skip
-IDS = [(str(21 + s), str(7 + r), str(21 + o), t) for (s, r, o), t in zip(CAST, DAYS, strict=True)]
-EDGES = [(s, "links to", o, t) for s, _, o, t in NAMES]
-HEADER = "subject,relation,object,time\n"
-
-
-def text(row, facts=NAMES):
-    """A line for each fact. `d` is its time at 13:05, and `u` that as a Unix time."""
-    moments = [datetime.fromisoformat(fact[3] + "T13:05").replace(tzinfo=UTC) for fact in facts]
-    return "".join(
-        row.format(s=s, r=r, o=o, t=t, d=d, u=int(d.timestamp()), n=n) + "\n"
-        for n, ((s, r, o, t), d) in enumerate(zip(facts, moments, strict=True), 1)
-    )
-
-
-def facts_of(given, **form):
-    graph = read_graph(find_source(given), ReadOptions(**form))
-    spell, rows = graph.time.label, [fact for part in graph.facts.values() for fact in part.rows()]
-    return [(graph.entities[s], graph.relations[r], graph.entities[o], spell(t)) for s, r, o, t in rows]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="facts.csv", **form):
-        (tmp_path / name).write_text(content)
-        return facts_of(tmp_path / name, **form)
-
-    return read
-
 
 PLAIN = {
     "year, month, day": ("year,from,day,type,to,month\n" + text("{d.year},{s},{d.day},{r},{o},{d.month}"), NAMES),
@@ -113,7 +81,6 @@ ASKED = {
     "many columns": (text("9{n}\t{d:%Y%m%d}\t{d:%Y%m}\t{d.year}\t{d.year}.5\t{s}\t{o}\t{r}"), NAMES),
     "a subject line": ("from,to,subject,type,date\n" + text("{s},{o},Re {n},{r},{t}"), NAMES),
     "a year beside dates": ("year,actor1,event,actor2,seen_on\n" + text("{d.year},{s},{r},{o},{t}"), NAMES),
-    "a word before the time": (text("{s}\t{r}\t{o}\tsince{s}\t{t}"), NAMES),
     "an unknown header": ("a,b,c,d\n" + text("{t},{s},{r},{o}"), NAMES),
     "what may be a relation": ("src,dst,kind,time\n" + text("{s},{o},{r},{t}"), NAMES),
     "dates in parts": ("from,type,to,iyear,imonth,iday\n" + text("{s},{r},{o},{d.year},{d.month},{d.day}"), NAMES),
@@ -123,11 +90,27 @@ ASKED = {
 
 
 @pytest.mark.parametrize("name", ASKED)
-def test_a_question_shows_the_row_and_its_answer_can_be_pasted(read, name):
+def test_a_question_shows_the_columns_and_its_answer_can_be_pasted(read, name):
     content, facts = ASKED[name]
-    with pytest.raises(StokeError, match=rf"(?m)^  \d.* {facts[0][2]}$") as asked:
+    with pytest.raises(StokeError, match=rf"(?m)^  \d.* 4 distinct, such as {facts[0][2]}$") as asked:
         read(content)
     assert read(content, columns=re.search(r"add:  --columns (\S+)", str(asked.value))[1]) == facts
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "date,customer,product,department,quantity,amount\n" + text("{t},90{n},{o}{n},{r},{n},{n}"),
+        "case,deadline,step name,worker,done\n" + text("{o},2024-01-0{n},{r},{s},{t}"),
+        "user,item,timestamp,features\n" + text("{s},x{o},{u},0.5,0.{n}"),
+        text("{s}\t{r}\t{o}\tsince{s}\t{t}"),
+        "date,product,quantity\n" + text("{t},{o},{n}"),
+        text("28{n}00 11{s} 11{o}", IDS),
+    ],
+)
+def test_nothing_is_suggested_where_neither_names_nor_values_settle_it(read, content):
+    with pytest.raises(StokeError, match="Name them with --columns"):
+        read(content)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ from stoke_common.console import log
 from stoke_common.files import replacing, sha256
 from stoke_common.task import Task
 from stoke_prep.building.tgb_sets import TGB_SETS, fetch_stream
-from stoke_prep.inputs.files import File, Source
+from stoke_prep.inputs.files import File
+from stoke_prep.inputs.sources import Source
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
 

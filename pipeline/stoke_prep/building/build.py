@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,10 +20,10 @@ from stoke_prep.building.tables import write_tables
 from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
 from stoke_prep.building.writer import UNLISTED, RowWriter, available_cores
 from stoke_prep.candidates.definition import CURRENT, CandidateDefinition, unknown_parts
-from stoke_prep.inputs.files import WHOLE, Input, Source
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.options import BuildOptions
 from stoke_prep.inputs.reading import read_graph, read_tables, to_graph
+from stoke_prep.inputs.sources import WHOLE, Input, Source
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import MANIFEST, TASKS, TreeSettings
 from stoke_prep.trees.builder import longest_tree
@@ -54,12 +55,16 @@ def build(
     overwrite: bool = False,
     columns: str | None = None,
     encoding: str = "utf-8",
-    time_format: str | None = None,
+    time_format: str | Sequence[str] | None = None,
     granularity: str | None = None,
     header: bool | None = None,
     missing: str | None = None,
     two_sided: bool = False,
     intervals: str | None = None,
+    time_zone: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_lines: int | None = None,
     split: str | None = None,
     split_by: str | None = None,
     valid_fraction: float | None = None,
@@ -82,12 +87,16 @@ def build(
         overwrite: Replace the shards in `out`.
         columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
         encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", or "number".
+        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
         granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
         header: Whether the first row names the columns. None works it out.
         missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
         two_sided: Subject 1 is not object 1, as with users and items.
         intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
+        sheet: Which sheet of a workbook, by name or by number from 1.
+        separator: What parts the fields. None works it out.
+        skip_lines: How many lines of notes stand above the table.
         split: The fractions of train, valid and test for a single table. By default "80/10/10".
         split_by: "random"; "time" to hold out the latest facts; or "tgb" to split as TGB does, at exact times.
         valid_fraction: Take a missing valid split from train.

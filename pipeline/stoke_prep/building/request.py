@@ -8,8 +8,8 @@ from stoke_common.task import COMPLETION, Task, Visibility
 from stoke_common.values import one_of, whole
 from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
 from stoke_prep.inputs import limits
-from stoke_prep.inputs.files import Source, find_source
 from stoke_prep.inputs.options import BuildOptions
+from stoke_prep.inputs.sources import Source, find_source
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES

@@ -11,9 +11,9 @@ from stoke_common.console import log
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import row_keys
 from stoke_common.task import Task
-from stoke_prep.inputs.files import WHOLE
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.options import BuildOptions
+from stoke_prep.inputs.sources import WHOLE
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS
 from stoke_prep.shards.time_axis import TimeAxis

@@ -10,7 +10,8 @@ import polars as pl
 
 from stoke_common.console import log
 from stoke_common.files import replacing
-from stoke_prep.inputs.files import WHOLE, File, Source
+from stoke_prep.inputs.files import File
+from stoke_prep.inputs.sources import WHOLE, Source
 from stoke_prep.shards import StokeError
 
 

@@ -14,6 +14,7 @@ from stoke_prep.shards.catalog import FACT_COLUMNS
 Roles = dict[str, list[int]]  # no column for no relation, and up to three for the time. An interval has an "end".
 
 _BY_COUNT = {3: ("subject", "object", "time"), 4: FACT_COLUMNS}
+_YEAR_NAME, _MONTH_NAME = re.compile("year|^(yr|y|yy|yyyy)$"), re.compile("month|^(mon?|m|mm|mth)$")
 _USUAL: Roles = {"subject": [0], "relation": [1], "object": [2], "time": [3]}
 
 
@@ -139,7 +140,36 @@ def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
                     raise sample.ask(f"column {sample.title(own)} or {sample.title(rival)} could be the {role}")
     if "time" not in chosen and len(found["time"]) == 1 and names[found["time"][0]] in ("year", "month", "day"):
         _check_best_time(sample, found)
+        _check_is_whole_time(sample, found)
     return found
+
+
+def _check_is_whole_time(sample: Sample, roles: Roles) -> None:
+    """A `day` that never passes 31, or a `month` that never passes 12, may be one part of a date."""
+
+    def stays_within(column: int, least: int, most: int) -> bool:
+        values = [value.removesuffix(".0") for value in sample.values(column)]
+        return bool(values) and all(
+            re.fullmatch("[0-9]{1,4}", value) and least <= int(value) <= most for value in values
+        )
+
+    time, used = roles["time"][0], {i for columns in roles.values() for i in columns}
+    unit, others = plain(sample.header[time]), [i for i in range(len(sample.header)) if i not in used]
+    if unit == "year" or not stays_within(time, 1, 31 if unit == "day" else 12):
+        return
+    years = [i for i in others if stays_within(i, 1800, 2100) or _YEAR_NAME.search(plain(sample.header[i]))]
+    months = [i for i in others if i not in years and stays_within(i, 1, 12)] if unit == "day" else []
+    named_months = [i for i in others if unit == "day" and _MONTH_NAME.search(plain(sample.header[i]))]
+    if years or named_months:
+        parts = [years, named_months or months] if unit == "day" else [years]
+        if all(len(own) == 1 for own in parts):
+            joined = "+".join(str(column + 1) for column in (*(own[0] for own in parts), time))
+        else:
+            joined = "YEAR+MONTH+DAY" if unit == "day" else "YEAR+MONTH"
+        raise sample.ask(
+            f"column {sample.title(time)} may be only a part of a date",
+            f"If it is, add:  --columns time={joined}\nIf it is the whole time, give --columns time={time + 1}",
+        )
 
 
 def _named_ends(sample: Sample) -> tuple[int, int] | None:
@@ -176,8 +206,7 @@ def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
     if count < 3:
         raise sample.ask(
             f"this row has {counted(len(first), 'field')}, which is too few for a fact",
-            "Each row needs a subject, an object and a time, parted by tabs, commas, semicolons, bars or spaces. "
-            "Remove any line above the table, or start it with #.",
+            "Each row needs a subject, an object and a time, parted by tabs, commas, semicolons, bars or spaces.",
         )
     if count == 3 and options.intervals:
         raise sample.ask("--intervals needs a start and an end, and this row has no fifth field")

@@ -12,7 +12,7 @@ _MONTHS |= {"sept": 9}
 _ISO = (
     r"^(?<year>[+-]?[0-9]{4}|[+-][0-9]{1,6})[-/](?<month>[0-9]{1,2}|##|[A-Za-z]{3,9})(?:[-/](?<day>[0-9]{1,2}|##))?"
     r"(?:,?[T ](?<hour>[0-9]{1,2})(?::(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,][0-9]+)?)?)? ?(?<half>[AP]M)?)?"
-    r" ?(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours_off>[0-9]{2}):?(?<minutes_off>[0-9]{2})?)?(?:\[[\w/+-]+\])?$"
+    r" ?(?<utc>Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours_off>[0-9]{2}):?(?<minutes_off>[0-9]{2})?)?(?:\[[\w/+-]+\])?$"
 )
 _WEEKDAY = r"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 _NAME, _DAY = r"(?<m>[A-Za-z]{3,9})\.?", r"(?<d>[0-9]{1,2})(?:st|nd|rd|th)?"
@@ -45,7 +45,10 @@ def unwrapped(text: pl.Series) -> pl.Series:
 
 
 def read_dates(text: pl.Series) -> pl.DataFrame:
-    """`seconds`, null for what is no date, and `precision`: an unknown month or day is absent, `##` or `00`."""
+    """`seconds`, null for what is no date; the `offset` that it was written with, if any; and its `precision`.
+
+    An unknown month or day is absent, `##` or `00`.
+    """
     if not (fits := text.str.contains(_ISO)).all():
         others = text.filter(~fits)
         for pattern, spelling in _SPELLINGS:
@@ -70,14 +73,17 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
         month=month,
         day=number("day"),
         clock=hour * 3600 + number("minute") * 60 + number("second") - offset,
+        offset=pl.when(timed & (pl.col("sign").is_not_null() | pl.col("utc").is_not_null())).then(offset),
         sound=pl.col("year").is_not_null() & (number("hour") < 24) & (number("minute") < 60) & (number("second") <= 60)
         & (number("hours_off") < 24) & (month <= 12) & ((month > 0) | (number("day") == 0))
         & (pl.col("day").is_not_null() | ~(timed | pl.col("sign").is_not_null())),
     )  # fmt: skip
-    year, months, day, clock, sound = (column.to_numpy() for column in found)
+    year, months, day, clock, sound = (column.to_numpy() for column in found.drop("offset"))
     first = ((year - 1970) * 12 + months.clip(min=1) - 1).astype("datetime64[M]")
     date = first.astype("datetime64[D]") + (day.clip(min=1) - 1)
     seconds = pl.Series(date.astype(np.int64) * 86400 + clock)
     sound = sound & (date.astype("datetime64[M]") == first)
     precision = np.where(months == 0, YEAR, np.where(day == 0, MONTH, DAY))
-    return pl.DataFrame({"seconds": seconds.set(pl.Series(~sound), None), "precision": precision})
+    return pl.DataFrame(
+        {"seconds": seconds.set(pl.Series(~sound), None), "offset": found["offset"], "precision": precision}
+    )

@@ -48,7 +48,7 @@ def _start(steps: Ints, axis: TimeAxis) -> Ints:
     """In seconds."""
     code, multiple = CALENDAR_UNITS[axis.unit]
     starts = np.array(axis.origin, f"datetime64[{code}]") + steps * multiple
-    return starts.astype("datetime64[s]").astype(np.int64)
+    return np.asarray(starts.astype("datetime64[s]"), np.int64)
 
 
 def _is_partly_recorded(seconds: Ints, steps: Ints, axis: TimeAxis) -> bool:

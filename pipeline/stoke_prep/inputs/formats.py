@@ -3,21 +3,23 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, zip_longest
 
 import polars as pl
 
 from stoke_common.console import counted
-from stoke_prep.inputs import lines, records
+from stoke_prep.inputs import lines, records, workbooks
 from stoke_prep.inputs.columns import Layout, Roles, find_layout
-from stoke_prep.inputs.files import File, Part, is_flat
+from stoke_prep.inputs.files import WORKBOOK_ENDINGS, File
 from stoke_prep.inputs.heading import Heading, find_heading
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.own_output import command_that_wrote, unguard_formulas
-from stoke_prep.inputs.sample import Sample
+from stoke_prep.inputs.sample import DATE, Sample, plain
+from stoke_prep.inputs.sources import Part
 from stoke_prep.inputs.table import Table, cleaned, from_rows
 from stoke_prep.inputs.text import MARKS, Delimited
 from stoke_prep.shards import StokeError
+from stoke_prep.shards.catalog import FACT_COLUMNS
 
 NO_RELATION = "links to"
 _SAMPLE = 1000
@@ -26,17 +28,34 @@ _NUMBERED = re.compile(r"(column_?|f)?\d+")  # the names that libraries give to 
 
 def read_part(part: Part, options: ReadOptions, *, judge: bool, literal: int, most: int | None) -> Table:
     """`judge` is as in `find_layout`, and `literal` as in `Delimited`. With `most`, only so many rows are read."""
-    if isinstance(part, pl.DataFrame) or part.ending == ".parquet":
-        source, frame = (str(part), records.parquet(part, most)) if isinstance(part, File) else ("The table", part)
-        frame = frame.slice(0, most)
-        return _from_columns(
-            source, "row", [(pl.int_range(1, len(frame) + 1, eager=True), frame)], options, judge, most
-        )
+    try:
+        table, flags = _read(part, options, judge, literal, most)
+    except records.LIBRARY_ERRORS as error:
+        source = part if isinstance(part, File) else part.source
+        raise StokeError(f"{source} is not a table of names and times: {error}") from error
+    given = {"header": options.header, "sheet": options.sheet, "separator": options.separator}
+    unused = [name for name, value in (given | {"skip-lines": options.skip_lines}).items() if value is not None]
+    warnings = [f"--{name} has no effect on {table.source}." for name in unused if name not in flags]
+    return replace(table, warnings=(*table.warnings, *warnings))
+
+
+def _read(part: Part, options: ReadOptions, judge: bool, literal: int, most: int | None) -> tuple[Table, list[str]]:
+    """With the flags that bear on its format."""
+    if not isinstance(part, File):
+        return _from_records(part, {}, options, judge, most), []
+    if part.ending == ".parquet":
+        return _from_records(records.Parquet(part), part.partition, options, judge, most), []
+    if part.ending in WORKBOOK_ENDINGS:
+        sheet = workbooks.Sheet(part, options.sheet, options.skip_lines or 0)
+        table = _from_text(f"{part}, sheet {sheet.name}", sheet, part.partition, options, judge, most)
+        return table, ["header", "sheet", "skip-lines"]
+    part.check_is_text()
     if most is None:
         lines.check_count(part)
     if part.ending in records.JSON_ENDINGS:
-        return _from_columns(str(part), "line", records.json_lines(part, options.encoding), options, judge, most)
-    return _from_text(str(part), Delimited(part, options.encoding, 4, literal), options, judge, most)
+        return _from_records(records.JsonLines(part, options.encoding), part.partition, options, judge, most), []
+    table = _from_text(str(part), Delimited(part, options, 4, literal), part.partition, options, judge, most)
+    return table, ["header", "separator", "skip-lines"]
 
 
 def _empty(source: str, options: ReadOptions) -> Table:
@@ -44,7 +63,12 @@ def _empty(source: str, options: ReadOptions) -> Table:
     return Table(source, frame.with_columns(end="time") if options.intervals else frame)
 
 
-def _picked(roles: Roles, column: Callable[[int], pl.Expr]) -> dict[str, pl.Expr]:
+def _picked(roles: Roles, own: Callable[[int], pl.Expr], width: int, partition: list[str]) -> dict[str, pl.Expr]:
+    """`own` gives each of the file's `width` columns. After them come the values of its partition."""
+
+    def column(at: int) -> pl.Expr:
+        return pl.repeat(partition[at - width], pl.len()) if 0 <= at - width < len(partition) else own(at)
+
     def joined(columns: list[int]) -> pl.Expr:
         parts = [column(i).fill_null("").str.strip_chars().str.strip_suffix(".0") for i in columns]
         date = pl.concat_str(parts, separator="-")
@@ -60,59 +84,52 @@ def _picked(roles: Roles, column: Callable[[int], pl.Expr]) -> dict[str, pl.Expr
 def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, layout: Layout) -> Table:
     words = ", ".join(f"{role} = {' + '.join(map(sample.title, at)) or 'none'}" for role, at in layout.roles.items())
     warnings = (layout.doubt,) if layout.doubt else ()
-    return Table(source, frame, unit, words, {}, warnings, layout.is_usual, bool(sample.header))
+    time_header = plain(sample.header[layout.roles["time"][0]]) if layout.roles["time"][0] < len(sample.header) else ""
+    return Table(source, frame, unit, words, {}, warnings, layout.is_usual, bool(sample.header), time_header)
 
 
-def _from_columns(
+def _beyond(names: Iterable[str], partition: dict[str, str]) -> dict[str, str]:
+    """Those columns of a partition that the file does not have itself."""
+    return {key: value for key, value in partition.items() if key not in names}
+
+
+def _from_records(
+    given: records.Records, partition: dict[str, str], options: ReadOptions, judge: bool, most: int | None
+) -> Table:
+    columns = [given.first_values(column, _SAMPLE) for column in range(len(given.names))]
+    rows, partition = list(map(list, zip_longest(*columns, fillvalue=""))), _beyond(given.names, partition)
+    if not rows:
+        return _empty(given.source, options)
+    is_numbered = all(map(_NUMBERED.fullmatch, given.names)) and not options.columns
+    sample = Sample(given.source, [] if is_numbered else given.names, rows, bool(options.intervals))
+    sample = sample.with_columns(partition)
+    layout = find_layout(sample, options, judge)
+    picked = _picked(layout.roles, lambda at: pl.col(str(at)), len(columns), list(partition.values()))
+    used = sorted({at for own in layout.roles.values() for at in own if at < len(columns)}) or [0]
+    frame = pl.concat(cleaned(part, pl.col("line"), picked) for part in given.read(used, most))
+    return _table(given.source, frame, given.counted_in, sample, layout)
+
+
+def _from_text(
     source: str,
-    unit: str,
-    parts: Iterable[tuple[pl.Series, pl.DataFrame]],
+    text: Delimited | workbooks.Sheet,
+    partition: dict[str, str],
     options: ReadOptions,
     judge: bool,
     most: int | None,
 ) -> Table:
-    filled = (part for part in parts if len(part[1]))
-    if (first := next(filled, None)) is None:
-        return _empty(source, options)
-    names, kinds, frames = first[1].columns, first[1].dtypes, []
-    try:
-        shown = first[1].head(_SAMPLE).with_columns(
-            (pl.nth(i).cast(pl.String) if is_flat(kind) and kind != pl.Binary else pl.lit("")).alias(names[i])
-            for i, kind in enumerate(kinds)
-        )  # fmt: skip
-        rows = [[(field or "").strip() for field in row] for row in shown.rows()]
-        sample = Sample(
-            source,
-            [] if all(map(_NUMBERED.fullmatch, names)) and not options.columns else names,
-            rows,
-            bool(options.intervals),
-        )
-        layout = find_layout(sample, options, judge)
-        for numbers, frame in chain([first], filled):
-            frames.append(cleaned(frame, numbers, _picked(layout.roles, lambda i: pl.nth(i).cast(pl.String))))
-            if most is not None and sum(map(len, frames)) >= most:
-                break
-    except pl.exceptions.PolarsError as error:
-        raise StokeError(f"{source} is not a table of names and times: {error}") from error
-    table = _table(source, pl.concat(frames).slice(0, most), unit, sample, layout)
-    if options.header is None:
-        return table
-    unused = f"{source} names its own columns, so --header and --no-header have no effect."
-    return replace(table, warnings=(*table.warnings, unused))
-
-
-def _from_text(source: str, text: Delimited, options: ReadOptions, judge: bool, most: int | None) -> Table:
     blocks = (rows for rows in text if len(rows))
     first = next(blocks, None)
     heading = None if first is None else find_heading(source, first.head(_SAMPLE).rows(), text.separator, options)
     if first is None or heading is None:
         return _empty(source, options)
-    sample, fields, line = heading.sample, pl.col("fields"), pl.col("line")
+    partition, fields, line = _beyond(heading.sample.header, partition), pl.col("fields"), pl.col("line")
+    sample, width = heading.sample.with_columns(partition), heading.sample.width
     layout = find_layout(sample, options, judge)
-    picked = _picked(layout.roles, lambda i: fields.list.get(i, null_on_oob=True))
-    if command_that_wrote(sample.header):
+    picked = _picked(layout.roles, lambda at: fields.list.get(at, null_on_oob=True), width, list(partition.values()))
+    if command_that_wrote(sample.header) and isinstance(text, Delimited):
         picked = {role: unguard_formulas(text) for role, text in picked.items()}
-    widths = _widths(sample, layout.roles)
+    widths = _widths(heading.sample, layout.roles)
     start, time = fields.list.first().str.strip_chars(), picked["time"].fill_null("")
     is_fact = (fields.list.len() >= widths[0]) & time.str.contains(r"^[^#%]*\d|^####")
     is_comment = start.str.head(1).is_in(MARKS) & (~is_fact | (start.is_in(MARKS) & (text.separator == " ")))
@@ -131,7 +148,7 @@ def _from_text(source: str, text: Delimited, options: ReadOptions, judge: bool, 
         frames.append(cleaned(rows, line, picked))
         if (count := count + len(rows)) == most:
             break
-    table = _table(source, pl.concat(frames), "line", sample, layout)
+    table = _table(source, pl.concat(frames), "line" if isinstance(text, Delimited) else "row", sample, layout)
     table = replace(table, left_out={reason: (len(found), found[0]) for reason, found in skipped.items()})
     if spanning := text.spanning:
         warning = (
@@ -151,12 +168,18 @@ def _without_headers(table: Table, header: list[str], roles: Roles) -> Table:
 
 
 def _widths(sample: Sample, roles: Roles) -> tuple[int, int]:
-    """The least and the most fields in a row. A row may stop short of an interval's end."""
+    """The least and the most fields in a row. It may stop after the last that a fact needs.
+
+    More fields than the first row has may come of a separator in a name. Where the time is the last column that is
+    used, that would move it, and be noticed. So columns after it may hold anything.
+    """
     first = sample.header or sample.rows[0]
-    needed = [i for role, at in roles.items() if role != "end" for i in at]
-    least = 1 + max(*needed, *(i for i, field in enumerate(first) if field and [i] != roles.get("end")))
-    longer = sample.header and sample.rows and all(any(row[len(first) :]) for row in sample.rows)
-    return least, 1 << 30 if longer else max(len(first), 1 + max(roles.get("end", [0])))
+    needed = [at for role in FACT_COLUMNS for at in roles[role] if at < sample.width]
+    last_used = max(at for own in roles.values() for at in own)
+    has_unused_tail = last_used in roles["time"] and any(first[last_used + 1 :]) and sample.look(last_used) == DATE
+    is_always_longer = sample.header and sample.rows and all(any(row[len(first) :]) for row in sample.rows)
+    most = 1 << 30 if has_unused_tail or is_always_longer else max(len(first), 1 + max(roles.get("end", [0])))
+    return 1 + max(needed, default=0), most
 
 
 def _check_widths(source: str, rows: pl.DataFrame, heading: Heading, least: int, most: int) -> None:
@@ -169,4 +192,6 @@ def _check_widths(source: str, rows: pl.DataFrame, heading: Heading, least: int,
         if len(found) < least:
             remedy = "The row is short or undated: complete it, or remove it."
         count = counted(len(found), "field")
-        raise StokeError(f"{source}, line {line}: {count}, but line {heading.line} has {least}. {remedy}")
+        raise StokeError(
+            f"{source}, line {line}: {count}, but line {heading.line} has {heading.sample.width}. {remedy}"
+        )

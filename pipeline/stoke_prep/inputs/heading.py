@@ -44,6 +44,7 @@ def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions)
                 break
     line, first = body[at or 0]
     whole = Sample(f"{source}, line {line}", [], [row for _, row in body[at or 0 :]], bool(options.intervals))
+    whole.hint = _hint(body[at or 0 :], options)
     headed = replace(whole, header=first, rows=whole.rows[1:])
     if at is None and not (options.header or (options.header is None and _is_unnamed_header(whole, headed, options))):
         return Heading(whole, line)
@@ -54,6 +55,20 @@ def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions)
         if not options.columns:
             raise headed.ask(f"the header has {len(first)} fields, and every row has more")
     return Heading(headed, line)
+
+
+def _hint(rows: _Rows, options: ReadOptions) -> str:
+    """Where the first row is unlike most, or no row has been parted."""
+    widths = [sum(map(bool, row)) for _, row in rows]
+    usual = Counter(widths).most_common(1)[0][0]
+    if usual < 3:
+        marks = Counter(re.findall(r"[^\w\s.\-/\"]+", rows[0][1][0])).most_common(1)
+        likely = f", as in --separator '{marks[0][0]}'" if marks and marks[0][1] > 1 and "'" not in marks[0][0] else ""
+        return "" if options.separator else f"If something else parts the fields, name it with --separator{likely}."
+    if widths[0] >= min(usual, 3):
+        return ""
+    notes = rows[next(at for at, width in enumerate(widths) if width >= usual)][0] - 1
+    return f"If the table starts at line {notes + 1}, below some notes, add:  --skip-lines {notes}"
 
 
 def _named_header(body: _Rows, options: ReadOptions) -> int | None:

@@ -12,8 +12,11 @@ _BLOCK = 1 << 23
 _SHORTEST_ROW, _GZIP_RATIO = len("a,b,1\n"), 1032  # the most that gzip can shrink anything
 
 
-def blocks(file: File, encoding: str, errors: str = "strict") -> Iterator[tuple[int, str]]:
-    """Each run, with the number of its first line. A line past the limit costs no more memory than a run."""
+def blocks(file: File, encoding: str, errors: str = "strict", skipped: int = 0) -> Iterator[tuple[int, str]]:
+    """Each run, with the number of its first line. A line past the limit costs no more memory than a run.
+
+    The first `skipped` lines are passed over.
+    """
     first, longest = 1, limits.LINE_CHARACTERS
     try:
         with file.open() as stream, io.TextIOWrapper(stream.content, encoding, errors) as text:
@@ -27,7 +30,9 @@ def blocks(file: File, encoding: str, errors: str = "strict") -> Iterator[tuple[
                             "Each fact needs a line of its own."
                         )
                     start = end + 1
-                yield first, block if first > 1 else block.removeprefix("\ufeff")
+                *notes, rest = block.split("\n", max(0, skipped + 1 - first))
+                if first + len(notes) > skipped and rest:
+                    yield first + len(notes), rest if first > 1 else rest.removeprefix("\ufeff")
                 first += block.count("\n")
     except UnicodeError as error:
         raise StokeError(

@@ -13,6 +13,7 @@ from stoke_common.console import log
 from stoke_common.facts import Facts
 from stoke_prep.inputs import limits, lines
 from stoke_prep.inputs.files import File
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.table import Table, distinct, where
 from stoke_prep.inputs.text import Delimited, LiteralQuotes
 from stoke_prep.shards import StokeError
@@ -110,9 +111,9 @@ def _read_map(path: File, kind: str, encoding: str) -> dict[int, str]:
     """Lines of a name and an id, in either order. A count or a header may come first, and more columns after."""
     lines.check_count(path)
     try:
-        frames = list(Delimited(path, encoding, 2, literal=0))
+        frames = list(Delimited(path, ReadOptions(encoding=encoding), 2, literal=0))
     except LiteralQuotes:
-        frames = list(Delimited(path, encoding, 2, literal=2))
+        frames = list(Delimited(path, ReadOptions(encoding=encoding), 2, literal=2))
     rows = [
         (n, [field.strip() for field in (fields if len(fields) > 1 else fields[0].rsplit(None, 1))])
         for frame in frames

@@ -1,11 +1,20 @@
 """The options that say how an input is read, and how it is split."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from stoke_common.values import one_of
+from stoke_common.values import one_of, whole
+from stoke_prep.inputs.zones import check_zone
 from stoke_prep.shards import StokeError
+
+
+def as_forms(time_format: object) -> list[str]:
+    """What --time-format gave, as a keyword or a manifest has it: None, one form, or a list of several."""
+    forms = list(time_format) if isinstance(time_format, list | tuple) else [time_format or ""]
+    if not all(isinstance(form, str) for form in forms):
+        raise StokeError(f"--time-format must be a string, as on the command line, or several, not {time_format!r}.")
+    return list(dict.fromkeys(str(form) for form in forms if form))
 
 
 @dataclass(frozen=True)
@@ -14,15 +23,19 @@ class ReadOptions:
 
     columns: str | None = None
     encoding: str = "utf-8"
-    time_format: str | None = None
+    time_format: str | Sequence[str] | None = None
     granularity: str | None = None
     header: bool | None = None
     missing: str | None = None
     two_sided: bool | None = None
     intervals: str | None = None
+    time_zone: str | None = None
+    sheet: str | None = None
+    separator: str | None = None
+    skip_lines: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("columns", "time_format", "missing", "split"):
+        for name in ("columns", "missing", "split", "time_zone", "separator"):
             if not isinstance(text := getattr(self, name, None), str | None):
                 raise StokeError(f"--{name.replace('_', '-')} must be a string, as on the command line, not {text!r}.")
         if self.header not in (None, True, False):
@@ -31,11 +44,25 @@ class ReadOptions:
             one_of("--intervals", self.intervals, ("span", "ends"))
         object.__setattr__(self, "granularity", None if self.granularity is None else str(self.granularity))
         object.__setattr__(self, "two_sided", bool(self.two_sided) or None)
+        object.__setattr__(self, "sheet", None if self.sheet is None else str(self.sheet))
+        object.__setattr__(self, "skip_lines", whole("--skip-lines", self.skip_lines or 0, 0) or None)
+        if self.time_zone is not None:
+            check_zone(self.time_zone)
+        if self.separator is not None and (not self.separator or set(self.separator) & set('"\r\n')):
+            raise StokeError("--separator must be what parts the fields, such as ';' or '::', or the word tab.")
+        forms = as_forms(self.time_format)
+        if "number" in forms and len(forms) > 1:
+            raise StokeError("--time-format number takes the times as no dates, and goes with no other. Give it alone.")
+        object.__setattr__(self, "time_format", forms if len(forms) > 1 else next(iter(forms), None))
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
         """From the arguments of a public function, which has a keyword for each field, and others."""
         return cls(**{field.name: arguments[field.name] for field in fields(cls)})
+
+    @property
+    def time_formats(self) -> list[str]:
+        return as_forms(self.time_format)
 
     @property
     def missing_words(self) -> list[str]:

@@ -10,10 +10,10 @@ from stoke_common.facts import Facts
 from stoke_prep.inputs import intervals, names, steps
 from stoke_prep.inputs.amounts import AMOUNT, read_amounts
 from stoke_prep.inputs.endings import ending_of
-from stoke_prep.inputs.files import WHOLE, Source
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.rows import read_parts
+from stoke_prep.inputs.sources import WHOLE, Source
 from stoke_prep.inputs.summary import summarise
 from stoke_prep.inputs.table import Table
 from stoke_prep.inputs.times import read_times
@@ -49,11 +49,12 @@ def to_graph(by_split: dict[str, list[Table]], source: Source, options: ReadOpti
     """Its facts are in the splits that the input came in. The tables are those that they were made from."""
     main, tables = "train" if "train" in by_split else WHOLE, [table for part in by_split.values() for table in part]
     check_filled(by_split[main])
-    times = read_times(tables, options.time_format)
+    times = read_times(tables, options.time_formats, options.time_zone)
     granularity = options.granularity
     if granularity is None and options.keeps_exact_times and times.calendar:
         granularity = steps.exact_unit(times)
     axis = steps.choose_axis(tables, times, granularity)
+    steps.warn_of_zones(tables, times, axis, options.time_zone)
     if options.intervals:
         by_split = {split: [intervals.with_steps(t, times, axis) for t in part] for split, part in by_split.items()}
         tables = [table for part in by_split.values() for table in part]

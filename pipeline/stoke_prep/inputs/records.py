@@ -1,57 +1,199 @@
-"""Inputs whose columns have names of their own: JSON Lines, Parquet, and tables in memory."""
+"""Inputs whose columns have names of their own: JSON Lines, Parquet, and tables in memory.
+
+A column is turned into text only when it is asked for, so one that is not used cannot stop the reading.
+"""
 
 import io
 import json
-from collections.abc import Iterator
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from stoke_prep.inputs import limits, lines
 from stoke_prep.inputs.files import File
 from stoke_prep.shards import StokeError
 
 JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
+LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException)
+_Objects = dict[int, dict[str, Any]]  # by line
 
 
-def json_lines(file: File, encoding: str) -> Iterator[tuple[pl.Series, pl.DataFrame]]:
-    """Line numbers, and the objects as text. The columns are the keys of the first block; null is an empty field."""
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
-    keys: dict[str, Any] = {}
-    for first, block in lines.blocks(file, encoding):
-        objects: dict[int, dict[str, Any]] = {}
-        for number, line in enumerate(block.split("\n"), first):
-            if line.strip():
-                try:
-                    objects[number] = decode(line)
-                    if not isinstance(objects[number], dict):
-                        raise ValueError("it is no object")
-                except (ValueError, RecursionError) as error:
-                    raise StokeError(
-                        f"{file}, line {number}: this is not JSON Lines ({getattr(error, 'msg', error)}). "
-                        "Each line must be one whole {...} object."
-                    ) from error
-        keys = keys or dict.fromkeys((key for row in objects.values() for key in row), pl.String)
-        limits.check(f"keys in {file}", len(keys), limits.KEYS, "Give each line the same few keys.")
+class Records(ABC):
+    source: str
+    counted_in = "row"
+    names: list[str]
+
+    @abstractmethod
+    def read(self, columns: Sequence[int], most: int | None) -> Iterator[pl.DataFrame]:
+        """Parts of up to `most` rows in all. Each has `line`, and these columns as text, named by their numbers."""
+
+    def first_values(self, column: int, count: int) -> list[str]:
+        """None at all, of a column that cannot be read."""
+        with suppress(StokeError):
+            for part in self.read([column], count):
+                return [(value or "").strip() for value in part[str(column)]]
+        return []
+
+
+class _Columnar(Records):
+    @abstractmethod
+    def _column(self, column: int, most: int | None) -> pl.Series | pa.Table:
+        """An Arrow table of one column keeps what is known of its type."""
+
+    def read(self, columns: Sequence[int], most: int | None) -> Iterator[pl.DataFrame]:
+        frame = pl.DataFrame({str(column): self._text(column, most) for column in columns})
+        yield frame.with_row_index("line", 1)
+
+    def _text(self, column: int, most: int | None) -> pl.Series:
         try:
-            frame = pl.DataFrame({key: [_as_text(row.get(key)) for row in objects.values()] for key in keys}, keys)
-        except UnicodeError as error:
-            raise StokeError(f"{file} has a \\u escape that is half of a character. Mend it.") from error
-        yield pl.Series(list(objects), dtype=pl.Int64), frame
+            values = self._column(column, most)
+            values = values if isinstance(values, pl.Series) else _from_arrow(values)
+            if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Duration):
+                raise TypeError(f"its type is {values.dtype.base_type()}")
+            return values.cast(pl.String)
+        except (*LIBRARY_ERRORS, TypeError, ValueError, OverflowError, OSError) as error:
+            raise StokeError(
+                f"{self.source}: the column {self.names[column]!r} cannot be read as names or times "
+                f"({str(error).splitlines()[0]}). Save it as text, numbers or dates, or choose another."
+            ) from error
 
 
-def _as_text(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _from_arrow(table: pa.Table) -> pl.Series:
+    values, described = table.column(0), table.field(0)
+    kind = getattr(values.type, "extension_name", None) or (described.metadata or {}).get(b"ARROW:extension:name")
+    if kind:
+        raise TypeError(f"its type is {kind.decode() if isinstance(kind, bytes) else kind}")
+    offset = re.fullmatch(r"([+-])(\d\d):(\d\d)", getattr(values.type, "tz", None) or "")
+    if not offset:
+        return pl.Series(values)
+    # Polars knows no zone such as +05:30.
+    minutes = int(f"{offset[1]}1") * (60 * int(offset[2]) + int(offset[3]))
+    in_utc = pl.Series(values.cast(pa.timestamp(values.type.unit)))
+    return in_utc.dt.offset_by(f"{minutes}m").cast(pl.String) + offset[0]
 
 
-def parquet(file: File, most: int | None) -> pl.DataFrame:
-    try:
+class InMemory(_Columnar):
+    """A Polars, pandas or Arrow table."""
+
+    source = "The table"
+
+    def __init__(self, table: Any) -> None:
+        try:
+            if isinstance(table, pl.LazyFrame | pl.DataFrame):
+                table = table.lazy().collect()
+            elif hasattr(table, "iloc") and hasattr(table, "columns"):  # its index counts as a column if it has a name
+                table = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
+            elif hasattr(table, "__arrow_c_stream__"):
+                table = pa.table(table)
+            else:
+                raise StokeError(
+                    f"An input is a path, or a Polars, pandas or Arrow table, not a {type(table).__name__}."
+                )
+        except (*LIBRARY_ERRORS, ValueError, TypeError) as error:
+            raise StokeError(f"The table cannot be read: {error}.") from error
+        self._table = table
+        self.names = [str(name) for name in (table.column_names if isinstance(table, pa.Table) else table.columns)]
+
+    def _column(self, column: int, most: int | None) -> pl.Series | pa.Table:
+        if isinstance(self._table, pl.DataFrame):
+            return self._table.to_series(column).slice(0, most)
+        if isinstance(self._table, pa.Table):
+            return self._table.select([column]).slice(0, most)
+        return pa.table({"values": pa.array(self._table.iloc[:most, column], from_pandas=True)})
+
+    def readable_columns(self) -> pl.DataFrame:
+        columns = {}
+        for column in range(len(self.names)):
+            with suppress(StokeError):
+                columns[str(column)] = self._text(column, None)
+        return pl.DataFrame(columns or {"none": [""]})
+
+
+class Parquet(_Columnar):
+    def __init__(self, file: File) -> None:
+        self.source = str(file)
         with file.open() as stream:
-            packed = file.member or stream.content is not stream.stored
-            scan = pl.scan_parquet(io.BytesIO(stream.content.read()) if packed else file.path, glob=False)
-            if most is None:
-                rows = scan.select(pl.len()).collect().item()
-                limits.check(f"rows in {file}", rows, limits.FACTS, "Build a part of the graph.")
-            return scan.slice(0, most).collect()
-    except pl.exceptions.PolarsError as error:
-        raise StokeError(f"{file} is not a Parquet table of names and times: {error}") from error
+            is_packed = file.member or stream.content is not stream.stored
+            self._content = io.BytesIO(stream.content.read()) if is_packed else file.path
+        try:
+            with pq.ParquetFile(self._content) as opened:
+                self.names, self._rows = opened.schema_arrow.names, opened.metadata.num_rows
+        except (*LIBRARY_ERRORS, OSError) as error:
+            raise StokeError(f"{file} is not a Parquet table of names and times: {error}") from error
+
+    def _column(self, column: int, most: int | None) -> pa.Table:
+        name = self.names[column]
+        with pq.ParquetFile(self._content) as opened:
+            if most is None or not self._rows:
+                limits.check(f"rows in {self.source}", self._rows, limits.FACTS, "Build a part of the graph.")
+                return opened.read([name]).select([name])
+            return pa.Table.from_batches([next(opened.iter_batches(most, columns=[name]))]).select([name])
+
+
+class JsonLines(Records):
+    """The columns are the keys of the first block of lines. A null, or a key that is absent, is an empty field."""
+
+    counted_in = "line"
+
+    def __init__(self, file: File, encoding: str) -> None:
+        self.source, self._file, self._encoding = str(file), file, encoding
+        self.names = list(dict.fromkeys(key for row in self._first_block.values() for key in row))
+        limits.check(f"keys in {file}", len(self.names), limits.KEYS, "Give each line the same few keys.")
+
+    def _blocks(self) -> Iterator[_Objects]:
+        decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
+        for first, block in lines.blocks(self._file, self._encoding):
+            objects: _Objects = {}
+            for number, line in enumerate(block.split("\n"), first):
+                if line.strip():
+                    try:
+                        objects[number] = decode(line)
+                        if not isinstance(objects[number], dict):
+                            raise ValueError("it is no object")
+                    except (ValueError, RecursionError) as error:
+                        raise StokeError(
+                            f"{self._file}, line {number}: this is not JSON Lines ({getattr(error, 'msg', error)}). "
+                            "Each line must be one whole {...} object."
+                        ) from error
+            if objects:
+                yield objects
+
+    @cached_property
+    def _first_block(self) -> _Objects:
+        return next(self._blocks(), {})
+
+    def first_values(self, column: int, count: int) -> list[str]:
+        values = (row.get(self.names[column]) for row in islice(self._first_block.values(), count))
+        return [value.encode(errors="replace").decode().strip() if isinstance(value, str) else "" for value in values]
+
+    def read(self, columns: Sequence[int], most: int | None) -> Iterator[pl.DataFrame]:
+        for block in self._blocks():
+            objects = dict(islice(block.items(), most))
+            yield pl.DataFrame(
+                {"line": list(objects)} | {str(at): self._text(objects, self.names[at]) for at in columns}
+            )
+            if most is not None and (most := most - len(objects)) == 0:
+                return
+
+    def _text(self, objects: _Objects, key: str) -> pl.Series:
+        values = [row.get(key) for row in objects.values()]
+        for line, value in zip(objects, values, strict=True):
+            if isinstance(value, list | dict):
+                raise StokeError(
+                    f"{self._file}, line {line}: {key!r} holds {'a list' if isinstance(value, list) else 'an object'}, "
+                    "not a name or a time. Write a line for each of its items, or choose another key with --columns."
+                )
+        try:
+            return pl.Series(
+                [json.dumps(value) if isinstance(value, bool) else value for value in values], dtype=pl.String
+            )
+        except UnicodeError as error:
+            raise StokeError(f"{self._file} has a \\u escape that is half of a character. Mend it.") from error

@@ -6,9 +6,9 @@ import polars as pl
 
 from stoke_common.console import log
 from stoke_prep.inputs import limits
-from stoke_prep.inputs.files import Part
 from stoke_prep.inputs.formats import read_part
 from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.inputs.sources import Part
 from stoke_prep.inputs.table import Table, where
 from stoke_prep.inputs.text import LiteralQuotes
 from stoke_prep.shards import StokeError

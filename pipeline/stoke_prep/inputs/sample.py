@@ -1,11 +1,11 @@
 """A table's first rows: what its columns look like, and the message that asks which is which."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from stoke_common.console import printable
+from stoke_common.console import counted, printable
 from stoke_prep.shards import StokeError
 
 # For each role: its usual names, then names that count only where no usual one is present.
@@ -30,7 +30,6 @@ _LOOKS = {
     NUMBER: re.compile(r"[+-]?\d+(\.\d*)?"),
 }
 _WEIGHT = re.compile(r"-\d+(\.\d*)?|\d*\.\d*[1-9]\d*")
-_CLOCK = re.compile(r"\d\d?:\d\d(:[\d.]+)?")
 _SHOWN, _WIDTH = 64, 50
 
 
@@ -56,6 +55,7 @@ class Sample:
     header: list[str]  # empty for none
     rows: list[list[str]]  # trimmed
     intervals: bool  # whether a row should have an end
+    hint: str = ""  # a flag that may be what is missing, whatever is asked
 
     @property
     def width(self) -> int:
@@ -86,66 +86,74 @@ class Sample:
         name = self.header[column] if column < len(self.header) else ""
         return f"{column + 1} ({printable(name)})" if name else str(column + 1)
 
-    def _guess_times(self) -> list[list[int]]:
-        """The columns of the time, and of an interval's end."""
-        columns, names = range(min(self.width, _SHOWN)), [*named(self.header, "time"), *named(self.header, "start")]
-        time = max(
-            columns,
-            key=lambda i: (
-                self.look(i) == DATE,
-                any(i in tier for tier in names),
-                self.look(i),
-                i == 3,
-                i if i < 3 else 0,
-            ),
-        )
-        parts = [
-            i for part in ("year", "month", "day") for i, name in enumerate(self.header) if plain(name).endswith(part)
-        ]
-        if self.intervals:
-            return [[time], [time + 1]] if time + 1 < self.width else []
-        has_digits = any(re.search(r"\d", value) for value in self.columns[time][:1])
-        if len(parts) == 3 and self.look(time) < DATE:
-            return [parts]
-        return [[time]] if has_digits else []
+    def with_columns(self, values: dict[str, str]) -> "Sample":
+        """With more columns, each of one value."""
+        rows = [[*row[: self.width], *[""] * (self.width - len(row)), *values.values()] for row in self.rows]
+        return replace(self, header=[*self.header, *values] if self.header else [], rows=rows) if values else self
 
-    def _guess(self) -> dict[str, list[int]]:
-        """The columns by role. It is only ever shown, for the user to judge."""
-        names = {role: [i for tier in named(self.header, role) for i in tier] for role in _NAMES}
-        times, first = self._guess_times(), self.rows[0] if self.rows else []
-        taken = {i for columns in times for i in columns} | {
-            i for i, field in enumerate(first) if _CLOCK.fullmatch(field)
-        }
-        rest = [i for i in range(min(self.width, _SHOWN)) if i not in taken and self.header[i : i + 1] != [""]]
-        rest = [i for i in rest if self.look(i) < YEAR and self.values(i)] if len(rest) > 3 else rest
-        if len(rest) < 2 or not times:
+    def _the_one_named(self, role: str) -> list[int]:
+        usual, other = named(self.header, role)
+        return (usual or other) if len(usual or other) == 1 else []
+
+    def _settled_time(self) -> list[int]:
+        """The only column of dates; or else the year, the month and the day, by their names."""
+        dated = [i for i in range(min(self.width, _SHOWN)) if self.look(i) == DATE]
+        if dated:
+            return dated if len(dated) == 1 else [i for i in self._the_one_named("time") if i in dated]
+        parts = [
+            [i for i, name in enumerate(self.header) if plain(name).endswith(part)] for part in ("year", "month", "day")
+        ]
+        return [own[0] for own in parts] if all(len(own) == 1 for own in parts) else self._the_one_named("time")
+
+    def _settled_ends(self, columns: list[int]) -> tuple[int, ...]:
+        """The subject and the object: by their names, or as the only two columns that hold the same names."""
+        by_name = [i for role in ("subject", "object") for i in self._the_one_named(role)]
+        # Under a header, numbers that two columns share are as likely to be quantities.
+        columns = [i for i in columns if self.look(i) == OTHER or (not self.header and not self.has_weights(i))]
+        alike = [
+            pair
+            for pair in combinations(columns, 2)
+            if 2 * self.shared(*pair) >= max(4, *(len(self.values(i)) for i in pair))
+        ]
+        if len(by_name) == 2 and (not alike or tuple(sorted(by_name)) in alike):
+            return tuple(by_name)
+        if len(alike) != 1:
+            return ()
+        first, second = alike[0]
+        is_reversed = any(first in tier for tier in named(self.header, "object"))
+        return (second, first) if is_reversed else (first, second)
+
+    def _settled(self) -> dict[str, list[int]]:
+        """The columns by role, or none unless their names or their values settle every role."""
+        time = self._settled_time()
+        rest = [i for i in range(min(self.width, _SHOWN)) if i not in time and self.values(i)]
+        ends = self._settled_ends(rest)
+        if self.intervals or not time or not ends:
             return {}
-        subject, target = max(
-            combinations(rest, 2),
-            key=lambda pair: (
-                self.shared(*pair),
-                (pair[0] in names["subject"]) + (pair[1] in names["object"]),
-                min(len(self.values(i)) for i in pair),
-                list(pair) == rest[::2],
-            ),
-        )
-        rest = [i for i in rest if i not in (subject, target)]
-        if len(rest) > 1:
-            rest = [i for i in rest if i in names["relation"] or (len(self.values(i)) > 1 and not self.has_weights(i))]
-        relation = sorted(rest, key=lambda i: (i not in names["relation"], len(self.values(i))))[:1]
-        roles = {"subject": [subject], "relation": relation, "object": [target]}
-        roles |= dict(zip(("start", "end") if self.intervals else ("time",), times, strict=True))
+        rest = [i for i in rest if i not in ends and self.look(i) < YEAR and not self.has_weights(i)]
+        relation = [i for i in self._the_one_named("relation") if i in rest] or rest
+        if len(relation) > 1:
+            relation = [i for i in relation if self.look(i) == OTHER]
+        if len(relation) > 1 or any(2 * len(self.values(i)) > max(len(self.rows), 8) for i in relation):
+            return {}
+        roles = {"subject": [ends[0]], "relation": relation, "object": [ends[1]], "time": time}
         return {role: columns for role, columns in roles.items() if columns}
 
     def ask(self, cause: str, remedy: str = "") -> StokeError:
-        first, lines = self.rows[0] if self.rows else [], []
-        titles = [self.title(i)[:_WIDTH] for i in range(min(self.width, _SHOWN))]
-        for i, title in enumerate(titles):
-            lines.append(f"  {title:{max(map(len, titles))}}  {printable(first[i][:_WIDTH]) if i < len(first) else ''}")
+        shown = range(min(self.width, _SHOWN))
+        titles = [self.title(i)[:_WIDTH] for i in shown]
+        values = [printable(next(filter(None, self.columns[i]), "")[:_WIDTH]) for i in shown]
+        lines = [
+            f"  {title:{max(map(len, titles))}}  {len(self.values(i)):5,} distinct, such as {value}".removesuffix(
+                ", such as "
+            )
+            for i, title, value in zip(shown, titles, values, strict=True)
+        ]
         if not remedy:
             remedy = "Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number."
-            if self.width > 2 and (guess := self._guess()):
-                flag = ",".join("+".join(str(i + 1) for i in columns) for columns in guess.values())
-                remedy = f"If these are the {', '.join(guess)}, add:  --columns {flag}"
+            if not self.hint and (settled := self._settled()):
+                flag = ",".join("+".join(str(i + 1) for i in columns) for columns in settled.values())
+                remedy = f"If these are the {', '.join(settled)}, add:  --columns {flag}"
             remedy += "\nEdges need no relation: leave it out. If subject 1 is not object 1, add --two-sided too."
-        return StokeError("\n".join([f"{self.where}: {cause}. The columns, and the first row:", *lines, remedy]))
+        heading = f"{self.where}: {cause}. The columns, in the first {counted(len(self.rows), 'row')}:"
+        return StokeError("\n".join(filter(None, [heading, *lines, self.hint, remedy])))

@@ -1,12 +1,17 @@
 """Times to whole steps on an axis."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from stoke_common.arrays import Ints
-from stoke_common.console import log
+from stoke_common.console import and_more, log
 from stoke_prep.inputs import dates, limits
+from stoke_prep.inputs.bare_numbers import outliers
 from stoke_prep.inputs.table import Table, where
-from stoke_prep.inputs.times import Times, outliers, read_times
+from stoke_prep.inputs.times import Times, read_times
+from stoke_prep.inputs.zones import AS_WRITTEN
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.time_axis import CALENDAR_UNITS, TimeAxis
 
@@ -32,8 +37,6 @@ def choose_axis(tables: list[Table], times: Times, granularity: str | None) -> T
     if granularity is None and not times.calendar:
         stride = max(stride, _stride_that_fits(times))
     origin: str | int = int(times.values.min())
-    if unit == "step" and 25_000 < times.values.min() <= times.values.max() < 60_000:
-        log.warning("The times are read as plain numbers. If they are a spreadsheet's dates, save them as 2014-12-30.")
     if times.calendar:
         first = times.values.min().astype("datetime64[s]").astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]")
         origin = str(first - (first.astype(np.int64) - _MONDAY) % 7 if unit == "week" else first)
@@ -77,6 +80,21 @@ def lost_order(times: Times, axis: TimeAxis) -> str | None:
     )
 
 
+def warn_of_zones(tables: list[Table], times: Times, axis: TimeAxis, zone: str | None) -> None:
+    if times.offsets is None or times.offsets.is_null().all():
+        if zone is not None:
+            log.warning("--time-zone has no effect: the times name no zone, and are taken as they are written.")
+    elif zone is None and axis.unit not in ("second", "minute", "hour"):
+        as_written = replace(times, values=times.values + times.offsets.fill_null(0).to_numpy())
+        if len(moved := np.flatnonzero(to_steps(as_written, axis) != to_steps(times, axis))):
+            value = times.text[int(moved[0])]
+            log.warning(
+                "%s: %s%s is on another date in UTC, and is read so. --time-zone %s keeps the dates, and a zone such "
+                "as Europe/Berlin says whose midnight parts the days.",
+                where(tables, value, "time", "end"), value, and_more(len(moved)), AS_WRITTEN,
+            )  # fmt: skip
+
+
 def _check_precision(tables: list[Table], times: Times, granularity: str | None) -> None:
     """A few vague dates neither coarsen all others unasked, nor pass for the first day of their month or year."""
     precision = times.precision
@@ -116,9 +134,9 @@ def to_steps(times: Times, axis: TimeAxis, last: bool = False) -> Ints:
     return steps // multiple
 
 
-def times_on(axis: TimeAxis, tables: list[Table], time_format: str | None) -> Times:
+def times_on(axis: TimeAxis, tables: list[Table], forms: Sequence[str], zone: str | None) -> Times:
     """The times of `tables`, which must fit an axis that exists already."""
-    times = read_times(tables, "number" if isinstance(axis.origin, int) else time_format, years=axis.unit == "year")
+    times = read_times(tables, ["number"] if isinstance(axis.origin, int) else forms, zone, years=axis.unit == "year")
     units, at, unit = list(CALENDAR_UNITS), 0, times.unit
     if times.precision is not None:
         at, unit = int(times.precision.argmax()), ("day", *_COARSE)[times.precision.max()]

@@ -20,6 +20,7 @@ class Table:
     warnings: tuple[str, ...] = ()
     in_usual_order: bool = True
     has_header: bool = True
+    time_header: str = ""  # in lower case, and letters and digits alone
 
     def where(self, column: str, value: str) -> str:
         """The place where `value` first stands in `column`, or "" if it does not."""

@@ -11,9 +11,11 @@ import polars as pl
 
 from stoke_prep.inputs import limits, lines
 from stoke_prep.inputs.files import File
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.shards import StokeError
 
 MARKS = ("#", "%")  # what a comment starts with
+_STAND_IN = "\x1e"  # for a separator of several characters
 _ROWS = pl.Schema({"line": pl.Int64(), "fields": pl.List(pl.String)})
 
 
@@ -41,6 +43,10 @@ def _separator(block: str, wanted: int) -> str:
     return best if fit(best)[0] > 1 or wanted < 3 else next((other for other in "| " if fit(other)[0] > 2), best)
 
 
+def _with_stand_in(blocks: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, str]]:
+    return ((first, block.replace(separator, _STAND_IN)) for first, block in blocks)
+
+
 class Delimited:
     """Iterating gives frames of `line` and `fields`, without blank rows. A row should have `wanted` fields.
 
@@ -48,20 +54,24 @@ class Delimited:
     as parts of names, unless it plainly quotes as CSV does; and 2 to take them so in any case.
     """
 
-    def __init__(self, file: File, encoding: str, wanted: int, literal: int) -> None:
-        self._file, self._encoding, self._wanted, self._literal = file, encoding, wanted, literal
+    def __init__(self, file: File, options: ReadOptions, wanted: int, literal: int) -> None:
+        self._file, self._options, self._wanted, self._literal = file, options, wanted, literal
         self.separator = ""
         self.has_marks = False  # whether a line so far may be a comment
         self.spanning: list[int] = []  # the rows that run over several lines
         csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        blocks, quoting = lines.blocks(self._file, self._encoding), True
+        given = self._options.separator
+        given = "\t" if given in ("tab", "\\t") else given
+        blocks, quoting = lines.blocks(self._file, self._options.encoding, skipped=self._options.skip_lines or 0), True
+        if given and len(given) > 1:  # a reader of CSV takes one character
+            blocks, given = _with_stand_in(blocks, given), _STAND_IN
         for first, block in blocks:
             if not self.separator:
                 if block[:4].lower() == "sep=" and block[5:6] == "\n":  # Excel's way to name it
                     self.separator, block = block[4], block[5:]
-                self.separator = self.separator or _separator(block, self._wanted)
+                self.separator = given or self.separator or _separator(block, self._wanted)
                 if self.separator == "\t" and self._literal:
                     plainly = '"""' in block or all(line.count('"') >= 6 for line in _first_lines(block))
                     quoting = self._literal == 1 and plainly
@@ -95,7 +105,7 @@ class Delimited:
                     if self._swallows_rows(fields):
                         raise csv.Error(f"it runs to line {first + reader.line_num - 1}, over what look like rows")
                 if "".join(fields).strip():
-                    yield line, fields
+                    yield line, [self._restored(field) for field in fields] if self.separator == _STAND_IN else fields
                 line = first + reader.line_num
         except csv.Error as error:
             if self.separator == "\t":
@@ -104,6 +114,9 @@ class Delimited:
                 f"{self._file}, line {line}: a quoted field does not end at its separator ({error}). "
                 'Close the quote right before the separator, and double each quote inside a field: "a ""b"" c".'
             ) from error
+
+    def _restored(self, quoted: str) -> str:
+        return quoted.replace(_STAND_IN, self._options.separator or "")
 
     def _swallows_rows(self, fields: list[str]) -> bool:
         """Whether a row's second line, were its quotes stray ones, would be a row like its first."""

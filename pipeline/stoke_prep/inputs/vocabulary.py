@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,14 +17,15 @@ from stoke_common.console import counted, log, spelled
 from stoke_common.facts import Facts
 from stoke_prep.inputs import intervals, limits, lines
 from stoke_prep.inputs.endings import ending_of, last_step_by
-from stoke_prep.inputs.files import WHOLE, File, Source, find_source
+from stoke_prep.inputs.files import File
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
-from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.inputs.options import ReadOptions, as_forms
 from stoke_prep.inputs.own_output import unguard_formulas
 from stoke_prep.inputs.questions import UNKNOWN, Question, Questions
 from stoke_prep.inputs.reading import check_filled
 from stoke_prep.inputs.rows import on_two_sides, read_parts
+from stoke_prep.inputs.sources import WHOLE, Source, find_source
 from stoke_prep.inputs.steps import times_on, to_steps
 from stoke_prep.inputs.summary import summarise
 from stoke_prep.inputs.table import Table, distinct, from_rows, where
@@ -33,6 +34,11 @@ from stoke_prep.shards import Catalog, StokeError
 
 _UP_TO = ".."
 _SIMILAR_FROM = 50_000  # among more names than this, look only at those that start like the one given
+
+
+class _Clock(NamedTuple):
+    forms: tuple[str, ...]
+    zone: str | None
 
 
 class Vocabulary:
@@ -51,17 +57,16 @@ class Vocabulary:
         """A name can also be asked about as we print it."""
         return {kind: {spelled(name): i for name, i in ids.items()} for kind, ids in self._ids.items()}
 
-    def question(self, subject: str, relation: str, target: str, time: str, time_format: str | None = None) -> Question:
-        """`time_format` is tried first."""
+    def question(self, subject: str, relation: str, target: str, time: str, options: ReadOptions) -> Question:
         table = from_rows("The question", [(subject, relation, target, time)])
         table = on_two_sides(table, gaps=True) if self._two_sided else table
-        return next(self._questions([table], self._time_formats(time_format) + self._time_formats(None)).rows())
+        return next(self._questions([table], self._clocks(options, is_typed=True)).rows())
 
     def questions(self, given: Any, options: ReadOptions) -> Questions:
         """Of a file or a table. They have one column of time, whatever the facts have."""
         tables = read_parts(self._source(given).parts, replace(self._sided(options), intervals=None), gaps=True)
         check_filled(tables, "rows")
-        questions = self._questions(tables, self._time_formats(options.time_format))
+        questions = self._questions(tables, self._clocks(options))
         at_first_step = Facts(questions.subject, questions.relation, questions.object, questions.first)
         summarise(tables, [at_first_step], self.entities, self.relations, self._manifest.time, "question")
         return questions
@@ -71,7 +76,7 @@ class Vocabulary:
         source = self._source(given)
         tables = read_parts(source.parts, self._sided(options))
         check_filled(tables, "rows")
-        times, axis = self._times(tables, self._time_formats(options.time_format)), self._manifest.time
+        times, axis = self._times(tables, self._clocks(options)), self._manifest.time
         if options.intervals:
             tables = [_as_events(intervals.with_steps(table, times, axis), options.intervals) for table in tables]
             check_filled(tables, "rows")
@@ -89,8 +94,10 @@ class Vocabulary:
 
     def last_step_by(self, time: str, options: ReadOptions) -> int:
         """Of the time that --as-of gives."""
-        formats = self._time_formats(options.time_format) + self._time_formats(None)
-        return last_step_by(self._times([from_rows("--as-of", [(time,) * 4])], formats), self._manifest.time)
+        return last_step_by(
+            self._times([from_rows("--as-of", [(time,) * 4])], self._clocks(options, is_typed=True)),
+            self._manifest.time,
+        )
 
     def id_of(self, role: str, name: str) -> int:
         """Of the name that the flag --subject, --relation or --object gives."""
@@ -139,16 +146,24 @@ class Vocabulary:
         names += new
         warn_of_lookalikes(f"{kind} names", names, known=len(names) - len(new))
 
-    def _time_formats(self, given: str | None) -> list[str | None]:
-        """Times may be written as they were in the data or, failing that, in a form that needs no flag."""
-        return [given] if given else [self._manifest.options.get("time_format"), None]
+    def _clocks(self, options: ReadOptions, is_typed: bool = False) -> list[_Clock]:
+        """The ways to read times, in the order in which they are tried.
 
-    def _questions(self, tables: list[Table], time_formats: list[str | None]) -> Questions:
+        Without a --time-format, times may be written as they were in the data or in a form that needs no flag. So may
+        one that `is_typed` on the command line, whatever the flag says.
+        """
+        recorded = self._manifest.options
+        tried = [options.time_formats] if options.time_formats else []
+        if is_typed or not tried:
+            tried += [as_forms(recorded.get("time_format")), []]
+        return [_Clock(tuple(forms), options.time_zone or recorded.get("time_zone")) for forms in tried]
+
+    def _questions(self, tables: list[Table], clocks: list[_Clock]) -> Questions:
         def place(row: int) -> str:
             return next(islice((table.place(line) for table in tables for line in table.frame["line"]), row, None))
 
-        ends = tables if any(_UP_TO in (time_format or "") for time_format in time_formats) else _range_ends(tables)
-        numbered = self._number(ends, self._times(ends, time_formats), gaps=True)
+        ends = tables if any(_UP_TO in form for clock in clocks for form in clock.forms) else _range_ends(tables)
+        numbered = self._number(ends, self._times(ends, clocks), gaps=True)
         count = sum(len(table.frame) for table in tables)
         firsts, lasts = numbered[:count], numbered[-count:]
         questions = Questions(firsts.subject, firsts.relation, firsts.object, firsts.time, lasts.time)
@@ -163,11 +178,11 @@ class Vocabulary:
             raise StokeError(f"{place(odd[0])}: the range ends before it starts. Write it as FIRST{_UP_TO}LAST.")
         return questions
 
-    def _times(self, tables: list[Table], time_formats: list[str | None]) -> Times:
+    def _times(self, tables: list[Table], clocks: list[_Clock]) -> Times:
         errors = []
-        for time_format in dict.fromkeys(time_formats):
+        for clock in dict.fromkeys(clocks):
             try:
-                return times_on(self._manifest.time, tables, time_format)
+                return times_on(self._manifest.time, tables, *clock)
             except StokeError as error:
                 errors.append(error)
         raise errors[0]

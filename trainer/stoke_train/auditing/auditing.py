@@ -1,6 +1,7 @@
 """`audit`: which facts look wrong, and which are probably true and not recorded."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from stoke_common.facts import Facts
 from stoke_common.files import PathLike
 from stoke_common.task import Task
 from stoke_common.values import one_of, whole
-from stoke_prep.inputs.files import Input, input_paths, several
 from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.inputs.sources import Input, input_paths, several
 from stoke_prep.shards import Catalog, StokeError
 from stoke_prep.shards.catalog import FACT_COLUMNS
 from stoke_train.auditing.judging import among, as_facts, as_frame, plausibility
@@ -39,12 +40,16 @@ def audit(
     device: str = "auto",
     columns: str | None = None,
     encoding: str = "utf-8",
-    time_format: str | None = None,
+    time_format: str | Sequence[str] | None = None,
     granularity: str | None = None,
     header: bool | None = None,
     missing: str | None = None,
     two_sided: bool | None = None,
     intervals: str | None = None,
+    time_zone: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_lines: int | None = None,
 ) -> pl.DataFrame:
     """Facts with their `plausibility`, beside `subject`, `relation`, `object` and `time`. This is `stoke-audit`.
 
@@ -59,12 +64,16 @@ def audit(
         device: "auto", "cpu", "cuda" or "mps".
         columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
         encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", or "number".
+        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
         granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
         header: Whether the first row names the columns. None works it out.
         missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
         two_sided: Subject 1 is not object 1, as with users and items.
         intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
+        sheet: Which sheet of a workbook, by name or by number from 1.
+        separator: What parts the fields. None works it out.
+        skip_lines: How many lines of notes stand above the table.
     """
     options = ReadOptions.among(locals())
     one_of("--context", context, CONTEXTS)

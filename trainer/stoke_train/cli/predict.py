@@ -79,7 +79,7 @@ def main(
         check_named_output("--html", html, (".html", ".htm"), *options["add_facts"])
         if not (facts or options["add_facts"]):
             for name in ("granularity", "intervals") if queries else INPUT_FLAGS:
-                applies = name == "time_format" or (name == "encoding" and candidates)
+                applies = name in ("time_format", "time_zone") or (name == "encoding" and candidates)
                 if not applies and (words := flags_given([name])):
                     log.warning("%s has no effect: it describes files of facts or of --queries.", words[0])
         predictor = Predictor(run, facts=facts or None, **options)

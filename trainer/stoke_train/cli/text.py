@@ -54,10 +54,11 @@ def as_arguments(words: Sequence[str]) -> list[str]:
 def question_words(options: Mapping[str, Any], question: Sequence[str]) -> list[str]:
     """A question as stoke-predict prints it, in the words that ask it again."""
     *names, time = map(printable, question)
-    with suppress(ValueError):  # the data's own form is tried first, and might read an ISO date another way
-        form = options.get("time_format") or ""
-        datetime.strptime(time, form)
-        time = datetime.fromisoformat(time).strftime(form)
+    recorded = options.get("time_format") or []
+    for form in [recorded] if isinstance(recorded, str) else recorded:
+        with suppress(ValueError):  # the data's own form is tried first, and might read an ISO date another way
+            datetime.strptime(time, form)
+            time = datetime.fromisoformat(time).strftime(form)
     return as_arguments([*names, time])
 
 

@@ -119,7 +119,10 @@ def count_groups(events: EventLog, question: Question) -> CountAnswer:
 
 
 def _has_ids(facts: Facts, ids: Mapping[str, int]) -> Bools:
-    return np.logical_and.reduce([np.ones(len(facts), bool), *(getattr(facts, r) == own for r, own in ids.items())])
+    has_all = np.ones(len(facts), bool)
+    for role, wanted in ids.items():
+        has_all &= getattr(facts, role) == wanted
+    return has_all
 
 
 def _backtest(events: EventLog, forecaster: CountForecaster, choose: Callable[[Doubles], Ints]) -> CountBacktest:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from stoke_common.files import PathLike
-from stoke_prep.inputs.files import Input, several
+from stoke_prep.inputs.sources import Input, several
 from stoke_train.forecasting.outputs import Report
 from stoke_train.forecasting.result import work_out
 from stoke_train.forecasting.text import forecast_text
@@ -33,12 +33,16 @@ class Forecast(Report):
         html: A report to write, with evidence and charts.
         columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
         encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", or "number".
+        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
         granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
         header: Whether the first row names the columns. None works it out.
         missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
         two_sided: Subject 1 is not object 1, as with users and items.
         intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
+        sheet: Which sheet of a workbook, by name or by number from 1.
+        separator: What parts the fields. None works it out.
+        skip_lines: How many lines of notes stand above the table.
 
     Attributes:
         events (polars.DataFrame | None): The list of facts. None with `by`.
@@ -69,18 +73,23 @@ class Forecast(Report):
         html: PathLike | None = None,
         columns: str | None = None,
         encoding: str = "utf-8",
-        time_format: str | None = None,
+        time_format: str | Sequence[str] | None = None,
         granularity: str | None = None,
         header: bool | None = None,
         missing: str | None = None,
         two_sided: bool | None = None,
         intervals: str | None = None,
+        time_zone: str | None = None,
+        sheet: str | int | None = None,
+        separator: str | None = None,
+        skip_lines: int | None = None,
     ) -> None:
         arguments, inputs = dict(locals()), several(events)
         super().__init__(inputs, out, html)
         self._result = work_out(inputs, arguments)
         answer, figures = self._result.answer, self._result.answer.backtest.as_json()
-        self.events, self.groups = (answer.frame, None) if by is None else (None, answer.frame)
+        self.events = answer.frame if by is None else None
+        self.groups = None if by is None else answer.frame
         self.backtest = pl.DataFrame(figures["periods"])
         self.baselines = pl.DataFrame([{"baseline": name, **own} for name, own in figures["baselines"].items()])
         self.verdict, self.clear_win = answer.backtest.verdict, answer.backtest.clear_win
@@ -92,7 +101,7 @@ class Forecast(Report):
         return self._result.as_json()
 
     def text(self, most_rows: int | None = None) -> str:
-        """What the command prints, with at most so many rows of the list."""
+        """What the command prints, with at most `most_rows` of the list."""
         return forecast_text(self._result, most_rows)
 
     def __repr__(self) -> str:
@@ -125,12 +134,16 @@ def forecast(
     html: PathLike | None = None,
     columns: str | None = None,
     encoding: str = "utf-8",
-    time_format: str | None = None,
+    time_format: str | Sequence[str] | None = None,
     granularity: str | None = None,
     header: bool | None = None,
     missing: str | None = None,
     two_sided: bool | None = None,
     intervals: str | None = None,
+    time_zone: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_lines: int | None = None,
 ) -> pl.DataFrame:
     """The list of a `Forecast` alone: its `events` or, with `by`, its `groups`.
 
@@ -153,12 +166,16 @@ def forecast(
         html: A report to write, with evidence and charts.
         columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
         encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", or "number".
+        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
         granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
         header: Whether the first row names the columns. None works it out.
         missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
         two_sided: Subject 1 is not object 1, as with users and items.
         intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
+        sheet: Which sheet of a workbook, by name or by number from 1.
+        separator: What parts the fields. None works it out.
+        skip_lines: How many lines of notes stand above the table.
     """
     found = Forecast(**locals())
     frame = found.groups if found.events is None else found.events

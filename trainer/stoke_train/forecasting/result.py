@@ -9,8 +9,8 @@ import polars as pl
 from stoke_common.console import StokeError, log, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.task import Task
-from stoke_prep.inputs.files import Input
 from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.inputs.sources import Input
 from stoke_train.forecasting.answers import CountAnswer, ListAnswer, count_groups, list_facts
 from stoke_train.forecasting.event_log import EventLog
 from stoke_train.forecasting.question import Question
@@ -41,7 +41,9 @@ class ForecastResult:
         frame, backtest = self.answer.frame.drop("from", "to"), self.answer.backtest.as_json()
         if len(horizons := self.question.horizons) > 1:
             chances = {str(horizon): f"chance_{horizon}" for horizon in horizons}
-            frame = frame.with_columns(chances=pl.struct(**chances)).drop(chances.values())
+            frame = frame.with_columns(
+                chances=pl.struct(pl.col(name).alias(key) for key, name in chances.items())
+            ).drop(chances.values())
         if isinstance(self.answer, ListAnswer) and self.answer.amounts:
             backtest["amounts"] = self.answer.amounts.as_json()
         return self.span | {self.key: frame.to_dicts(), "backtest": backtest}

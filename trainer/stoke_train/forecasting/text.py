@@ -75,11 +75,11 @@ def outcome(result: ForecastResult) -> str | None:
         return "The data ends too soon to say what happened." if "happened" in frame and len(frame) else None
     if isinstance(result.answer, CountAnswer) or "low" in frame:
         held = frame["happened"].is_between(frame["low"], frame["high"]).sum()
-        sums = (number(frame[name].sum()) for name in ("happened", "expected"))
+        sums = (number(frame[name].to_numpy().sum().item()) for name in ("happened", "expected"))
         return "What happened came to {}, and {} was expected. {:,} of {} held it.".format(
             *sums, held, counted(len(frame), "interval")
         )
-    true, stated = (frame["happened"] > 0).sum(), frame["chance"].sum()
+    true, stated = (frame["happened"] > 0).sum(), float(frame["chance"].sum())
     return f"{true:,} of these {len(frame):,} came true, and their chances add up to {number(stated)}."
 
 

@@ -14,10 +14,10 @@ from stoke_common.console import and_more, log
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import row_keys
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
-from stoke_prep.inputs.files import Input, find_source
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.reading import read_graph
+from stoke_prep.inputs.sources import Input, find_source
 from stoke_prep.inputs.summary import Summary
 from stoke_prep.inputs.vocabulary import Vocabulary
 from stoke_prep.shards import Catalog, Manifest

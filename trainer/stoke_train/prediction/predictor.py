@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
@@ -15,9 +15,9 @@ from stoke_common.arrays import Bools, Floats, Ints, owners, ranges
 from stoke_common.console import log, spelled, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.values import one_of, whole
-from stoke_prep.inputs.files import Input, input_paths, several
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.questions import UNKNOWN, Question
+from stoke_prep.inputs.sources import Input, input_paths, several
 from stoke_prep.inputs.table import Table, from_rows
 from stoke_prep.inputs.vocabulary import read_names
 from stoke_prep.shards import StokeError
@@ -60,12 +60,16 @@ class Predictor:
         device: "auto", "cpu", "mps", "cuda", or a card such as "cuda:1".
         columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
         encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", or "number".
+        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
         granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
         header: Whether the first row names the columns. None works it out.
         missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
         two_sided: Subject 1 is not object 1, as with users and items.
         intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
+        sheet: Which sheet of a workbook, by name or by number from 1.
+        separator: What parts the fields. None works it out.
+        skip_lines: How many lines of notes stand above the table.
     """
 
     def __init__(
@@ -78,12 +82,16 @@ class Predictor:
         device: str = "auto",
         columns: str | None = None,
         encoding: str = "utf-8",
-        time_format: str | None = None,
+        time_format: str | Sequence[str] | None = None,
         granularity: str | None = None,
         header: bool | None = None,
         missing: str | None = None,
         two_sided: bool | None = None,
         intervals: str | None = None,
+        time_zone: str | None = None,
+        sheet: str | int | None = None,
+        separator: str | None = None,
+        skip_lines: int | None = None,
     ) -> None:
         self._options = ReadOptions.among(locals())
         one_of("--context", context, CONTEXTS)
@@ -138,9 +146,9 @@ class Predictor:
             self._check_answers_fit(1, top, _BYTES_PER_EXPLAINED)
         # A date object is spelt in ISO, whatever form the data had.
         is_date = isinstance(time, date) and not isinstance(time, datetime)
-        time_format = _ISO_DATE if is_date else self._options.time_format
+        options = replace(self._options, time_format=_ISO_DATE) if is_date else self._options
         with warnings_heard() as warnings:
-            question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), time_format)
+            question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), options)
             if html and not question.is_one_query:
                 raise StokeError("--html draws one tree, so it needs one relation and one time. --explain works here.")
             (best,) = self._best([question], top, hide_known, candidates)

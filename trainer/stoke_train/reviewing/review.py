@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from stoke_common.files import PathLike
-from stoke_prep.inputs.files import Input, several
+from stoke_prep.inputs.sources import Input, several
 from stoke_train.forecasting.outputs import Report
 from stoke_train.reviewing.result import work_out
 from stoke_train.reviewing.text import review_text
@@ -27,12 +27,16 @@ class Review(Report):
         html: A page to write.
         columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
         encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", or "number".
+        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
         granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
         header: Whether the first row names the columns. None works it out.
         missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
         two_sided: Subject 1 is not object 1, as with users and items.
         intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
+        sheet: Which sheet of a workbook, by name or by number from 1.
+        separator: What parts the fields. None works it out.
+        skip_lines: How many lines of notes stand above the table.
 
     Attributes:
         surges (polars.DataFrame): Groups with far more than expected, the most unusual first.
@@ -55,12 +59,16 @@ class Review(Report):
         html: PathLike | None = None,
         columns: str | None = None,
         encoding: str = "utf-8",
-        time_format: str | None = None,
+        time_format: str | Sequence[str] | None = None,
         granularity: str | None = None,
         header: bool | None = None,
         missing: str | None = None,
         two_sided: bool | None = None,
         intervals: str | None = None,
+        time_zone: str | None = None,
+        sheet: str | int | None = None,
+        separator: str | None = None,
+        skip_lines: int | None = None,
     ) -> None:
         arguments, inputs = dict(locals()), several(events)
         super().__init__(inputs, out, html)
@@ -74,7 +82,7 @@ class Review(Report):
         return self._result.as_json()
 
     def text(self, most_rows: int | None = None) -> str:
-        """What the command prints, with at most so many rows of each list."""
+        """What the command prints, with at most `most_rows` of each list."""
         return review_text(self._result, most_rows)
 
     def __repr__(self) -> str:

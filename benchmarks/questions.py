@@ -1,0 +1,120 @@
+"""stoke-forecast on real logs, by its own backtests: `python -m benchmarks.questions [PART ...]`.
+
+The parts are the logs' names; `scale`; and `report`, which only rewrites the page. Results go to
+records/questions.json and docs/results.md.
+"""
+
+import json
+import sys
+from functools import partial
+
+import polars as pl
+
+from benchmarks.accuracy import WORK
+from benchmarks.logs import LOGS, path_of
+from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.inputs.reading import read_graph
+from stoke_prep.inputs.sources import find_source
+
+LISTS = {
+    "Top 200": ["--top=200"],
+    "Each subject's top 5": ["--each=subject"],
+    "Top 200 new": ["--top=200", "--new-only"],
+}
+TIMED = {"A list": [], "`--each subject`": ["--each=subject"], "`--by subject`": ["--by=subject"]}
+
+
+def _backtest(name: str, *flags: str) -> dict:
+    log = LOGS[name]
+    flags = (*flags, *(["--columns", log.columns] if log.columns else []))
+    done = measure("stoke-forecast", path_of(name), "--ahead", log.days, "--json", *flags)
+    found = json.loads(done.output)["backtest"]
+    figure, best_of = ("squared_error", min) if "squared_error" in found else ("came_true", max)
+    best = best_of(found["baselines"], key=lambda baseline: found["baselines"][baseline][figure])
+    kept = {key: found.get(key) for key in ("stated", "came_true", "squared_error", "coverage", "clear_win")}
+    return (
+        kept
+        | {"cuts": len(found["cuts"]), "best": [best, found["baselines"][best][figure]]}
+        | {"seconds": done.seconds, "gib": done.gib}
+    )
+
+
+def run(name: str) -> None:
+    questions = LISTS | {"Rows by subject": ["--by=subject"], "Rows in total": ["--by=total"]}
+    if amount := LOGS[name].amount:
+        questions["Amounts by subject"] = ["--by=subject", f"--amount={amount}"]
+    record("questions", name, {title: _backtest(name, *flags) for title, flags in questions.items()})
+
+
+def scale() -> None:
+    """ICEWS14, and ten copies of it under other names, each with a page."""
+    graph, found = read_graph(find_source(path_of("icews14")), ReadOptions()), {}
+    facts = pl.concat(pl.DataFrame(part.by_name()) for part in graph.facts.values())
+    for copies in (1, 10):
+        file = WORK / f"icews14-times-{copies}.csv"
+        apart = (facts.with_columns(pl.col("subject", "object") + copy * len(graph.entities)) for copy in range(copies))
+        pl.concat(apart).write_csv(file)
+        commands = {title: ["stoke-forecast", *flags] for title, flags in TIMED.items()} | {
+            "A review": ["stoke-review"]
+        }
+        for title, command in commands.items():
+            done = measure(*command, file, "--html", WORK / "report.html")
+            found.setdefault(title, []).append({"seconds": done.seconds, "gib": done.gib})
+    record("questions", "scale", found)
+
+
+def report() -> None:
+    found = read_record("questions")
+    names = [name for name in LOGS if name in found]
+    titles = [LOGS[name].title for name in names]
+
+    def row(title: str, question: str, cell) -> list[str]:
+        return [title, *(cell(found[name][question]) if question in found[name] else "" for name in names)]
+
+    def share(value: float) -> str:
+        return f"{value:.{3 if value >= 0.01 else 4}f}"
+
+    lists = []
+    for question in LISTS:
+        lists += [
+            row(f"**{question}**", question, lambda own: share(own["came_true"]) + " ✓" * own["clear_win"]),
+            row("the best baseline", question, lambda own: share(own["best"][1])),
+            row("as stated", question, lambda own: share(own["stated"])),
+        ]
+    counts = []
+    for question in ("Rows by subject", "Amounts by subject", "Rows in total"):
+        counts += [
+            row(
+                f"**{question}**",
+                question,
+                lambda own: f"{own['squared_error'] / own['best'][1]:.2f}" + " ✓" * own["clear_win"],
+            ),
+            row("its intervals held", question, lambda own: f"{own['coverage']:.0%}"),
+        ]
+    costs = [
+        [
+            title,
+            f"{one['seconds']:.0f}",
+            f"{one['gib']:.1f}",
+            *(f"{ten[key] / one[key]:.1f} times" for key in ("seconds", "gib")),
+        ]
+        for title, (one, ten) in ((title, found["scale"][title]) for title in (*TIMED, "A review"))
+    ]
+    fill(
+        "results.md",
+        lists=table(["Share that came true", *titles], lists),
+        counts=table(["Squared error, over the best baseline's", *titles], counts),
+        costs=table(["ICEWS14, with its page", "Seconds", "GiB", "Ten copies: time", "Memory"], costs)
+        + f"\n\nOn {found['scale']['machine']}.",
+    )
+
+
+PARTS = {name: partial(run, name) for name in LOGS} | {"scale": scale}
+
+if __name__ == "__main__":
+    WORK.mkdir(parents=True, exist_ok=True)
+    for part in sys.argv[1:] or PARTS:
+        if part != "report":
+            PARTS[part]()
+    report()

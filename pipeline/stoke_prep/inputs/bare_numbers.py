@@ -1,0 +1,110 @@
+"""Times that are bare numbers, with no --time-format. Where it is not plain what they are, the user is asked."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from stoke_common.arrays import Ints
+from stoke_common.console import log
+from stoke_prep.inputs import time_formats
+from stoke_prep.inputs.table import Table, where
+from stoke_prep.shards import StokeError
+
+YEAR = 365 * 86_400
+_COUNTS_STEPS = re.compile(r"(time)?(step|tick|frame|round|turn|epoch|iteration)s?|timeid")
+_NAMES_A_DATE = re.compile(r"date|when")
+_LESS_THAN_A_YEAR = re.compile(r"(day|week|month|hour|minute|second)s?")
+_FORMS_BY_DIGITS = {
+    6: ("%y%m%d", "%d%m%y", "%m%d%y", "%G%V"),
+    7: ("%Y%j",),
+    8: ("%d%m%Y", "%m%d%Y"),
+}
+
+
+def _ask(tables: list[Table], value: str, doubt: str, flags: str) -> StokeError:
+    return StokeError(
+        f"{where(tables, value, 'time', 'end')}: {value} may be {doubt}, or a plain number. "
+        f"Add {flags} for the first, or --time-format number."
+    )
+
+
+def _header(tables: list[Table]) -> str:
+    return next((table.time_header for table in tables if table.time_header), "")
+
+
+def check_are_months(tables: list[Table], given: pl.Series) -> None:
+    """Of times such as 202103, which may also be the third week."""
+    if "week" in _header(tables) or "wk" in _header(tables):
+        raise _ask(tables, given[0], "a year and a week", time_formats.as_flags(["%G%V"]))
+
+
+def check_are_steps(tables: list[Table], given: pl.Series, numbers: pl.Series) -> None:
+    """Refuse whole numbers that could all be dates, unless their header says that they count steps."""
+    header = _header(tables)
+    if _COUNTS_STEPS.fullmatch(header) or numbers.null_count():
+        return
+    values, is_named_date = numbers.to_numpy(), _NAMES_A_DATE.search(header)
+    digits = len(str(values.max()))
+    if values.min() > 25_000 and values.max() < 60_000:
+        if is_named_date:
+            raise _ask(tables, given[0], "a spreadsheet's date", "--time-format excel")
+        log.warning("The times are read as plain numbers. If they are a spreadsheet's dates, add --time-format excel.")
+    # A first 0 is lost where a date has been a number, as 10321 for 01/03/21.
+    elif values.min() >= 10 ** (digits - 2) and (is_named_date or values.min() >= 10 ** (digits - 1)):
+        forms = [*_FORMS_BY_DIGITS.get(digits, ()), *(_FORMS_BY_DIGITS.get(digits + 1, ()) if is_named_date else ())]
+        if fitting := [form for form in time_formats.fitting(given, forms) if _gives_likely_years(given, form)]:
+            raise _ask(tables, given[0], "a date", time_formats.as_flags(fitting))
+
+
+def _gives_likely_years(given: pl.Series, form: str) -> bool:
+    years = 1970 + time_formats.read_form(given.head(5000), form)["seconds"] // YEAR
+    return bool(years.is_between(1800, 2100).all())
+
+
+def are_years(tables: list[Table], given: pl.Series, numbers: pl.Series) -> bool:
+    header = _header(tables)
+    if (
+        not numbers.is_between(1000, 2999).all()
+        or _COUNTS_STEPS.fullmatch(header)
+        or _LESS_THAN_A_YEAR.fullmatch(header)
+    ):
+        return False
+    values = numbers.drop_nulls().to_numpy()
+    if "year" not in header and (values.min() == 1000 or np.median(values) > 2100):
+        raise _ask(tables, given[0], "a year", time_formats.as_flags(["%Y"]))
+    return True
+
+
+def check_are_unix(tables: list[Table], given: pl.Series, numbers: pl.Series) -> None:
+    """Refuse numbers that are Unix times in two units, or that may count from a start of their own."""
+    if numbers.null_count():
+        return
+    values, unit = numbers.to_numpy(), time_formats.unix_unit(numbers)
+    for other, scale in time_formats.UNIX.items():
+        is_recent = (values // scale > 5 * 10**8) & (values // scale < 4 * 10**9)  # from 1985 to 2096
+        if other != unit and is_recent.any():
+            value = given[int(is_recent.argmax())]
+            raise StokeError(
+                f"{where(tables, value, 'time', 'end')}: {value} looks like a Unix time in another unit than the "
+                f"others. If it is, add both:  --time-format {unit} --time-format {other}"
+            )
+    seconds = values // time_formats.UNIX[unit]
+    first = int(seconds.argmin())
+    if 0 <= seconds[first] < 10**6 and first not in outliers(seconds, 2 * YEAR):
+        raise StokeError(
+            f"{where(tables, given[first], 'time', 'end')}: the times start at {given[first]}, so they may be Unix "
+            "times from January 1970, or count from a start of their own. Add --time-format unix or --time-format "
+            "number; with the second, --granularity 86400 makes days of seconds."
+        )
+
+
+def outliers(values: Ints, least: int) -> Ints:
+    """The places of the few values that lie far from the rest: by twice their spread, and by `least`."""
+    ordered = np.unique(values).astype(np.float64)
+    if len(ordered) < 4:
+        return np.empty(0, np.int64)
+    few = max(1, len(ordered) // 100)
+    low, high = ordered[few], ordered[-1 - few]
+    reach = max(least, 2 * (high - low))
+    return np.flatnonzero((values < low - reach) | (values > high + reach))

@@ -1,0 +1,137 @@
+"""What an input consists of: files and tables, by split, and any id maps."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import polars as pl
+
+from stoke_common.console import log
+from stoke_common.files import sha256
+from stoke_prep.inputs import folders
+from stoke_prep.inputs.files import File, stem
+from stoke_prep.inputs.records import InMemory
+from stoke_prep.shards import StokeError
+from stoke_prep.shards.manifest import MANIFEST, SPLITS
+
+WHOLE = "whole"  # the facts of an input that is not split yet
+
+
+class ArrowTable(Protocol):
+    """A Polars, pandas or Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+OneInput = str | os.PathLike[str] | pl.LazyFrame | ArrowTable
+Input = OneInput | Iterable[OneInput]  # what a user may give wherever facts are read
+Part = File | InMemory
+
+
+@dataclass(frozen=True)
+class Source:
+    facts: dict[str, list[Part]]  # by split, or WHOLE
+    maps: dict[str, File] = field(default_factory=dict)  # for "entities" and "relations"
+    name: str = "facts"
+    warnings: tuple[str, ...] = ()  # about files that are not read, or perhaps should not be
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for parts in self.facts.values() for part in parts]
+
+    @property
+    def _files(self) -> list[File]:
+        return [part for part in (*self.parts, *self.maps.values()) if isinstance(part, File)]
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(file.path for file in self._files))
+
+    @property
+    def title(self) -> str:
+        """For a page's heading."""
+        files = self.paths
+        if len(files) == 1:
+            return files[0].name
+        return f"{self.name} ({len(files)} files)" if files else "a table"
+
+    def checksums(self) -> dict[str, str]:
+        """A file in a subfolder goes by its place there, which may hold a part of its facts."""
+        names = {file.path: file.path.name if file.member else file.relative or file.name for file in self._files}
+        found = [(name, sha256(path)) for path, name in names.items()]
+        found += [("table", _digest(part)) for part in self.parts if isinstance(part, InMemory)]
+        if len(dict(found)) == len(found):
+            return dict(found)
+        return {f"{place}: {name}": checksum for place, (name, checksum) in enumerate(found, 1)}  # names repeat
+
+
+def _digest(table: InMemory) -> str:
+    rows = table.readable_columns().hash_rows()
+    return hashlib.sha256(repr(table.names).encode() + rows.to_numpy().tobytes()).hexdigest()
+
+
+def several(given: Any) -> list[Any]:
+    """One path or table, or any number of them, as a list."""
+    alone = isinstance(given, str | bytes | Mapping | pl.LazyFrame) or hasattr(given, "__arrow_c_stream__")
+    return list(given) if isinstance(given, Iterable) and not alone and not hasattr(given, "iloc") else [given]
+
+
+def find_source(given: Any) -> Source:
+    """`given` is a file, a folder, a zip or a table. Several are read as one table. Warns of files left unread."""
+    source = _joined_source(given)
+    for warning in source.warnings:
+        log.warning("%s", warning)
+    return source
+
+
+def input_paths(*inputs: Any) -> list[Path]:
+    """The files that would be read for some inputs, each of which is None or as for `find_source`."""
+    paths = [Path(each) for given in inputs for each in several(given) if isinstance(each, str | os.PathLike)]
+    return [file for path in paths for file in (_one_source(path).paths if path.is_dir() else [path])]
+
+
+def _joined_source(given: Any) -> Source:
+    sources = [_one_source(each) for each in several(given)]
+    if len(sources) == 1:
+        return sources[0]
+    if not sources:
+        raise StokeError("The input is an empty list. Give a file, a folder or a table.")
+    paths = [path.resolve() for source in sources for path in source.paths]
+    if twice := [path for path in paths if paths.count(path) > 1]:
+        raise StokeError(f"{twice[0]} is given twice. Give it once.")
+    if mapped := [file for source in sources for file in source.maps.values()]:
+        raise StokeError(
+            f"{mapped[0]} is an id map, which holds for its own folder alone. Put all files in that folder."
+        )
+    parts = [part for source in sources for part in source.parts]
+    warnings = [warning for source in sources for warning in source.warnings]
+    for part in parts:  # a pattern such as *.csv brings these in unnoticed
+        if isinstance(part, File) and (command := folders.command_behind(part)):
+            warnings.append(f"{part} was written by {command}, and is read as facts. Leave it out if it holds none.")
+    return Source({WHOLE: parts}, name=sources[0].name, warnings=tuple(warnings))
+
+
+def _one_source(given: Any) -> Source:
+    if not isinstance(given, str | os.PathLike):
+        return Source({WHOLE: [InMemory(given)]})
+    path = Path(given)
+    name = stem(path.resolve().name)
+    if path.is_file() and path.suffix.lower() != ".zip":
+        return Source({WHOLE: [File(path)]}, name=name)
+    if not path.is_file() and not path.is_dir():
+        raise StokeError(f"{path} is neither a file nor a folder. Check the path.")
+    if (path / MANIFEST).exists() and (path / "facts.parquet").exists():
+        raise StokeError(f"{path} is a shard folder already. Give it to stoke-train, or build from the original files.")
+    files, maps, warnings = folders.contents(path)
+    facts: dict[str, list[Part]] = {}
+    for split in (None, *SPLITS):
+        for file in files.get(split, []):
+            if file.ending == ".zip" and file.member:
+                raise StokeError(f"{file} is a zip inside a zip. Unpack the outer one.")
+            inside = _one_source(file.path) if file.ending == ".zip" else Source({WHOLE: [file]})
+            facts.setdefault(split or WHOLE, []).extend(inside.parts)
+            warnings += inside.warnings
+    return Source(facts, maps, name, tuple(warnings))

@@ -1,0 +1,120 @@
+"""Times in the forms that --time-format names."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from stoke_prep.inputs import dates, zones
+from stoke_prep.shards import StokeError
+
+UNIX = {"unix-s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}
+LATEST_SECOND = 10**11  # about the year 5000
+_WHOLE = r"^([+-]?[0-9]{1,19})(?:\.0*)?$"
+_NUMBER = r"^[+-]?[0-9]+(?:\.[0-9]*)?(?:[eE]\+?[0-9]{1,2})?$"
+_DIGITS_OF = {"Y": 4, "G": 4, "j": 3}  # other codes have two
+_EXCEL_DAYS_TO_1970 = 25_569
+_SUGGESTED = [
+    date + clock
+    for date in (
+        *(f"%{a}{mark}%{b}{mark}%{year}" for year in "yY" for mark in "/.-" for a, b in ("dm", "md")),
+        *("%d %b %Y", "%d %b %y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y", "%Y.%m.%d"),
+    )
+    for clock in ("", " %H:%M", " %H:%M:%S")
+] + ["%G-%V"]
+
+
+def whole_numbers(text: pl.Series) -> pl.Series:
+    return text.str.extract(_WHOLE).cast(pl.Int64, strict=False)
+
+
+def _fractions(text: pl.Series) -> pl.Series:
+    return text.str.extract(_NUMBER, 0).cast(pl.Float64)
+
+
+def numbers_rounded_down(text: pl.Series) -> pl.Series:
+    return whole_numbers(text).fill_null(_fractions(text).floor().cast(pl.Int64, strict=False))
+
+
+def most(found: pl.Series) -> bool:
+    return 2 * found.sum() > len(found)
+
+
+def unix_unit(numbers: pl.Series) -> str:
+    """The coarsest in which most of them fall before the year 5000."""
+    return next(name for name, scale in UNIX.items() if not most(numbers.abs() // scale > LATEST_SECOND))
+
+
+def unit_of(form: str) -> str:
+    codes = set(re.findall(r"%[-_0]?(.)", form))
+    if not codes or codes & set("dejFDs+cxuwvaA"):
+        return "day"
+    return "week" if codes & set("VUW") else "month" if codes & set("mbBh") else "year"
+
+
+def read_form(text: pl.Series, form: str) -> pl.DataFrame:
+    """As `dates.read_dates`."""
+    offset = pl.Series([None] * len(text), dtype=pl.Int64)
+    if form == "unix" or form in UNIX:
+        numbers = numbers_rounded_down(text)
+        seconds, offset = numbers // (UNIX.get(form) or UNIX[unix_unit(numbers)]), offset.fill_null(0)
+        seconds = seconds.set(seconds.abs().fill_null(0) > LATEST_SECOND, None)
+    elif form == "excel":
+        days = _fractions(text)
+        days = days.set(~days.is_between(61, 10**6).fill_null(False), None)  # Excel counts a 29 February 1900
+        seconds = ((days - _EXCEL_DAYS_TO_1970) * 86_400).round().cast(pl.Int64)
+    else:
+        seconds = _by_pattern(text, form)
+        if re.search(r"%([:#]*z|[+sZ])|Z$| (UTC|GMT)", form):
+            offset = zones.offsets_in(text) if re.search(r"%([:#]*z|\+)", form) else offset.fill_null(0)
+    precision = {"month": dates.MONTH, "year": dates.YEAR}.get(unit_of(form), dates.DAY)
+    return pl.DataFrame({"seconds": seconds, "offset": offset}).with_columns(precision=pl.lit(precision, pl.Int64))
+
+
+def _by_pattern(text: pl.Series, form: str) -> pl.Series:
+    pattern = form
+    if re.fullmatch(r"(%[YGymdjV]){2,}", form):  # such a date has been a number, and may have lost a 0 or gained a .0
+        digits = sum(_DIGITS_OF.get(code, 2) for code in form[1::2])
+        text = text.str.strip_suffix(".0")
+        text = text.zip_with(text.str.len_bytes() != digits - 1, "0" + text)
+    if "%V" in form:  # ISO weeks have years of their own
+        pattern = pattern.replace("%Y", "%G").replace("%y", "%g")
+    if unit_of(form) == "week":
+        text, pattern = text + " 1", f"{pattern} %u"
+    try:
+        if "%" not in form:
+            raise pl.exceptions.ComputeError("it has no % code")
+        parsed = text.str.to_datetime(pattern, time_unit="ms", strict=False)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise StokeError(
+            f"--time-format {form} cannot be used: {error}. Give a pattern such as '%d/%m/%Y', unix, excel or number."
+        ) from error
+    # %Y would read the year of 31/01/24 as 24 AD.
+    return parsed.dt.epoch("s").set(parsed.dt.year().fill_null(0) < 100, None)
+
+
+def read_forms(text: pl.Series, forms: Sequence[str]) -> pl.DataFrame:
+    """As `read_form`, each time by the first form that fits it. `is_ambiguous` if another reads it otherwise.
+
+    Of several Unix units, a time gets the coarsest in which it falls before the year 5000.
+    """
+    found = pl.DataFrame()
+    for form in sorted(forms, key=lambda form: UNIX.get(form, 0)):
+        own = read_form(text, form).with_columns(form=pl.lit(form), is_ambiguous=False)
+        if found.is_empty():
+            found = own
+            continue
+        differs = (found["seconds"] != own["seconds"]).fill_null(False) & (form != "unix" and form not in UNIX)
+        found = found.with_columns(is_ambiguous=found["is_ambiguous"] | differs)
+        is_read = found["seconds"].is_not_null()
+        found = pl.DataFrame([kept.zip_with(is_read, new) for kept, new in zip(found, own, strict=True)])
+    return found
+
+
+def fitting(text: pl.Series, forms: Sequence[str] = _SUGGESTED) -> list[str]:
+    """Those that read all of these times."""
+    return [form for form in forms if not read_form(text.head(5000), form)["seconds"].null_count()]
+
+
+def as_flags(forms: Sequence[str]) -> str:
+    return " or ".join(f"--time-format '{form}'" for form in forms)

@@ -1,0 +1,71 @@
+"""A sheet of an Excel or OpenDocument workbook, as rows of text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import fastexcel
+import polars as pl
+
+from stoke_prep.inputs.files import File
+from stoke_prep.inputs.records import LIBRARY_ERRORS
+from stoke_prep.shards import StokeError
+
+
+def _sheets(file: File, **more: Any) -> dict[str, pl.DataFrame]:
+    """By name. Row 1 of a sheet is the first of its frame, even if it is empty."""
+    with file.open() as stream:
+        content = stream.content.read()
+    try:
+        return pl.read_excel(
+            content,
+            sheet_id=0,
+            has_header=False,
+            infer_schema_length=0,
+            read_options={"skip_rows": 0, **more},
+            drop_empty_rows=False,
+            drop_empty_cols=False,
+            raise_if_empty=False,
+        )
+    except (*LIBRARY_ERRORS, fastexcel.FastExcelError) as error:
+        reason = str(error).splitlines()[0]
+        raise StokeError(
+            f"{file} cannot be opened as a workbook ({reason}). Save it again without a password, or as CSV."
+        ) from error
+
+
+def first_row(file: File) -> list[str]:
+    return [cell for sheet in _sheets(file, n_rows=1).values() for row in sheet.rows() for cell in row if cell]
+
+
+class Sheet:
+    """It is read as `Delimited` is: iterating gives frames of `line` and `fields`, without blank rows."""
+
+    separator, has_marks, spanning = "\t", True, ()
+
+    def __init__(self, file: File, wanted: str | None, skipped: int) -> None:
+        sheets = _sheets(file)
+        self.name = _chosen(file, sheets, wanted)
+        self._cells, self._skipped = sheets[self.name], skipped
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        if self._cells.is_empty():
+            return
+        # A date comes with a time of day, and a time of day with the date from which Excel counts.
+        text = pl.all().cast(pl.String).fill_null("")
+        text = text.str.replace(r"^1899-12-3[01] (\d\d:)|^(\d{4}-\d\d-\d\d) 00:00:00$", "$1$2")
+        rows = self._cells.select(line=pl.int_range(1, pl.len() + 1), fields=pl.concat_list(text)).slice(self._skipped)
+        yield rows.filter(pl.col("fields").list.join("").str.strip_chars() != "")
+
+
+def _chosen(file: File, sheets: dict[str, pl.DataFrame], wanted: str | None) -> str:
+    if wanted is None:
+        filled = [name for name, cells in sheets.items() if not cells.is_empty()] or list(sheets)[:1]
+        if len(filled) > 1:
+            raise StokeError(
+                f"{file} has several sheets: {', '.join(map(repr, filled))}. Choose one with --sheet NAME."
+            )
+        return filled[0]
+    by_number = {str(number): name for number, name in enumerate(sheets, 1)}
+    if name := {name.casefold(): name for name in sheets}.get(wanted.casefold()) or by_number.get(wanted):
+        return name
+    raise StokeError(f"{file} has no --sheet {wanted!r}. It has {', '.join(map(repr, sheets))}.")

@@ -1,0 +1,76 @@
+"""stoke-review."""
+
+import json
+from datetime import date
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from stoke_prep.inputs.options import ReadOptions
+from stoke_prep.shards import StokeError
+from stoke_train import Review, forecast
+from stoke_train.cli.review import main
+from stoke_train.forecasting.counts.forecaster import CountForecaster
+from stoke_train.forecasting.event_log import EventLog
+from stoke_train.reviewing.unusual import surges_and_silences
+from tests.support import invoke, steady_log
+
+
+def flagged(log, amount=None):
+    """The subjects that surged, and those that went quiet."""
+    events = EventLog(log, ReadOptions(), amount=amount)
+    tally, names, _ = events.grouped(["subject"], (7,))
+    found = surges_and_silences(CountForecaster(tally, "amounts" if amount else "rows"), events.cut - 7)
+    return [names["subject"].gather(own.groups).to_list() for own in found]
+
+
+@pytest.mark.parametrize(("weeks", "amount"), [(6, None), (16, None), (16, "price")])
+def test_steady_logs_seldom_raise_a_flag(weeks, amount):
+    assert sum(any(flagged(steady_log(seed, weeks=weeks), amount)) for seed in range(20)) <= 2
+
+
+@pytest.mark.parametrize(("factor", "kind"), [(3, 0), (0, 1)])
+def test_a_subject_that_triples_or_stops_is_found(factor, kind):
+    assert sum("s0" in flagged(steady_log(seed, factor=factor))[kind] for seed in range(20)) >= 18
+
+
+def test_a_review_is_against_the_forecast_made_at_its_start_and_reads_nothing_later():
+    log = steady_log(0, factor=3)
+    later = log.head(500).with_columns(time=date(2024, 4, 23), subject=pl.lit("a newcomer"))
+    review, then = Review(log), forecast(log, by="subject", as_of="2024-04-14").filter(subject="s0")
+    assert (
+        review.surges.select("subject", "seen", "expected", "low", "high").rows()
+        == then.select("subject", "happened", "expected", "low", "high").rows()
+    )
+    as_of = Review(pl.concat([log, later]), as_of="2024-04-21")
+    assert_frame_equal(as_of.surges, review.surges)
+    assert_frame_equal(as_of.surprises, review.surprises, abs_tol=1e-4)
+    assert Review(pl.concat([log, later]), last=2).surges.row(0)[:3] == ("a newcomer", 500, 0)
+
+
+def test_the_command(tmp_path):
+    log = steady_log(2, factor=0)
+    busiest = log["subject"].mode()[0]
+    wrong = log.filter(subject=busiest).tail(1).with_columns(object=pl.lit(f"o{(int(busiest[1:]) + 25) % 40}"))
+    pl.concat([log, wrong]).write_csv(tmp_path / "log.csv")
+    found = json.loads(invoke(main, tmp_path / "log.csv", "--json", "--top", 5, "--out", tmp_path / "r.xlsx").stdout)
+    assert (found["from"], found["to"], found["surges"]) == ("2024-04-15", "2024-04-21", [])
+    assert [list(row) for row in found["silences"]] == [["subject", "seen", "expected", "low", "high", "p"]]
+    assert list(found["surprises"][0]) == ["subject", "relation", "object", "time", "plausibility"]
+    assert wrong.row(0)[:3] in [tuple(row.values())[:3] for row in found["surprises"]] and len(found["surprises"]) == 5
+    assert list(pl.read_excel(tmp_path / "r.xlsx", sheet_id=0, raise_if_empty=False)) == [
+        "surges",
+        "silences",
+        "surprises",
+    ]
+    printed = invoke(
+        main, tmp_path / "log.csv", "--by", "total", "--amount", "price", "--out", tmp_path / "r.csv"
+    ).stdout
+    assert "in price" in printed and pl.read_csv(tmp_path / "r.csv")["list"].to_list() == ["surprises"] * 20
+
+
+def test_too_little_past():
+    with pytest.raises(StokeError, match="at least as many before the --last 30"):
+        Review(steady_log(0, weeks=6), last=30)
+    assert "only 1 other before it" in Review(steady_log(0, weeks=2)).warnings[0]
