@@ -13,12 +13,13 @@ class Log(NamedTuple):
     days: int = 7
     columns: str | None = None
     amount: str | None = None
+    time_format: str | None = None
 
 
 LOGS = {
     "retail": Log("Retail", "business/retail.csv.gz", columns="customer,product,date", amount="amount"),
     "flights": Log("Flights", "business/flights.csv.gz", columns="tailnum,origin,dest,date", amount="dep_delay"),
-    "tgbl-uci": Log("Messages", "streams/tgbl-uci.csv.gz"),
+    "tgbl-uci": Log("Messages", "streams/tgbl-uci.csv.gz", time_format="unix"),
     "icews14": Log("ICEWS14", None),
     "icews18": Log("ICEWS18", None),
     "sphinx": Log("Sphinx history", "sphinx-history.csv.gz", days=30),

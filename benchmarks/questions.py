@@ -28,6 +28,7 @@ TIMED = {"A list": [], "`--each subject`": ["--each=subject"], "`--by subject`":
 def _backtest(name: str, *flags: str) -> dict:
     log = LOGS[name]
     flags = (*flags, *(["--columns", log.columns] if log.columns else []))
+    flags = (*flags, *(["--time-format", log.time_format] if log.time_format else []))
     done = measure("stoke-forecast", path_of(name), "--ahead", log.days, "--json", *flags)
     found = json.loads(done.output)["backtest"]
     figure, best_of = ("squared_error", min) if "squared_error" in found else ("came_true", max)

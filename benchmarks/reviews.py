@@ -27,7 +27,9 @@ _FACT = ["subject", "relation", "object", "step"]
 
 def _rows(name: str) -> pl.DataFrame:
     """With ids for names. The steps are days, and keep their weekdays."""
-    graph = read_graph(find_source(path_of(name)), ReadOptions(columns=LOGS[name].columns))
+    graph = read_graph(
+        find_source(path_of(name)), ReadOptions(columns=LOGS[name].columns, time_format=LOGS[name].time_format)
+    )
     return pl.concat(pl.DataFrame(part.by_name()) for part in graph.facts.values()).rename({"time": "step"})
 
 

@@ -133,7 +133,7 @@ class Sample:
         rest = [i for i in rest if i not in ends and self.look(i) < YEAR and not self.has_weights(i)]
         relation = [i for i in self._the_one_named("relation") if i in rest] or rest
         if len(relation) > 1:
-            relation = [i for i in relation if self.look(i) == OTHER]
+            relation = [i for i in relation if self.look(i) == OTHER] or relation
         if len(relation) > 1 or any(2 * len(self.values(i)) > max(len(self.rows), 8) for i in relation):
             return {}
         roles = {"subject": [ends[0]], "relation": relation, "object": [ends[1]], "time": time}

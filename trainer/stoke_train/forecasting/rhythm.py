@@ -15,6 +15,7 @@ from stoke_prep.shards.time_axis import TimeAxis
 from stoke_train.counting.history import History
 
 _STEPS_IN_AN_HOUR = {"second": 3600, "minute": 60, "hour": 1}
+_SECONDS_IN_A_DAY = 86_400
 _MOST_BINS = 20_000  # before a cut, and after it. Further off, every step counts as an average one.
 _TURNS_READ, _FEWEST_TURNS = 26, 3
 _BY_LUCK = 0.003  # a cycle counts only if luck would give so strong a rhythm less often than this
@@ -47,7 +48,7 @@ class Calendar:
         """The shortest first."""
         origin, unit = self._axis.origin, self._axis.unit
         if isinstance(origin, int):
-            return [Cycle(*np.divmod(bins, 7))] if unit == "day" else []
+            return [Cycle(*np.divmod(bins, 7))] if unit == "day" or self._axis.stride == _SECONDS_IN_A_DAY else []
         if unit == "month":
             return [Cycle(*np.divmod(np.datetime64(origin, "M").astype(np.int64) + bins, 12))]
         if unit == "day":
