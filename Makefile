@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo paper quick test lint docs
 
 install: .venv/.installed
 
@@ -12,10 +12,15 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/stoke-prep build --dataset demo --strategy wide --overwrite
-	$(BIN)/stoke-train --shards artifacts/demo --preset fast --out artifacts/runs/demo --overwrite
-	$(BIN)/python examples/demo_events.py artifacts/synthetic-events.csv
-	$(BIN)/stoke-forecast artifacts/synthetic-events.csv --ahead 7 --html artifacts/synthetic-report.html
+	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+
+# The paper's 50 epochs on ICEWS14, for a GPU. After an interruption, it goes on where it stopped.
+paper: install
+	$(BIN)/stoke-prep build --dataset icews14 --out artifacts/icews14-paper
+	$(BIN)/stoke-train --shards artifacts/icews14-paper --out artifacts/runs/icews14-paper --resume
+
+quick: install
+	$(BIN)/pytest -q -n 2 -m "not slow"
 
 test: install
 	$(BIN)/pytest -q -n 2
@@ -25,3 +30,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=pipeline:trainer $(BIN)/lint-imports --no-cache
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . artifacts/site
+	cp artifacts/site/README.html artifacts/site/index.html

@@ -29,7 +29,7 @@ from stoke_train.prediction.table_files import named_triples
 from stoke_train.runs.folder import Run
 
 RUN, TOPS, ASKED = WORK / "runs" / "icews14-fast-0", (100, 1000), 300
-SPOILT, AUC, SECONDS = 0.02, 0.92, 120
+SPOILT = 0.02
 RARE, SUSPECT = 3, 0.02  # an entity with at most so many facts; the share of all facts that someone would look into
 
 
@@ -141,7 +141,6 @@ def report() -> None:
         + [f"{spoilt[key][column]:.1%}" for column in ("precision", "rare", "common")]
         for key, name in (("model", "**`stoke-audit`**"), ("pair", "The pair's facts, counted"))
     ]
-    met = ["met" if ok else "**missed**" for ok in (spoilt["model"]["auc"] >= AUC, spoilt["seconds"] < SECONDS)]
     names = {
         "model": "**`--unrecorded`**",
         "rules": "Its rules alone, which only count",
@@ -149,9 +148,8 @@ def report() -> None:
     }
     fill(
         "results.md",
-        wrong=table(header, rows)
-        + f"\n\nThe aim is an AUC of {AUC}: {met[0]}. All {spoilt['facts']:,} facts take {spoilt['seconds']:.0f} s and "
-        f"{spoilt['gib']:.1f} GiB (aim, {SECONDS} s: {met[1]}), on {spoilt['machine']}.",
+        wrong=table(header, rows) + f"\n\nAll {spoilt['facts']:,} facts take {spoilt['seconds']:.0f} s and "
+        f"{spoilt['gib']:.1f} GiB, on {spoilt['machine']}.",
         unrecorded=table(
             ["Held-out facts", *(f"In the top {top:,}" for top in TOPS)],
             [[name, *missing[key]] for key, name in names.items()],

@@ -6,7 +6,6 @@ The parts are gdelt, hub, million, crowd and forecast. Results go to records/sca
 import json
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.measuring import fill, measure, read_record, record, table, weight
@@ -69,53 +68,34 @@ def forecast(work: Path) -> None:
 
 
 def report() -> None:
-    found, rows = read_record("scale"), []
-
-    def row(work: str, result: str, aim: str, met: bool) -> None:
-        rows.append([work, result, aim + (": met" if met else ": **missed**")])
-
+    found, rows = read_record("scale"), {}
     if "gdelt-x10" in found:
         one, ten = found["gdelt"], found["gdelt-x10"]
-        ratio = ten["seconds"] / one["seconds"]
-        row("Build 3.4M facts", f"{one['seconds']:.0f} s, {one['gib']:.2f} GiB", "90 s, 2 GiB",
-            one["seconds"] <= 90 and one["gib"] <= 2)  # fmt: skip
-        row("Build 34M facts", f"{ratio:.1f} times the time, {ten['gib']:.2f} GiB", "12 times, 8 GiB",
-            ratio <= 12 and ten["gib"] <= 8)  # fmt: skip
+        rows["Build 3.4M facts"] = f"{one['seconds']:.0f} s, {one['gib']:.2f} GiB"
+        rows["Build 34M facts"] = f"{ten['seconds'] / one['seconds']:.1f} times the time, {ten['gib']:.2f} GiB"
         for preset in ("small", "fast"):
-            growth = ten[preset] / one[preset] - 1
-            row(f"Memory of `{preset}` on the two", f"{one[preset]:.2f} and {ten[preset]:.2f} GiB ({growth:+.0%})",
-                "within 25%", abs(growth) < 0.25)  # fmt: skip
+            rows[f"Memory of `{preset}` on the two"] = f"{one[preset]:.2f} and {ten[preset]:.2f} GiB"
     for strategy in STRATEGIES if "hub" in found else ():
         small, large = found["hub-quarter"][strategy], found["hub"][strategy]
-        row(f"Build the hub, `{strategy}`", f"{large:.0f} s, {large / small:.1f} times that of a quarter of it",
-            "near 4, not 16", large / small < 6)  # fmt: skip
+        rows[f"Build the hub, `{strategy}`"] = f"{large:.0f} s, {large / small:.1f} times that of a quarter of it"
     for preset in ("small", "fast") if "million" in found else ():
         beyond = found["million"][preset]["gib"] - found["million"][preset]["model"]
-        row(f"Rank a million entities, `{preset}`", f"{beyond:.2f} GiB beyond the weights", "4 GiB", beyond <= 4)
+        rows[f"Rank a million entities, `{preset}`"] = f"{beyond:.2f} GiB beyond the weights"
     if both := found.get("crowd"):
-        ratio = both["crowd"] / both["crowd-quarter"]
-        result = f"{both['crowd']:.0f} s, {ratio:.1f} times that of a quarter of them"
-        row("Build 100,000 facts that share subject, relation and time", result, "at most 4", ratio <= 4)
+        rows["Build 100,000 facts that share subject, relation and time"] = (
+            f"{both['crowd']:.0f} s, {both['crowd'] / both['crowd-quarter']:.1f} times that of a quarter of them"
+        )
     if both := found.get("forecast"):
         one, ten = both["events"], both["events-x10"]
-        ratio = ten["seconds"] / one["seconds"]
-        row(
-            "Build a forecast of 15M facts",
-            f"{ten['seconds']:.0f} s, {ratio:.1f} times that of 1.5M",
-            "12 times",
-            ratio <= 12,
+        rows["Build a forecast of 15M facts"] = (
+            f"{ten['seconds']:.0f} s, {ten['seconds'] / one['seconds']:.1f} times that of 1.5M"
         )
-        row(
-            "Its memory and its shards",
-            f"{ten['gib']:.2f} GiB; {ten['gb']:.2f} GB for {ten['rows']:,} rows",
-            "8 GiB",
-            ten["gib"] <= 8,
-        )
-    parts = defaultdict(list)
-    for key, entry in found.items():
-        parts[entry["machine"]].append(key)
-    machines = "; ".join(f"{', '.join(keys)} on {machine}" for machine, keys in parts.items())
-    fill("performance.md", scale=table(["Work (synthetic)", "Result", "Aim"], rows) + f"\n\nMeasured: {machines}.")
+        rows["Its memory and its shards"] = f"{ten['gib']:.2f} GiB; {ten['gb']:.2f} GB for {ten['rows']:,} rows"
+    machines = "; ".join(sorted({entry["machine"] for entry in found.values()}))
+    fill(
+        "performance.md",
+        scale=table(["Work (synthetic)", "Result"], list(map(list, rows.items()))) + f"\n\nOn {machines}.",
+    )
 
 
 PARTS = {

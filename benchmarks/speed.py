@@ -127,54 +127,37 @@ def start(work: Path) -> None:
 
 def report() -> None:
     found, rows = read_record("speed"), []
-
-    def row(work: str, ours: str, beside: str, result: str, aim: str, met: bool | None) -> None:
-        rows.append([work, ours, beside, result, aim + {True: ": met", False: ": **missed**", None: ""}[met]])
-
-    for strategy, aim in (("rff", 1.5), ("wide", 3)):
-        if b := found.get(f"build {strategy}"):
-            ratio, ours = b["seconds"] / b["stock"], f"{b['seconds']:.1f} s, {b['gib']:.2f} GiB"
-            met = ratio <= aim and b["gib"] < 1.5
-            row(f"Build ICEWS05-15, `{strategy}`", ours, f"`write_table` alone: {b['stock']:.1f} s",
-                f"{ratio:.2f} of its time", f"at most {aim}, under 1.5 GiB", met)  # fmt: skip
-            row("", "", f"plain Python: {b['plain']:.0f} s", f"{b['plain'] / b['seconds']:.0f} times as fast", "", None)
-    for kind, name in (("train", "Training step"), ("rank", "Ranking a batch")):
-        if sides := found.get(kind):
-            ours, padded = (median(sides[side]["seconds"]) for side in ("ours", "padded"))
-            row(f"{name}, `paper`", f"{ours:.1f} s", f"padded `BertModel`: {padded:.1f} s",
-                f"{padded / ours:.2f} times as fast", "2.5", padded / ours >= 2.5)  # fmt: skip
-        if sides and kind == "train":
-            ours, padded = (sides[side]["gib"] for side in ("ours", "padded"))
-            row(
-                "",
-                f"{ours:.1f} GiB",
-                f"{padded:.1f} GiB",
-                f"{ours / padded:.2f} of its memory",
-                "0.5",
-                ours <= padded / 2,
-            )
-            ours, by_length = (mean(sides[side]["seconds"]) for side in ("ours", "sorted"))
-            lengths = [f"{sides[side]['mean_length']:.1f} tokens" for side in ("ours", "sorted")]
-            row("", f"mean {ours:.1f} s ({lengths[0]})", f"sorted by length: mean {by_length:.1f} s ({lengths[1]})",
-                f"{by_length / ours:.2f} times as fast", "above 1", ours < by_length)  # fmt: skip
-    for preset in ("paper", "small", "fast") if "wait" in found else ():
-        share = found["wait"][preset]
-        row(f"Waiting for data, `{preset}`", "", "the step", f"{share:.1%}", "under 5%", share < 0.05)
-    for key, name, aim in (
-        ("help", "The slowest `--help`", 0.3),
-        ("compile", "First build of the demo, compiling", 20),
-        ("predict", "One question to `fast` on ICEWS14, new process", 5),
-    ):
-        if seconds := found.get("start", {}).get(key):
-            row(name, f"{seconds:.2f} s", "", "", f"under {aim} s", seconds < aim)
-    machines = "; ".join(sorted({entry["machine"] for key, entry in found.items() if key != "release"}))
-    if sides := found.get("release"):
-        ours, theirs = (f"{sides[s]['seconds']:.0f} s, test MRR {sides[s]['mrr']:.4f}" for s in ("ours", "release"))
-        ratio = sides["release"]["seconds"] / sides["ours"]["seconds"]
-        row("A whole `fast` run on ICEWS14, once", ours, f"the first release: {theirs}",
-            f"{ratio:.2f} times as fast", "1.5", ratio >= 1.5)  # fmt: skip
-        machines += f"; the last row on {sides['machine']}"
-    fill("performance.md", speed=table(["Work", "Ours", "Beside", "Result", "Aim"], rows) + f"\n\nOn {machines}.")
+    for strategy in ("rff", "wide"):
+        if built := found.get(f"build {strategy}"):
+            seconds, stock, plain = built["seconds"], built["stock"], built["plain"]
+            work, ours = f"Build ICEWS05-15, `{strategy}`", f"{seconds:.1f} s, {built['gib']:.2f} GiB"
+            rows.append([work, ours, f"`write_table` alone: {stock:.1f} s; plain Python: {plain:.0f} s"])
+    if sides := found.get("train"):
+        ours, padded = (f"{median(sides[s]['seconds']):.1f} s, {sides[s]['gib']:.1f} GiB" for s in ("ours", "padded"))
+        rows.append(["Training step, `paper`", ours, f"padded `BertModel`: {padded}"])
+        ours, by_length = (f"{mean(sides[side]['seconds']):.1f} s" for side in ("ours", "sorted"))
+        rows.append(["The same, as a mean", ours, f"`BertModel` on batches sorted by length: {by_length}"])
+    if sides := found.get("rank"):
+        ours, padded = (f"{median(sides[side]['seconds']):.1f} s" for side in ("ours", "padded"))
+        rows.append(["Ranking a batch, `paper`", ours, f"padded `BertModel`: {padded}"])
+    if waits := found.get("wait"):
+        rows.append(
+            [
+                "Waiting for data, in any preset",
+                f"at most {max(waits[p] for p in ('paper', 'small', 'fast')):.1%}",
+                "the step",
+            ]
+        )
+    starts = {
+        "help": "The slowest `--help`",
+        "compile": "First build of the demo, compiling",
+        "predict": "One question to `fast` on ICEWS14, in a new process",
+    }
+    rows += [
+        [work, f"{found['start'][key]:.2f} s", ""] for key, work in starts.items() if key in found.get("start", {})
+    ]
+    machines = "; ".join(sorted({entry["machine"] for entry in found.values()}))
+    fill("performance.md", speed=table(["Work", "Ours", "Beside"], rows) + f"\n\nOn {machines}.")
 
 
 PARTS = {

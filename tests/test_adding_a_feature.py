@@ -32,6 +32,7 @@ def replace_once(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_stored_run_scores_the_same_after_a_feature_is_added(tmp_path, forecast_shards):
     """The copy has this checkout's compiled kernels, as after a `git pull`. Their own file is not the one edited."""
     source = shutil.copytree(ROOT / "pipeline", tmp_path / "pipeline") / "stoke_prep/candidates"

@@ -1,4 +1,4 @@
-"""The commands of docs/examples.md work as they stand."""
+"""The commands of docs/getting-started.md work as they stand."""
 
 import os
 import re
@@ -10,14 +10,15 @@ import pytest
 
 from tests.support import ROOT
 
-_, *EXAMPLES = (ROOT / "docs/examples.md").read_text(encoding="utf-8").split("\n## ")
+_, *EXAMPLES = (ROOT / "docs/getting-started.md").read_text(encoding="utf-8").split("\n## ")
 WRITTEN = {
-    "analyst": {"report.html": "<svg", "suspects.csv": "plausibility"},
+    "analyst": {"report.html": "<svg", "suspects.csv": "plausibility", "lists.csv": "expected"},
     "researcher": {"table.tex": r"$\pm$", "again/metrics.json": "baselines"},
 }
 
 
 @pytest.mark.parametrize(("example", "folder"), list(zip(EXAMPLES, WRITTEN, strict=True)), ids=list(WRITTEN))
+@pytest.mark.slow
 def test_a_worked_example(tmp_path, example, folder):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     script = "".join(re.findall(r"```sh\n(.*?)```", example, re.DOTALL))

@@ -8,6 +8,8 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.support import ROOT, python
 
 
@@ -26,6 +28,7 @@ def test_every_command_and_the_citation_give_the_packages_version():
     assert f"\nversion: {project['version']}\n" in (ROOT / "CITATION.cff").read_text()
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
     for name in ("pipeline", "trainer"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
@@ -38,6 +41,7 @@ def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == files
 
 
+@pytest.mark.slow
 def test_the_gpu_script_in_two_slices_without_polars(shards, forecast_shards, tmp_path):
     code = """import runpy, sys; sys.modules.update(polars=None, numba=None)
 for minutes in ("0", "5"):
@@ -51,6 +55,7 @@ for minutes in ("0", "5"):
     assert second["test"]["queries"] == shards.manifest.rows("test")
 
 
+@pytest.mark.slow
 def test_the_gpu_script_says_when_it_has_no_pretrained_weights(shards, tmp_path):
     code = """import runpy, sys; gpu = runpy.run_path("benchmarks/gpu.py")
 print(gpu["choose_settings"](gpu["Shards"](sys.argv[1]), sys.argv[2], tiny=False))"""

@@ -43,7 +43,7 @@ def _say_next(shards: "Shards") -> None:
     multiple=True,
     help="Your own facts: files that make one table, or a folder with train, valid and test. Can be repeated.",
 )
-@click.argument("more", nargs=-1, metavar="")
+@click.argument("more", nargs=-1, metavar="[MORE FILES]")
 @click.option("--out", metavar="DIR", help="The shard folder.  [default: artifacts/NAME, or NAME-forecast]")
 @click.option(
     "--task",

@@ -108,6 +108,7 @@ def test_two_builds_into_one_folder_do_not_interleave(source, tmp_path):
     Shards(tmp_path / "out").verify()
 
 
+@pytest.mark.slow
 def test_a_death_between_any_two_changes_to_the_folder_leaves_the_old_dataset_or_none(source, tmp_path, monkeypatch):
     class Death(BaseException):
         pass
@@ -146,6 +147,7 @@ def test_a_death_between_any_two_changes_to_the_folder_leaves_the_old_dataset_or
         ("resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))", 1),  # writes fail as on a full disk
     ],
 )
+@pytest.mark.slow
 def test_a_real_kill_or_failed_write_keeps_the_old_dataset(source, tmp_path, fault, code):
     old = build(input=source, out=tmp_path / "out", window=1).manifest
     command = ["build", "--input", source, "--out", tmp_path / "out", "--overwrite"]
@@ -166,6 +168,7 @@ def test_the_pipeline_never_imports_torch(source, tmp_path):
     subprocess.run([sys.executable, "-c", code, source, tmp_path / "out"], check=True)
 
 
+@pytest.mark.slow
 def test_a_build_works_where_numba_can_keep_nothing(source, tmp_path):
     code = """import numba.core.caching as caching, stoke_prep.cli
 def read_only(_): raise PermissionError

@@ -87,6 +87,7 @@ def test_they_follow_the_rules_and_the_features_that_a_definition_names(facts, r
     assert_equals_plain(facts, both_directions(facts, 2)[:6], 1, 6, 2, definition=definition)
 
 
+@pytest.mark.slow
 def test_they_do_so_where_every_limit_binds(monkeypatch):
     monkeypatch.setattr(index, "MOST_OBJECTS", 20)
     rng = np.random.default_rng(0)

@@ -36,6 +36,7 @@ def test_too_many_rows_are_refused_before_they_are_read(tmp_path):
     assert result.returncode == 1 and "the limit is 1,000,000,000" in result.stderr
 
 
+@pytest.mark.slow
 def test_an_id_map_with_one_huge_id(tmp_path, shards):  # `shards` has compiled the kernels
     source = write_splits(tmp_path / "in", train=[("a", "r", "a", 1)], test=[("a", "r", "a", 2)])
     write_facts(source / "entity2id.txt", [("a", 15_999_999)])

@@ -1,4 +1,4 @@
-"""The copy head's features as plain sums over facts. It follows docs/models.md line by line."""
+"""The copy head's features as plain sums over facts. This is their definition; docs/models.md describes them."""
 
 from math import log1p, sqrt
 

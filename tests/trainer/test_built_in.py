@@ -17,6 +17,7 @@ from stoke_train.models.loading import built_in_model
 from tests.support import invoke, named_facts, python, random_facts, read_log, results, write_facts
 
 
+@pytest.mark.slow
 def test_the_script_repeats_itself_and_makes_the_shipped_shapes(tmp_path):
     code = "import runpy; runpy.run_module('pretraining', run_name='__main__')"
     small = ["--graphs=1", "--streams=2", "--growing=1", "--facts=3000", "--queries=200"]

@@ -26,6 +26,7 @@ def log_of(**times):
     return pl.DataFrame(rows, ["subject", "relation", "object", "time"], orient="row")
 
 
+@pytest.mark.slow
 def test_working_days():
     log = log_of(Ana=[day for day in DAYS[:75] if day.weekday() < 5])
     for question in ({}, {"by": "subject"}):
@@ -35,6 +36,7 @@ def test_working_days():
         assert forecast(log, ahead=1, as_of="2023-03-12", **question)["chance"][0] > 0.8  # a Monday
 
 
+@pytest.mark.slow
 def test_a_subject_may_have_a_rhythm_of_its_own():
     log = log_of(
         Ana=[day for day in DAYS[:140] if day.weekday() < 5], Cy=[day for day in DAYS[:140] if day.weekday() > 4]
@@ -73,6 +75,7 @@ def test_noise_and_bursts_make_no_rhythm():
     assert found <= 2
 
 
+@pytest.mark.slow
 def test_a_week_that_is_partly_recorded_is_left_out():
     times = {name: DAYS[shift:98:7] for name, shift in {"Ana": 0, "Cy": 2, "Di": 4, "Ed": 6}.items()}
     found = Forecast(log_of(**times | {"Ana": DAYS[:99:7]}), granularity="week", ahead=1, top=4)
@@ -101,6 +104,12 @@ def test_where_a_forecast_starts(days, granularity, start):
 
 def test_as_of_in_the_middle_of_a_week_reads_nothing_later():
     assert forecast(log_of(Ana=DAYS), by="total", granularity="week", as_of="2023-03-15")["from"].item() == "2023-03-13"
+
+
+@pytest.mark.parametrize(("clock", "start"), [("", "2023-03-16"), (" 09:30", "2023-03-15")])
+def test_as_of_a_midnight_reads_that_day_only_if_the_data_has_dates_alone(clock, start):
+    log = log_of(Ana=[f"{day}{clock}" for day in DAYS])
+    assert forecast(log, by="total", as_of=datetime(2023, 3, 15))["from"].item() == start
 
 
 def test_warnings_about_the_dates():

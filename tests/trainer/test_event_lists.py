@@ -65,6 +65,7 @@ def test_baselines_count_steps_rows_and_periods(rows, later, ahead):
 
 
 @pytest.mark.parametrize("options", [{}, {"new_only": True}, {"each": "subject", "top": 3}])
+@pytest.mark.slow
 def test_a_backtest_is_the_forecast_from_the_facts_up_to_its_cut(tmp_path, quick, options):
     """So nothing after a cut reaches its list or its chances: not even a new name, which moves every id."""
     file = write_facts(tmp_path / "all.tsv", FACTS + [("a", "a", f"e{i}", 19) for i in range(9)])
@@ -111,6 +112,7 @@ def test_expected_rows_and_amounts_of_a_fact(quick):
     assert tea["low"] <= 52.5 <= tea["high"] and tea["expected"] == pytest.approx(52.5, rel=0.02)
 
 
+@pytest.mark.slow
 def test_replies_are_foreseen_where_nothing_repeats():
     pairs = [(f"a{i}", f"b{i}", i // 4) for i in range(240)]
     rows = [(a, "rates", b, t) for a, b, t in pairs] + [(b, "rates", a, t + 1) for a, b, t in pairs if t < 59]
@@ -120,6 +122,7 @@ def test_replies_are_foreseen_where_nothing_repeats():
 
 
 @pytest.mark.parametrize(("rows", "names", "days"), [(20, 4, 100), (150, 6, 70), (1500, 25, 60)])
+@pytest.mark.slow
 def test_noise_claims_no_win(quick, rows, names, days):
     wins = Counter()
     for seed in range(7):
@@ -131,6 +134,7 @@ def test_noise_claims_no_win(quick, rows, names, days):
     assert not wins.total()
 
 
+@pytest.mark.slow
 def test_the_command_on_a_graph_with_regularities(tmp_path):
     table = demo_table().frame.drop("line")
     table.write_csv(tmp_path / "events.csv")
@@ -158,6 +162,7 @@ def test_tuning_moves_chances_to_what_came_true(activity):
     assert untuned < 0.12 and tuned == pytest.approx(0.5, abs=0.04)
 
 
+@pytest.mark.slow
 def test_one_week_of_real_events_is_enough_to_beat_counting():
     """There is no earlier period to tune on, so this is the shipped network alone."""
     columns = ["subject", "relation", "object", "time"]
@@ -191,7 +196,8 @@ def test_short_data_is_called_so(tmp_path, quick, facts):
     result = invoke(
         main, write_facts(tmp_path / "f.tsv", facts), "--ahead", 30, "--json", "--html", tmp_path / "r.html"
     )
-    assert json.loads(result.stdout)["backtest"]["came_true"] is None
+    backtest = json.loads(result.stdout)["backtest"]
+    assert backtest["came_true"] is backtest["baselines"]["count, no decay"]["came_true"] is None
     assert "too short to tell" in result.stderr and "too short to tell" in (tmp_path / "r.html").read_text()
 
 
@@ -204,7 +210,7 @@ def test_a_list_of_nothing(tmp_path, quick, caplog):
 def backtest_of(hits, stated, counted=5, listed=10):
     waits = [np.where(np.arange(listed) < count, 1, 9) for count in hits]
     trials = [Trial(cut, np.full((listed, 1), stated), wait, {"a": 0, "b": counted}) for cut, wait in enumerate(waits)]
-    return ListBacktest(trials, (1,), 99, lambda cut: {"from": str(cut), "to": str(cut)})
+    return ListBacktest(trials, ["a", "b"], (1,), 99, lambda cut: {"from": str(cut), "to": str(cut)})
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,7 @@ def test_a_bad_config_gets_a_message(shards, tmp_path, content, message):
     assert message in invoke(stoke_train, "--shards", shards.folder, "--config", tmp_path / "a.toml", code=1).stderr
 
 
+@pytest.mark.slow
 def test_seeds_pause_and_resume_together(seeds, wide_shards, tmp_path):
     options = flags(TINY_FAST | {"head_size": 8, "precision": "float32"})
     arguments = ["--shards", wide_shards.folder, "--out", tmp_path, "--seeds=0,5", *options]
@@ -106,6 +107,7 @@ def test_a_callback_can_stop_the_run_which_then_resumes(shards, small_run, tmp_p
     assert heard[-1]["epoch"] == 2 and results(tmp_path) == results(small_run)
 
 
+@pytest.mark.slow
 def test_the_optuna_example_prints_a_config(wide_shards):
     command = [sys.executable, ROOT / "examples/search.py", wide_shards.folder, "2"]
     found = tomllib.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
@@ -199,6 +201,7 @@ def test_another_runs_ranks_are_not_believed(seeds, tmp_path, caplog):
     assert "does not hold this run's test ranks" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_run_that_a_callback_stopped_has_its_own_row_and_one_that_lost_patience_does_not(wide_shards, tmp_path):
     options = TINY_FAST | {"epochs": 3, "head_learning_rate": 0, "patience": 1}
     impatient = [train(wide_shards.folder, tmp_path / str(seed), seed=seed, **options) for seed in (0, 1)]

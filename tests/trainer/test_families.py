@@ -79,6 +79,7 @@ def test_under_bfloat16_logits_are_float32_and_every_weight_learns(shards, optio
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+@pytest.mark.slow
 def test_other_valid_and_test_facts_leave_the_last_checkpoint_unchanged(tmp_path, shards, options):
     train_facts, ends, task = random_facts(400, entities=8), [], shards.manifest.task
     for seed in (1, 2):
@@ -99,6 +100,7 @@ def test_steps_on_one_batch_lower_its_loss(shards, options):
     assert losses[-1] < 0.9 * losses[0]
 
 
+@pytest.mark.slow
 def test_it_resumes_ranks_predicts_and_exports(shards, tmp_path, options):
     whole = train(shards.folder, tmp_path / "whole", **options, **CPU)
     run = train(shards.folder, tmp_path / "parts", max_steps=5, **options, **CPU)

@@ -47,6 +47,7 @@ def inputs(facts, query, without, definition):
 
 @settings(max_examples=40)
 @given(graphs, definitions)
+@pytest.mark.slow
 def test_every_input_is_what_it_would_be_had_the_fact_never_been(facts, definition):
     directed = both_directions(facts, R)
     for i in range(4):

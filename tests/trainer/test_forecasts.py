@@ -164,6 +164,7 @@ def test_the_command_shows_someone_else_and_warns_of_a_long_gap(forecast_run, fa
 
 
 @pytest.mark.parametrize("horizon", [1, 4, 99])
+@pytest.mark.slow
 def test_baselines_and_new_rows_equal_plain_counts(tmp_path, monkeypatch, horizon):
     monkeypatch.setattr("stoke_train.evaluation.baselines.in_steps._SCORES_AT_ONCE", 100)
     monkeypatch.setattr("stoke_train.evaluation.baselines.passes._FACTS_AT_ONCE", len(FACTS) * 2 // 3)
@@ -207,6 +208,7 @@ def test_the_temperature_is_the_one_that_makes_stated_chances_true():
     assert (top.fitted_temperature(), top.error(2), top.error(1)) == (2, 0, 0.25)
 
 
+@pytest.mark.slow
 def test_fast_beats_recency_on_the_demo_and_is_the_default(tmp_path):
     shards = build(dataset="demo", task="forecast", out=tmp_path / "demo", budget=4)
     valid = results(train(shards.folder, tmp_path / "run", epochs=1, members=1, test=False))["valid"]

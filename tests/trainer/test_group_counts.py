@@ -31,6 +31,7 @@ def test_a_steady_log_is_forecast_as_well_as_by_smoothing_and_its_intervals_hold
 
 
 @pytest.mark.parametrize("question", [{"by": "aisle,subject"}, {"by": "total", "amount": "price"}])
+@pytest.mark.slow
 def test_nothing_after_the_cut_is_read(question):
     before, after = LOG.filter(pl.col("time") <= CUT), LOG.filter(pl.col("time") > CUT)
     others = after.with_columns(subject=pl.lit("a newcomer"), aisle=pl.lit("a"), price=-1e6)
@@ -55,6 +56,7 @@ def test_a_total_includes_newcomers():
     assert forecast(log, by="subject")["expected"].sum() < 35
 
 
+@pytest.mark.slow
 def test_a_filter_only_filters():
     pairs = forecast(LOG, by="subject,aisle").filter(subject="s7").drop("subject")
     assert_frame_equal(forecast(LOG, by="aisle", subject="s7"), pairs)
@@ -89,6 +91,7 @@ def test_amounts_as_people_save_them(written, total):
         assert forecast(log, by="total", amount="sum", ahead=1, as_of=1)["happened"].item() == total
 
 
+@pytest.mark.slow
 def test_the_command_writes_names_as_text_and_prints_the_head(tmp_path):
     names = {"s1": "=1+1", "s2": "007", "s3": "{=SUM(A1)}", "s4": "https://example.org", "s5": "2024-01-02"}
     file = tmp_path / "log.csv"

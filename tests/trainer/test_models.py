@@ -44,6 +44,7 @@ def test_the_fast_path_equals_stock_bert(request, monkeypatch, layout, data, opt
     assert max(differences(model, next(shards.batches("train", 15)), "auto").values()) < 1e-4
 
 
+@pytest.mark.slow
 def test_the_fast_path_equals_stock_bert_with_the_pretrained_weights(shards):
     settings = resolve({}, shards.manifest)
     model = initial_model(settings, shards)

@@ -91,6 +91,7 @@ def test_guarding_can_always_be_undone(names):
     assert column.select(unguard_formulas(guard_formulas(pl.col("name")))).equals(column)
 
 
+@pytest.mark.slow
 def test_the_users_matplotlib_settings_do_not_reach_the_page(tmp_path):
     facts = write_facts(tmp_path / "facts.tsv", random_facts(60))
     forecast(facts, top=2, html=tmp_path / "plain.html")

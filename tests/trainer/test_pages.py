@@ -18,7 +18,7 @@ COMMANDS = {
     "list": (forecast.main, "--ahead", "7,14"),
     "counts": (forecast.main, "--by", "subject", "--amount", "price", "--as-of", "2024-02-11"),
     "review": (review.main,),
-    "explanation": (predict.main, "s0", "buys", "?", "2024-06-01", "--facts"),
+    "explanation": (predict.main, HOSTILE, "<b>r</b>", "?", "2024-06-01", "--facts"),
 }
 # The lightness, from 0 to 1, of a computed colour.
 LIGHTNESS = "const light = c => c.match(/[\\d.]+/g).slice(0, 3).reduce((a, b) => +a + +b) / 765;"
@@ -104,6 +104,7 @@ def test_a_page_can_be_read_in_the_dark_and_in_print(browser, quick, log_file, k
     assert not browser.execute_script(cut_off)
 
 
+@pytest.mark.slow
 def test_a_row_of_the_list(browser, quick, log_file):
     opened(browser, "list", log_file, "--top", 60)
     rows = {row.find_element(By.TAG_NAME, "bdi").text: row for row in browser.find_elements(By.CLASS_NAME, "row")}

@@ -239,6 +239,7 @@ def test_the_next_command_keeps_the_context(fast_run, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.csv"])
+@pytest.mark.slow
 def test_a_full_disk_gets_a_message_and_keeps_the_old_file(fast_run, tmp_path, name):
     asked, out = write_facts(tmp_path / "q.tsv", [("e1", "r0", "?", "2020-01-05")] * 9), tmp_path / name
     out.write_text("old")

@@ -56,6 +56,7 @@ def torchrun(*arguments):
 
 
 @EACH_MODEL
+@pytest.mark.slow
 def test_after_kill_9_a_resumed_run_ends_bit_for_bit(request, data, tmp_path, options):
     shards = request.getfixturevalue(data)
     options = options | CPU | {"batch_size": 24, "log_every": 1}
@@ -71,6 +72,7 @@ def test_after_kill_9_a_resumed_run_ends_bit_for_bit(request, data, tmp_path, op
 
 
 @pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 5), (signal.SIGTERM, 13)])
+@pytest.mark.slow
 def test_a_signal_saves_a_checkpoint_mid_epoch_or_in_validation(shards, tmp_path, monkeypatch, number, step):
     take_step = Loop._step
 
@@ -89,6 +91,7 @@ def test_a_signal_saves_a_checkpoint_mid_epoch_or_in_validation(shards, tmp_path
 
 
 @EACH_MODEL
+@pytest.mark.slow
 def test_accumulation_and_two_processes_give_one_processs_gradients(request, data, tmp_path, options):
     shards = request.getfixturevalue(data)
     options = options | CPU | NO_DROPOUT | {"batch_size": 33, "max_steps": 1, "eval_batch_size": 7, "eval_limit": 43}
@@ -105,6 +108,7 @@ def test_accumulation_and_two_processes_give_one_processs_gradients(request, dat
     assert shared == pytest.approx(alone)
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_seed_after_another(shards, tmp_path):
     options = TINY | CPU | {"dropout": 0, "max_steps": 1, "eval_limit": 9}
     with torchrun("--shards", shards.folder, "--out", tmp_path / "two", "--seeds=0,1,2", *flags(options)) as job:
@@ -115,6 +119,7 @@ def test_two_processes_train_one_seed_after_another(shards, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
+@pytest.mark.slow
 def test_the_death_of_one_worker_ends_the_job_resumably(shards, tmp_path):
     # Each epoch ends with a batch of one row, which leaves the second process without any.
     options = (

@@ -26,15 +26,18 @@ def flagged(log, amount=None):
 
 
 @pytest.mark.parametrize(("weeks", "amount"), [(6, None), (16, None), (16, "price")])
+@pytest.mark.slow
 def test_steady_logs_seldom_raise_a_flag(weeks, amount):
     assert sum(any(flagged(steady_log(seed, weeks=weeks), amount)) for seed in range(20)) <= 2
 
 
 @pytest.mark.parametrize(("factor", "kind"), [(3, 0), (0, 1)])
+@pytest.mark.slow
 def test_a_subject_that_triples_or_stops_is_found(factor, kind):
     assert sum("s0" in flagged(steady_log(seed, factor=factor))[kind] for seed in range(20)) >= 18
 
 
+@pytest.mark.slow
 def test_a_review_is_against_the_forecast_made_at_its_start_and_reads_nothing_later():
     log = steady_log(0, factor=3)
     later = log.head(500).with_columns(time=date(2024, 4, 23), subject=pl.lit("a newcomer"))

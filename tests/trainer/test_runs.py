@@ -91,6 +91,7 @@ def test_lost_weights_come_back_from_the_checkpoint(run, shards, caplog):
     assert all(torch.equal(value, latest[f"model/{name}"]) for name, value in weights.items())
 
 
+@pytest.mark.slow
 def test_vectors_do_not_outlive_their_weights(shards, tmp_path):
     train(shards.folder, tmp_path, max_steps=1, **TINY)
     for again, kept in (({"resume": True}, False), ({"resume": True}, True), ({"overwrite": True}, False)):

@@ -149,6 +149,7 @@ def test_mistakes(wiki, tmp_path, fast_run):
     assert "ranks forecasts" in invoke(stoke_eval, "--run", fast_run, "--protocol", "tgb", code=1).stderr
 
 
+@pytest.mark.slow
 def test_last_contact_has_its_published_figure_on_tgbl_wiki(tmp_path):
     real_data("streams/tgbl-wiki.csv.gz")
     shards = build(dataset="tgbl-wiki", task="forecast", out=tmp_path, max_train_queries=2, budget=1)

@@ -37,6 +37,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.slow
 def test_fast_and_the_example_learn_the_demo(tmp_path):
     shards = build(dataset="demo", out=tmp_path / "demo", strategy="wide", budget=16)
     facts, counts = both_directions(shards.facts("train"), 11), np.zeros((22, 96))
@@ -65,6 +66,7 @@ def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):
     assert all(title in text for title in ("direction", "answer in tree", "fact in train", "relation"))
 
 
+@pytest.mark.slow
 def test_the_best_epoch_is_kept_and_patience_stops(shards, tmp_path, monkeypatch):
     scores, weights = iter([0.2, 0.5, 0.4, 0.3]), []
 
@@ -78,6 +80,7 @@ def test_the_best_epoch_is_kept_and_patience_stops(shards, tmp_path, monkeypatch
     assert torch.equal(load_file(run / "model.safetensors")["decoder.first.weight"], weights[1])
 
 
+@pytest.mark.slow
 def test_a_changed_eval_limit_compares_like_with_like(shards, tmp_path, monkeypatch):
     rank = Loop.rank
     with monkeypatch.context() as patch:  # a lucky sample must not keep the first weights the best for ever
@@ -132,6 +135,7 @@ def test_a_long_run_says_so_once(small_run, tmp_path, monkeypatch, caplog):
     assert caplog.text.count("days. Use fast.") == 1
 
 
+@pytest.mark.slow
 def test_on_a_cpu_the_paper_preset_says_how_long_it_takes_and_names_the_others(shards, tmp_path, caplog):
     train(shards.folder, tmp_path, **TINY | {"preset": "paper", "encoder": "random"}, attention_heads=2, device="cpu")
     (warning,) = (record.message for record in caplog.records if "the whole run takes" in record.message)
@@ -169,6 +173,7 @@ def test_running_out_of_memory_names_the_flag(shards, tmp_path, monkeypatch):
         train(shards.folder, tmp_path, **TINY)
 
 
+@pytest.mark.slow
 def test_training_and_ranking_need_neither_polars_nor_numba(wide_shards, forecast_shards, tmp_path):
     code = """import sys; sys.modules.update(polars=None, numba=None); import stoke_train
 stoke_train.evaluate(stoke_train.train(*sys.argv[1:3], preset="fast", layers=1, max_steps=1))

@@ -1,7 +1,7 @@
 """How a log ends. A forecast starts there, so it is spoilt by what a build would not mind."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _MOST_STRAYS, _FEWEST_GAPS = 3, 6
 class Ending:
     """Each text is a warning, or None."""
 
+    has_dates_alone: bool = False  # and no time of day
     last_step_is_left_out: bool = False
     partly_recorded: str | None = None
     stray_time: str | None = None
@@ -37,6 +38,7 @@ def ending_of(tables: list[Table], times: Times, axis: TimeAxis) -> Ending:
     steps = to_steps(recent, axis)
     is_partial = _is_partly_recorded(recent.values, steps, axis)
     return Ending(
+        has_dates_alone=times.calendar and not (recent.values % _DAY).any(),
         last_step_is_left_out=is_partial and axis.unit != "day",
         partly_recorded=_partly_recorded(recent.text[-1], int(steps[-1]), axis) if is_partial else None,
         stray_time=_stray_time(tables, recent, steps, axis),
@@ -65,9 +67,7 @@ def _partly_recorded(last_time: str, step: int, axis: TimeAxis) -> str:
     start = f"The last {axis.unit} is only partly recorded: the data ends at {last_time}."
     if axis.unit == "day":
         return f"{start} That lowers the forecast. --as-of {axis.last_label(step - 1)} leaves that day out."
-    return (
-        f"{start} It is left out, and the forecast starts with it. If it is whole, add --as-of {axis.last_label(step)}."
-    )
+    return f"{start} It is left out. If it is whole, add --as-of {axis.last_label(step)}."
 
 
 def _stray_time(tables: list[Table], recent: Times, steps: Ints, axis: TimeAxis) -> str | None:
@@ -99,13 +99,13 @@ def _coarser_unit(recent: Times, axis: TimeAxis) -> str | None:
     return None
 
 
-def last_step_by(time: Times, axis: TimeAxis) -> int:
-    """The last step that has ended by this one time. A date alone means the end of that day."""
+def last_step_by(time: Times, axis: TimeAxis, ending: Ending) -> int:
+    """The last step that has ended by this one time. A date alone, in it or in the data, means the whole day."""
     text, value, step = time.text[0], int(time.values[0]), int(to_steps(time, axis)[0])
     if isinstance(axis.origin, int):
         return step if axis.unit == "day" else (value + 1 - axis.origin) // axis.stride - 1
     if text == axis.last_label(step) or time.unit == axis.unit != "day":
         return step
-    is_date_alone = value % _DAY == 0 and not re.search(r":|T\d|\d{9}", text)
-    just_after = Times(time.text, time.values + (_DAY if is_date_alone else 1), True, time.unit)
+    is_whole_day = ending.has_dates_alone or (value % _DAY == 0 and not re.search(r":|T\d|\d{9}", text))
+    just_after = replace(time, values=(time.values // _DAY + 1) * _DAY if is_whole_day else time.values + 1)
     return int(to_steps(just_after, axis)[0]) - 1

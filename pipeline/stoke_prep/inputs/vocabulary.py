@@ -16,7 +16,7 @@ from stoke_common.arrays import Ints
 from stoke_common.console import counted, log, spelled
 from stoke_common.facts import Facts
 from stoke_prep.inputs import intervals, limits, lines
-from stoke_prep.inputs.endings import ending_of, last_step_by
+from stoke_prep.inputs.endings import Ending, ending_of, last_step_by
 from stoke_prep.inputs.files import File
 from stoke_prep.inputs.graph import Graph
 from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
@@ -92,12 +92,10 @@ class Vocabulary:
             self.entities, self.relations, {WHOLE: facts}, axis, summary=summary, title=source.title, ending=ending
         )
 
-    def last_step_by(self, time: str, options: ReadOptions) -> int:
+    def last_step_by(self, time: str, options: ReadOptions, ending: Ending) -> int:
         """Of the time that --as-of gives."""
-        return last_step_by(
-            self._times([from_rows("--as-of", [(time,) * 4])], self._clocks(options, is_typed=True)),
-            self._manifest.time,
-        )
+        times = self._times([from_rows("--as-of", [(time,) * 4])], self._clocks(options, is_typed=True))
+        return last_step_by(times, self._manifest.time, ending)
 
     def id_of(self, role: str, name: str) -> int:
         """Of the name that the flag --subject, --relation or --object gives."""

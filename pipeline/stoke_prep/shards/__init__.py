@@ -1,6 +1,9 @@
 """The shard format and its reader. Needs PyArrow and NumPy alone.
 
-The names below are public; the modules that hold them are internal.
+`PAD`, `CLS`, `SEP` and `MASK` are the special tokens, and `FIRST_ENTITY` is the token of entity 0. `SCHEMA` is the
+Arrow schema of a shard, and `FORMAT_VERSION` the newest version of the format that this release reads.
+
+The names that it exports are public; the modules that hold them are internal.
 """
 
 from stoke_common.console import StokeError

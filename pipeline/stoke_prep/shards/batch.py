@@ -18,7 +18,7 @@ TREE_COLUMNS = ("tokens", "temporal_index", "displacement", "branch_id")
 
 
 class PaddedTrees(NamedTuple):
-    """[B, L] each, with 0 beyond a tree's end."""
+    """`tokens`, `temporal_index`, `displacement` and `branch_id`: [batch, length] each, with 0 beyond a tree's end."""
 
     tokens: Ints
     temporal_index: Ints
@@ -27,7 +27,10 @@ class PaddedTrees(NamedTuple):
 
 
 class Branches(NamedTuple):
-    """The facts in a batch's trees, in order, as ids. The queries' own branches are left out."""
+    """The facts in a batch's trees, in order, as ids. The queries' own branches are left out.
+
+    Each has its `row`, `relation`, `object` and `displacement`.
+    """
 
     row: Ints
     relation: Ints
@@ -36,7 +39,10 @@ class Branches(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """A forecast's candidates, ragged: row `i` has `entity[offsets[i]:offsets[i + 1]]`. The manifest names features."""
+    """A forecast's candidates, ragged: row `i` has `entity[offsets[i]:offsets[i + 1]]`.
+
+    `features` has a row of bytes for each candidate, and `query_features` for each query. The manifest names them.
+    """
 
     offsets: Ints  # [B + 1]
     entity: Ints  # [C]
@@ -62,7 +68,11 @@ class Candidates(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows of a shard, ragged: row `i` has `tokens[offsets[i]:offsets[i + 1]]`."""
+    """Rows of a shard, ragged: row `i` has `tokens[offsets[i]:offsets[i + 1]]`.
+
+    It has an array for each column of the format, and `other_offsets` parts `other_answers` in the same way. In a
+    forecast, `candidates` has the rows' `Candidates`; otherwise it is None.
+    """
 
     subject: Ints  # [B]
     relation: Ints  # [B]

@@ -40,6 +40,12 @@ class Shards(Catalog):
 
     Args:
         folder: What `stoke-prep build` wrote.
+
+    Attributes:
+        folder (Path): Where it is.
+        manifest (Manifest): The keys of its `manifest.json`. `manifest.time.label(step)` spells a step.
+        entities (list[str]): The names, by id.
+        relations (list[str]): The names, by id.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:

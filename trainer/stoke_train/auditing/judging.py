@@ -69,7 +69,7 @@ def plausibility(context: Context, facts: Facts) -> Doubles:
         of_the_rest = 1 - np.bincount(row[wanted], of_rivals, len(ends))
         return np.where(is_candidate, ratio, np.minimum(by_model - np.log(of_the_rest), 0))
 
-    mean: Doubles = _for_both_ends(context, facts, log_ratio).mean(axis=1)
+    mean: Doubles = _for_both_ends(context, facts, log_ratio).mean(axis=1, dtype=np.float64)
     return mean
 
 

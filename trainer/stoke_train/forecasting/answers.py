@@ -59,9 +59,11 @@ def list_facts(events: EventLog, question: Question, run: Run | None) -> ListAns
         cuts = _after_fitting(run, cuts, events.cut)
     at_each_cut("reading the past", lister.prepare, lister.cuts_to_prepare([events.cut, *cuts]))
     trials = at_each_cut("backtest", partial(lists_backtest.trial, lister, wanted, question.top), cuts)
-    backtest = ListBacktest(trials, question.horizons, events.cut, partial(events.span, steps=tally.period))
     with torch_threads(1):
-        listed, _ = lister.listing(events.cut, wanted, question.top)
+        listed, baselines = lister.listing(events.cut, wanted, question.top)
+    backtest = ListBacktest(
+        trials, baselines.names, question.horizons, events.cut, partial(events.span, steps=tally.period)
+    )
     if not len(listed.facts):
         log.warning("Nothing in the past suggests such a fact. Narrow the list less.")
     sizes, of_amounts = {"expected": listed.expected_rows}, None

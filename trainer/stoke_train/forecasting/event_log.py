@@ -81,7 +81,7 @@ class EventLog:
         self._warn_of_ending(is_cut_at_the_end=as_of is None)
 
     def _cut_as_of(self, time: str, options: ReadOptions) -> int:
-        cut, first = self.loaded.vocabulary.last_step_by(time, options), int(self.rows.time.min())
+        cut, first = self.loaded.vocabulary.last_step_by(time, options, self._given.ending), int(self.rows.time.min())
         if cut < first:
             raise StokeError(
                 f"--as-of {time} leaves no data: the first {self.axis.unit} ends with {self.axis.last_label(first)}."

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc, stdtr
 
-from stoke_common.arrays import Doubles, Ints
+from stoke_common.arrays import Bools, Doubles, Ints
 from stoke_train.forecasting.counts.forecaster import CountForecaster, Counts
 
-FALSE_ALARMS = 0.05  # the chance that a steady log has any group flagged, shared among all groups and both directions
+FALSE_ALARMS = 0.05  # the share of flags that may be luck, and so the chance that a steady log has any
+_LARGE = 20  # rows. A larger group gets no more of the allowance for luck.
 _LEAST_VARIANCE = 1.1  # times the mean: a count is never taken as steadier than rows that come at random
 _PERIODS_READ = 16
 
@@ -34,17 +35,31 @@ def surges_and_silences(forecaster: CountForecaster, cut: int) -> tuple[Flagged,
     at_most = np.append(at_most, np.ones(looked_at - known))
     forecast = [np.pad(values, (0, looked_at - known)) for values in (counts.expected, counts.low, counts.high)]
 
-    def flagged(p: Doubles) -> Flagged:
-        groups = np.flatnonzero(p < FALSE_ALARMS / (2 * looked_at))
+    size = np.pad(np.minimum(counts.rows, _LARGE), (0, looked_at - known))
+    allowance = 0.2 / looked_at + 0.8 * size / max(size.sum(), 1e-12)
+    stands_out = _beyond_luck(np.stack([at_least, at_most]) / (allowance / 2))
+
+    def flagged(p: Doubles, is_flagged: Bools) -> Flagged:
+        groups = np.flatnonzero(is_flagged)
         groups = groups[np.lexsort((-np.abs(seen - forecast[0])[groups], p[groups]))]
         return Flagged(groups, *(values[groups] for values in (seen, *forecast, p)))
 
-    return flagged(at_least), flagged(at_most)
+    return flagged(at_least, stands_out[0]), flagged(at_most, stands_out[1])
+
+
+def _beyond_luck(weighted: Doubles) -> Bools:
+    """By Benjamini and Hochberg's rule, of chances that are each divided by their test's share of the allowance.
+
+    Most of that goes to the larger groups, so that thousands of tiny ones do not drown them.
+    """
+    ordered = np.sort(weighted.ravel())
+    passed = ordered[ordered <= FALSE_ALARMS * np.arange(1, len(ordered) + 1)]
+    return weighted <= passed.max(initial=-1)
 
 
 def _tails(forecaster: CountForecaster, cut: int, counts: Counts, seen: Doubles) -> tuple[Doubles, Doubles]:
     """The chances of at least, and of at most, what was seen."""
-    tally, variance = forecaster.tally, np.maximum(counts.variance.own, counts.variance.pooled)
+    tally, variance = forecaster.tally, counts.variance
     periods = len(tally.cuts_before(cut, _PERIODS_READ)) + 1
     variance = variance * (1 + 1 / periods)  # it is itself an estimate
     if forecaster.unit == "rows":

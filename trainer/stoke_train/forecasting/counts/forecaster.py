@@ -15,7 +15,7 @@ from stoke_common.arrays import Doubles, Ints
 from stoke_train.forecasting.counts.means import Lesson, mixed, simple_forecasts
 from stoke_train.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon
 from stoke_train.forecasting.counts.smoothing import Smoothing, Tally
-from stoke_train.forecasting.counts.uncertainty import Bounds, Errors, Estimate, Spread, Variance, intervals, variance
+from stoke_train.forecasting.counts.uncertainty import Bounds, Errors, Estimate, Spread, intervals, variance
 
 # How many earlier periods each step learns from.
 _FOR_MEANS, _FOR_CHANCES, _FOR_VARIANCE, _FOR_INTERVALS = 24, 24, 16, 16
@@ -30,8 +30,7 @@ class Counts(NamedTuple):
     low: Doubles
     high: Doubles
     rows: Doubles  # expected
-    variance: Variance
-    bounds: Bounds
+    variance: Doubles
 
 
 class CountForecaster:
@@ -54,7 +53,7 @@ class CountForecaster:
         values = self.tally.values(self.unit)[: self.tally.history.count_as_of(cut)]
         bounds = Bounds(whole=not (values % 1).any(), never_negative=bool(values.min() >= 0))
         low, high = intervals(coming, Spread(*earlier), truth, bounds)
-        return Counts(chances, coming.mean, low, high, coming.rows, found, bounds)
+        return Counts(chances, coming.mean, low, high, coming.rows, found)
 
     def _simple_amounts(self, cut: int) -> Doubles:
         """Beside the amounts' own smoothing: the expected rows, times a row's usual amount in the group or in all."""
@@ -78,12 +77,12 @@ class CountForecaster:
         sample = np.concatenate([by_size[:_LARGEST], by_size[_LARGEST :: 1 + len(by_size) // _OTHERS]])
         return Errors(estimate, self.tally.happened(cut, self.unit)[: len(by_size)].copy(), sample)
 
-    def _variance(self, cut: int) -> Variance:
+    def _variance(self, cut: int) -> Doubles:
         earlier = [self._errors(own) for own in reversed(self.tally.cuts_before(cut, _FOR_VARIANCE))]
         return variance(self._estimate(cut), earlier[::-1])
 
-    def _spread(self, cut: int, found: Variance, groups: Ints | slice) -> Spread:
-        return Spread(self._means.at(cut)[groups], np.sqrt(found.own[groups]), self._rows.at(cut)[groups])
+    def _spread(self, cut: int, found: Doubles, groups: Ints | slice) -> Spread:
+        return Spread(self._means.at(cut)[groups], np.sqrt(found[groups]), self._rows.at(cut)[groups])
 
     def _inputs(self, cut: int, groups: Ints) -> Inputs:
         return Inputs.of(self.smoothing(cut), groups)

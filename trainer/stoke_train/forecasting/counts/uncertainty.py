@@ -42,13 +42,8 @@ class Errors(NamedTuple):
     sample: Ints  # the groups that everyone learns from
 
 
-class Variance(NamedTuple):
-    own: Doubles
-    pooled: Doubles  # of any group of that size
-
-
-def variance(estimate: Estimate, earlier: Sequence[Errors]) -> Variance:
-    """`earlier` is latest first."""
+def variance(estimate: Estimate, earlier: Sequence[Errors]) -> Doubles:
+    """That of any group of its size, times how far its own errors were from that. `earlier` is latest first."""
     weights = _term_weights(earlier)
     pooled = estimate.variance_terms() @ weights + 1e-12
     found, foreseen = _POOLED_PERIODS * pooled, _POOLED_PERIODS * pooled
@@ -56,7 +51,8 @@ def variance(estimate: Estimate, earlier: Sequence[Errors]) -> Variance:
         weight, groups = 0.5 ** (age / _OWN_HALF_LIFE), slice(len(period.truth))
         found[groups] += weight * (period.truth - period.estimate.mean) ** 2
         foreseen[groups] += weight * period.estimate.variance_terms() @ weights
-    return Variance(pooled * found / foreseen, pooled)
+    own: Doubles = pooled * found / foreseen
+    return own
 
 
 def _term_weights(earlier: Sequence[Errors]) -> Doubles:

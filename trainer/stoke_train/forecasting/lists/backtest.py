@@ -38,7 +38,12 @@ class ListBacktest:
     """`now` is the forecast's own cut, and `span` spells the period after a cut."""
 
     def __init__(
-        self, trials: list[Trial], horizons: tuple[int, ...], now: int, span: Callable[[int], dict[str, str]]
+        self,
+        trials: list[Trial],
+        baselines: list[str],
+        horizons: tuple[int, ...],
+        now: int,
+        span: Callable[[int], dict[str, str]],
     ) -> None:
         self.trials = sorted((trial for trial in trials if len(trial.wait)), key=lambda trial: trial.cut)
         self._horizons, self._now, self.spans = horizons, now, [span(trial.cut) for trial in self.trials]
@@ -48,11 +53,10 @@ class ListBacktest:
         self.stated = np.array([chances.mean() for chances in self.chances])
         self.came_true = np.array([outcomes.mean() for outcomes in self.outcomes])
         self.baselines = {
-            name: np.array([trial.counted[name] for trial in self.trials]) / self.listed
-            for name in (self.trials[0].counted if self.trials else ())
+            name: np.array([trial.counted[name] for trial in self.trials]) / self.listed for name in baselines
         }
-        self.best = max(self.baselines, key=lambda name: self.baselines[name].sum(), default="")  # in hindsight
-        self.by_counting: Doubles = self.baselines.get(self.best, np.empty(0))
+        self.best = max(self.baselines, key=lambda name: self.baselines[name].sum())  # in hindsight
+        self.by_counting: Doubles = self.baselines[self.best]
 
     def as_json(self) -> dict[str, Any]:
         figures = zip(self.spans, self.listed.tolist(), self.stated, self.came_true, self.by_counting, strict=True)

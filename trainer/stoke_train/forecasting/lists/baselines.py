@@ -30,6 +30,10 @@ class Baselines:
         facts = facts[np.argsort(-popularity.astype(np.float32), kind="stable")]
         self.facts = facts[np.argsort(getattr(facts, wanted.each), kind="stable")] if wanted.each else facts
 
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self._scores(self.facts[:0])]
+
     def hits(self, came_true: Bools) -> dict[str, int]:
         """By baseline. `came_true` is of `self.facts`."""
         owner = getattr(self.facts, self._wanted.each) if self._wanted.each else None

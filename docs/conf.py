@@ -1,0 +1,39 @@
+"""The site, which Sphinx builds from the repository's root. The README is its first page."""
+
+from sphinx.application import Sphinx
+
+project = html_title = "stoke-tkg"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_click"]
+root_doc = "README"
+include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md", "docs/reference/*.md"]
+exclude_patterns = [".*", "artifacts"]
+html_theme = "furo"
+html_show_copyright = html_copy_source = False
+myst_heading_anchors = 3
+smartquotes = False  # they would turn the two hyphens of a flag into a dash
+default_role = "code"
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented_params"
+napoleon_use_ivar = True
+
+SECTIONS = {
+    "Start": ["getting-started", "input"],
+    "Questions": ["stoke-forecast", "review", "predict", "audit"],
+    "Training": ["build", "training", "forecast", "experiments", "python"],
+    "How it works": ["method", "trees", "models", "format", "forecast-format"],
+    "Results": ["results", "performance"],
+    "Reference": ["reference/commands", "reference/python", "glossary"],
+    "The code": ["../CONTRIBUTING", "architecture"],
+}
+
+
+def _add_menu(app: Sphinx, page: str, source: list[str]) -> None:
+    """Here, so that the README stays plain Markdown."""
+    if page == root_doc:
+        for caption, pages in SECTIONS.items():
+            entries = "\n".join(f"docs/{name}" for name in pages)
+            source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}\n```\n"
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("source-read", _add_menu)
