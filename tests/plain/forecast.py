@@ -1,4 +1,4 @@
-"""A forecast's candidates, features and baselines, from lists of facts. It follows docs/forecast-format.md.
+"""A forecast's candidates, features and baselines, from lists of facts. This is their exact definition.
 
 Every function is given the facts that the query sees and no others, in both directions: a Counter of (s, r, o, t).
 """

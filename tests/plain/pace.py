@@ -1,4 +1,4 @@
-"""The features of pace, from lists of facts. It follows docs/forecast-format.md.
+"""The features of pace, from lists of facts. This is their exact definition.
 
 `known` counts the events of each fact that the query sees, in both directions.
 """

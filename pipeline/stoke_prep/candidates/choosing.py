@@ -1,6 +1,6 @@
 """The kernels that choose a query's candidates: they fill the pool from several sources, and keep the best of it.
 
-`size` is how many entities the pool holds. docs/forecast-format.md defines the terms.
+`size` is how many entities the pool holds. docs/forecast-format.md explains the terms.
 """
 
 import math

@@ -1,6 +1,6 @@
 """The kernels that work out the features of a query and of its chosen candidates. Each feature starts at 0.
 
-docs/forecast-format.md defines them. A few of the query's own are filled in while its candidates are chosen.
+docs/forecast-format.md explains them. A few of the query's own are filled in while its candidates are chosen.
 """
 
 import numpy as np

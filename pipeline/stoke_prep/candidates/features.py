@@ -1,4 +1,4 @@
-"""The features of a forecast's candidates and queries. docs/forecast-format.md defines each.
+"""The features of a forecast's candidates and queries. docs/forecast-format.md explains each.
 
 Features are only ever added, at the end of their list. Stored runs read them by name, so a name keeps its formula.
 """

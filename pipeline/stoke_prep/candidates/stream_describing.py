@@ -1,6 +1,6 @@
 """The kernels that work out the features of pace. None of them depends on the unit of time. Each starts at 0.
 
-A fact is *out* if its entity is on the query's side of it, and *back* if on the other. docs/forecast-format.md defines
+A fact is *out* if its entity is on the query's side of it, and *back* if on the other. docs/forecast-format.md explains
 the features.
 """
 

@@ -15,7 +15,7 @@ LEADS, OF_LEAD = 8, 48  # how many of the subject's latest partners are followed
 NEXT_LAYERS = 4  # how many of another entity's layers are read after it met a lead
 MOST_IN_LEADS_LAYER, MOST_IN_COMPANY, MOST_IN_NEXT_LAYER = 64, 16, 4  # facts; a larger layer is passed over
 
-# What is noted of an entity in the pool. It starts at 0. docs/forecast-format.md defines the terms.
+# What is noted of an entity in the pool. It starts at 0. docs/forecast-format.md explains the terms.
 _NOTES = np.dtype(
     [
         ("direct", np.float64),  # the rough score that the subject's own facts give it

@@ -12,11 +12,9 @@ from stoke_train.cli.reports import amount_option, files_argument, output_option
 
 @click.command(cls=Command)
 @files_argument
-@click.option("--ahead", default="7", show_default=True, metavar="N[,N...]", help="How many steps to forecast.")
+@click.option("--ahead", default="7", show_default=True, metavar="N,...", help="How many steps to forecast.")
 @click.option("--each", type=click.Choice(["subject", "object"]), help="Give every one a list of its own.")
-@click.option(
-    "--by", metavar="COLUMN[,COLUMN]", help="Count rows by subject, relation, object or any column; or total."
-)
+@click.option("--by", metavar="COLUMN,...", help="Count rows by subject, relation, object or any column; or total.")
 @amount_option
 @click.option("--as-of", metavar="TIME", help="Forecast from then, and say what happened.")
 @click.option("--subject", metavar="NAME", help="Keep to its facts.")

@@ -18,7 +18,7 @@ from stoke_train.cli.reports import amount_option, files_argument, output_option
     "--by",
     default="subject",
     show_default=True,
-    metavar="COLUMN[,COLUMN]",
+    metavar="COLUMN,...",
     help="The groups to look at: by subject, relation, object or any column; or total.",
 )
 @amount_option

@@ -53,7 +53,7 @@ _FEATURES = {
 
 @dataclass(frozen=True)
 class FeatureSettings:
-    """What defines the copy head's inputs. docs/models.md explains each feature."""
+    """What defines the copy head's inputs. tests/plain/features.py has each formula."""
 
     features: tuple[str, ...] = tuple(_FEATURES)
     centres: tuple[float, ...] = tuple(_FEATURES.values())

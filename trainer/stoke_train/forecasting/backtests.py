@@ -2,10 +2,11 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
+import numpy as np
 import torch
 from scipy.special import stdtrit
 from tqdm import tqdm
@@ -18,19 +19,6 @@ CUTS, FEWEST_CUTS = 16, 4
 _BY_LUCK = 0.025
 _MOST_THREADS = 4
 _Result = TypeVar("_Result")
-
-
-class Backtest(Protocol):
-    @property
-    def verdict(self) -> str: ...
-
-    @property
-    def clear_win(self) -> bool: ...
-
-    @property
-    def warnings(self) -> list[str]: ...
-
-    def as_json(self) -> dict[str, Any]: ...
 
 
 def is_beyond_luck(differences: Doubles, least_error: float = 0) -> bool:
@@ -50,6 +38,21 @@ def too_short(periods: int, doubted: str) -> str:
 
 def mean_or_none(values: Doubles) -> float | None:
     return float(values.mean()) if len(values) else None
+
+
+def chances_against_outcomes(
+    trials: Sequence[tuple[int, Doubles, Doubles]], horizons: tuple[int, ...], now: int
+) -> dict[str, dict[str, float | None]]:
+    """By horizon, over the cuts whose horizon had passed by now.
+
+    A trial is its cut and, for each horizon, the mean chance that it stated and the share that came true.
+    """
+    found = {}
+    for number, horizon in enumerate(horizons):
+        ended = [(stated[number], true[number]) for cut, stated, true in trials if cut + horizon <= now]
+        stated_chances, shares = np.array(ended).reshape(-1, 2).T
+        found[str(horizon)] = {"stated": mean_or_none(stated_chances), "came_true": mean_or_none(shares)}
+    return found
 
 
 def at_each_cut(what: str, work: Callable[[int], _Result], cuts: list[int]) -> list[_Result]:

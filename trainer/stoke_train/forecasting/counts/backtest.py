@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from stoke_common.arrays import Bools, Doubles, Ints
-from stoke_train.forecasting.backtests import FEWEST_CUTS, is_beyond_luck, mean_or_none, too_short
+from stoke_train.forecasting.backtests import (
+    FEWEST_CUTS,
+    chances_against_outcomes,
+    is_beyond_luck,
+    mean_or_none,
+    too_short,
+)
 from stoke_train.forecasting.counts.forecaster import CountForecaster
 from stoke_train.forecasting.counts.smoothing import HALF_LIVES, half_life_in_words
 from stoke_train.forecasting.counts.uncertainty import HELD
@@ -110,15 +116,9 @@ class CountBacktest:
 
     @property
     def by_horizon(self) -> dict[str, dict[str, Any]]:
-        """The chance of any row, over the cuts whose horizon had passed by now."""
-        found = {}
-        for number, horizon in enumerate(self._horizons):
-            ended = [trial for trial in self.trials if trial.cut + horizon <= self._now]
-            found[str(horizon)] = {
-                "stated": mean_or_none(np.array([trial.chances[number] for trial in ended])),
-                "came_true": mean_or_none(np.array([trial.had_a_row[number] for trial in ended])),
-            }
-        return found
+        """Of the chance of any row."""
+        trials = [(trial.cut, trial.chances, trial.had_a_row) for trial in self.trials]
+        return chances_against_outcomes(trials, self._horizons, self._now)
 
     @property
     def clear_win(self) -> bool:

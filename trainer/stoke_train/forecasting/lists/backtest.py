@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from stoke_common.arrays import Bools, Doubles, Ints
-from stoke_train.forecasting.backtests import FEWEST_CUTS, is_beyond_luck, mean_or_none, too_short
+from stoke_train.forecasting.backtests import (
+    FEWEST_CUTS,
+    chances_against_outcomes,
+    is_beyond_luck,
+    mean_or_none,
+    too_short,
+)
 from stoke_train.forecasting.lists.listing import EventLister
 from stoke_train.forecasting.lists.proposals import ListFilter
 
@@ -76,15 +82,9 @@ class ListBacktest:
 
     @property
     def by_horizon(self) -> dict[str, dict[str, Any]]:
-        """Over the cuts whose horizon had passed by now."""
-        found = {}
-        for number, horizon in enumerate(self._horizons):
-            ended = [trial for trial in self.trials if trial.cut + horizon <= self._now]
-            found[str(horizon)] = {
-                "stated": mean_or_none(np.array([trial.chances[:, number].mean() for trial in ended])),
-                "came_true": mean_or_none(np.array([np.mean(trial.wait <= horizon) for trial in ended])),
-            }
-        return found
+        horizons = np.array(self._horizons)
+        trials = [(t.cut, t.chances.mean(axis=0), (t.wait[:, None] <= horizons).mean(axis=0)) for t in self.trials]
+        return chances_against_outcomes(trials, self._horizons, self._now)
 
     @property
     def _too_few_came_true(self) -> bool:
