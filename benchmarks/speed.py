@@ -14,7 +14,7 @@ from statistics import mean, median
 from benchmarks.measuring import fill, measure, read_record, record, table
 from tests.plain.trees import neighbours_by_subject, plain_tree
 
-COMMANDS = ("stoke-prep", "stoke-train", "stoke-eval", "stoke-predict", "stoke-export")
+COMMANDS = [f"stoke-{name}" for name in ("prep", "train", "eval", "predict", "export", "forecast", "review")]
 REPEATS = 3
 
 
