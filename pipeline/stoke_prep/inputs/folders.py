@@ -42,7 +42,8 @@ def contents(path: Path) -> Contents:
 
     def leave_out(reason: str, files: list[File]) -> list[File]:
         unread.setdefault(reason, []).extend(file.relative for file in files)
-        return [file for file in kept if file not in files]
+        left_out = set(files)
+        return [file for file in kept if file not in left_out]
 
     found = list(_walk(path, unread)) if path.is_dir() else _members(path)
     kept = [file for file in found if not _MARKER.fullmatch(file.name)]
@@ -61,7 +62,8 @@ def contents(path: Path) -> Contents:
             ".xlsx, .gz, .zip or nothing."
         )
     facts = _by_split(path, kept)
-    leave_out("as their names give no split", [file for file in kept if not any(file in own for own in facts.values())])
+    read = {file for files in facts.values() for file in files}
+    leave_out("as their names give no split", [file for file in kept if file not in read])
     return Contents(facts, maps, [f"Not read, {why}: {_listed(names)}." for why, names in unread.items() if names])
 
 
@@ -144,7 +146,7 @@ def _notes(files: list[File]) -> list[File]:
 def _beside_plain_tables(files: list[File]) -> list[File]:
     """A zip, a workbook or JSON beside plain tables is mostly a copy of them, or about them."""
     others = [file for file in files if file.ending in (".zip", ".jsonl", ".ndjson", *WORKBOOK_ENDINGS)]
-    return others if any(file not in others and _stem(file) not in MAPS for file in files) else []
+    return others if any(_stem(file) not in MAPS for file in set(files) - set(others)) else []
 
 
 def command_behind(file: File) -> str | None:

@@ -54,7 +54,7 @@ def _beyond_luck(weighted: Doubles) -> Bools:
     """
     ordered = np.sort(weighted.ravel())
     passed = ordered[ordered <= FALSE_ALARMS * np.arange(1, len(ordered) + 1)]
-    return weighted <= passed.max(initial=-1)
+    return weighted <= float(passed.max(initial=-1))
 
 
 def _tails(forecaster: CountForecaster, cut: int, counts: Counts, seen: Doubles) -> tuple[Doubles, Doubles]:
