@@ -20,6 +20,7 @@ print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
     assert python(code).stdout == "set()\n"
 
 
+@pytest.mark.slow
 def test_every_command_and_the_citation_give_the_packages_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for command in project["scripts"]:

@@ -161,6 +161,7 @@ def test_a_real_kill_or_failed_write_keeps_the_old_dataset(source, tmp_path, fau
     assert "window 10" in invoke(main, *command).stdout
 
 
+@pytest.mark.slow
 def test_the_pipeline_never_imports_torch(source, tmp_path):
     code = (
         "import sys, stoke_prep; stoke_prep.build(input=sys.argv[1], out=sys.argv[2]); sys.exit('torch' in sys.modules)"

@@ -61,12 +61,14 @@ graphs = st.lists(
 
 @settings(max_examples=40)
 @given(graphs, st.sampled_from([1, 2, 7]))
+@pytest.mark.slow
 def test_candidates_and_features_equal_their_plain_twins(facts, horizon):
     queries = both_directions(facts, 2)[:4]
     assert_equals_plain(facts, np.concatenate([queries, queries + np.array([0, 0, 0, 7])]), horizon, 6, 2)
 
 
 @pytest.mark.parametrize("unit", [1, 60])
+@pytest.mark.slow
 def test_they_do_so_on_a_stream(unit):
     events = random_stream(260, entities=90, relations=2)
     copies = [(s, r, (o + shift) % 90, t) for s, r, o, t in events[-40:-7:2] for shift in (1, 2)]  # to several at once

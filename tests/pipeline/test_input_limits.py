@@ -24,12 +24,14 @@ def capped(source, out):
     return python(CAPPED, "build", "--input", source, "--out", out)
 
 
+@pytest.mark.slow
 def test_a_bad_byte_does_not_lift_the_limit_on_a_line(tmp_path):
     (tmp_path / "f.gz").write_bytes(gzip.compress(b"a,r,b,1\n\xff") + gzip.compress(b"x" * 10**7) * 500)
     result = capped(tmp_path / "f.gz", tmp_path / "out")
     assert result.returncode == 1 and "not utf-8 text" in result.stderr
 
 
+@pytest.mark.slow
 def test_too_many_rows_are_refused_before_they_are_read(tmp_path):
     (tmp_path / "f.gz").write_bytes(gzip.compress(b"a,r,b,1\n" * 10**6) * 1200)
     result = capped(tmp_path / "f.gz", tmp_path / "out")

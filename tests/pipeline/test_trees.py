@@ -133,6 +133,7 @@ def test_held_out_answers_change_no_tree(tmp_path, options):
         assert (rows(a, split)[::2]["answer"] != rows(b, split)[::2]["answer"]).all()
 
 
+@pytest.mark.slow
 def test_icews14(tmp_path):
     real_data("icews14")
     shards = build(dataset="icews14", out=tmp_path / "out")

@@ -48,6 +48,7 @@ def test_wrong_facts_come_first_and_a_rare_one_does_not(run):
 
 
 @pytest.mark.parametrize("name", ["small_run", "fast_run", "forecast_run"])
+@pytest.mark.slow
 def test_a_fact_is_judged_as_if_it_had_never_been(request, name):
     run = Run(request.getfixturevalue(name))
     facts, model, hardware = np.unique(run.facts(), axis=0), best_model(run), Hardware.choose("cpu", "float32")

@@ -42,11 +42,13 @@ def test_the_script_repeats_itself_and_makes_the_shipped_shapes(tmp_path):
         (invented_growth, 0),
     ],
 )
+@pytest.mark.slow
 def test_invented_graphs_follow_from_their_seed(invent, seed):
     first, again, other = (invent(each, 4000).facts["train"].to_array() for each in (seed, seed, seed + len(KINDS)))
     assert np.array_equal(first, again) and not np.array_equal(first, other) and len(first) > 100
 
 
+@pytest.mark.slow
 def test_zero_shot_beats_recency_on_a_graph_from_another_generator(tmp_path):
     shards = build(dataset="demo", task="forecast", out=tmp_path, max_train_queries=2)
     found = json.loads(invoke(stoke_eval, "--shards", tmp_path, "--zero-shot", "--split", "valid", "--json").stdout)
@@ -80,6 +82,7 @@ def test_two_sides_in_questions(tmp_path):
     assert predictor.predict("?", "links to", "object 1", 5)[0].entity == "subject 1"
 
 
+@pytest.mark.slow
 def test_training_starts_from_it_and_keeps_it_unless_it_does_better(tmp_path, forecast_shards, caplog):
     caplog.set_level("INFO", "stoke")
     run = train(forecast_shards.folder, tmp_path, head_learning_rate=0, members=4, epochs=1)

@@ -147,6 +147,7 @@ def test_ranks_have_names_and_dates(fast_run, tmp_path):
     assert frame.filter(inverse=True).select("answer_name", "relation_name", "subject_name", "date").rows() == facts
 
 
+@pytest.mark.slow
 def test_completion_is_calibrated_on_valid(any_run):
     run, predictor, stated, true = Run(any_run), Predictor(any_run, context="train"), [], []
     facts, valid = set(named_facts(run)), results(any_run)["valid"]

@@ -83,6 +83,7 @@ def test_a_backtest_is_the_forecast_from_the_facts_up_to_its_cut(tmp_path, quick
         )
 
 
+@pytest.mark.slow
 def test_a_filter_only_filters(quick):
     log = steady_log(0, subjects=12, weeks=6)
     everything = forecast(log, top=2000, ahead=(7, 14))
@@ -104,6 +105,7 @@ def test_every_subject_gets_its_list(quick):
     assert (events["expected"] >= events["chance"]).all()
 
 
+@pytest.mark.slow
 def test_expected_rows_and_amounts_of_a_fact(quick):
     rows = [("Ana", "buys", "tea", day, 2.5) for day in range(70) for _ in range(3)]
     log = pl.DataFrame(rows, [*ROLES, "time", "price"], orient="row")
@@ -153,6 +155,7 @@ def test_the_command_on_a_graph_with_regularities(tmp_path):
 
 
 @pytest.mark.parametrize("activity", [1.0, 0.2])
+@pytest.mark.slow
 def test_tuning_moves_chances_to_what_came_true(activity):
     network, ones = chances.ChanceNetwork.built_in().requires_grad_(False), torch.ones(4000)
     features = torch.zeros(4000, len(network.feature_names))
@@ -248,6 +251,7 @@ def test_chances_are_judged_by_ratio_and_by_luck(backtest, words):
 
 
 @pytest.mark.parametrize("options", [TINY_FORECAST, TINY])
+@pytest.mark.slow
 def test_a_run_is_tested_only_after_its_valid_split(tmp_path, quick, options):
     file = write_facts(tmp_path / "f.tsv", FACTS)
     shards = build(input=file, out=tmp_path / "shards", task="forecast", split="50/20/30", budget=8)

@@ -98,6 +98,7 @@ def test_seeds_pause_and_resume_together(seeds, wide_shards, tmp_path):
     assert "--seeds needs a folder" in invoke(stoke_train, *arguments, "--out", tmp_path / "seed-0", code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_callback_can_stop_the_run_which_then_resumes(shards, small_run, tmp_path):
     heard = []
     train(shards.folder, tmp_path, callback=lambda report: heard.append(report) or True, precision="float32", **TINY)
@@ -154,6 +155,7 @@ def test_an_interval_is_paired_and_counts_a_facts_two_queries_once():
     assert high - low > 2
 
 
+@pytest.mark.slow
 def test_each_format_keeps_names_as_text(seeds, fast_run):
     def printed(format):
         return invoke(stoke_compare, fast_run, seeds, "--format", format).stdout
@@ -164,6 +166,7 @@ def test_each_format_keeps_names_as_text(seeds, fast_run):
     assert pl.read_csv(io.StringIO(printed("csv")))["mrr"].equals(compare([fast_run, seeds])["mrr"])
 
 
+@pytest.mark.slow
 def test_what_does_not_compare_is_refused(fast_run, small_run, forecast_run, tmp_path):
     assert len(compare([fast_run, small_run])) == 2  # other trees, of the same facts
     for name, options in (("raw", {"filter": "raw"}), ("valid", {"split": "valid"}), ("few", {"eval_limit": 9})):
@@ -186,6 +189,7 @@ def test_what_does_not_compare_is_refused(fast_run, small_run, forecast_run, tmp
         compare(tmp_path / "raw", filter="time")
 
 
+@pytest.mark.slow
 def test_a_seed_that_is_added_gets_its_siblings_settings(seeds, wide_shards, tmp_path):
     arguments = ["--shards", wide_shards.folder, "--out", shutil.copytree(seeds, tmp_path / "seeds"), "--resume"]
     assert "the run has 8" in invoke(stoke_train, *arguments, "--seeds=7", "--head-size=16", code=1).stderr

@@ -60,6 +60,7 @@ def test_every_input_is_what_it_would_be_had_the_fact_never_been(facts, definiti
 
 @settings(max_examples=60)
 @given(graphs, definitions, st.sampled_from([3, 99]))
+@pytest.mark.slow
 def test_every_feature_equals_its_plain_twin(facts, definition, budget):
     directed, columns = both_directions(facts, R), FeatureNames.of(definition)
     counts = Counts(map(as_facts, [facts[:1], facts[:0], facts[1:]]), E, R, definition.reaches, keep_facts=True)

@@ -71,6 +71,7 @@ def logits_of(run, shards, rows):
 
 @settings(max_examples=6)
 @given(st.integers(15, 19), st.integers(1, 999))
+@pytest.mark.slow
 def test_the_test_of_a_forecast(case, tmp_path_factory, step, seed):
     """Other facts after step t - K leave the scores of a query at t as they are."""
     run, horizon, trees = case
@@ -191,6 +192,7 @@ def test_baselines_and_new_rows_equal_plain_counts(tmp_path, monkeypatch, horizo
     )
 
 
+@pytest.mark.slow
 def test_the_calibration_error_is_that_of_the_predictors_top_answers(case):
     run, predictor, bins = Run(case[0]), Predictor(case[0]), defaultdict(float)
     for s, r, o, t in named_facts(run, "valid"):

@@ -17,6 +17,7 @@ CUT = pl.date(2024, 5, 19)
 
 
 @pytest.mark.parametrize("amount", [None, "price"])
+@pytest.mark.slow
 def test_a_steady_log_is_forecast_as_well_as_by_smoothing_and_its_intervals_hold(amount):
     found = Forecast(LOG, by="subject", amount=amount, ahead=(7, 28))
     backtest, groups = found.as_json()["backtest"], found.groups

@@ -69,6 +69,7 @@ def opened(browser, kind, file, *more):
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.slow
 def test_a_page_names_its_data_keeps_every_warning_and_fits_any_screen(browser, quick, log_file, kind):
     said = [warning.replace(f"{log_file.parent}/", "") for warning in opened(browser, kind, log_file)]
     assert [warning.text for warning in browser.find_elements(By.CLASS_NAME, "warning")] == said != []
@@ -84,6 +85,7 @@ def test_a_page_names_its_data_keeps_every_warning_and_fits_any_screen(browser, 
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.slow
 def test_a_page_can_be_read_in_the_dark_and_in_print(browser, quick, log_file, kind):
     opened(browser, kind, log_file)
     contrasts = (
@@ -126,6 +128,7 @@ def test_axis_labels_stay_apart(browser, quick, log_file):
     assert len(edges) >= 4 and edges == sorted(edges)
 
 
+@pytest.mark.slow
 def test_one_name_is_found_among_thousands_of_rows(browser, quick, tmp_path):
     log = steady_log(0, subjects=600, weeks=2)
     found = Forecast(log, each="subject", html=tmp_path / "page.html")

@@ -72,6 +72,7 @@ def test_resuming_without_the_checkpoint_is_refused_and_changes_nothing(run, sha
     assert contents(run) == before
 
 
+@pytest.mark.slow
 def test_a_death_right_after_the_first_weights_is_resumed(shards, small_run, tmp_path, monkeypatch):
     save = checkpoint.save_weights
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -121,6 +122,7 @@ def test_damaged_or_foreign_tensors_are_refused(run, shards, tmp_path, name, fau
     assert contents(run) == before
 
 
+@pytest.mark.slow
 def test_nuls_and_torn_lines_in_the_log(shards, tmp_path):
     lines = read_log(train(shards.folder, tmp_path, max_steps=3, log_every=1, **TINY))
     first, rest = (tmp_path / "log.jsonl").read_bytes().split(b"\n", 1)

@@ -76,6 +76,7 @@ def test_the_protocol_gives_tgbs_ranks_among_all_objects(wiki):
 
 
 @pytest.mark.parametrize("strategy", ["rnd", "hist_rnd"])
+@pytest.mark.slow
 def test_a_file_of_negatives_gives_tgbs_ranks_to_the_model_and_the_baselines(wiki, strategy):
     dataset, shards, ours = wiki
     file, test = generate_negatives(dataset, strategy, count=6), temporal_data(dataset, dataset.test_mask)

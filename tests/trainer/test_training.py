@@ -107,6 +107,7 @@ def test_max_steps_sample_no_test_and_the_default_folder(shards, tmp_path, monke
 
 
 @pytest.mark.parametrize("options", [TINY | {"head": "copy"}, TINY_FAST | {"names": True}])
+@pytest.mark.slow
 def test_without_a_valid_split_the_last_weights_are_kept(tmp_path, options):
     facts = [(f"{s} (north)", r, o, t) for s, r, o, t in random_facts(80)]
     shards = build(input=write_facts(tmp_path / "f.tsv", facts), out=tmp_path / "out", split="90/0/10")
