@@ -233,6 +233,7 @@ def backtest_of(hits, stated, counted=5, listed=10):
 def test_verdicts(backtest, words, is_unreliable):
     assert words in backtest.verdict and backtest.best == "b"
     assert backtest.clear_win == (words == "does better")
+    assert json.loads(json.dumps(backtest.as_json()))["clear_win"] is (words == "does better")
     assert ("Do not rely on this list" in " ".join(backtest.warnings)) == is_unreliable
 
 

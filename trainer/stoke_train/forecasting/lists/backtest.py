@@ -95,7 +95,7 @@ class ListBacktest:
     def clear_win(self) -> bool:
         """A lead must also be worth a few facts: one more in each of four periods may well be luck."""
         lead = self.came_true - self.by_counting
-        return is_beyond_luck(lead) and lead @ self.listed >= _FEWEST_HITS / 2 and not self._too_few_came_true
+        return bool(is_beyond_luck(lead) and lead @ self.listed >= _FEWEST_HITS / 2 and not self._too_few_came_true)
 
     @property
     def is_ahead(self) -> bool:
