@@ -33,12 +33,12 @@ def split_graph(graph: Graph, options: BuildOptions, task: Task, ends: tuple[str
         _check_in_order(facts, graph.time)
     else:
         warn_if_split_by_time(facts)
-    _report_repeats(facts, task)
-    # Train is a set. Valid and test stay as given.
-    _, first_rows, events = np.unique(row_keys(facts["train"].columns()), return_index=True, return_counts=True)
-    as_given = np.argsort(first_rows)
-    facts = facts | {"train": facts["train"][first_rows[as_given]]}
-    return replace(graph, facts=facts, train_events=events[as_given] if task == Task.FORECAST else None)
+    events = np.ones(len(facts["train"]), np.int64)
+    if "train" in _report_repeats(facts, task):  # Train is a set. Valid and test stay as given.
+        _, first_rows, counts = np.unique(row_keys(facts["train"].columns()), return_index=True, return_counts=True)
+        as_given = np.argsort(first_rows)
+        facts, events = facts | {"train": facts["train"][first_rows[as_given]]}, counts[as_given]
+    return replace(graph, facts=facts, train_events=events if task == Task.FORECAST else None)
 
 
 def _check_in_order(facts: dict[str, Facts], axis: TimeAxis) -> None:
@@ -146,20 +146,23 @@ def divide(facts: Facts, fractions: list[float], by: str, seed: int, together: F
     return splits
 
 
-def _report_repeats(splits: dict[str, Facts], task: Task) -> None:
-    """Say what is repeated within a split, or shared by two."""
+def _report_repeats(splits: dict[str, Facts], task: Task) -> set[str]:
+    """Say what is repeated within a split, or shared by two. Returns the splits that repeat a row of their own."""
     in_train = "asked once, but all counted as events" if task == Task.FORECAST else "counted once"
     parts = [splits[split] for split in SPLITS]
     all_keys = row_keys(Facts.concatenate(parts).columns())
     keys = dict(zip(SPLITS, np.split(all_keys, np.cumsum([len(part) for part in parts])[:-1]), strict=True))
     ordered = {split: np.sort(keys[split]) for split in SPLITS}
+    with_repeats = set()
     for place, split in enumerate(SPLITS):
         if repeats := int((ordered[split][1:] == ordered[split][:-1]).sum()):
             log.warning("%s: %d repeated rows, %s.", split, repeats, in_train if split == "train" else "kept")
+            with_repeats.add(split)
         for earlier in SPLITS[:place]:
             low, high = (np.searchsorted(ordered[earlier], ordered[split], side) for side in ("left", "right"))
             if shared := int((high > low).sum()):
                 log.warning("%s: %d rows overlap with %s, and are kept.", split, shared, earlier)
+    return with_repeats
 
 
 def warn_if_split_by_time(splits: dict[str, Facts]) -> None:

@@ -125,15 +125,15 @@ class Parquet(_Columnar):
             self._content = io.BytesIO(stream.content.read()) if is_packed else file.path
         try:
             with pq.ParquetFile(self._content) as opened:
-                self.names, self._rows = opened.schema_arrow.names, opened.metadata.num_rows
+                self.names, self._footer = opened.schema_arrow.names, opened.metadata
         except (*LIBRARY_ERRORS, OSError) as error:
             raise StokeError(f"{file} is not a Parquet table of names and times: {error}") from error
 
     def _column(self, column: int, most: int | None) -> pa.Table:
-        name = self.names[column]
-        with pq.ParquetFile(self._content) as opened:
-            if most is None or not self._rows:
-                limits.check(f"rows in {self.source}", self._rows, limits.FACTS, "Build a part of the graph.")
+        name, rows = self.names[column], self._footer.num_rows
+        with pq.ParquetFile(self._content, metadata=self._footer) as opened:
+            if most is None or not rows:
+                limits.check(f"rows in {self.source}", rows, limits.FACTS, "Build a part of the graph.")
                 return opened.read([name]).select([name])
             return pa.Table.from_batches([next(opened.iter_batches(most, columns=[name]))]).select([name])
 

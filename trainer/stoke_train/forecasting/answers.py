@@ -1,21 +1,21 @@
 """From a question to its answer: a list of whole facts, or the counts of groups."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from stoke_common.arrays import Bools, Doubles, Ints
+from stoke_common.arrays import Doubles, Ints
 from stoke_common.console import log
-from stoke_common.facts import Facts, Triples
+from stoke_common.facts import Triples
+from stoke_train.counting.history import ROLES
 from stoke_train.forecasting.backtests import CUTS, at_each_cut
 from stoke_train.forecasting.counts import backtest as counts_backtest
 from stoke_train.forecasting.counts.backtest import CountBacktest
 from stoke_train.forecasting.counts.forecaster import CountForecaster
-from stoke_train.forecasting.counts.smoothing import Tally
+from stoke_train.forecasting.counts.smoothing import Quantity, Tally
 from stoke_train.forecasting.event_log import EventLog
 from stoke_train.forecasting.lists import backtest as lists_backtest
 from stoke_train.forecasting.lists.backtest import ListBacktest
@@ -25,8 +25,6 @@ from stoke_train.forecasting.question import Question
 from stoke_train.prediction.table_files import named_triples
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.prefetch import torch_threads
-
-Unit = Literal["rows", "amounts"]
 
 
 @dataclass(frozen=True)
@@ -46,14 +44,17 @@ class CountAnswer:
     backtest: CountBacktest
 
 
-def unit_of(events: EventLog) -> Unit:
+def unit_of(events: EventLog) -> Quantity:
     return "rows" if events.amount is None else "amounts"
+
+
+def _filter_of(events: EventLog, question: Question) -> ListFilter:
+    return ListFilter(**events.ids_of(question.narrowed), new_only=question.new_only, each=question.each)
 
 
 def list_facts(events: EventLog, question: Question, run: Run | None) -> ListAnswer:
     assert question.top is not None
-    tally, ids = events.whole_facts(question.horizons), events.ids_of(question.narrowed)
-    wanted = ListFilter(**ids, new_only=question.new_only, each=question.each)
+    tally, wanted = events.whole_facts(question.horizons), _filter_of(events, question)
     lister, cuts = EventLister(tally, events.loaded.context), tally.cuts_before(events.cut, CUTS)
     if run:
         cuts = _after_fitting(run, cuts, events.cut)
@@ -68,7 +69,7 @@ def list_facts(events: EventLog, question: Question, run: Run | None) -> ListAns
         log.warning("Nothing in the past suggests such a fact. Narrow the list less.")
     sizes, of_amounts = {"expected": listed.expected_rows}, None
     if question.amount is not None:
-        sizes, of_amounts = _amounts_of_facts(events, tally, listed, ids)
+        sizes, of_amounts = _amounts_of_facts(events, tally, listed, wanted)
     frame = pl.DataFrame(named_triples(events.loaded.catalog, listed.facts)).with_columns(
         chance=listed.chances[:, 0], new=listed.is_new, **_span(events, tally, len(listed.facts)), **sizes
     )
@@ -77,11 +78,11 @@ def list_facts(events: EventLog, question: Question, run: Run | None) -> ListAns
 
 
 def _amounts_of_facts(
-    events: EventLog, tally: Tally, listed: EventList, ids: Mapping[str, int]
+    events: EventLog, tally: Tally, listed: EventList, wanted: ListFilter
 ) -> tuple[dict[str, Doubles], CountBacktest]:
     """Each fact is a group. One that has never occurred gets its expected rows, at the usual amount of a row."""
     forecaster = CountForecaster(tally, "amounts")
-    is_wanted = _has_ids(tally.history.facts[tally.groups.first_fact], ids)
+    is_wanted = wanted.allows(tally.history.facts[tally.groups.first_fact].triples, ROLES)
     backtest = _backtest(events, forecaster, lambda expected: np.flatnonzero(is_wanted[: len(expected)]))
     counts, past = forecaster.at(events.cut), forecaster.smoothing(events.cut)
     if_new = listed.expected_rows * past.sums("amounts", 8).sum() / past.sums("rows", 8).sum()
@@ -98,10 +99,11 @@ def _amounts_of_facts(
 def count_groups(events: EventLog, question: Question) -> CountAnswer:
     """A name that narrows the question is one more column to group by, so that it changes no figure."""
     assert question.by is not None
-    ids = events.ids_of(question.narrowed)
-    more = [role for role in ids if role not in question.by]
+    wanted = _filter_of(events, question)
+    more = [role for role in question.narrowed if role not in question.by]
     tally, names, first_row = events.grouped([*question.by, *more], question.horizons)
-    forecaster, is_wanted = CountForecaster(tally, unit_of(events)), _has_ids(first_row, ids)
+    forecaster = CountForecaster(tally, unit_of(events))
+    is_wanted = wanted.allows(first_row.triples, ROLES)
 
     def largest(expected: Doubles) -> Ints:
         groups = np.flatnonzero(is_wanted[: len(expected)])
@@ -118,13 +120,6 @@ def count_groups(events: EventLog, question: Question) -> CountAnswer:
     frame = frame.with_columns(**_span(events, tally, len(groups)))
     frame = frame.with_columns(_later_columns(events, question, tally, groups, counts.chances[groups]))
     return CountAnswer(frame, list(columns), tally, groups, backtest)
-
-
-def _has_ids(facts: Facts, ids: Mapping[str, int]) -> Bools:
-    has_all = np.ones(len(facts), bool)
-    for role, wanted in ids.items():
-        has_all &= getattr(facts, role) == wanted
-    return has_all
 
 
 def _backtest(events: EventLog, forecaster: CountForecaster, choose: Callable[[Doubles], Ints]) -> CountBacktest:

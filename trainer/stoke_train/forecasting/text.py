@@ -42,7 +42,9 @@ def forecast_text(result: ForecastResult, most_rows: int | None) -> str:
     rows, more = head_of(answer.frame, most_rows)
     if isinstance(answer, ListAnswer):
         title = "Chance of occurring"
-        names = ["{subject} | {relation} | {object}".format_map(row) + "  [new]" * row["new"] for row in rows]
+        names = [
+            "{subject} | {relation} | {object}".format_map(row) + ("  [new]" if row["new"] else "") for row in rows
+        ]
     else:
         title = f"Expected {'rows' if question.amount is None else question.amount}"
         names = [group_name(row, answer.name_columns) for row in rows]

@@ -7,14 +7,14 @@ before, which are therefore kept.
 import math
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from stoke_common.arrays import Doubles, Ints
 from stoke_train.forecasting.counts.means import Lesson, mixed, simple_forecasts
 from stoke_train.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon
-from stoke_train.forecasting.counts.smoothing import Smoothing, Tally
+from stoke_train.forecasting.counts.smoothing import Quantity, Smoothing, Tally
 from stoke_train.forecasting.counts.uncertainty import Bounds, Errors, Estimate, Spread, intervals, variance
 
 # How many earlier periods each step learns from.
@@ -34,7 +34,7 @@ class Counts(NamedTuple):
 
 
 class CountForecaster:
-    def __init__(self, tally: Tally, unit: Literal["rows", "amounts"]) -> None:
+    def __init__(self, tally: Tally, unit: Quantity) -> None:
         self.tally, self.unit = tally, unit
         self.smoothing = lru_cache(2)(lambda cut: Smoothing(tally, cut))
         self._rows = _Means(tally, "rows", lambda cut: simple_forecasts(self.smoothing(cut), "rows"))
@@ -99,7 +99,7 @@ class CountForecaster:
 
 
 class _Means:
-    def __init__(self, tally: Tally, unit: Literal["rows", "amounts"], forecasts: Callable[[int], Doubles]) -> None:
+    def __init__(self, tally: Tally, unit: Quantity, forecasts: Callable[[int], Doubles]) -> None:
         self._tally, self._unit, self._forecasts = tally, unit, lru_cache(1)(forecasts)
         self._lesson, self.at = cache(self._find_lesson), cache(self._find_means)
 

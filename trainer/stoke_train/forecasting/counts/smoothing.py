@@ -12,12 +12,14 @@ from typing import Literal
 import numpy as np
 
 from stoke_common.arrays import Doubles, Floats, Ints
+from stoke_common.facts import Triples
 from stoke_train.counting.fading import Fading
 from stoke_train.counting.history import Groups, History
 from stoke_train.forecasting.rhythm import Calendar, Rhythm, faded_steps
 
 HALF_LIVES = (1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32, math.inf)  # in periods
 NOT_AGAIN = np.iinfo(np.int64).max
+Quantity = Literal["rows", "amounts"]  # what a count forecast is of
 # What is counted of a group: its rows, their amounts, or the steps or the periods in which it has any row.
 Unit = Literal["rows", "amounts", "steps", "periods"]
 _RATES_READ: list[tuple[Unit, float]] = [("steps", 1 / 4), ("steps", 2), ("steps", 16), ("rows", 16)]
@@ -45,11 +47,11 @@ class Tally:
         earliest = self.history.first + self.period - 1
         return list(range(cut - self.period, earliest - 1, -self.period)[:count])
 
-    def values(self, unit: Literal["rows", "amounts"]) -> Doubles | Ints:
+    def values(self, unit: Quantity) -> Doubles | Ints:
         """[facts of the history]"""
         return self.history.rows if unit == "rows" else self.history.amounts
 
-    def happened(self, cut: int, unit: Literal["rows", "amounts"]) -> Doubles:
+    def happened(self, cut: int, unit: Quantity) -> Doubles:
         """[groups + 1]: in the period after the cut. Like `waits`, it is for judging a forecast, not for making one."""
         then = self.history.places_after(cut, self.period)
         return np.bincount(self.groups.of_fact[then], self.values(unit)[then], len(self.groups) + 1).astype(np.float64)
@@ -72,6 +74,10 @@ class Smoothing:
         self._sums: dict[tuple[Unit, float], Doubles] = {}
         self._rhythms: dict[int, list[Doubles]] = {}
 
+    def group_of(self, facts: Triples) -> Ints:
+        """Each fact's place in the arrays: the last one where its group has no row yet."""
+        return self.tally.groups.find(facts).clip(max=self.size)
+
     def sums(self, unit: Unit, half_life: float) -> Doubles:
         if (unit, half_life) not in self._sums:
             self._sums[unit, half_life] = self._faded_sums(unit, half_life)
@@ -83,10 +89,7 @@ class Smoothing:
             weights = np.exp2(-np.minimum(periods_back / half_life, 900))
             return np.bincount(group, weights, self.size + 1).astype(np.float64, copy=False)
         weights = self.fading.weights(half_life)
-        return self.sum_of(weights if unit == "steps" else weights * self.tally.values(unit)[: len(weights)])
-
-    def sum_of(self, values: Doubles) -> Doubles:
-        """`values` has a number for each fact up to the cut."""
+        values = weights if unit == "steps" else weights * self.tally.values(unit)[: len(weights)]
         return self.tally.groups.sums(values, self.size + 1)
 
     @cached_property

@@ -36,7 +36,7 @@ class Baselines:
 
     def hits(self, came_true: Bools) -> dict[str, int]:
         """By baseline. `came_true` is of `self.facts`."""
-        owner = getattr(self.facts, self._wanted.each) if self._wanted.each else None
+        owner = self._wanted.owners(self.facts)
         rows = np.arange(len(self.facts))
         if owner is not None:  # only the lists that can have a hit need to be made
             rows = np.flatnonzero(np.isin(owner, owner[came_true]))
@@ -54,7 +54,7 @@ class Baselines:
                 of_pair = past.count_of(facts, PARTS["pair"], life)
                 yield f"active pairs, {half_life_in_words(life, period)}", of_pair * of_relation
         else:
-            group = self._counts.tally.groups.find(facts).clip(max=self._counts.size)
+            group = self._counts.group_of(facts)
             for name, unit in _COUNTED.items():
                 for life in HALF_LIVES:
                     yield f"{name}, {half_life_in_words(life, period)}", self._counts.sums(unit, life)[group]

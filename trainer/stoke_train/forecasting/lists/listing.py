@@ -127,7 +127,7 @@ class EventLister:
             log_rates, by_network = rates.log_rates(inputs), tuned.log_rates(_examples(features, inputs)).numpy()
             log_rates[:, 0] += _NETWORK_SHARE * (by_network - log_rates[:, 0])
             chances[part] = chances_by_horizon(log_rates)
-        best = best_rows(chances[:, 0], top, getattr(facts, wanted.each) if wanted.each else None)
+        best = best_rows(chances[:, 0], top, wanted.owners(facts))
         expected = chances[best, 0] * at_cut.rows_if_any(facts[best])
         listed = EventList(facts[best], chances[best], expected, at_cut.past.is_new(facts[best]))
         return listed, Baselines(at_cut.past, at_cut.counts, wanted, facts, top)
@@ -147,13 +147,10 @@ class FactsAtCut:
         self.counts, self._network = Smoothing(tally, cut), network
         self.past = Snapshot(self.counts.fading)
 
-    def _group(self, facts: Triples) -> Ints:
-        return self.counts.tally.groups.find(facts).clip(max=self.counts.size)
-
     def _most_repeated(self, wanted: ListFilter, count: int) -> Triples:
         facts = self.past.counts(ROLES, math.inf)[0]
         allowed = np.flatnonzero(wanted.allows(facts, ROLES))
-        owner = getattr(facts, wanted.each)[allowed] if wanted.each else None
+        owner = wanted.owners(facts[allowed])
         return facts[allowed[best_rows(self.counts.sums("periods", 8)[allowed], count, owner)]]
 
     def proposed(self, wanted: ListFilter, top: int) -> Triples:
@@ -184,12 +181,12 @@ class FactsAtCut:
         """For the network, and for the regression. The first guess of that is the untuned network's."""
         features = self._network.inputs(self.past.features(facts))
         untuned = F.softplus(self._network(features)).log().numpy()
-        return features, Inputs.of(self.counts, self._group(facts), [untuned, *ranked.inputs(facts)])
+        return features, Inputs.of(self.counts, self.counts.group_of(facts), [untuned, *ranked.inputs(facts)])
 
     def rows_if_any(self, facts: Triples) -> Doubles:
         """In a period in which a fact occurs: as many as it has had in such periods, drawn towards those of all."""
         rows, periods = self.counts.sums("rows", 8), self.counts.sums("periods", 8)
-        group = self._group(facts)
+        group = self.counts.group_of(facts)
         usual = rows.sum() / periods.sum()
         repeats = (rows[group] + usual) / (periods[group] + 1) - 1
         found: Doubles = 1 + np.maximum(repeats, 0) * self.counts.activity()

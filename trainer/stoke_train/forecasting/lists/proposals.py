@@ -32,6 +32,10 @@ class ListFilter:
                 allowed &= getattr(facts, role) == wanted
         return allowed
 
+    def owners(self, facts: Triples) -> Ints | None:
+        """Whose list each fact is on, or None where there is one list."""
+        return getattr(facts, self.each) if self.each else None
+
 
 def best_rows(scores: Doubles, count: int, owner: Ints | None = None) -> Ints:
     """The best `count`, of all or of each `owner`: by owner, and then best first. Ties go to the earlier row."""

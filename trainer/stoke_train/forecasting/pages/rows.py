@@ -10,8 +10,7 @@ from stoke_common.arrays import Ints
 from stoke_common.console import counted
 from stoke_common.facts import Facts, Triples
 from stoke_train.counting.history import NEVER
-from stoke_train.forecasting.answers import Unit
-from stoke_train.forecasting.counts.smoothing import Tally
+from stoke_train.forecasting.counts.smoothing import Quantity, Tally
 from stoke_train.forecasting.event_log import EventLog
 from stoke_train.forecasting.pages.timelines import Timelines
 
@@ -23,7 +22,7 @@ Row = dict[str, Any]
 
 
 def group_rows(
-    events: EventLog, tally: Tally, unit: Unit, cut: int, frame: pl.DataFrame, columns: Sequence[str], groups: Ints
+    events: EventLog, tally: Tally, unit: Quantity, cut: int, frame: pl.DataFrame, columns: Sequence[str], groups: Ints
 ) -> list[Row]:
     """`frame` has the names of `groups` in its `columns`, and their forecast for the period after the cut."""
     timelines, drawn = Timelines(events, tally, cut), groups[:_GROUPS_WITH_A_TIMELINE]
