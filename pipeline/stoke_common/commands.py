@@ -1,17 +1,30 @@
 """What all commands do with their flags."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import click
 
-from stoke_common import VERSION
+from stoke_common import VERSION, shell
 
 version_option = click.version_option(VERSION, message="stoke-tkg %(version)s")
 
+_NAMES_A_PATH = re.compile("FILE|DIR|RUN")  # in a parameter's metavar
 
-class Command(click.Command):
+
+class _KeepsItsWords(click.Command):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # On Windows, click would expand every word: our "?" would become the names of files with one letter.
+        return super().main(*args, **kwargs | {"windows_expand_args": False})
+
+
+class Group(_KeepsItsWords, click.Group):
+    pass
+
+
+class Command(_KeepsItsWords):
     """Has --version, and warns of a flag that is given twice, where click would keep the last value without a word."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -23,7 +36,22 @@ class Command(click.Command):
         for option, count in Counter(given).items():
             if count > 1 and isinstance(option, click.Option) and not option.multiple:
                 click.echo(f"Warning: {option.opts[0]} is given {count} times, and only the last counts.", err=True)
-        return super().parse_args(ctx, args)
+        rest = super().parse_args(ctx, args)
+        if shell.on_windows():
+            self._expand_paths(ctx)
+        return rest
+
+    def _expand_paths(self, ctx: click.Context) -> None:
+        for parameter in self.params:
+            name = str(parameter.name)
+            if not (_NAMES_A_PATH.search(parameter.metavar or "") and (value := ctx.params.get(name))):
+                continue
+            if isinstance(value, tuple):
+                ctx.params[name] = tuple(path for each in value for path in shell.expanded(each))
+                continue
+            ctx.params[name], *others = shell.expanded(value)
+            if others:
+                raise click.BadParameter(f"{value} matches {1 + len(others)} names. Give one.", ctx, parameter)
 
 
 def flags_given(names: Iterable[str]) -> list[str]:

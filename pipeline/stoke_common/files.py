@@ -5,17 +5,20 @@ import json
 import os
 import shutil
 import stat
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from stoke_common import shell
 from stoke_common.console import StokeError
 
 PathLike = str | os.PathLike[str]
 
 _PREFIX, _SUFFIX, _LOCK, _CONTENT = ".stoke-", ".partial", "lock", "content"
+_SECONDS_TO_CLOSE = 5  # a virus scanner, or a command that reads a run, holds a file for less
 
 
 def sha256(path: Path) -> str:
@@ -48,6 +51,26 @@ def check_replaceable(path: Path) -> None:
     # `access` alone lets an administrator write anything.
     if not (os.access(target, os.W_OK) and target.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH)):
         raise WriteError(f"Cannot write {path}: it is read-only. Make it writable, or choose another name.")
+    if shell.on_windows():
+        _rename(target, target)  # changes nothing, but fails as a replacement would
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows replaces no file that a program has open, so there it waits a little for the file to be closed."""
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if not shell.on_windows():
+                raise
+            if time.monotonic() > deadline:
+                raise WriteError(
+                    f"Cannot write {target}: it is open in a program, such as Excel. Close it, and try again; "
+                    "what was there is unchanged."
+                ) from error
+        time.sleep(0.1)
 
 
 @contextmanager
@@ -65,7 +88,7 @@ def replacing(path: Path) -> Iterator[Path]:
                 _copy_owner(target, partial)
             yield partial
             sync(partial)
-            partial.replace(target)
+            _rename(partial, target)
     except OSError as error:
         if error.errno is None:
             raise

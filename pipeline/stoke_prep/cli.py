@@ -1,20 +1,20 @@
 """stoke-prep. Imports wait until a command runs, so that `--help` is quick."""
 
 import json
-import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from stoke_common.commands import Command, flags_given, version_option
+from stoke_common.commands import Command, Group, flags_given, version_option
+from stoke_common.shell import command_line
 from stoke_prep.flags import input_options
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Shards
 
 
-@click.group()
+@click.group(cls=Group)
 @version_option
 def main() -> None:
     """Turn dated facts into event evolution trees, in Parquet shards."""
@@ -26,7 +26,7 @@ def _say_next(shards: "Shards") -> None:
 
     manifest = shards.manifest
     preset = ["--preset", "fast"] if manifest.tree.strategy == "wide" and manifest.task == Task.COMPLETE else []
-    log.info("Next: %s", shlex.join(["stoke-train", "--shards", str(shards.folder), *preset]))
+    log.info("Next: %s", command_line("stoke-train", "--shards", shards.folder, *preset))
 
 
 @main.command(cls=Command)
@@ -101,7 +101,7 @@ def preview(files: tuple[str, ...], **options: Any) -> None:
         read_graph(find_source(files), ReadOptions(**options), PREVIEWED)
         inputs = [word for file in files for word in ("--input", file)]
         log.info("No more than the first %s rows were read.", f"{PREVIEWED:,}")
-        log.info("Next: %s", shlex.join(["stoke-prep", "build", *inputs, *flags_given(options)]))
+        log.info("Next: %s", command_line("stoke-prep", "build", *inputs, *flags_given(options)))
 
 
 @main.command(cls=Command)

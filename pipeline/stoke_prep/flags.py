@@ -14,12 +14,12 @@ _OPTIONS = {
     "header": click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
     "encoding": click.option("--encoding", default="utf-8", show_default=True, help="The encoding of the files' text."),
     "sheet": click.option("--sheet", metavar="NAME", help="Which sheet of a workbook, by name or by number."),
-    "separator": click.option("--separator", metavar="TEXT", help="What parts the fields, such as '::' or tab."),
+    "separator": click.option("--separator", metavar="TEXT", help='What parts the fields, such as "::" or tab.'),
     "skip_lines": click.option("--skip-lines", type=int, metavar="N", help="Pass over notes above the table."),
     "time_format": click.option(
         "--time-format",
         multiple=True,
-        help="A pattern such as '%d/%m/%Y', or unix, excel or number. Repeat it for several.",
+        help="A pattern such as %d/%m/%Y, or unix, excel or number. Repeat it for several.",
     ),
     "time_zone": click.option(
         "--time-zone",

@@ -1,6 +1,8 @@
 """Building from events with exact times."""
 
 import gzip
+import shutil
+import socket
 import sys
 
 import numpy as np
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 
 from stoke_common.task import Task, Visibility
 from stoke_prep import build
-from stoke_prep.building import tgb_sets
+from stoke_prep.building import downloads, tgb_sets
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import SPLITS, TreeSettings
 from tests.support import build_rows, random_stream, rows, write_facts
@@ -115,12 +117,30 @@ def test_a_set_comes_through_py_tgb_and_then_from_the_data_folder(small_sets, tm
     assert rows(build(dataset=name, task="forecast", out=tmp_path / "again"), "test").equals(rows(first, "test"))
 
 
+def test_a_set_is_unpacked_where_py_tgb_reads_it(small_sets, tmp_path, monkeypatch):
+    archive = shutil.make_archive(tmp_path / "set", "zip", write_edge_list(tmp_path, "tgbl-uci", EVENTS).parent)
+    monkeypatch.setattr(tgb_sets, "download", lambda _, path: shutil.copy(archive, path))
+    assert len(build(dataset="tgbl-uci", task="forecast", out=tmp_path / "out").read_events()) == len(EVENTS)
+
+
+def test_a_silent_server_is_given_up_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("STOKE_DATA", str(tmp_path))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("tgb.linkproppred.dataset.PROJ_DIR", f"{tmp_path}/")
+    monkeypatch.setattr(downloads, "_SECONDS_OF_SILENCE", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = {"tgbl-uci": f"http://127.0.0.1:{silent.getsockname()[1]}/set.zip"}
+        monkeypatch.setattr("tgb.linkproppred.dataset.DATA_URL_DICT", address)
+        with pytest.raises(StokeError, match=r"cannot fetch tgbl-uci: .*timed out"):
+            build(dataset="tgbl-uci", task="forecast", out=tmp_path / "out")
+
+
 def test_a_set_that_cannot_be_had_says_what_to_do(small_sets, tmp_path, monkeypatch):
     options = {"dataset": "tgbl-uci", "task": "forecast", "out": tmp_path / "out"}
     with pytest.raises(StokeError, match="py-tgb cannot fetch tgbl-uci: offline"):
         build(**options)
     monkeypatch.setitem(sys.modules, "tgb.linkproppred.dataset", None)
-    with pytest.raises(StokeError, match=r"pip install '\.\[tgb\]"):
+    with pytest.raises(StokeError, match=r'pip install "\.\[tgb\]'):
         build(**options)
     (tmp_path / "data/streams").mkdir(parents=True)
     (tmp_path / "data/streams/tgbl-uci.csv.gz").write_bytes(gzip.compress(b"subject,relation,object,time\n1,r,2,3\n"))

@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from stoke_common.console import log
 from stoke_common.files import replacing, sha256
 from stoke_common.task import Task
+from stoke_prep.building.downloads import download
 from stoke_prep.building.tgb_sets import TGB_SETS, fetch_stream
 from stoke_prep.inputs.files import File
 from stoke_prep.inputs.sources import Source
@@ -172,13 +173,11 @@ def _is_published(benchmark: Benchmark, expected: str, path: Path) -> bool:
 
 
 def _download(url: str, path: Path, is_published: Callable[..., bool]) -> None:
-    import pooch  # only a download pays for importing it
-
     log.info("Downloading %s", url)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as new:
-            pooch.HTTPDownloader(timeout=30)(url, str(new), None)
+            download(url, new)
             if not is_published(new):
                 raise OSError("what came back is not the published file: its checksum differs")
     except OSError as error:

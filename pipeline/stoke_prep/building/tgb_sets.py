@@ -3,13 +3,15 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import polars as pl
 
 from stoke_common.console import log
 from stoke_common.files import replacing
+from stoke_prep.building.downloads import download
 from stoke_prep.inputs.files import File
 from stoke_prep.inputs.sources import WHOLE, Source
 from stoke_prep.shards import StokeError
@@ -52,13 +54,20 @@ def _from_py_tgb(name: str, path: Path) -> pl.DataFrame:
         from tgb.linkproppred.dataset import LinkPropPredDataset
     except ImportError as error:
         raise StokeError(
-            f"{name} is not in {path.parent}. Install the extra that downloads it (in a clone: pip install '.[tgb]'), "
+            f'{name} is not in {path.parent}. Install the extra that downloads it (in a clone: pip install ".[tgb]"), '
             f"or {by_hand}."
         ) from error
+
+    class Dataset(LinkPropPredDataset):  # type: ignore[misc]
+        def download(self) -> None:
+            """py-tgb's own download has no timeout, so a stalled server would hold the build for good."""
+            if not Path(self.meta_dict["fname"]).exists():
+                _unzip(self.url, Path(self.root))
+
     log.info("Fetching %s through py-tgb.", name)
     try:
         with redirect_stdout(sys.stderr):
-            data = LinkPropPredDataset(name).full_data
+            data = Dataset(name).full_data
     except (OSError, BadZipFile) as error:
         raise StokeError(f"py-tgb cannot fetch {name}: {error}\nIt is not in {path.parent}: {by_hand}.") from error
     subject, target = data["sources"], data["destinations"]
@@ -69,6 +78,13 @@ def _from_py_tgb(name: str, path: Path) -> pl.DataFrame:
     return pl.DataFrame(
         {"subject": subject, "relation": TGB_SETS[name].relation, "object": target, "time": data["timestamps"]}
     )
+
+
+def _unzip(url: str, folder: Path) -> None:
+    with TemporaryDirectory() as scratch:
+        download(url, Path(scratch, "set.zip"))
+        with ZipFile(Path(scratch, "set.zip")) as archive:
+            archive.extractall(folder)
 
 
 def _save(events: pl.DataFrame, path: Path) -> None:

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from stoke_common.shell import in_quotes
 from stoke_prep.inputs.columns import chosen_columns, names_columns, wanted_columns
 from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.sample import DATE, NUMBER, Sample, is_numbering
@@ -63,7 +64,7 @@ def _hint(rows: _Rows, options: ReadOptions) -> str:
     usual = Counter(widths).most_common(1)[0][0]
     if usual < 3:
         marks = Counter(re.findall(r"[^\w\s.\-/\"]+", rows[0][1][0])).most_common(1)
-        likely = f", as in --separator '{marks[0][0]}'" if marks and marks[0][1] > 1 and "'" not in marks[0][0] else ""
+        likely = f", as in --separator {in_quotes(marks[0][0])}" if marks and marks[0][1] > 1 else ""
         return "" if options.separator else f"If something else parts the fields, name it with --separator{likely}."
     if widths[0] >= min(usual, 3):
         return ""

@@ -49,7 +49,7 @@ class ReadOptions:
         if self.time_zone is not None:
             check_zone(self.time_zone)
         if self.separator is not None and (not self.separator or set(self.separator) & set('"\r\n')):
-            raise StokeError("--separator must be what parts the fields, such as ';' or '::', or the word tab.")
+            raise StokeError('--separator must be what parts the fields, such as ";" or "::", or the word tab.')
         forms = as_forms(self.time_format)
         if "number" in forms and len(forms) > 1:
             raise StokeError("--time-format number takes the times as no dates, and goes with no other. Give it alone.")

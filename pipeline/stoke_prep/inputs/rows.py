@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from stoke_common.console import log
+from stoke_common.shell import in_quotes
 from stoke_prep.inputs import limits
 from stoke_prep.inputs.formats import read_part
 from stoke_prep.inputs.options import ReadOptions
@@ -61,7 +62,7 @@ def _complete(table: Table, options: ReadOptions, gaps: bool) -> Table:
             table = table.without(pl.col(role) == "", f"with no {role}")
         elif place := table.where(role, ""):
             kind = "undated: it has no time" if role == "time" else "short: it has no relation"
-            remedy = "or remove the row" if gaps else "or leave such rows out with --missing ''"
+            remedy = "or remove the row" if gaps else f"or leave such rows out with --missing {in_quotes('')}"
             raise StokeError(f"{place}: the row is {kind}. Fill it in, {remedy}.")
     return table
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from stoke_common.shell import in_quotes
 from stoke_prep.inputs import dates, zones
 from stoke_prep.shards import StokeError
 
@@ -87,7 +88,7 @@ def _by_pattern(text: pl.Series, form: str) -> pl.Series:
         parsed = text.str.to_datetime(pattern, time_unit="ms", strict=False)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise StokeError(
-            f"--time-format {form} cannot be used: {error}. Give a pattern such as '%d/%m/%Y', unix, excel or number."
+            f"--time-format {form} cannot be used: {error}. Give a pattern such as %d/%m/%Y, unix, excel or number."
         ) from error
     # %Y would read the year of 31/01/24 as 24 AD.
     return parsed.dt.epoch("s").set(parsed.dt.year().fill_null(0) < 100, None)
@@ -117,4 +118,4 @@ def fitting(text: pl.Series, forms: Sequence[str] = _SUGGESTED) -> list[str]:
 
 
 def as_flags(forms: Sequence[str]) -> str:
-    return " or ".join(f"--time-format '{form}'" for form in forms)
+    return " or ".join(f"--time-format {in_quotes(form)}" for form in forms)

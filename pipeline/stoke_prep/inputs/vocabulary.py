@@ -15,6 +15,7 @@ import polars as pl
 from stoke_common.arrays import Ints
 from stoke_common.console import counted, log, spelled
 from stoke_common.facts import Facts
+from stoke_common.shell import in_quotes
 from stoke_prep.inputs import intervals, limits, lines
 from stoke_prep.inputs.endings import Ending, ending_of, last_step_by
 from stoke_prep.inputs.files import File
@@ -170,7 +171,7 @@ class Vocabulary:
             named = " Write \\? for the entity whose name is ?." if "?" in self._ids["entity"] else ""
             raise StokeError(
                 f"{place(odd[0])}: put ? for exactly one of the subject, the relation and the object "
-                f"(in a shell, as '?').{named}"
+                f"(in a shell, as {in_quotes('?')}).{named}"
             )
         if len(odd := np.flatnonzero(questions.first > questions.last)):
             raise StokeError(f"{place(odd[0])}: the range ends before it starts. Write it as FIRST{_UP_TO}LAST.")

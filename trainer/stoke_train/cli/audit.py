@@ -1,12 +1,12 @@
 """stoke-audit"""
 
 import json
-import shlex
 from typing import Any
 
 import click
 
 from stoke_common.commands import Command, flags_given
+from stoke_common.shell import command_line
 from stoke_prep.flags import INPUT_FLAGS, input_options
 from stoke_train.cli.options import run_option
 from stoke_train.config.settings import DEVICES
@@ -34,7 +34,7 @@ def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> Non
     """
     from stoke_common.console import command, log, printable, spelled
     from stoke_train.auditing.auditing import audit
-    from stoke_train.cli.text import check_named_output, command_line, question_words
+    from stoke_train.cli.text import check_named_output, question_words
     from stoke_train.runs.folder import Run
     from stoke_train.runs.outputs import TABLE
     from stoke_train.runtime.allocator import tune_allocator
@@ -56,7 +56,7 @@ def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> Non
         if len(shown) < len(rows) and not options["out"]:
             log.info("These are the first %d of %s. --top lists more, and --out writes all.", _SHOWN, f"{len(rows):,}")
         if options["out"]:
-            log.info("Next: open %s", printable(shlex.quote(options["out"])))
+            log.info("Next: open %s", command_line(options["out"]))
         elif shown and not facts:
             question = [spelled(shown[0]["subject"]), shown[0]["relation"], "?", shown[0]["time"]]
             words = [*flags_given(["run", "context", "device"]), *question_words(Run(run).manifest.options, question)]

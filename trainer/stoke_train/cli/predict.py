@@ -1,7 +1,6 @@
 """stoke-predict"""
 
 import json
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stoke_common.commands import Command, flags_given
+from stoke_common.shell import command_line
 from stoke_prep.flags import INPUT_FLAGS, input_options
 from stoke_train.cli.options import run_option
 from stoke_train.config.settings import DEVICES
@@ -49,7 +49,7 @@ def main(
     candidates: str | None,
     **options: Any,
 ) -> None:
-    """Rank what is missing of a fact. Write '?' for the SUBJECT, the RELATION or the OBJECT.
+    """Rank what is missing of a fact. Write "?" for the SUBJECT, the RELATION or the OBJECT.
 
     \b
     stoke-predict --run RUN China "Sign formal agreement" "?" 2014-12-30
@@ -64,11 +64,11 @@ def main(
         raise click.UsageError("--queries does not go with a question, --explain or --html.")
     if not queries and (len(question) != 4 or out):
         raise click.UsageError(
-            "Give SUBJECT RELATION OBJECT TIME, with quotes around '?' and around names with spaces; "
+            'Give SUBJECT RELATION OBJECT TIME, with quotes around "?" and around names with spaces; '
             "or --queries FILE, which --out belongs to."
         )
     from stoke_common.console import command, log, printable
-    from stoke_train.cli.text import check_named_output, command_line, question_words
+    from stoke_train.cli.text import check_named_output, question_words
     from stoke_train.prediction.predictor import Predictor
     from stoke_train.prediction.table_files import csv_parts
     from stoke_train.runs.folder import Run
@@ -102,7 +102,7 @@ def main(
             click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
             again = ["--", *question]
         if html or out:
-            log.info("Next: open %s", printable(shlex.quote(html or out or "")))
+            log.info("Next: open %s", command_line(html or out or ""))
         elif again and again[-3] != "?" and ".." not in again[-1]:
             flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
             log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))

@@ -1,13 +1,13 @@
 """What stoke-forecast and stoke-review share."""
 
 import json
-import shlex
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from stoke_common.commands import flags_given
+from stoke_common.shell import command_line
 
 if TYPE_CHECKING:
     from stoke_train import Forecast, Review
@@ -34,8 +34,8 @@ def run_report(
     as_json: bool,
     options: Mapping[str, Any],
 ) -> None:
-    from stoke_common.console import command, log, printable
-    from stoke_train.cli.text import as_arguments, check_named_output, command_line
+    from stoke_common.console import command, log
+    from stoke_train.cli.text import as_arguments, check_named_output
     from stoke_train.runs.outputs import PAGE, TABLE
 
     with command():
@@ -44,7 +44,7 @@ def run_report(
         report = make(files, **options)
         click.echo(json.dumps(report.as_json()) if as_json else report.text(_HEAD if options["out"] else None))
         if options["html"]:
-            log.info("Next: open %s", printable(shlex.quote(options["html"])))
+            log.info("Next: open %s", command_line(options["html"]))
         else:
             flags = [*flags_given(options.keys() - {"out"}), "--html", "report.html"]
             log.info("Next: %s", command_line(name, *flags, *as_arguments(files)))
