@@ -23,6 +23,24 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
+  # The two ends of the ranges in pyproject.toml. requirements.txt lies between them.
+  versions:
+    strategy:
+      fail-fast: false
+      matrix:
+        resolution: [lowest-direct, highest]
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install uv
+      - run: .ci/versions ${{ matrix.resolution }}
+        env:
+          UV_TORCH_BACKEND: cpu
+
   demo:
     strategy:
       fail-fast: false
