@@ -17,7 +17,7 @@ demo: install
 # The paper's 50 epochs on ICEWS14, for a GPU. After an interruption, it goes on where it stopped.
 paper: install
 	$(BIN)/stoke-prep build --dataset icews14 --out artifacts/icews14-paper
-	$(BIN)/stoke-train --shards artifacts/icews14-paper --out artifacts/runs/icews14-paper --resume
+	$(BIN)/stoke-train --shards artifacts/icews14-paper --preset paper --out artifacts/runs/icews14-paper --resume
 
 quick: install
 	$(BIN)/pytest -q -n 2 -m "not slow"

@@ -24,7 +24,7 @@ PUBLISHED = {
     f"BoxTE (in {PAPER})": ((0.613, 0.528, 0.664, 0.763), (0.667, 0.582, 0.719, 0.820)),
 }
 WIDE = ["--strategy=wide"]
-PAPER_STEPS = ["--batch-size=32", "--max-steps=200", "--log-every=1", "--eval-limit=500", "--no-test"]
+PAPER_STEPS = ["--preset=paper", "--batch-size=32", "--max-steps=200", "--log-every=1", "--eval-limit=500", "--no-test"]
 
 
 def shards(dataset: str, flags: list[str]) -> Path:

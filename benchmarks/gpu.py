@@ -42,11 +42,11 @@ TINY = {"layers": 4, "hidden_size": 16, "attention_heads": 2, "intermediate_size
 
 def choose_settings(shards: Shards, encoder: str, tiny: bool) -> dict:
     try:
-        initial_model(resolve({"encoder": encoder}, shards.manifest), shards)
+        initial_model(resolve({"preset": "paper", "encoder": encoder}, shards.manifest), shards)
     except StokeError as error:
         log.warning("%s\nStarting from RANDOM weights: this run is not the paper's.", str(error).splitlines()[0])
         encoder = RANDOM
-    return {"encoder": encoder} | (TINY if tiny else {})
+    return {"preset": "paper", "encoder": encoder} | (TINY if tiny else {})
 
 
 def check(shards: Shards, settings: Settings, steps: int, compile: bool) -> dict:
@@ -86,13 +86,13 @@ def check_steps(shards: Shards, settings: Settings, hardware: Hardware) -> dict:
         model = initial_model(settings, shards).place(hardware, [])
         stepper = Stepper(model, len(batches), 1, Team(), replay=side == "ours")
         losses[side] = torch.stack([stepper(stepper.prepare(batch, i), i) for i, batch in enumerate(batches)])
-        parts = stepper.prepare(batches[0], 0)
+        share = stepper.prepare(batches[0], 0)
         if hardware.cuda:
             torch.cuda.set_sync_debug_mode("error")
-            stepper(parts, 0)
+            stepper(share, 0)
             torch.cuda.set_sync_debug_mode("default")
         with Operations() as operations:
-            stepper(parts, 0)
+            stepper(share, 0)
         report[f"{side} operations"] = operations.count
     gap = (losses["ours"] - losses["unrecorded"]).abs().max().item()
     if not gap < 0.02:

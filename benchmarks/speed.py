@@ -76,9 +76,9 @@ def waiting_share(folder: str, preset: str, steps: str) -> float:
     stepper, marks = Stepper(model, int(steps), 1, Team()), []
     batches = shards.batches("train", settings.run.batch_size, seed=0)
     with sharing_cores(model, training=True):
-        for step, parts in enumerate(islice(prefetch(lambda batch: stepper.prepare(batch, 0), batches), int(steps))):
+        for step, share in enumerate(islice(prefetch(lambda batch: stepper.prepare(batch, 0), batches), int(steps))):
             marks.append(time.perf_counter())
-            stepper(parts, step)
+            stepper(share, step)
             marks.append(time.perf_counter())
     spans = [end - start for start, end in pairwise(marks[1:])]
     return sum(spans[::2]) / sum(spans[1::2])

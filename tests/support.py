@@ -20,6 +20,7 @@ from stoke_prep.rows import RowBuilder
 from stoke_train import evaluate
 from stoke_train.config.recipe import resolve
 from stoke_train.models.loading import initial_model
+from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 
 ROOT = Path(__file__).parents[1]
@@ -127,7 +128,7 @@ def results(run):
 def evaluated(run, split="test", **options):
     """As `metrics.json` has it."""
     ranking = evaluate(run, split, **options)
-    return ranking.metrics() | {"baselines": ranking.baselines()}
+    return ranking.metrics() | {"baselines": ranking.baselines(), "preset": Run(run).settings.run.preset}
 
 
 def edit_json(path, change):

@@ -1,6 +1,7 @@
 """The notebooks of examples/ run, at a tiny size."""
 
 import json
+import shutil
 
 import nbformat
 import polars as pl
@@ -29,12 +30,12 @@ def test_an_analysts_week(tmp_path):
 
 
 def test_the_paper_is_repeated_across_a_disconnection(tmp_path):
-    settings = TINY | {"epochs": 1, "batch_size": 1024, "log_every": 1, "eval_limit": 100}
-    for steps in (3, 6):
-        outputs = outputs_of(
-            "repeat_the_paper.ipynb", tmp_path, DATASET="demo", SETTINGS=settings | {"max_steps": steps}
-        )
-    log = map(json.loads, (tmp_path / "artifacts/runs/demo-paper/log.jsonl").read_text().splitlines())
-    losses = [entry["step"] for entry in log if "loss" in entry]
-    assert losses == [1, 2, 3, 4, 5, 6]
+    settings = TINY | {"batch_size": 4096, "log_every": 1, "eval_limit": 100}
+    for steps in (2, 5):  # the second call pauses for a copy at the first epoch's end
+        shutil.rmtree(tmp_path / "artifacts/runs", ignore_errors=True)
+        parameters = {"BACKUP": "drive", "MINUTES_BETWEEN_COPIES": 0, "SETTINGS": settings | {"max_steps": steps}}
+        outputs = outputs_of("repeat_the_paper.ipynb", tmp_path, DATASET="demo", **parameters)
+    log = [json.loads(line) for line in (tmp_path / "drive/demo-paper/log.jsonl").read_text().splitlines()]
+    assert [entry["step"] for entry in log if "loss" in entry] == [1, 2, 3, 4, 5]
+    assert [entry["step"] for entry in log if "mrr" in entry] == [2, 3, 5]  # the first call's is still there
     assert "recency, untrained" in outputs[-2]["text/plain"] and "image/png" in outputs[-1]

@@ -61,5 +61,5 @@ def test_the_gpu_script_says_when_it_has_no_pretrained_weights(shards, tmp_path)
     code = """import runpy, sys; gpu = runpy.run_path("benchmarks/gpu.py")
 print(gpu["choose_settings"](gpu["Shards"](sys.argv[1]), sys.argv[2], tiny=False))"""
     result = python(code, shards.folder, tmp_path)
-    assert result.stdout == "{'encoder': 'random'}\n"
+    assert result.stdout == "{'preset': 'paper', 'encoder': 'random'}\n"
     assert "RANDOM weights" in result.stderr

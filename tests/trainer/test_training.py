@@ -129,11 +129,12 @@ def test_the_log_and_the_curves(small_run):
 def test_a_long_run_says_so_once(small_run, tmp_path, monkeypatch, caplog):
     clock = iter(range(0, 10**6, 20))
     monkeypatch.setattr(journal, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    log = journal.Journal(Run(shutil.copytree(small_run, tmp_path / "run")), 0, 9, 50_000, Advice("Use fast."))
+    monkeypatch.setattr(Run, "planned_steps", 50_000)
+    log = journal.Journal(Run(shutil.copytree(small_run, tmp_path / "run")), 0, 9, Advice("Use fast."))
     for step in range(1, 5):
         log.stepped(step)
     log.close()
-    assert caplog.text.count("days. Use fast.") == 1
+    assert caplog.text.count("days more. Use fast.") == 1
 
 
 @pytest.mark.slow
@@ -166,12 +167,6 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(shards, tmp_path, monk
         with pytest.raises(StokeError, match=r"loss is .*--learning-rate"):
             train(shards.folder, tmp_path, resume=True, checkpoint_minutes=minutes)
         assert (tmp_path / "checkpoint.safetensors").read_bytes() == good
-
-
-def test_running_out_of_memory_names_the_flag(shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(DecoderModel, "forward", lambda *_: torch.empty(1 << 58))
-    with pytest.raises(StokeError, match=r"Out of memory\. --accumulate 2"):
-        train(shards.folder, tmp_path, **TINY)
 
 
 @pytest.mark.slow

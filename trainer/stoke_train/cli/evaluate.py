@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from stoke_common.commands import Command, flags_given
+from stoke_common.shell import command_line
 from stoke_train.cli.options import filter_option, run_option, setting_options
 
 _RELATIONS_SHOWN = 10
@@ -31,12 +32,12 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
     from stoke_prep.shards import Shards
     from stoke_train.cli.text import (
         check_named_output,
-        command_line,
         example_question,
         metrics_table,
         warn_unless_ahead,
     )
     from stoke_train.evaluation.evaluate import evaluate
+    from stoke_train.evaluation.published import published_for
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.team import is_leader
@@ -51,7 +52,9 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
         if ranks:
             ranking.write(ranks)
         result = ranking.metrics() | {"baselines": ranking.baselines()}
-        title = opened.manifest.title if run else f"{opened.manifest.title}, zero-shot"
+        title = f"{opened.manifest.title}, zero-shot"
+        if isinstance(opened, Run):
+            result, title = result | {"preset": opened.settings.run.preset}, opened.title
         if (kind := options["filter"]) != "time":
             result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
         if options["protocol"] or options["negatives"]:
@@ -61,7 +64,8 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
         if as_json:
             click.echo(json.dumps(result | ({"breakdown": ranking.breakdown()} if breakdown else {})))
         else:
-            click.echo(metrics_table(title, {split: result}))
+            as_the_paper = not result.keys() & {"filter", "protocol"}
+            click.echo(metrics_table(title, {split: result}, published_for(opened.manifest) if as_the_paper else None))
             for name, groups in ranking.breakdown().items():
                 title, rows = name.replace("_", " "), sorted(groups.items(), key=lambda row: -row[1]["queries"])
                 if len(rows) > _RELATIONS_SHOWN and not breakdown:

@@ -1,6 +1,5 @@
 """What several commands print and check."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -8,17 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from stoke_common.console import log, printable, spelled
+from stoke_common.shell import command_line
 from stoke_common.task import Task
 from stoke_prep.shards import StokeError
 from stoke_train.runs.folder import Run
 from stoke_train.runs.outputs import check_output
 
+_PUBLISHED = "  paper's BERT-base, published"
 
-def metrics_table(title: str, results: Mapping[str, Mapping[str, Any]]) -> str:
+
+def metrics_table(
+    title: str, results: Mapping[str, Mapping[str, Any]], published: Mapping[str, float] | None = None
+) -> str:
+    """`published` has the paper's figures, which stand below those of test."""
     rows = []
     for name, found in results.items():
         rows += [(name, found), *((f"  {kind}, untrained", m) for kind, m in found.get("baselines", {}).items())]
-    width = max(len(printable(name)) for name in (title, *(name for name, _ in rows)))
+    quoted = published if "test" in results else None
+    width = max(len(printable(name)) for name in (title, _PUBLISHED if quoted else "", *(name for name, _ in rows)))
     lines = [f"{printable(title):{width}}     MRR  Hits@1  Hits@3  Hits@10    Queries"]
     for name, m in rows:
         notes = f" (a sample of {m['sampled_from']:,})" if "sampled_from" in m else ""
@@ -27,6 +33,9 @@ def metrics_table(title: str, results: Mapping[str, Mapping[str, Any]]) -> str:
             f"{printable(name):{width}}  {m['mrr']:.4f}  {m['hits@1']:.4f}  {m['hits@3']:.4f}   {m['hits@10']:.4f}"
             f"  {m['queries']:9,}{notes}"
         )
+    if quoted:
+        mrr, *hits = (f"{value:.3f}" for value in quoted.values())
+        lines.append(f"{_PUBLISHED:{width}}  {mrr}   {hits[0]}   {hits[1]}    {hits[2]}")
     return "\n".join(lines)
 
 
@@ -40,10 +49,6 @@ def warn_unless_ahead(results: Mapping[str, Mapping[str, Any]]) -> None:
                 "On %s the model does not beat %s, which needs no training: MRR %.4f against %.4f.",
                 split, best, found["mrr"], baselines[best],
             )  # fmt: skip
-
-
-def command_line(*words: object) -> str:
-    return printable(shlex.join(map(str, words)))
 
 
 def as_arguments(words: Sequence[str]) -> list[str]:

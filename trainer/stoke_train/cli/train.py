@@ -2,16 +2,22 @@
 
 import os
 import sys
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from stoke_common.commands import flags_given
+from stoke_common.shell import command_line
 from stoke_train.cli.options import GroupedCommand, setting_options
 from stoke_train.config.flags import flags_of
 from stoke_train.config.settings import Execution
 from stoke_train.runtime.allocator import restart_without_small_caches
+
+if TYPE_CHECKING:
+    from stoke_train.runs.folder import Run
+    from stoke_train.runtime.stopping import Stopped
 
 
 @click.command(cls=GroupedCommand)
@@ -25,11 +31,10 @@ from stoke_train.runtime.allocator import restart_without_small_caches
 def main(config: str | None, **flags: Any) -> None:
     """Train a model, then rank valid and test with its best checkpoint.
 
-    The preset paper fine-tunes BERT-base and wants a GPU; mini is its method at a laptop's size. The preset fast takes
-    minutes on a CPU. The preset sets every flag that is not given.
+    On a GPU the preset is paper, which fine-tunes BERT-base. On a CPU it is mini, the same method at a laptop's size.
+    The preset fast is another method, which takes minutes. The preset sets every flag that is not given.
     """
-    from stoke_common.console import command, log
-    from stoke_train.cli.text import command_line
+    from stoke_common.console import command
     from stoke_train.config.files import read_config, seed_list
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.stopping import Stopped
@@ -53,17 +58,66 @@ def main(config: str | None, **flags: Any) -> None:
             else:
                 _train_one(options)
         except Stopped as stop:
-            # A run remembers its settings, but the seeds that have not started need them again.
-            kept = flags.keys() - {"shards", "out", "resume", "overwrite"} if several else flags_of(Execution)
-            words = ["--shards", options["shards"], "--out", stop.folder, "--resume", *flags_given(["config", *kept])]
-            launcher = ", under the same torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else ""
-            log.info("%s The checkpoint is saved.\nNext%s: %s", stop, launcher, command_line("stoke-train", *words))
+            _say_how_to_go_on(stop, options, several)
             sys.exit(128 + stop.signal if stop.signal else 0)
+
+
+def _resuming(shards: str, folder: Path, several: bool = False, without: Collection[str] = ()) -> str:
+    """The command that goes on with a run, or with the runs of `several` seeds."""
+    # A run remembers its settings, but the seeds that have not started need them again.
+    names = click.get_current_context().params.keys() if several else {"config", *flags_of(Execution)}
+    flags = flags_given(names - {"shards", "out", "resume", "overwrite", *without})
+    return command_line("stoke-train", "--shards", shards, "--out", folder, "--resume", *flags)
+
+
+def _say_how_to_go_on(stop: "Stopped", options: dict[str, Any], several: bool) -> None:
+    from stoke_common.console import log
+    from stoke_train.runs.checkpoint import read_progress
+    from stoke_train.runs.folder import Run
+    from stoke_train.runtime.team import is_leader
+
+    if not is_leader():
+        return
+    run = Run(stop.run)
+    step = read_progress(run).step
+    log.info("%s The checkpoint is saved, after step %d of %d.", stop, step, run.planned_steps)
+    if 0 < step < run.planned_steps:
+        ranking = _resuming(options["shards"], run.folder, without=("config", "max_steps", "max_minutes"))
+        test = "" if options.get("test", True) or "--no-test" in ranking else " --no-test"
+        log.info("To rank with what it has learnt so far: %s%s --max-steps %d", ranking, test, step)
+    log.info("Next%s: %s", _launcher(), _resuming(options["shards"], stop.folder, several))
+
+
+def _launcher() -> str:
+    return ", under the same torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else ""
+
+
+def _show_results(run: "Run", title: str) -> dict[str, Any]:
+    from stoke_train.cli.text import metrics_table, warn_unless_ahead
+    from stoke_train.evaluation.published import published_for
+
+    if results := run.results():
+        click.echo(metrics_table(title, results, published_for(run.manifest)))
+        warn_unless_ahead(results)
+    return results
+
+
+def _say_if_cut_short(run: "Run", options: dict[str, Any], folder: Path, several: bool = False) -> None:
+    from stoke_common.console import log
+    from stoke_train.runs.checkpoint import read_progress
+
+    step, planned = read_progress(run).step, run.planned_steps
+    if options.get("max_steps", planned) <= step < planned:
+        # Only a flag can lift the max_steps of a --config.
+        lifted = f" --max-steps {planned}" if flags_given(["config"]) else ""
+        going_on = _resuming(options["shards"], folder, several, without=["max_steps"])
+        log.info("--max-steps ended it after step %d of %d, so the figures are not the whole run's.", step, planned)
+        log.info("To go on%s: %s%s", _launcher(), going_on, lifted)
 
 
 def _train_one(options: dict[str, Any]) -> None:
     from stoke_common.console import log
-    from stoke_train.cli.text import command_line, example_question, metrics_table, warn_unless_ahead
+    from stoke_train.cli.text import example_question
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.team import is_leader
     from stoke_train.training.train import train
@@ -72,9 +126,9 @@ def _train_one(options: dict[str, Any]) -> None:
     if not is_leader():
         return
     run = Run(folder)
-    if results := run.results():
-        click.echo(metrics_table(run.manifest.title, results))
-        warn_unless_ahead(results)
+    results = _show_results(run, run.title)
+    _say_if_cut_short(run, options, folder)
+    if results:
         split = ["--split", "valid"] if "test" not in results else []
         moved_shards = ["shards"] if options.get("resume") else []
         flags = flags_given(["eval_limit", "eval_batch_size", "device", *moved_shards])
@@ -85,7 +139,6 @@ def _train_one(options: dict[str, Any]) -> None:
 
 def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
     from stoke_common.console import log
-    from stoke_train.cli.text import command_line, metrics_table, warn_unless_ahead
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.team import is_leader
     from stoke_train.training.seeds import train_seeds
@@ -94,9 +147,8 @@ def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
     if not is_leader():
         return
     for seed, run in zip(seeds, runs, strict=True):
-        if results := run.results():
-            click.echo(metrics_table(f"{run.manifest.title}, seed {seed}", results))
-            warn_unless_ahead(results)
+        results = _show_results(run, f"{run.title}, seed {seed}")
+    _say_if_cut_short(runs[-1], options, runs[-1].folder.parent, several=True)
     if results:
         split = ["--split", "valid"] if "test" not in results else []
         flags = [*split, *flags_given(["eval_limit", "device"])]

@@ -80,7 +80,7 @@ def comparison(
     described = {name: [None if own.get(name) is None else str(own[name]) for own in settings] for name in differing}
     frame = pl.DataFrame({"run": names, **described, "seeds": [len(own) for own in ranks]})
     figures = _figures([np.stack(list(per_query(own).values()), 1) for own in ranks], queries)
-    data = f"{run.manifest.title}, " if run else ""
+    data = f"{run.title if 'preset' not in differing else run.manifest.title}, " if run else ""
     title = f"{data}{protocol.split}, {len(queries):,} queries, filter {protocol.filter}"
     return Comparison(frame.hstack(figures), differing, title)
 

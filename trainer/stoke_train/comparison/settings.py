@@ -34,11 +34,10 @@ def _stopped_at_step(run: Run, validations: list[dict[str, Any]], max_steps: int
     if not validations:
         return None
     settings, last_step = run.settings.run, int(validations[-1]["step"])
-    steps_per_epoch = math.ceil(run.manifest.rows("train") / settings.batch_size)
-    if last_step >= min(steps_per_epoch * settings.epochs, max_steps or math.inf):
+    if last_step >= min(run.planned_steps, max_steps or math.inf):
         return None
     best_step = max(validations, key=lambda line: line["mrr"])["step"]
-    epochs_since_best = last_step // steps_per_epoch - best_step // steps_per_epoch
+    epochs_since_best = last_step // run.steps_per_epoch - best_step // run.steps_per_epoch
     ran_out_of_patience = 0 < settings.patience <= epochs_since_best
     return None if ran_out_of_patience else last_step
 

@@ -83,6 +83,11 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
 PRESETS = {"paper": _paper, "mini": _mini, "small": _small, "fast": _fast}
 
 
+def default_preset(manifest: "Manifest", on_gpu: bool) -> str:
+    """In completion it is the paper's method, at the size that the machine can train to its end."""
+    return "fast" if manifest.task == Task.FORECAST else "paper" if on_gpu else "mini"
+
+
 def preset_values(preset: str, manifest: "Manifest") -> dict[str, Any]:
     shared = {"calibrated": True, "dated_paths": manifest.rows("train") <= _MOST_QUERIES_KEPT}
     return shared | PRESETS[preset](manifest)

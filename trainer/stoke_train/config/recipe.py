@@ -11,7 +11,7 @@ from stoke_train import built_in
 from stoke_train.config import encoders
 from stoke_train.config.families import BUILT_IN, RANDOM, EncoderSettings
 from stoke_train.config.flags import checked, flags_of, option
-from stoke_train.config.presets import preset_values
+from stoke_train.config.presets import default_preset, preset_values
 from stoke_train.config.settings import FLAGS, GROUPS, Execution, Settings
 
 # Flags that do for the copy head what others do for the encoder.
@@ -31,13 +31,9 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution
     return given, Execution(**execution)
 
 
-def preset_of(given: Mapping[str, Any], manifest: Manifest) -> str:
-    return str(given.get("preset", "fast" if manifest.task == Task.FORECAST else "paper"))
-
-
-def resolve(given: Mapping[str, Any], manifest: Manifest) -> Settings:
+def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True) -> Settings:
     """The settings of a new run."""
-    preset = preset_of(given, manifest)
+    preset = given.get("preset") or default_preset(manifest, on_gpu)
     values = {"preset": preset} | preset_values(preset, manifest) | dict(given)
     _check_task(values, manifest)
     encoder = values.get("encoder", EncoderSettings.encoder)

@@ -18,7 +18,7 @@ class RunSettings:
 
     preset: str = flag(
         "paper",
-        "The recipe that other flags change.  [default: paper; fast on forecast shards]",
+        "The recipe that other flags change.  [default: paper on a GPU, mini on a CPU; fast on forecast shards]",
         choices=tuple(PRESETS),
     )
     epochs: int = flag(30, "Passes over train.", least=1)

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
+from safetensors import safe_open
 from torch import nn
 
 from stoke_common.console import log
@@ -64,7 +65,8 @@ def load_weights(run: Run, model: nn.Module) -> dict[str, float]:
         valid = None
         weights, _, progress = _read_checkpoint(run) if run.has(CHECKPOINT) else ({}, {}, Progress())
         if not progress.validated_step:
-            raise StokeError(f"{run.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`.")
+            so_far = f", or rank its weights so far by adding --max-steps {progress.step}" if progress.step else ""
+            raise StokeError(f"{run.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`{so_far}.")
         log.warning(
             "%s has lost its %s, so the weights of its checkpoint (step %d) are used. They are the latest, which need "
             "not be the best. `stoke-train --resume` writes the file again.", run.folder, BEST, progress.step,
@@ -93,6 +95,12 @@ def _read_checkpoint(run: Run) -> tuple[Tensors, Tensors, Progress]:
     weights = {name.removeprefix("model/"): tensors.pop(name) for name in list(tensors) if name.startswith("model/")}
     with _fitting(run.folder / CHECKPOINT):
         return weights, tensors, filled(Progress, json.loads(metadata["progress"]))
+
+
+def read_progress(run: Run) -> Progress:
+    """Of the checkpoint that this process has just written."""
+    with safe_open(run.folder / CHECKPOINT, "pt") as file:
+        return filled(Progress, json.loads(file.metadata()["progress"]))
 
 
 def load_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:

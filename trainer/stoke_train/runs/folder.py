@@ -1,6 +1,7 @@
 """A run folder. It holds JSON, TOML, Parquet and safetensors alone, so opening one executes none of its content."""
 
 import json
+import math
 import os
 import shutil
 import uuid
@@ -70,6 +71,19 @@ class Run(Catalog):
         super().__init__(path, DATASET)
         self.settings = Settings.from_values(_unrecorded_inputs(self.manifest, values) | values)
         self._unknown = sorted(values.keys() - FLAGS.keys() - self.settings.values().keys())
+
+    @property
+    def title(self) -> str:
+        """What heads its figures. It names the preset, so that one's are never taken for another's."""
+        return f"{self.manifest.title}, preset {self.settings.run.preset}"
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.manifest.rows("train") / self.settings.run.batch_size)
+
+    @property
+    def planned_steps(self) -> int:
+        return self.steps_per_epoch * self.settings.run.epochs
 
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()

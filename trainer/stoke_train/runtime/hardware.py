@@ -8,52 +8,56 @@ from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from stoke_common.console import log
+from stoke_common.console import counted, log
 from stoke_prep.shards import StokeError
+from stoke_train.runtime import cards
+from stoke_train.runtime.nested import map_tensors
 
 _Tensors = TypeVar("_Tensors")
 
 
-def _has_kernels(index: int) -> bool:
-    """Whether this build of torch runs on the card. Recent ones have dropped Volta and Pascal."""
-    major, minor = torch.cuda.get_device_capability(index)
-    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    # Machine code serves its own generation, and PTX every later one too. A build for AMD's cards lists neither.
-    return not built or any(
-        (int(big), int(small)) <= (major, minor) and (kind == "compute" or int(big) == major)
-        for kind, big, small in built
-    )
-
-
-def _device(wanted: str) -> torch.device:
+def choose_device(wanted: str) -> torch.device:
     if wanted == "cpu" or (wanted == "mps" and torch.backends.mps.is_available()):
         return torch.device(wanted)
     if wanted == "cuda" and not torch.cuda.is_available():
-        raise StokeError("--device cuda was asked for, but torch sees no GPU. Use --device cpu.")
-    index = int(os.environ.get("LOCAL_RANK", "0"))
+        raise StokeError(cards.unseen_card() or "--device cuda was asked for, but torch sees no GPU. Use --device cpu.")
     if (numbered := re.fullmatch(r"cuda:([0-9]+)", str(wanted))) and int(numbered[1]) < torch.cuda.device_count():
         index = int(numbered[1])
-    elif wanted not in ("auto", "cuda"):
-        log.warning("torch sees no device %r, so it is taken as auto.", wanted)
-        wanted = "auto"
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    if _has_kernels(index):
+    else:
+        if wanted not in ("auto", "cuda"):
+            log.warning("torch sees no device %r, so it is taken as auto.", wanted)
+            wanted = "auto"
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        index = _card_of_this_process()
+    if cards.has_kernels(index):
         return torch.device("cuda", index)
     cause = f"This build of torch has no kernels for the {torch.cuda.get_device_name(index)}"
+    remedy = f"To use the card:\n{cards.install_line(torch.cuda.get_device_capability(index)[0])}"
     if wanted != "auto":
-        raise StokeError(f"{cause}. Install one for an older CUDA, or use --device cpu.")
-    log.warning("%s, so the CPU is used. A build for an older CUDA may have them.", cause)
+        raise StokeError(f"{cause}. {remedy}")
+    log.warning("%s, so the CPU is used. %s", cause, remedy)
     return torch.device("cpu")
+
+
+def _card_of_this_process() -> int:
+    """Under torchrun, each process of a machine has a card of its own. If there are too few, all of them say so."""
+    index, count = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    processes = max(index + 1, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    if processes > count:
+        raise StokeError(
+            f"{processes} processes were started on this machine, and torch sees {counted(count, 'GPU')}. "
+            f"Give torchrun --nproc-per-node {count}, or add --device cpu."
+        )
+    return index
 
 
 def _quickest(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device.index)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
 
 
@@ -65,11 +69,14 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
-        chosen = _device(device)
-        if chosen.type == "cuda":
-            torch.cuda.set_device(chosen)
+        return cls.on(choose_device(device), precision)
+
+    @classmethod
+    def on(cls, device: torch.device, precision: str) -> "Hardware":
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
             torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change
-        return cls(chosen, _quickest(chosen) if precision == "auto" else getattr(torch, precision))
+        return cls(device, _quickest(device) if precision == "auto" else getattr(torch, precision))
 
     @property
     def on_host(self) -> bool:
@@ -87,12 +94,12 @@ class Hardware:
         if not self.cuda:
             return tensors
         with torch.cuda.device(self.device):  # a new thread would otherwise open a context on GPU 0
-            return cast(_Tensors, tree_map_only(Tensor, Tensor.pin_memory, tensors))
+            return cast(_Tensors, map_tensors(Tensor.pin_memory, tensors))
 
     def move(self, tensors: _Tensors) -> _Tensors:
         if self.on_host:
             return tensors
-        return cast(_Tensors, tree_map_only(Tensor, lambda x: x.to(self.device, non_blocking=self.cuda), tensors))
+        return cast(_Tensors, map_tensors(lambda x: x.to(self.device, non_blocking=self.cuda), tensors))
 
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.cuda else self.device.type.upper()

@@ -1,5 +1,6 @@
 """Running out of memory, and knowing beforehand that it would."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,10 @@ import torch
 
 from stoke_common.console import is_out_of_memory
 from stoke_prep.shards import StokeError
+
+
+class OutOfMemory(StokeError):
+    pass
 
 
 def check_memory(needed: float, what: str, remedy: str, share: float = 0.8) -> None:
@@ -29,5 +34,11 @@ def out_of_memory(remedy: str) -> Iterator[None]:
         yield
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
-            raise StokeError(f"Out of memory. {remedy}") from error
+            raise OutOfMemory(f"Out of memory. {remedy}") from error
         raise
+
+
+def release_memory() -> None:
+    """Give back to a card what failed work held. Call it outside `except`, whose traceback holds those tensors."""
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from stoke_train.runtime.nested import leaves, map_tensors
 
 _MOST_GRAPHS = 64
 
@@ -31,9 +32,9 @@ class Replayer:
 
     def __call__(self, inputs: Any) -> Tensor:
         """`inputs` are on the host."""
-        shapes = tuple(getattr(leaf, "shape", leaf) for leaf in tree_leaves(inputs))
+        shapes = tuple(getattr(leaf, "shape", leaf) for leaf in leaves(inputs))
         if shapes not in self._recordings:
-            moved = tree_map_only(Tensor, lambda x: x.to(self._device, non_blocking=True), inputs)
+            moved = map_tensors(lambda x: x.to(self._device, non_blocking=True), inputs)
             if shapes not in self._seen or len(self._recordings) == _MOST_GRAPHS:
                 self._seen.add(shapes)
                 return self._work(moved)
@@ -50,4 +51,4 @@ class Replayer:
 
 
 def _tensors(nested: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in leaves(nested) if isinstance(leaf, Tensor)]

@@ -15,11 +15,14 @@ from stoke_train.runtime.team import Team
 
 
 class Stopped(StokeError):
-    """Training stopped early, with a checkpoint to resume from. `signal` is 0 where its time ran out."""
+    """Training stopped early, with a checkpoint to resume from. `signal` is 0 where its time ran out.
 
-    def __init__(self, folder: Path, number: int) -> None:
+    `folder` is the one to resume: the `run`'s own, or the one that holds the runs of several seeds.
+    """
+
+    def __init__(self, folder: Path, number: int, run: Path | None = None) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}." if number else "Paused: --max-minutes is up.")
-        self.folder, self.signal = folder, number
+        self.folder, self.signal, self.run = folder, number, run or folder
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What to tell someone whose run will be long."""
+"""What to tell someone about the choice of a preset, and about a run that will be long."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,14 @@ from stoke_common.task import Task
 from stoke_train.models.interface import Model
 
 _LONG = 3 * 3600
+
+WHY_DEFAULT = {
+    "mini": "The preset is mini, since this runs on a CPU: it is the paper's method at a laptop's size.\n"
+    "`--preset paper` trains the paper's BERT-base, which takes days to weeks without a GPU.",
+    "paper": "The preset is paper, since this runs on a GPU: it is the paper's BERT-base.\n"
+    "`--preset mini` trains the same method at a laptop's size.",
+    "fast": "The preset is fast, as on any forecast shards.",
+}
 
 
 class Advice(NamedTuple):

@@ -1,5 +1,6 @@
 """What a run says as it goes: the progress bar, and the lines of its log."""
 
+import math
 import time
 
 from tqdm import tqdm
@@ -11,18 +12,18 @@ from stoke_train.runs.log import Log
 from stoke_train.training.advice import Advice
 
 _SECONDS_BETWEEN_LINES = 30
+_COST_OF_RANKING = 0.4  # a query, as a share of training on one: there is no backward pass
 
 
 class Journal:
-    def __init__(self, run: Run, step: int, last_step: int, planned: int, advice: Advice) -> None:
-        """`planned` is the last step that the run would have without --max-steps."""
+    def __init__(self, run: Run, step: int, last_step: int, advice: Advice) -> None:
         flags = {name: value for name, value in run.settings.values().items() if name in FLAGS}
         self._log, batch_size = Log(run.folder, step, flags), run.settings.run.batch_size
         self._bar = tqdm(
             total=last_step, initial=step, unit=" queries", unit_scale=batch_size, leave=False, disable=None,
             bar_format="{desc} {percentage:3.0f}%|{bar}| {remaining} left, {rate_noinv_fmt}{postfix}",
         )  # fmt: skip
-        self._last_step, self._planned, self._batch_size = last_step, planned, batch_size
+        self._run, self._last_step, self._batch_size = run, last_step, batch_size
         self._advice: Advice | None = advice
         self._first: tuple[float, int] | None = None  # the first step is slow, so the pace is taken from its end
         self._spoke = time.monotonic()
@@ -35,11 +36,23 @@ class Journal:
     def stepped(self, step: int) -> None:
         self._bar.update()
         self._first = self._first or (time.monotonic(), step)
-        if self._advice and (time.monotonic() - self._first[0] > 10 or step - self._first[1] >= self._advice.steps):
-            if (seconds := self._pace(step) * (self._planned - step)) > self._advice.past_seconds:
-                self._bar.clear()
-                log.warning("At this pace the whole run takes %s. %s", _duration(seconds), self._advice.text)
+        seconds, steps = time.monotonic() - self._first[0], step - self._first[1]
+        is_cut_short = steps > 0 and step == self._last_step < self._run.planned_steps
+        if self._advice and (seconds > 10 or steps >= self._advice.steps or is_cut_short):
+            self._say_how_long(step, self._advice)
             self._advice = None
+
+    def _say_how_long(self, step: int, advice: Advice) -> None:
+        """To its planned end, whatever --max-steps says."""
+        run, left = self._run, self._run.planned_steps - step
+        ranked = math.ceil(left / run.steps_per_epoch) * run.manifest.rows("valid") + run.manifest.rows("test")
+        seconds = self._pace(step) * (left + _COST_OF_RANKING * ranked / self._batch_size)
+        length = f"At this pace the whole run takes about {_duration(seconds)} more."
+        self._bar.clear()
+        if seconds > advice.past_seconds:
+            log.warning("%s %s", length, advice.text)
+        else:
+            log.info("%s", length)
 
     def loss(self, step: int, epoch: int, loss: float, rate: float, seconds: float) -> None:
         self._log.record("train", step, epoch, {"loss": loss, "learning_rate": rate, "seconds": round(seconds, 2)})

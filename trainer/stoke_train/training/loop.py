@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,13 +25,13 @@ from stoke_train.runs import checkpoint
 from stoke_train.runs.folder import BEST, CHECKPOINT, METRICS, RANKS, Run
 from stoke_train.runs.preparing import clear_results
 from stoke_train.runs.tensors import Writer, diverged
-from stoke_train.runtime.memory import out_of_memory
+from stoke_train.runtime.memory import OutOfMemory, out_of_memory, release_memory
 from stoke_train.runtime.prefetch import prefetch
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.runtime.team import Team
 from stoke_train.training.advice import advice_for
 from stoke_train.training.journal import Journal
-from stoke_train.training.step import Part, Stepper
+from stoke_train.training.step import Share, Stepper
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -42,8 +43,7 @@ class Loop:
         """Goes on from the run's checkpoint, if it has one. `check` raises `Stopped` when it is time to."""
         self.model, self.settings, self.shards, self.run = model, model.settings.run, shards, run
         self.execution, self.team, self.check = execution, team, check
-        self.steps_per_epoch = math.ceil(shards.manifest.rows("train") / self.settings.batch_size)
-        total = self._planned = self.steps_per_epoch * self.settings.epochs
+        self.steps_per_epoch, total = run.steps_per_epoch, run.planned_steps
         self.last_step = min(total, execution.max_steps or total)
         self.stepper = Stepper(model, total, execution.accumulate, team, replay=execution.cuda_graphs is not False)
         self.progress, self._has_checkpoint = checkpoint.Progress(), run.has(CHECKPOINT)
@@ -64,12 +64,12 @@ class Loop:
         """Train to the last step, and leave the best weights in the folder."""
         progress, settings, self._callback = self.progress, self.settings, callback
         if self.team.leads:
-            self._journal = Journal(self.run, progress.step, self.last_step, self._planned, advice_for(self.model))
+            self._journal = Journal(self.run, progress.step, self.last_step, advice_for(self.model))
         try:
             with (
                 sharing_cores(self.model, training=True) as threads,
                 closing(prefetch(lambda drawn: self.stepper.prepare(*drawn), self.batches(), threads)) as batches,
-                out_of_memory(f"--accumulate {2 * self.execution.accumulate} keeps the batch size and needs less."),
+                out_of_memory("Free the machine's memory, and go on with --resume."),
             ):
                 if self._lost_best:
                     log.warning("%s is missing, so the checkpoint's weights take its place.", self.run.folder / BEST)
@@ -120,8 +120,8 @@ class Loop:
     def _epoch(self) -> int:
         return math.ceil(self.progress.step / self.steps_per_epoch)
 
-    def _step(self, parts: list[Part]) -> None:
-        self._losses.append(self.stepper(parts, self.progress.step))
+    def _step(self, share: Share) -> None:
+        self._losses.append(self.stepper(share, self.progress.step))
         self.progress.step += 1
         if self._journal:
             self._journal.stepped(self.progress.step)
@@ -185,8 +185,23 @@ class Loop:
 
     def rank(self, split: str) -> Metrics:
         """With the current weights, and the temperature that suits them."""
-        ranking = rank_split(self.model, self.shards, split, self.execution, self.team, self.check, calibrate=True)
-        return ranking.without_baselines()
+        return self._ranking(split, calibrate=True).without_baselines()
+
+    def _ranking(self, split: str, calibrate: bool = False) -> Ranking:
+        """Out of memory, a lone process ranks again: without the steps' CUDA graphs, and then in smaller batches."""
+        while True:
+            try:
+                return rank_split(self.model, self.shards, split, self.execution, self.team, self.check, calibrate)
+            except OutOfMemory:
+                size = self.execution.eval_batch_size // 2
+                if self.team.size > 1:
+                    raise
+                if not self.stepper.stop_replaying():
+                    if not size:
+                        raise
+                    log.info("Out of memory, so ranking goes on as under --eval-batch-size %d.", size)
+                    self.execution = replace(self.execution, eval_batch_size=size)
+            release_memory()
 
     def rank_best(self, split: str) -> Ranking:
         """Rank with the best weights, and put the current ones back."""
@@ -196,7 +211,7 @@ class Loop:
         self.team.meet()
         load_best(self.run, model)
         try:
-            return rank_split(model, self.shards, split, self.execution, self.team, self.check)
+            return self._ranking(split)
         finally:
             model.load_state_dict(current)
 
@@ -218,7 +233,8 @@ class Loop:
         baselines = Baselines(shards, Rivals.of_all(shards))
         for split in results:
             queries = ranked_queries(shards, split, self.execution)
-            results[split] = results[split] | {"baselines": baseline_metrics(baselines, queries)}
+            beside = {"baselines": baseline_metrics(baselines, queries), "preset": self.settings.preset}
+            results[split] = results[split] | beside
         if "test" in results and "sampled_from" not in results["test"]:
             write_ranks(self.run.folder / RANKS, rankings["test"].table(self.run.id))
         write_json(self.run.folder / METRICS, results)

@@ -20,12 +20,14 @@ from stoke_train.models.loading import blank_model, initial_model
 from stoke_train.runs import preparing
 from stoke_train.runs.folder import CHECKPOINT, RECORD, Run, create
 from stoke_train.runs.provenance import record_environment
-from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime import cards
+from stoke_train.runtime.hardware import Hardware, choose_device
 from stoke_train.runtime.memory import check_memory, machine_memory, out_of_memory
 from stoke_train.runtime.stopping import stop_requests
 from stoke_train.runtime.team import Team, assemble
+from stoke_train.training.advice import WHY_DEFAULT
 from stoke_train.training.loop import Callback, Loop
-from stoke_train.training.step import can_replay
+from stoke_train.training.step import can_replay, check_loss_scaling
 
 
 def start_or_resume(
@@ -43,6 +45,9 @@ def start_or_resume(
     if resume and (out is None or overwrite):
         raise StokeError("--resume needs --out with the run's folder, and does not go with --overwrite.")
     folder = Path(out or "")
+    device = choose_device(execution.device)
+    if execution.device == "auto" and (advice := cards.unseen_card()):
+        log.warning("%s", advice)
     earlier = Run(folder) if resume and (folder / RECORD).exists() else None
     if earlier:
         earlier.warn_of_later_settings()
@@ -52,9 +57,12 @@ def start_or_resume(
         data = Shards(shards)
         if out is not None:
             preparing.check_free(folder, data, overwrite)
-        settings = settings or recipe.resolve(given, data.manifest)
+        if not settings:
+            settings = recipe.resolve(given, data.manifest, on_gpu=device.type != "cpu")
+            if "preset" not in given:
+                log.info("%s", WHY_DEFAULT[settings.run.preset])
     data.verify()
-    hardware = Hardware.choose(execution.device, settings.run.precision)
+    hardware = Hardware.on(device, settings.run.precision)
     if callback and not data.manifest.rows("valid"):
         log.warning("The callback has no effect: these shards have no valid split.")
 
@@ -63,6 +71,7 @@ def start_or_resume(
         with out_of_memory("The model does not fit: lower --hidden-size, or --entity-size and --members."):
             model = (blank_model if earlier and earlier.has(CHECKPOINT) else initial_model)(settings, data)
             model.place(hardware, data.visible_fact_chunks())
+        check_loss_scaling(model)
         _check_step_fits(model, data, execution, team)
         if execution.compile:
             model.compile_layers()

@@ -9,9 +9,11 @@ from typing import Any
 
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.config import recipe
+from stoke_train.config.presets import default_preset
 from stoke_train.config.settings import Settings
 from stoke_train.runs import preparing
 from stoke_train.runs.folder import METRICS, Run
+from stoke_train.runtime.hardware import choose_device
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.training.running import start_or_resume
 
@@ -23,7 +25,11 @@ def train_seeds(
     if out is None and (resume or int(os.environ.get("WORLD_SIZE", "1")) > 1):
         raise StokeError("--seeds needs --out, to resume and under torchrun.")
     data, (given, execution) = Shards(shards), recipe.split_options(options)
-    parent = Path(out or preparing.new_folder(data.folder, recipe.preset_of(given, data.manifest)))
+    if out:
+        parent = Path(out)
+    else:
+        on_gpu = choose_device(execution.device).type != "cpu"
+        parent = preparing.new_folder(data.folder, given.get("preset") or default_preset(data.manifest, on_gpu))
     folders = preparing.seed_folders(parent, seeds)
     for folder in () if resume else folders:  # now, and not after hours of the seeds before it
         preparing.check_free(folder, data, overwrite)
@@ -39,7 +45,7 @@ def train_seeds(
                 shards, folder, options | {"seed": seed}, resume=resume, overwrite=overwrite, settings=settings
             )
         except Stopped as stop:
-            raise Stopped(parent, stop.signal) from None
+            raise Stopped(parent, stop.signal, folder) from None
         if timed and minutes:
             minutes = max(0, minutes - (time.monotonic() - start) / 60)
     return folders

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from stoke_prep.shards import Batch
+from stoke_common.console import log
+from stoke_prep.shards import Batch, StokeError
 from stoke_train.models.interface import Model
+from stoke_train.runtime.memory import OutOfMemory, out_of_memory, release_memory
 from stoke_train.runtime.replay import Replayer
 from stoke_train.runtime.team import Team
 
@@ -21,6 +23,14 @@ class Part(NamedTuple):
     weight: float
 
 
+class Share(NamedTuple):
+    """This process's share of a global batch. It keeps the batch, in case memory calls for smaller parts."""
+
+    batch: Batch
+    accumulate: int
+    parts: list[Part]
+
+
 def can_replay(model: Model, accumulate: int, team: Team) -> bool:
     return model.replayable and model.hardware.cuda and team.size == 1 and accumulate == 1 and not _scales_loss(model)
 
@@ -28,6 +38,15 @@ def can_replay(model: Model, accumulate: int, team: Team) -> bool:
 def _scales_loss(model: Model) -> bool:
     """Small gradients would round to 0 in float16."""
     return model.has_layers and model.hardware.precision == torch.float16
+
+
+def check_loss_scaling(model: Model) -> None:
+    """Before torch 2.13, the fused AdamW of `mps` cannot be trusted to skip a step whose scaled gradients overflow."""
+    if _scales_loss(model) and model.hardware.device.type == "mps" and torch.__version__ < "2.13":
+        raise StokeError(
+            f"Training in float16 on mps is unsafe with torch {torch.__version__}. Leave --precision out, or upgrade "
+            "torch to 2.13 or later."
+        )
 
 
 class Stepper:
@@ -46,21 +65,22 @@ class Stepper:
         self.optimizer = torch.optim.AdamW(described, fused=True)
         self._scaler = torch.GradScaler(model.hardware.device.type, enabled=_scales_loss(model))
         self._parallel = DistributedDataParallel(model) if team.size > 1 else None
-        self._replayer = None
+        self._replayer: Replayer | None = None
+        self._changing_weights = False
         if replay and can_replay(model, accumulate, team):
             self._replayer = Replayer(self._update, model.hardware.device)
             for group in self.optimizer.param_groups:
                 group["lr"] = torch.zeros((), device=model.hardware.device)  # a number would be recorded for good
 
-    def prepare(self, batch: Batch, step: int) -> list[Part]:
-        """This process's share of a global batch. Runs on the host, ahead of the step."""
-        team = self._team
+    def prepare(self, batch: Batch, step: int) -> Share:
+        """Runs on the host, ahead of the step."""
+        team, accumulate = self._team, self._accumulate
         mine = np.arange(len(batch))[team.rank :: team.size]
         if not len(mine):  # it must still join in the sum of gradients
-            return [Part(self._inputs(batch.take(np.array([0])), step), 0.0)]
-        parts = np.array_split(mine, min(self._accumulate, len(mine)))
+            return Share(batch, accumulate, [Part(self._inputs(batch.take(np.array([0])), step), 0.0)])
+        parts = np.array_split(mine, min(accumulate, len(mine)))
         batches = [batch] if len(parts[0]) == len(batch) else [batch.take(rows) for rows in parts]
-        return [Part(self._inputs(part, step), 1 / len(batch)) for part in batches]
+        return Share(batch, accumulate, [Part(self._inputs(part, step), 1 / len(batch)) for part in batches])
 
     def _inputs(self, batch: Batch, step: int) -> Any:
         rng = np.random.default_rng([self._seed, step, 2])  # the same in every part and process
@@ -92,14 +112,34 @@ class Stepper:
         if clip := self._settings.clip_norm:
             self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._model.parameters(), clip)
+        recording = self._replayer is not None and torch.cuda.is_current_stream_capturing()
         for group in self.optimizer.param_groups:
-            group["capturable"] = self._replayer is not None and torch.cuda.is_current_stream_capturing()
+            group["capturable"] = recording
+        self._changing_weights = not recording  # a recording computes nothing
         self._scaler.step(self.optimizer)
         self._scaler.update()
         self.optimizer.zero_grad()
         return loss
 
-    def __call__(self, parts: list[Part], step: int) -> Tensor:
+    def __call__(self, share: Share, step: int) -> Tensor:
+        """Out of memory, it takes the same step again in a way that needs less, and keeps to that way."""
+        while True:
+            if share.accumulate != self._accumulate:
+                share = self.prepare(share.batch, step)
+            try:
+                with out_of_memory(self._remedy()):
+                    return self._attempt(share.parts, step)
+            except OutOfMemory:
+                # Other processes would wait for this one's gradients, and half an update cannot be taken back.
+                if self._team.size > 1 or self._changing_weights:
+                    raise
+                if not (self.stop_replaying() or self._halve_parts(len(share.batch))):
+                    raise
+            self.optimizer.zero_grad()
+            release_memory()
+
+    def _attempt(self, parts: list[Part], step: int) -> Tensor:
+        self._changing_weights = False
         seeds = np.random.SeedSequence([self._seed, step, self._team.rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         for group in self.optimizer.param_groups:
@@ -108,3 +148,23 @@ class Stepper:
             else:
                 group["lr"] = group["peak"] * self.rate(step)
         return (self._replayer or self._update)(parts)
+
+    def _remedy(self) -> str:
+        if self._team.size > 1:
+            return f"--accumulate {2 * self._accumulate} keeps the batch size and needs less."
+        return "The model itself does not fit. Free the device's memory, or train a smaller one, such as --preset mini."
+
+    def stop_replaying(self) -> bool:
+        """Drop the CUDA graphs, which hold a step's memory for good. Returns whether steps were being replayed."""
+        if self._replayer is None:
+            return False
+        self._replayer = None
+        log.info("Out of memory, so training goes on without CUDA graphs.")
+        return True
+
+    def _halve_parts(self, queries: int) -> bool:
+        if self._accumulate >= queries:
+            return False
+        self._accumulate *= 2
+        log.info("Out of memory, so each batch is now computed in parts, as under --accumulate %d.", self._accumulate)
+        return True

@@ -77,8 +77,8 @@ def train(
         resume: Go on from the checkpoint in `out`, or start if there is none.
         overwrite: Replace the run in `out`.
         callback: Gets each validation's metrics, with `epoch`, `step` and `best`. A true result ends training.
-        preset: "paper", "mini", "small" or "fast": the recipe that the other settings change. By default "paper", and
-            "fast" on forecast shards.
+        preset: "paper", "mini", "small" or "fast": the recipe that the other settings change. By default "paper" on
+            a GPU and "mini" on a CPU; on forecast shards, "fast".
         epochs: Passes over train.
         seed: Seeds the weights, the data order and dropout.
         batch_size: Queries per step, over all processes.
