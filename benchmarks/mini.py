@@ -1,15 +1,18 @@
-"""The paper's method at the size of `mini`, on ICEWS14: `python -m benchmarks.mini [PART ...]`.
+"""The paper's method at the size of `mini`: `python -m benchmarks.mini [PART ...]`.
 
-The parts are `mini`, `case`, each key of `VARIANTS`, and `report`. Results go to records/mini.json and docs/results.md.
+The parts are icews14, icews05-15, `case`, each key of `VARIANTS`, and `report`. Results go to records/mini.json and
+docs/results.md.
 """
 
 import json
 import sys
 from functools import partial
+from pathlib import Path
 
 from benchmarks.accuracy import METRICS, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
 from stoke_prep.inputs.questions import Questions
+from stoke_train.evaluation.published import PUBLISHED
 from stoke_train.prediction.loading import load_model
 from stoke_train.runs.folder import Run
 
@@ -23,32 +26,37 @@ VARIANTS = {
     "aff": ("`aff` trees", ["--strategy=aff"], [], 0.641),
     "te": ("No temporal embedding", [], ["--absolute-positions"], 0.641),
     "sm": ("No structural mask", [], ["--full-attention"], 0.634),
-    "random": ("From random weights", [], ["--encoder=random"], None),
+    "segments": ("The paper's one segment tag", [], ["--no-role-segments"], None),
     "wide": ("`wide` trees", ["--strategy=wide"], [], None),
     "names": ("With `--names`", [], ["--names"], None),
 }
+DATASETS = {"icews14": "ICEWS14", "icews05-15": "ICEWS05-15"}
 QUESTION = ("South Korea", "Criticize or denounce", "North Korea", "2014-01-29")
 
 
-def train(key: str, build_flags: list[str], flags: list[str]) -> None:
+def train(key: str, built: Path, flags: list[str], cost: dict) -> None:
     out = RUNS / f"mini-{key}"
-    done = measure(
-        "stoke-train", "--shards", shards("icews14", build_flags), "--out", out, "--overwrite", "--preset=mini", *flags
-    )
+    done = measure("stoke-train", "--shards", built, "--out", out, "--overwrite", "--device=cpu", *flags)
+    print(done.output)
     run = json.loads((out / "run.json").read_text())
-    cost = {"seconds": done.seconds, "gib": done.gib, "epochs": run["settings"]["epochs"]}
+    cost = cost | {"seconds": done.seconds, "gib": done.gib, "epochs": run["settings"]["epochs"]}
     cost["precision"] = run["environments"][-1]["device"].rpartition(", ")[2]
     record("mini", key, json.loads((out / "metrics.json").read_text()) | cost)
 
 
 def variant(key: str) -> None:
     _, build_flags, flags, _ = VARIANTS[key]
-    train(key, build_flags, [*BUDGET, *flags])
+    train(key, shards("icews14", build_flags), [*BUDGET, *flags], {})
+
+
+def both_commands(dataset: str) -> None:
+    built = measure("stoke-prep", "build", "--dataset", dataset, "--out", WORK / dataset, "--overwrite")
+    train(dataset, WORK / dataset, [], {"build_seconds": built.seconds, "build_gib": built.gib})
 
 
 def case() -> None:
     """The paper's Table 3: its question, and the days of the tokens that attention is followed through."""
-    loaded = load_model(Run(RUNS / "mini-default"), context="train", device="cpu")
+    loaded = load_model(Run(RUNS / "mini-icews14"), context="train", device="cpu")
     run, context, (subject, relation, answer, time) = loaded.catalog, loaded.context, QUESTION
     question = loaded.vocabulary.question(subject, relation, "?", time)
     query = Questions.from_rows([question]).as_queries(run.manifest.num_relations)
@@ -69,7 +77,7 @@ def case() -> None:
 
 def report() -> None:
     found = read_record("mini")
-    run, full, case = found["default"], found["full"]["test"], found["case"]
+    full, case = found["full"]["test"], found["case"]
 
     def figures(result: dict) -> list[str]:
         return [f"{result[metric]:.4f}" for metric in METRICS]
@@ -87,8 +95,17 @@ def report() -> None:
     ]
     valid = found["full"]["valid"]["baselines"]["recency"]["mrr"]
     rows.append(["Recency, untrained", *figures(full["baselines"]["recency"]), f"{valid:.4f}", "", ""])
-    minutes, header = run["seconds"] / 60, ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"]
-    cost = [f"{run['valid']['mrr']:.4f}", run["epochs"], f"{minutes:.0f}", f"{run['gib']:.1f}"]
+    header, whole_runs = ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"], []
+    for dataset, title in DATASETS.items():
+        run = found[dataset]
+        minutes, gib = (run["build_seconds"] + run["seconds"]) / 60, max(run["build_gib"], run["gib"])
+        cost = [f"{run['valid']['mrr']:.4f}", run["epochs"], f"{minutes:.0f}", f"{gib:.1f}"]
+        recency = [*figures(run["test"]["baselines"]["recency"]), f"{run['valid']['baselines']['recency']['mrr']:.4f}"]
+        whole_runs += [
+            [title, "**`mini`**", *figures(run["test"]), *cost],
+            ["", "Recency, untrained", *recency, "", "", ""],
+            ["", "*Published:* BERT-base", *(f"{value:.3f}" for value in PUBLISHED[dataset].values()), *[""] * 4],
+        ]
     halved = [title for key, (title, *_) in VARIANTS.items() if found.get(key, {}).get("precision") == "bfloat16"]
     depths = range(len(case["tokens"][0]) - 2, 0, -1)
     attention = [
@@ -97,8 +114,7 @@ def report() -> None:
     ]
     fill(
         "results.md",
-        mini=table(["", *header, "Epochs", "Minutes", "GiB"], [["**`mini`**", *figures(run["test"]), *cost]])
-        + f"\n\nOn {run['machine']}.",
+        mini=table(["Data", "Model", *header, "Epochs", "Minutes", "GiB"], whole_runs) + f"\n\nOn {run['machine']}.",
         ablations=table(["One epoch", *header, "Change", "Change, as published"], rows)
         + (f"\n\nTrained in bfloat16, not float32: {'; '.join(halved)}." if halved else ""),
         case=table(["Day", "Token", *(f"Layer {depth}" for depth in depths)], attention)
@@ -106,7 +122,8 @@ def report() -> None:
     )
 
 
-PARTS = {"mini": partial(train, "default", [], []), "case": case} | {key: partial(variant, key) for key in VARIANTS}
+PARTS = {dataset: partial(both_commands, dataset) for dataset in DATASETS} | {"case": case}
+PARTS |= {key: partial(variant, key) for key in VARIANTS}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -29,6 +29,7 @@ TINY_FAST = {"preset": "fast", "head_size": 16, "entity_size": 8, "batch_size": 
 TINY_FORECAST = {"preset": "fast", "head_size": 16, "batch_size": 64, "epochs": 2, "members": 2}
 TINY_FAMILIES = {
     "decoder": TINY,
+    "mini": TINY | {"preset": "mini"},
     "copy": TINY_FAST,
     "copy_on_encoder": TINY_FAST | {"layers": 2, "hidden_size": 16},
     "forecast": TINY_FORECAST,

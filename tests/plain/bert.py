@@ -23,6 +23,7 @@ class StockModel(nn.Module):
     def __init__(self, model: DecoderModel) -> None:
         super().__init__()
         self.settings = settings = model.shape
+        self.num_relations = model.manifest.num_relations
         config = BertConfig(
             vocab_size=1,
             hidden_size=settings.hidden_size,
@@ -67,6 +68,15 @@ class StockModel(nn.Module):
         arrays = (trees.tokens, trees.temporal_index, trees.displacement, sees, batch.mask_position)
         return [torch.tensor(array, device=self.first.weight.device) for array in arrays]
 
+    def roles(self, tokens: list[int], index: list[int], mask_at: int) -> list[int]:
+        """0 for the trunk. Then two tags each for the query, its relation, that one's inverse, and any other."""
+        roles, asked = [0] * len(tokens), tokens[mask_at - 1]
+        for i in (i for i in range(len(tokens)) if index[i] % 3 == 2):
+            inverse = tokens[i] in (asked + self.num_relations, asked - self.num_relations)
+            first = 1 if i + 1 == mask_at else 3 if tokens[i] == asked else 5 if inverse else 7
+            roles[i : i + 2] = first, first + 1
+        return roles
+
     def forward(self, tokens: Tensor, index: Tensor, displacement: Tensor, sees: Tensor, mask_at: Tensor) -> Tensor:
         tables, device = self.tables, tokens.device
         if self.settings.absolute_positions:
@@ -81,6 +91,9 @@ class StockModel(nn.Module):
         embedded = tables.token(tokens)
         if tables.trunk_gate is not None:
             embedded = torch.where(((index % 3 == 1) | (index == 0))[..., None], embedded * tables.trunk_gate, embedded)
+        if tables.role is not None:
+            roles = [self.roles(*tree) for tree in zip(tokens.tolist(), index.tolist(), mask_at.tolist(), strict=True)]
+            embedded = embedded + tables.role(torch.tensor(roles, device=device))
         states = self.bert(inputs_embeds=embedded + temporal, attention_mask=mask[:, None])
         state = states.last_hidden_state[torch.arange(len(tokens), device=device), mask_at]
         with torch.autocast(device.type, enabled=False):

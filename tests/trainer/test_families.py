@@ -32,7 +32,7 @@ from tests.support import (
 CPU = {"device": "cpu", "precision": "float32"}
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=[*FAMILIES, "mini"])
 def family(request):
     return request.param
 
@@ -44,7 +44,7 @@ def shards(request, family):
 
 @pytest.fixture
 def options(family, shards):
-    assert resolve(TINY_FAMILIES[family], shards.manifest).family == family
+    assert resolve(TINY_FAMILIES[family], shards.manifest).family == ("decoder" if family == "mini" else family)
     return TINY_FAMILIES[family]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.training import running
 from stoke_train.training.step import Stepper
-from tests.support import TINY, flags, invoke, results
+from tests.support import TINY, edit_json, flags, invoke, results
 
 SHORT = ["--encoder=random", "--layers=1", "--hidden-size=12", "--attention-heads=2", "--intermediate-size=8"]
 
@@ -110,3 +111,15 @@ def test_the_papers_figure_stands_beside_a_benchmarks_test_split_alone(
     assert "0.712" in invoke(stoke_eval, "--run", small_run).stdout
     assert "published" not in invoke(stoke_eval, "--run", small_run, "--filter=static").stdout
     assert "0.712" in invoke(stoke_train, "--shards", shards.folder, *flags(TINY), "--out", tmp_path).stdout
+
+
+def test_a_runs_own_config_repeats_it_though_its_preset_has_gained_settings(shards, tmp_path):
+    earlier = ["--no-role-segments", "--average=0", "--max-steps=2", *SHORT]
+    invoke(stoke_train, "--shards", shards.folder, "--preset=mini", "--out", tmp_path / "old", *earlier)
+    new, config = ("role_segments", "average"), tmp_path / "old/config.toml"
+    edit_json(tmp_path / "old/run.json", lambda record: [record["settings"].pop(name) for name in new])
+    config.write_text("".join(line for line in config.read_text().splitlines(True) if not line.startswith(new)))
+    invoke(stoke_train, "--config", config, "--out", tmp_path / "again")
+    assert results(tmp_path / "again") == results(tmp_path / "old")
+    invoke(stoke_train, "--config", shutil.copy(config, tmp_path / "own.toml"), "--out", tmp_path / "today")
+    assert Run(tmp_path / "today").settings.model.encoder.role_segments

@@ -221,6 +221,7 @@ def test_a_model_for_the_other_task_is_refused(forecast_shards, wide_shards, tmp
     for shards, options, message in [
         (forecast_shards, {"head": "copy"}, "cannot forecast"),
         (forecast_shards, {"layers": 2}, "takes no encoder"),
+        (forecast_shards, {"names": True}, "needs the copy head"),
         (wide_shards, {"preset": "fast", "head": "forecast"}, "--task forecast"),
     ]:
         with pytest.raises(StokeError, match=message):

@@ -29,7 +29,7 @@ from tests.support import TINY, TINY_FAST, new_model, write_facts
         *({"layers": n} for n in range(1, 6)),
         {"absolute_positions": True},
         {"full_attention": True},
-        *({"layers": n, "tied": True, "trunk_gate": True} for n in (1, 3)),
+        *({"layers": n, "tied": True, "trunk_gate": True, "role_segments": True} for n in (1, 3)),
     ],
     ids=str,
 )
@@ -93,26 +93,29 @@ def test_the_paper_preset_is_the_papers(shards):
         assert (s.schedule, s.warmup, s.weight_decay, s.clip_norm, s.label_smoothing) == ("constant", 0, 0, 0, 0)
 
 
-def test_mini_starts_from_the_first_layers_of_minilm_and_favours_the_trees_objects(shards):
-    model, published = new_model(shards, {"preset": "mini"}), BertModel.from_pretrained(MINI_LM).encoder.layer
+def test_mini_takes_the_first_layers_of_a_pretrained_encoder(shards):
+    model = new_model(shards, {"preset": "mini", "encoder": MINI_LM})
+    published = BertModel.from_pretrained(MINI_LM).encoder.layer
     assert (model.settings.family, len(model.encoder.layers)) == ("decoder", 3)
     for ours, theirs in zip(model.encoder.layers, published, strict=False):
         assert torch.equal(ours.intermediate.weight, theirs.intermediate.dense.weight)
         assert torch.equal(ours.key_value.weight, torch.cat([theirs.attention.self.key.weight, torch.eye(384)]))
         torch.testing.assert_close(ours.query.weight, 0.3 * theirs.attention.self.query.weight)
-    batch = next(shards.batches("valid", 64))
+
+
+@pytest.mark.parametrize(("encoder", "start"), [("random", "echo_init"), (MINI_LM, "pass_through")])
+def test_mini_starts_by_favouring_the_trees_objects(shards, encoder, start):
+    model, batch = new_model(shards, {"preset": "mini", "encoder": encoder}), next(shards.batches("valid", 64))
     row, _, target, displacement = batch.branches(len(shards.entities))
 
     def lift_of_the_days_objects(model):
         logits = model.logits(batch)
         return (logits - logits.mean(0))[row, target][displacement == 0].mean()
 
-    plain = new_model(shards, {"preset": "mini", "pass_through": False})
+    plain = new_model(shards, {"preset": "mini", "encoder": encoder, start: False})
     assert lift_of_the_days_objects(model) > 0.05 > abs(lift_of_the_days_objects(plain))
     rates = {name: model.rate_and_decay(name, 0)[0] for name, _ in model.named_parameters()}
     assert rates["encoder.embedding.token.weight"] == 5 * rates["encoder.layers.0.output.weight"]
-    from_random = new_model(shards, {"preset": "mini", "encoder": "random"})
-    assert [p.shape for p in from_random.parameters()] == [p.shape for p in model.parameters()]
 
 
 def test_names_start_the_tables_of_like_names_alike(tmp_path):
@@ -125,8 +128,7 @@ def test_names_start_the_tables_of_like_names_alike(tmp_path):
         return torch.cosine_similarity(*table[[shards.entities.index(name) for name in names[:2]]], dim=0)
 
     assert likeness(names=True) > likeness() + 0.15
-    with pytest.raises(StokeError, match="pretrained encoder"):
-        likeness(names=True, encoder="random")
+    assert likeness(names=True, encoder=MINI_LM) > likeness(encoder=MINI_LM) + 0.15
 
 
 def test_bfloat16_gradients_on_a_cpu_are_as_close_as_stock_berts(shards):

@@ -40,7 +40,6 @@ def test_nothing_is_replaced_unasked(small_run, run, shards, wide_shards, tmp_pa
         ([wide_shards.folder, "--out", run, "--resume"], "wide, budget 12 here, rff, window 3"),
         ([shards.folder, "--resume"], "needs --out"),
         ([shards.folder, "--dropout=1"], "--dropout must be at least 0 and below 1"),
-        ([shards.folder, "--preset=small", "--names"], "needs the copy head"),
     ]:
         assert message in invoke(stoke_train, "--shards", *arguments, code=1).stderr
     with FileLock(run / ".lock"), pytest.raises(StokeError, match="Another stoke-train"):

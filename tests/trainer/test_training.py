@@ -144,6 +144,21 @@ def test_on_a_cpu_the_paper_preset_says_how_long_it_takes_and_names_the_others(s
     assert "--preset mini" in warning and "--preset fast" in warning
 
 
+def test_the_average_of_the_weights_is_kept_and_leaves_training_as_it_is(shards, tmp_path):
+    def weights(run, file):
+        return load_file(tmp_path / run / f"{file}.safetensors")
+
+    expected, name = 0, "decoder.first.weight"
+    for step in range(3):
+        train(shards.folder, tmp_path / "plain", resume=True, max_steps=step + 1, **TINY)
+        expected += (weights("plain", "checkpoint")[f"model/{name}"] - expected) / (1 + 0.5 * step)
+    train(shards.folder, tmp_path / "averaged", max_steps=3, average=0.5, **TINY)
+    torch.testing.assert_close(weights("averaged", "model")[name], expected, rtol=0, atol=1e-6)
+    latest = weights("averaged", "checkpoint")[f"model/{name}"]
+    assert torch.equal(latest, weights("plain", "checkpoint")[f"model/{name}"])
+    assert not torch.allclose(latest, expected, rtol=0, atol=1e-4)
+
+
 def test_export(any_run, tmp_path):
     invoke(stoke_export, "--run", any_run, "--out", tmp_path)
     entities, relations = (pl.read_parquet(tmp_path / f"{kind}_vectors.parquet") for kind in ("entity", "relation"))

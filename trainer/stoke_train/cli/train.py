@@ -35,14 +35,14 @@ def main(config: str | None, **flags: Any) -> None:
     The preset fast is another method, which takes minutes. The preset sets every flag that is not given.
     """
     from stoke_common.console import command
-    from stoke_train.config.files import read_config, seed_list
+    from stoke_train.config.files import seed_list
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.stopping import Stopped
 
     tune_allocator()
     with command():
         given = {name: value for name, value in flags.items() if flags_given([name])}
-        options = read_config(Path(config)) if config else {}
+        options = _options_in(Path(config)) if config else {}
         # Either of a pair on the command line replaces both in the file.
         for pair in ({"seed", "seeds"}, {"resume", "overwrite"}):
             options = {name: value for name, value in options.items() if name not in pair or not pair & given.keys()}
@@ -60,6 +60,15 @@ def main(config: str | None, **flags: Any) -> None:
         except Stopped as stop:
             _say_how_to_go_on(stop, options, several)
             sys.exit(128 + stop.signal if stop.signal else 0)
+
+
+def _options_in(config: Path) -> dict[str, Any]:
+    """A run's own file repeats that run, even if its preset has since gained settings."""
+    from stoke_train.config.files import read_config
+    from stoke_train.runs.folder import CONFIG, RECORD, Run
+
+    is_a_runs = config.name == CONFIG and (config.parent / RECORD).exists()
+    return (Run(config.parent).implied if is_a_runs else {}) | read_config(config)
 
 
 def _resuming(shards: str, folder: Path, several: bool = False, without: Collection[str] = ()) -> str:

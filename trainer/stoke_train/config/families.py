@@ -27,6 +27,7 @@ class EncoderSettings:
     echo_init: bool = flag(False, "Start a random encoder so that entities in the tree raise their own logits.")
     pass_through: bool = flag(False, "Start any encoder's attention as passing on what it reads.")
     trunk_gate: bool = flag(False, "Tell the subject from objects by a learned sign for each dimension.")
+    role_segments: bool = flag(False, "Give each branch a segment tag by how its relation matches the query's.")
     absolute_positions: bool = flag(False, "Ablation: absolute positions in place of the temporal embedding.")
     full_attention: bool = flag(False, "Ablation: no structural mask.")
     farthest: int = 4096  # displacements beyond this share a row

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from stoke_common.task import Task
-from stoke_train.config.families import BUILT_IN, MINI_LM, RANDOM
+from stoke_train.config.families import BUILT_IN, RANDOM
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Manifest
@@ -36,22 +36,26 @@ def _small(manifest: "Manifest") -> dict[str, Any]:
 
 
 def _mini(manifest: "Manifest") -> dict[str, Any]:
+    rows = manifest.rows("train")
     return _small(manifest) | {
-        "encoder": MINI_LM,
         "layers": 3,  # the fewest through which another day's object reaches [MASK]
-        "hidden_size": 384,
-        "attention_heads": 12,
-        "intermediate_size": 1536,
-        "echo_init": False,
-        "pass_through": True,
+        "hidden_size": 128,
+        "attention_heads": 4,
+        "intermediate_size": 256,
         "trunk_gate": True,
+        "role_segments": True,
         "tied": True,
-        "learning_rate": 6e-4,
+        "batch_size": 256,
         "table_rate": 5.0,
         "weight_decay": 0.3,
-        "label_smoothing": 0.25,
-        "epochs": max(1, min(20, round(1_200_000 / manifest.rows("train")))),
+        "label_smoothing": 0.2,
+        "average": 0.2,
+        "epochs": max(1, min(10, round(3000 / math.sqrt(rows)))),
     }
+
+
+# What `mini` changes when --encoder names a pretrained BERT, which --echo-init cannot start.
+MINI_IF_PRETRAINED = {"pass_through": True, "learning_rate": 6e-4}
 
 
 def _fast(manifest: "Manifest") -> dict[str, Any]:

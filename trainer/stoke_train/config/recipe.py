@@ -11,7 +11,7 @@ from stoke_train import built_in
 from stoke_train.config import encoders
 from stoke_train.config.families import BUILT_IN, RANDOM, EncoderSettings
 from stoke_train.config.flags import checked, flags_of, option
-from stoke_train.config.presets import default_preset, preset_values
+from stoke_train.config.presets import MINI_IF_PRETRAINED, default_preset, preset_values
 from stoke_train.config.settings import FLAGS, GROUPS, Execution, Settings
 
 # Flags that do for the copy head what others do for the encoder.
@@ -39,6 +39,8 @@ def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True) -
     encoder = values.get("encoder", EncoderSettings.encoder)
     if encoder != RANDOM and given.get("layers") != 0:
         values |= _pretrained_shape(encoder, values, given)
+        if preset == "mini":
+            values |= {name: value for name, value in MINI_IF_PRETRAINED.items() if name not in given}
     if values.get("head") == "forecast":
         values |= _forecaster_start(values, given, manifest)
     settings = Settings.from_values(values)
@@ -47,10 +49,8 @@ def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True) -
         raise StokeError("--hidden-size must be a multiple of --attention-heads.")
     if settings.run.head == "decoder" and not applying["layers"]:
         raise StokeError("The decoder needs an encoder: give --layers 1 or more, or --head copy.")
-    if given.get("names") and ("names" not in applying or (settings.run.head == "decoder" and encoder == RANDOM)):
-        raise StokeError(
-            "--names needs the copy head (--head copy, --preset fast), or a pretrained encoder to read them."
-        )
+    if given.get("names") and "names" not in applying:
+        raise StokeError("--names needs the copy head or the decoder. The forecaster has no vector for a name.")
     if (given.get("absolute_positions") or given.get("full_attention")) and not applying["layers"]:
         raise StokeError("--absolute-positions and --full-attention change the encoder: give --layers 1 or more.")
     _warn_of_others(given, applying)

@@ -42,6 +42,9 @@ class OptimiserSettings:
     warmup: float = flag(0.0, "Share of the steps over which the rate rises.", least=0, below=1)
     weight_decay: float = flag(0.0, "AdamW's decay, on matrices and tables.", least=0)
     clip_norm: float = flag(0.0, "Largest norm of the gradient; 0 does not clip.", least=0)
+    average: float = flag(
+        0.0, "Rank with a moving average of the weights, over this share of the steps.", least=0, below=1
+    )
 
 
 @dataclass(frozen=True)

@@ -33,29 +33,34 @@ class Stage(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """The first four are of the tokens that the first layer reads, and the next three of all tokens."""
+    """The first five are of the tokens that the first layer reads, and the next three of all tokens."""
 
     tokens: Tensor
     position: Tensor  # the row of the position table
     displacement: Tensor
     is_trunk: Tensor
+    segment: Tensor | None  # None for the paper's one tag
     temporal_index: Tensor
     branch_id: Tensor
     tree: Tensor | None  # where trees share a sequence
     stages: list[Stage]  # for the last layers; all before them use the first
 
 
-def in_groups(batch: Batch, layers: int, *, full_attention: bool, absolute_positions: bool) -> Packed:
+def in_groups(
+    batch: Batch, layers: int, segments: Ints | None, *, full_attention: bool, absolute_positions: bool
+) -> Packed:
     """Matrix products run on the real tokens, end to end. Only attention pads, in groups of trees of like length."""
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
     sets = _needed(batch, tree, layers, full_attention)
     by_length = np.array_split(np.argsort(batch.lengths, kind="stable"), min(_GROUPS, len(batch)))
     stages = [_grouped_stage(computed, read, tree, by_length) for computed, read in pairwise(sets)]
-    embedded = _embedded(batch, tree, sets[-1], absolute_positions)
+    embedded = _embedded(batch, tree, sets[-1], segments, absolute_positions)
     return Packed(*embedded, torch.tensor(batch.temporal_index), torch.tensor(batch.branch_id), None, stages[::-1])
 
 
-def in_rows(batch: Batch, layers: int, *, full_attention: bool, absolute_positions: bool) -> Packed:
+def in_rows(
+    batch: Batch, layers: int, segments: Ints | None, *, full_attention: bool, absolute_positions: bool
+) -> Packed:
     """Whole trees share rows of one width, which attention reads as they lie. The smaller sets get a row per tree."""
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
     shared = _shared_rows(batch)
@@ -77,7 +82,7 @@ def in_rows(batch: Batch, layers: int, *, full_attention: bool, absolute_positio
         keys = row_per_tree(sets[-1]) if read is shared and computed is not shared else read
         keep, gather = None if computed is read else find(computed, read), None if keys is read else find(keys, read)
         stages.append(Stage(keep, None, gather, None, [torch.from_numpy(_filled(computed))], [torch.from_numpy(keys)]))
-    embedded = _embedded(batch, tree, _filled(layouts[-1]).ravel(), absolute_positions)
+    embedded = _embedded(batch, tree, _filled(layouts[-1]).ravel(), segments, absolute_positions)
     columns = (batch.temporal_index, batch.branch_id, tree)
     temporal, branch, owner = (torch.from_numpy(np.pad(column, (0, shared.size - len(tree)))) for column in columns)
     return Packed(*embedded, temporal, branch, owner, stages[::-1])
@@ -96,11 +101,12 @@ def _needed(batch: Batch, tree: Ints, layers: int, full_attention: bool) -> list
 
 
 def _embedded(
-    batch: Batch, tree: Ints, tokens: Ints, absolute_positions: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    batch: Batch, tree: Ints, tokens: Ints, segments: Ints | None, absolute_positions: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
     position = tokens - batch.offsets[tree[tokens]] if absolute_positions else batch.temporal_index[tokens]
     token, is_trunk = torch.tensor(batch.tokens[tokens]), torch.tensor(batch.branch_id[tokens] == 0)
-    return token, torch.tensor(position), torch.tensor(batch.displacement[tokens]), is_trunk
+    segment = None if segments is None else torch.tensor(segments[tokens])
+    return token, torch.tensor(position), torch.tensor(batch.displacement[tokens]), is_trunk, segment
 
 
 def _filled(index: Ints) -> Ints:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from stoke_common.facts import Facts
 from stoke_common.task import Task
 from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog, Shards
+from stoke_train.config.families import MINI_LM, RANDOM
 from stoke_train.config.settings import Settings
 from stoke_train.features.packing import Packed
 from stoke_train.models.encoder import pretrained
@@ -51,7 +52,10 @@ class DecoderModel(OnEncoder):
         super().start(shards)
         if self.settings.model.decoder.names:
             table = self.encoder.embedding.token.weight[FIRST_ENTITY:]
-            read = pretrained.read_names(self.shape.encoder, [*shards.entities, *shards.relations * 2])
+            reader = MINI_LM if self.shape.encoder == RANDOM else self.shape.encoder
+            read = pretrained.read_names(reader, [*shards.entities, *shards.relations * 2])
+            if read.shape != table.shape:  # a random projection keeps like names alike
+                read = F.normalize(read @ torch.randn(read.shape[1], table.shape[1]))
             table.add_(read * table.norm(dim=1, keepdim=True)).div_(2**0.5)
 
     def start_as_echo(self) -> None:

@@ -70,6 +70,10 @@ class Run(Catalog):
             raise StokeError(f"{path / RECORD} is damaged ({error}). Copy the run again.") from error
         super().__init__(path, DATASET)
         self.settings = Settings.from_values(_unrecorded_inputs(self.manifest, values) | values)
+        # Settings that are newer than the run, with the values under which it is the model that it was.
+        self.implied = {
+            name: value for name, value in self.settings.values().items() if name in FLAGS and name not in values
+        }
         self._unknown = sorted(values.keys() - FLAGS.keys() - self.settings.values().keys())
 
     @property

@@ -30,6 +30,7 @@ from stoke_train.runtime.prefetch import prefetch
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.runtime.team import Team
 from stoke_train.training.advice import advice_for
+from stoke_train.training.averaging import Average
 from stoke_train.training.journal import Journal
 from stoke_train.training.step import Share, Stepper
 
@@ -46,6 +47,7 @@ class Loop:
         self.steps_per_epoch, total = run.steps_per_epoch, run.planned_steps
         self.last_step = min(total, execution.max_steps or total)
         self.stepper = Stepper(model, total, execution.accumulate, team, replay=execution.cuda_graphs is not False)
+        self._average = Average(self.stepper.optimizer, model.settings.optimiser.average)
         self.progress, self._has_checkpoint = checkpoint.Progress(), run.has(CHECKPOINT)
         if self._has_checkpoint:
             self.progress = checkpoint.load_checkpoint(run, model, self.stepper.optimizer)
@@ -122,6 +124,7 @@ class Loop:
 
     def _step(self, share: Share) -> None:
         self._losses.append(self.stepper(share, self.progress.step))
+        self._average.update(self.progress.step)
         self.progress.step += 1
         if self._journal:
             self._journal.stepped(self.progress.step)
@@ -155,7 +158,8 @@ class Loop:
             self._save()
         best, metrics = True, {}  # without a valid split, the last weights are kept
         if self.shards.manifest.rows("valid"):
-            metrics = self.rank("valid")
+            with self._average.in_place():
+                metrics = self.rank("valid")
             if progress.best is not None and progress.best["queries"] != metrics["queries"]:  # --eval-limit changed
                 progress.best = self.rank_best("valid").without_baselines()
             best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
@@ -168,7 +172,8 @@ class Loop:
         # The weights go first: a run killed between the two writes repeats this validation.
         if best and self.team.leads:
             clear_results(self.run.folder)
-            checkpoint.save_weights(self._writer, self.run, self.model, progress.best)
+            with self._average.in_place():
+                checkpoint.save_weights(self._writer, self.run, self.model, progress.best)
         progress.validated_step = progress.step
         self._save()
         if self._callback and metrics:

@@ -41,7 +41,7 @@ def _scales_loss(model: Model) -> bool:
 
 
 def check_loss_scaling(model: Model) -> None:
-    """Before torch 2.13, the fused AdamW of `mps` cannot be trusted to skip a step whose scaled gradients overflow."""
+    """float16 needs a scaled loss, and up to torch 2.12 that is not safe with the fused AdamW of `mps`."""
     if _scales_loss(model) and model.hardware.device.type == "mps" and torch.__version__ < "2.13":
         raise StokeError(
             f"Training in float16 on mps is unsafe with torch {torch.__version__}. Leave --precision out, or upgrade "

@@ -37,6 +37,7 @@ def train(
     warmup: float | None = None,
     weight_decay: float | None = None,
     clip_norm: float | None = None,
+    average: float | None = None,
     encoder: PathLike | None = None,
     learning_rate: float | None = None,
     table_rate: float | None = None,
@@ -49,6 +50,7 @@ def train(
     echo_init: bool | None = None,
     pass_through: bool | None = None,
     trunk_gate: bool | None = None,
+    role_segments: bool | None = None,
     absolute_positions: bool | None = None,
     full_attention: bool | None = None,
     label_smoothing: float | None = None,
@@ -101,6 +103,7 @@ def train(
         warmup: Share of the steps over which the rate rises.
         weight_decay: AdamW's decay, on matrices and tables.
         clip_norm: Largest norm of the gradient; 0 does not clip.
+        average: Rank with a moving average of the weights, over this share of the steps so far; 0 takes the latest.
         encoder: A pretrained BERT by name or folder, or "random".
         learning_rate: Peak rate of the encoder and the decoder.
         table_rate: How many times that rate the embedding tables get.
@@ -113,6 +116,7 @@ def train(
         echo_init: Start a random encoder so that entities in the tree raise their own logits.
         pass_through: Start any encoder's attention as passing on what it reads.
         trunk_gate: Tell the subject from objects by a learned sign for each dimension.
+        role_segments: Give each branch a segment tag by how its relation matches the query's.
         absolute_positions: Ablation: absolute positions in place of the temporal embedding.
         full_attention: Ablation: no structural mask.
         label_smoothing: The decoder's label smoothing.

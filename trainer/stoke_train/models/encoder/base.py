@@ -11,12 +11,13 @@ from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog, Shards
 from stoke_train.config.families import RANDOM, EncoderSettings
 from stoke_train.config.settings import Settings
 from stoke_train.features.packing import Packed, in_groups, in_rows
+from stoke_train.features.segments import role_segments
 from stoke_train.models.encoder import pretrained
 from stoke_train.models.encoder.network import Encoder
 from stoke_train.models.interface import Model
 
 _KEPT = 0.3  # under --pass-through, of the queries and of the feed-forward output
-_TABLES = ("token.weight", "position.weight", "displacement.weight", "trunk_gate", "entity_bias")
+_TABLES = ("token.weight", "position.weight", "displacement.weight", "role.weight", "trunk_gate", "entity_bias")
 
 
 class OnEncoder(Model):
@@ -60,8 +61,13 @@ class OnEncoder(Model):
 
     def pack(self, batch: Batch, layout: Callable[..., Packed] | None = None) -> Packed:
         shape, layout = self.shape, layout or (in_groups if self.hardware.on_host else in_rows)
+        segments = role_segments(batch, self.manifest) if shape.role_segments else None
         return layout(
-            batch, shape.layers, full_attention=shape.full_attention, absolute_positions=shape.absolute_positions
+            batch,
+            shape.layers,
+            segments,
+            full_attention=shape.full_attention,
+            absolute_positions=shape.absolute_positions,
         )
 
     def encode(self, packed: Packed) -> Tensor:

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from stoke_prep.shards import Manifest
 from stoke_train.config.families import EncoderSettings
 from stoke_train.features.packing import Packed, Stage
+from stoke_train.features.segments import ROLES
 
 
 def init_as_bert(module: nn.Module) -> None:
@@ -53,6 +54,7 @@ class Embedding(nn.Module):
             self.past_now_future = nn.Parameter(torch.eye(width).repeat(3, 1, 1))
         # The subject stands in every layer. Read like an object, it would drown the objects that are to be copied.
         self.trunk_gate = nn.Parameter(torch.randn(width).sign()) if settings.trunk_gate else None
+        self.role = nn.Embedding(ROLES, width) if settings.role_segments else None
         self.norm = nn.LayerNorm(width, settings.layer_norm_eps)
         self.dropout = nn.Dropout(settings.dropout)
 
@@ -71,7 +73,10 @@ class Embedding(nn.Module):
         token = self.token(packed.tokens)
         if self.trunk_gate is not None:
             token = token * torch.where(packed.is_trunk[:, None], self.trunk_gate, 1)
-        embedded: Tensor = self.dropout(self.norm(token + temporal + self.segment.weight[0]))
+        segment = self.segment.weight[0]
+        if self.role is not None and packed.segment is not None:
+            segment = F.embedding(packed.segment, segment + self.role.weight)
+        embedded: Tensor = self.dropout(self.norm(token + temporal + segment))
         return embedded
 
 
