@@ -5,7 +5,7 @@ from sphinx.application import Sphinx
 project = html_title = "stoke-tkg"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_click"]
 root_doc = "README"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md", "docs/reference/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "docs/reference/*.md"]
 exclude_patterns = [".*", "artifacts"]
 html_theme = "furo"
 html_show_copyright = html_copy_source = False
@@ -17,12 +17,12 @@ autodoc_typehints_description_target = "documented_params"
 napoleon_use_ivar = True
 
 SECTIONS = {
-    "Start": ["getting-started", "input"],
+    "Start": ["install", "getting-started", "input"],
     "Questions": ["stoke-forecast", "review", "predict", "audit"],
     "Training": ["build", "training", "forecast", "experiments", "python"],
     "How it works": ["method", "trees", "models", "format", "forecast-format"],
     "Results": ["results", "performance"],
-    "Reference": ["reference/commands", "reference/python", "glossary"],
+    "Reference": ["reference/commands", "reference/python", "glossary", "../CHANGELOG"],
     "The code": ["../CONTRIBUTING", "architecture"],
 }
 

@@ -1,7 +1,8 @@
-# Trains on a small synthetic graph, then forecasts and reviews a week of it. Run it in a clone, with the commands installed.
+# The paper's method on a small synthetic graph, with no download. Run it in a clone, with the commands installed.
 set -e
-stoke-prep build --dataset demo --strategy wide --overwrite
-stoke-train --shards artifacts/demo --preset fast --out artifacts/runs/demo --overwrite
+stoke-prep build --dataset demo --overwrite
+stoke-train --shards artifacts/demo --preset mini --out artifacts/runs/demo --overwrite
 python examples/demo_events.py artifacts/synthetic-events.csv
-stoke-forecast artifacts/synthetic-events.csv --ahead 7 --html artifacts/synthetic-report.html
-stoke-review artifacts/synthetic-events.csv --top 5
+echo
+echo "Whom did Avelania accuse on 13 March 2024? The answer, Galvmark, is a test fact, which the model has not seen."
+stoke-predict --run artifacts/runs/demo --context train --top 3 --explain Avelania Accuse "?" 2024-03-13

@@ -56,3 +56,5 @@ jobs:
       - run: pip install .
       - run: sh examples/demo.sh
         shell: bash
+      - run: stoke-forecast artifacts/synthetic-events.csv --ahead 7 --html artifacts/report.html
+      - run: stoke-review artifacts/synthetic-events.csv --top 5

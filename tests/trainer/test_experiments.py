@@ -184,7 +184,8 @@ def test_what_does_not_compare_is_refused(fast_run, small_run, forecast_run, tmp
     ):
         with pytest.raises(StokeError, match=message):
             compare([fast_run, other])
-    assert compare([fast_run, tmp_path / "raw"], filter="raw")["mrr_diff"][1] == 0
+    beside_a_file = compare([fast_run, tmp_path / "raw"], filter="raw")
+    assert (beside_a_file["mrr_diff"][1], beside_a_file["preset"].to_list()) == (0, ["fast", None])
     with pytest.raises(StokeError, match="ranked with --filter raw"):
         compare(tmp_path / "raw", filter="time")
 

@@ -77,6 +77,8 @@ def comparison(
             ranks.append(found[None])
     queries = queries_of(entries[0].ranks)
     differing = _differing([own for own in settings if own])
+    if run and "preset" not in differing and not all(entry.run for entry in entries):
+        differing.insert(0, "preset")  # in the title, it would seem to be that of the files of ranks too
     described = {name: [None if own.get(name) is None else str(own[name]) for own in settings] for name in differing}
     frame = pl.DataFrame({"run": names, **described, "seeds": [len(own) for own in ranks]})
     figures = _figures([np.stack(list(per_query(own).values()), 1) for own in ranks], queries)
