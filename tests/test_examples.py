@@ -1,5 +1,6 @@
-"""The commands of docs/getting-started.md work as they stand."""
+"""The commands of the README and of docs/getting-started.md work as they stand."""
 
+import ast
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, python, results
 
 _, *EXAMPLES = (ROOT / "docs/getting-started.md").read_text(encoding="utf-8").split("\n## ")
 WRITTEN = {
@@ -17,13 +18,32 @@ WRITTEN = {
 }
 
 
+def code_in(text, language="sh"):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+
+
+def run_in_a_clone(folder, script):
+    (folder / "examples").symlink_to(ROOT / "examples")
+    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    done = subprocess.run(["sh", "-ec", script], cwd=folder, env=os.environ | path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 @pytest.mark.parametrize(("example", "folder"), list(zip(EXAMPLES, WRITTEN, strict=True)), ids=list(WRITTEN))
 @pytest.mark.slow
 def test_a_worked_example(tmp_path, example, folder):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    script = "".join(re.findall(r"```sh\n(.*?)```", example, re.DOTALL))
-    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_in_a_clone(tmp_path, code_in(example))
     for name, text in WRITTEN[folder].items():
         assert text in (tmp_path / "artifacts" / folder / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_demo_beats_the_simple_rules_and_the_readme_goes_on_from_it(tmp_path):
+    first_screen, rest = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Results")
+    printed = run_in_a_clone(tmp_path, "sh examples/demo.sh\n" + code_in(rest))
+    test = results(tmp_path / "artifacts/runs/demo")["test"]
+    assert test["preset"] == "mini" and all(test["mrr"] > rule["mrr"] + 0.02 for rule in test["baselines"].values())
+    assert re.search(r"has not seen\.\n +1 +[\d.]+ +Galvmark\n.*without 2024-03-11", printed)
+    own_model = code_in(first_screen, "python").replace("artifacts/icews05-15", str(tmp_path / "artifacts/demo"))
+    assert 0.2 < ast.literal_eval(python(own_model).stdout)["mrr"] < test["mrr"]

@@ -17,7 +17,8 @@ _NAMES_A_PATH = re.compile("FILE|DIR|RUN")  # in a parameter's metavar
 class _KeepsItsWords(click.Command):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         # On Windows, click would expand every word: our "?" would become the names of files with one letter.
-        return super().main(*args, **kwargs | {"windows_expand_args": False})
+        kwargs["windows_expand_args"] = False
+        return super().main(*args, **kwargs)
 
 
 class Group(_KeepsItsWords, click.Group):
