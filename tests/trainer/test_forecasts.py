@@ -201,7 +201,7 @@ def test_the_calibration_error_is_that_of_the_predictors_top_answers(case):
             bins[int(10 * top.score)] += top.score - top.known
     valid = results(run.folder)["valid"]
     assert valid["calibration_error"] == pytest.approx(sum(map(abs, bins.values())) / valid["queries"], abs=1e-3)
-    assert evaluate(run.folder, "valid").metrics() == valid
+    assert evaluate(run.folder, "valid").metrics() | {"preset": run.settings.run.preset} == valid
 
 
 def test_the_temperature_is_the_one_that_makes_stated_chances_true():
