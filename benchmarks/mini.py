@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.accuracy import METRICS, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.inputs.questions import Questions
 from stoke_train.evaluation.published import PUBLISHED
 from stoke_train.prediction.loading import load_model
@@ -58,16 +59,17 @@ def case() -> None:
     """The paper's Table 3: its question, and the days of the tokens that attention is followed through."""
     loaded = load_model(Run(RUNS / "mini-icews14"), context="train", device="cpu")
     run, context, (subject, relation, answer, time) = loaded.catalog, loaded.context, QUESTION
-    question = loaded.vocabulary.question(subject, relation, "?", time)
+    question = loaded.vocabulary.question(subject, relation, "?", time, ReadOptions())
     query = Questions.from_rows([question]).as_queries(run.manifest.num_relations)
     tree, scores = context.rows(query), context.scores(query)
     layers, names = context.model.attention(tree), run.decode(tree.tokens)
     last = max(tree.branch_id.nonzero()[0], key=lambda token: layers[-1][1][token])
-    days = tree.displacement[[token for token, _ in layers] + [last]]
+    days = tree.displacement[[token for token, _ in layers] + ([last] if layers[-1][1][last] else [])]
+    dates = ["", *(run.manifest.time.label(question.first + shift) for shift in tree.displacement[1:-1]), ""]
     tokens = [
-        [run.manifest.time.label(question.first + shift), names[i], *([i == token, row[i]] for token, row in layers)]
+        [dates[i], names[i], *([i == token, row[i]] for token, row in layers)]
         for i, shift in enumerate(tree.displacement)
-        if shift in days and 0 < i < len(names) - 1
+        if shift in days and (dates[i] or any(i == token for token, _ in layers))
     ]
     chances = scores.probability(scores.logits)[0]
     own = chances[run.entities.index(answer)]

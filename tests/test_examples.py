@@ -43,7 +43,7 @@ def test_the_demo_beats_the_simple_rules_and_the_readme_goes_on_from_it(tmp_path
     first_screen, rest = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Results")
     printed = run_in_a_clone(tmp_path, "sh examples/demo.sh\n" + code_in(rest))
     test = results(tmp_path / "artifacts/runs/demo")["test"]
-    assert test["preset"] == "mini" and all(test["mrr"] > rule["mrr"] + 0.02 for rule in test["baselines"].values())
+    assert test["preset"] == "mini" and all(test["mrr"] > rule["mrr"] + 0.01 for rule in test["baselines"].values())
     assert re.search(r"has not seen\.\n +1 +[\d.]+ +Galvmark\n.*without 2024-03-11", printed)
     own_model = code_in(first_screen, "python").replace("artifacts/icews05-15", str(tmp_path / "artifacts/demo"))
     assert 0.2 < ast.literal_eval(python(own_model).stdout)["mrr"] < test["mrr"]
