@@ -10,13 +10,14 @@ from pathlib import Path
 from statistics import mean, stdev
 
 from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_train.evaluation import published
 
 WORK = Path("artifacts/results")
 METRICS = ("mrr", "hits@1", "hits@3", "hits@10")
 PAPER = "Gao et al. 2023"
 # Test MRR, then Hits@1, 3 and 10 where they were read: on ICEWS14, and on ICEWS05-15.
 PUBLISHED = {
-    f"SToKE ({PAPER})": ((0.659, 0.574, 0.693, 0.803), (0.712, 0.605, 0.790, 0.885)),
+    f"SToKE ({PAPER})": tuple(tuple(published.PUBLISHED[name].values()) for name in ("icews14", "icews05-15")),
     f"SPA (in {PAPER})": ((0.658, 0.544, 0.737, 0.857), (0.713, 0.580, 0.820, 0.933)),
     "TPAR (its paper)": ((0.651,), (0.693,)),
     "TQuatE (its paper)": ((0.639,), (0.694,)),

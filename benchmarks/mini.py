@@ -20,7 +20,7 @@ from stoke_train.runs.folder import Run
 RUNS, BUDGET = WORK / "runs", ["--epochs=1"]
 # Each one's title, flags of the build, flags of training, and the test MRR in the paper's Table 4.
 VARIANTS = {
-    "full": ("The full model", [], [], 0.659),
+    "full": ("The full model", [], [], PUBLISHED["icews14"]["mrr"]),
     "seed": ("The same, another seed", [], ["--seed=1"], None),
     "sc": ("No structural context (n = 1)", ["--facts-per-step=1"], [], 0.647),
     "tc": ("No temporal context (m = 0)", ["--window=0"], [], 0.543),
