@@ -14,11 +14,9 @@ import polars as pl
 
 from benchmarks.accuracy import WIDE, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
-from stoke_common.facts import Facts
-from stoke_prep.inputs.questions import UNKNOWN, Question
+from stoke_common.facts import FACT_COLUMNS, SPLITS, Facts
 from stoke_prep.shards import Shards
-from stoke_prep.shards.catalog import FACT_COLUMNS
-from stoke_prep.shards.manifest import SPLITS
+from stoke_read.questions import UNKNOWN, Question
 from stoke_train import audit
 from stoke_train.auditing.judging import among, as_facts, as_frame
 from stoke_train.auditing.unrecorded import proposals

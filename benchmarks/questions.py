@@ -13,9 +13,9 @@ import polars as pl
 from benchmarks.accuracy import WORK
 from benchmarks.logs import LOGS, path_of
 from benchmarks.measuring import fill, measure, read_record, record, table
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.reading import read_graph
-from stoke_prep.inputs.sources import find_source
+from stoke_read.options import ReadOptions
+from stoke_read.reading import read_graph
+from stoke_read.sources import find_source
 
 LISTS = {
     "Top 200": ["--top=200"],

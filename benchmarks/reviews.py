@@ -15,9 +15,9 @@ from scipy.stats import mannwhitneyu
 
 from benchmarks.logs import LOGS, path_of
 from benchmarks.measuring import fill, read_record, record, table
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.reading import read_graph
-from stoke_prep.inputs.sources import find_source
+from stoke_read.options import ReadOptions
+from stoke_read.reading import read_graph
+from stoke_read.sources import find_source
 from stoke_train import Review
 from tests.support import steady_log
 

@@ -10,10 +10,10 @@ from pretraining.graphs import invented
 from stoke_common.arrays import Bools
 from stoke_common.task import Task, Visibility
 from stoke_prep.building.answers import OtherAnswers
-from stoke_prep.inputs.graph import Graph
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch
 from stoke_prep.shards.manifest import TreeSettings
+from stoke_read.graph import Graph
 from stoke_train.counting.fading import Fading
 from stoke_train.counting.history import History
 from stoke_train.forecasting.lists.event_features import Snapshot

@@ -10,12 +10,12 @@ from pretraining.events import events
 from pretraining.sessions import sessions
 from pretraining.states import growing_states, states
 from pretraining.visits import visits
+from stoke_common import limits
 from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import distinct_rows
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.shards.time_axis import TimeAxis
+from stoke_common.time_axis import TimeAxis
+from stoke_read.graph import Graph
 
 KINDS = (events, sessions, events, states, events, sessions, events)
 STREAM_KINDS = (conversations, visits, conversations)

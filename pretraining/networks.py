@@ -12,8 +12,8 @@ from pretraining.examples import FALSE_KEPT, WholeFacts
 from pretraining.graphs import invented
 from stoke_prep.building.in_memory import forecast_catalog
 from stoke_prep.candidates.definition import CURRENT
-from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.shards import Batch
+from stoke_read.options import ReadOptions
 from stoke_train import built_in
 from stoke_train.config.settings import Settings
 from stoke_train.forecasting.lists.chances import ChanceNetwork

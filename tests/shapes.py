@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.reading import read_graph
-from stoke_prep.inputs.sources import find_source
+from stoke_read.options import ReadOptions
+from stoke_read.reading import read_graph
+from stoke_read.sources import find_source
 
 DAYS = ["2022-05-01", "2022-05-02", "2022-05-17", "2022-06-04", "2022-06-21", "2023-02-09"]
 CAST = [(0, 0, 1), (1, 1, 2), (2, 0, 0), (0, 1, 3), (3, 0, 1), (1, 0, 0)]

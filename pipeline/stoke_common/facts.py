@@ -11,6 +11,8 @@ import numpy as np
 
 from stoke_common.arrays import Bools, Ints
 
+FACT_COLUMNS = ("subject", "relation", "object", "time")
+SPLITS = ("train", "valid", "test")
 NO_FACT = -1  # as a relation, it marks a row of `left_out` facts that leaves nothing out
 
 

@@ -1,6 +1,6 @@
 """Several numbers packed into one 64-bit integer, which sorts and compares as the numbers would, in their order.
 
-All packing is here. The widths rely on the limits in `stoke_prep.inputs.limits`. The functions above `row_keys` take
+All packing is here. The widths rely on the limits in `stoke_common.limits`. The functions above `row_keys` take
 single numbers or arrays of them, and work inside Numba kernels too.
 """
 

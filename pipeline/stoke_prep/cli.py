@@ -8,7 +8,7 @@ import click
 
 from stoke_common.commands import Command, Group, flags_given, version_option
 from stoke_common.shell import command_line
-from stoke_prep.flags import input_options
+from stoke_read.flags import input_options
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Shards
@@ -93,9 +93,9 @@ def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> No
 def preview(files: tuple[str, ...], **options: Any) -> None:
     """Show how the first 10,000 rows of an input are read."""
     from stoke_common.console import command, log
-    from stoke_prep.inputs.options import ReadOptions
-    from stoke_prep.inputs.reading import PREVIEWED, read_graph
-    from stoke_prep.inputs.sources import find_source
+    from stoke_read.options import ReadOptions
+    from stoke_read.reading import PREVIEWED, read_graph
+    from stoke_read.sources import find_source
 
     with command():
         read_graph(find_source(files), ReadOptions(**options), PREVIEWED)

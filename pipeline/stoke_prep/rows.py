@@ -12,10 +12,10 @@ from stoke_prep.candidates.builder import CandidateBuilder
 from stoke_prep.candidates.definition import CURRENT, CandidateDefinition
 from stoke_prep.indexing.queries import query_columns
 from stoke_prep.indexing.timeline import index_graph, objects_at
-from stoke_prep.inputs.names import by_name
 from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import TreeBuilder
+from stoke_read.names import by_name
 
 
 class _NameOrder:

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from stoke_prep import build
-from stoke_prep.inputs.sources import find_source
 from stoke_prep.shards import StokeError
+from stoke_read.sources import find_source
 from tests.shapes import HEADER, NAMES, facts_of, text
 
 FRAME = pl.DataFrame(NAMES, ["subject", "relation", "object", "date"], orient="row")

@@ -14,12 +14,12 @@ from stoke_prep.building.splits import split_graph
 from stoke_prep.candidates import index
 from stoke_prep.candidates.definition import CURRENT, CandidateRules
 from stoke_prep.cli import main
-from stoke_prep.inputs.options import BuildOptions
-from stoke_prep.inputs.reading import read_tables, to_graph
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Shards, StokeError, both_directions
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
+from stoke_read.options import BuildOptions
+from stoke_read.reading import read_tables, to_graph
 from tests.plain.forecast import byte, plain_candidates, seen_by
 from tests.plain.trees import neighbours_by_subject, plain_tree
 from tests.support import (

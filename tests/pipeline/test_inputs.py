@@ -6,9 +6,10 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
+from stoke_common import limits
 from stoke_prep import build
-from stoke_prep.inputs import limits, lines
 from stoke_prep.shards import StokeError
+from stoke_read import lines
 from tests.support import named_facts, random_facts, real_data, write_facts, write_splits
 
 FACTS = [

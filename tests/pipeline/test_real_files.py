@@ -14,10 +14,10 @@ import pytest
 
 from stoke_prep import build
 from stoke_prep.cli import main
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.reading import read_graph
-from stoke_prep.inputs.sources import find_source
 from stoke_prep.shards import StokeError
+from stoke_read.options import ReadOptions
+from stoke_read.reading import read_graph
+from stoke_read.sources import find_source
 from tests.shapes import DAYS, EDGES, HEADER, IDS, NAMES, facts_of, text
 from tests.support import invoke, named_facts, real_data
 

@@ -11,11 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoke_common.facts import SPLITS
 from stoke_common.task import Task, Visibility
 from stoke_prep import build
 from stoke_prep.building import downloads, tgb_sets
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.manifest import SPLITS, TreeSettings
+from stoke_prep.shards.manifest import TreeSettings
 from tests.support import build_rows, random_stream, rows, write_facts
 from tests.tgb import tgb_folder, write_edge_list
 

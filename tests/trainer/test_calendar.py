@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stoke_prep.shards.time_axis import TimeAxis
+from stoke_common.time_axis import TimeAxis
 from stoke_train import Forecast, forecast
 from stoke_train.counting.history import History
 from stoke_train.forecasting import answers

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from stoke_common.facts import Triples
+from stoke_common.time_axis import TimeAxis
 from stoke_prep import build
 from stoke_prep.building.demo import demo_table
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.time_axis import TimeAxis
 from stoke_train import Forecast, forecast, train
 from stoke_train.cli.forecast import main
 from stoke_train.counting.fading import Fading

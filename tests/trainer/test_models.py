@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import save_file
 from transformers import BertConfig, BertModel
 
+from stoke_common.time_axis import TimeAxis
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
-from stoke_prep.shards.time_axis import TimeAxis
 from stoke_train.config.families import BERT_BASE, MINI_LM
 from stoke_train.config.recipe import resolve
 from stoke_train.config.settings import Settings

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from stoke_common.files import replacing
 from stoke_prep import build
-from stoke_prep.inputs.own_output import guard_formulas, unguard_formulas
 from stoke_prep.shards import StokeError
+from stoke_read.own_output import guard_formulas, unguard_formulas
 from stoke_train import Predictor, audit, evaluate, forecast
 from stoke_train.cli.audit import main as stoke_audit
 from stoke_train.cli.forecast import main as stoke_forecast

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.shards import StokeError
+from stoke_read.options import ReadOptions
 from stoke_train import Review, forecast
 from stoke_train.cli.review import main
 from stoke_train.forecasting.counts.forecaster import CountForecaster

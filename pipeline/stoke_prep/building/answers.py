@@ -5,14 +5,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from stoke_common import limits
 from stoke_common.arrays import Bools, Ints, offsets_of
 from stoke_common.facts import Facts, Queries
 from stoke_common.packed_ids import pair_object
 from stoke_prep.indexing.compiling import entry_kernel, kernel
 from stoke_prep.indexing.timeline import Timeline, layers_between, timeline
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.graph import Graph
 from stoke_prep.shards import Batch
+from stoke_read.graph import Graph
 
 # N facts that share subject, relation and time have about N x N other answers. Where lists longer than the first number
 # hold more than the second in one split, they are not stored, so that a build's cost stays linear.

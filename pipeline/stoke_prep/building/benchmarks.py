@@ -12,14 +12,14 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from stoke_common.console import log
+from stoke_common.facts import SPLITS
 from stoke_common.files import replacing, sha256
 from stoke_common.task import Task
 from stoke_prep.building.downloads import download
 from stoke_prep.building.tgb_sets import TGB_SETS, fetch_stream
-from stoke_prep.inputs.files import File
-from stoke_prep.inputs.sources import Source
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.manifest import SPLITS
+from stoke_read.files import File
+from stoke_read.sources import Source
 
 
 def git_blob_id(path: Path) -> str:

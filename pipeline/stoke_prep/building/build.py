@@ -20,13 +20,13 @@ from stoke_prep.building.tables import write_tables
 from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
 from stoke_prep.building.writer import UNLISTED, RowWriter, available_cores
 from stoke_prep.candidates.definition import CURRENT, CandidateDefinition, unknown_parts
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.options import BuildOptions
-from stoke_prep.inputs.reading import read_graph, read_tables, to_graph
-from stoke_prep.inputs.sources import WHOLE, Input, Source
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import MANIFEST, TASKS, TreeSettings
 from stoke_prep.trees.builder import longest_tree
+from stoke_read.graph import Graph
+from stoke_read.options import BuildOptions
+from stoke_read.reading import read_graph, read_tables, to_graph
+from stoke_read.sources import WHOLE, Input, Source
 
 
 class _Request(NamedTuple):

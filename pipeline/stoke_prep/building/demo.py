@@ -8,7 +8,7 @@ import random
 from datetime import date, timedelta
 from itertools import product
 
-from stoke_prep.inputs.table import Table, from_rows
+from stoke_read.table import Table, from_rows
 
 _COUNTRIES = [
     start + end

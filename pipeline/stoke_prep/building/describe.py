@@ -5,10 +5,10 @@ from itertools import groupby
 import numpy as np
 
 from stoke_common.console import printable
+from stoke_common.facts import SPLITS
 from stoke_common.task import Task
 from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import SPLITS
 
 
 def summary(manifest: Manifest) -> str:

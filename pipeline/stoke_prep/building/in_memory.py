@@ -5,11 +5,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from stoke_common.arrays import Ints
+from stoke_common.facts import SPLITS
 from stoke_common.task import Task
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.options import ReadOptions
 from stoke_prep.shards import Catalog, Manifest
-from stoke_prep.shards.manifest import SPLITS, TreeSettings
+from stoke_prep.shards.manifest import TreeSettings
+from stoke_read.graph import Graph
+from stoke_read.options import ReadOptions
 
 
 class InMemoryCatalog(Catalog):

@@ -12,9 +12,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from stoke_common.console import log
+from stoke_common.facts import SPLITS
 from stoke_common.files import check_replaceable
 from stoke_prep.shards import Manifest, StokeError
-from stoke_prep.shards.manifest import MANIFEST, SPLITS, TABLES
+from stoke_prep.shards.manifest import MANIFEST, TABLES
 
 CARD = "README.md"
 _LOCK = ".stoke-lock"

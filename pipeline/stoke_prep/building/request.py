@@ -4,15 +4,15 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from stoke_common import limits
 from stoke_common.task import COMPLETION, Task, Visibility
 from stoke_common.values import one_of, whole
 from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.options import BuildOptions
-from stoke_prep.inputs.sources import Source, find_source
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
+from stoke_read.options import BuildOptions
+from stoke_read.sources import Source, find_source
 
 _MOST_TRAIN_QUERIES = 400_000
 

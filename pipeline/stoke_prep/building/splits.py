@@ -8,15 +8,14 @@ from itertools import pairwise
 import numpy as np
 
 from stoke_common.console import log
-from stoke_common.facts import Facts
+from stoke_common.facts import SPLITS, Facts
 from stoke_common.packed_ids import row_keys
 from stoke_common.task import Task
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.options import BuildOptions
-from stoke_prep.inputs.sources import WHOLE
+from stoke_common.time_axis import TimeAxis
 from stoke_prep.shards import StokeError
-from stoke_prep.shards.manifest import SPLITS
-from stoke_prep.shards.time_axis import TimeAxis
+from stoke_read.graph import Graph
+from stoke_read.options import BuildOptions
+from stoke_read.sources import WHOLE
 
 
 def split_graph(graph: Graph, options: BuildOptions, task: Task, ends: tuple[str, str] | None = None) -> Graph:

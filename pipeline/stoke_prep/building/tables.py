@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stoke_common.arrays import slices
+from stoke_common.facts import FACT_COLUMNS, SPLITS
 from stoke_common.files import sha256, sync
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.shards.catalog import EVENTS_COLUMN, FACT_COLUMNS, TIME_AXIS_KEY
-from stoke_prep.shards.manifest import SPLITS, TABLES
+from stoke_prep.shards.catalog import EVENTS_COLUMN, TIME_AXIS_KEY
+from stoke_prep.shards.manifest import TABLES
+from stoke_read.graph import Graph
 
 _FACTS_PER_GROUP, _NAMES_PER_GROUP = 1 << 18, 1 << 20
 _QUICK = {"use_dictionary": False, "write_statistics": False, "column_encoding": {"id": "DELTA_BINARY_PACKED"}}

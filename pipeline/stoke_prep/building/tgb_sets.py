@@ -12,9 +12,9 @@ import polars as pl
 from stoke_common.console import log
 from stoke_common.files import replacing
 from stoke_prep.building.downloads import download
-from stoke_prep.inputs.files import File
-from stoke_prep.inputs.sources import WHOLE, Source
 from stoke_prep.shards import StokeError
+from stoke_read.files import File
+from stoke_read.sources import WHOLE, Source
 
 
 class TgbSet(NamedTuple):

@@ -14,17 +14,17 @@ from tqdm import tqdm
 
 from stoke_common.arrays import Bools, Ints, offsets_of, slices
 from stoke_common.console import log
-from stoke_common.facts import Facts, Queries
+from stoke_common.facts import SPLITS, Facts, Queries
 from stoke_common.files import sha256
 from stoke_common.task import Task, Visibility
 from stoke_prep.building.answers import OtherAnswers, too_many_to_store
 from stoke_prep.building.parquet_rows import shard_writer
 from stoke_prep.candidates.definition import CURRENT
-from stoke_prep.inputs.graph import Graph
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import SCHEMA, Batch
-from stoke_prep.shards.manifest import SPLITS, ShardFile, TreeSettings
+from stoke_prep.shards.manifest import ShardFile, TreeSettings
 from stoke_prep.shards.reader import FORECAST_SCHEMA
+from stoke_read.graph import Graph
 
 UNLISTED = "answers_unlisted"  # among the statistics, the fraction of rows whose `other_answers` is null
 ROWS_PER_GROUP = 16_384  # a forecast's groups have a quarter as many

@@ -14,12 +14,11 @@ import pyarrow.parquet as pq
 
 from stoke_common.arrays import Ints
 from stoke_common.console import StokeError
-from stoke_common.facts import Facts
+from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_common.files import sha256
 from stoke_prep.shards.batch import FIRST_ENTITY
 from stoke_prep.shards.manifest import TABLES, Manifest, check_split
 
-FACT_COLUMNS = ("subject", "relation", "object", "time")
 EVENTS_COLUMN = "events"  # in a forecast's facts.parquet: how many rows of the input a row stands for
 TIME_AXIS_KEY = "stoke.time"  # in the metadata of facts.parquet
 _SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[MASK]")

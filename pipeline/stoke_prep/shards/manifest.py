@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from stoke_common.console import StokeError
+from stoke_common.facts import SPLITS
 from stoke_common.files import check_version, write_json
 from stoke_common.task import Task, Visibility
-from stoke_prep.shards.time_axis import TimeAxis
+from stoke_common.time_axis import TimeAxis
 
 FORMAT_VERSION = 2  # the newest that this release reads. A build writes the oldest that can hold its data.
 MANIFEST = "manifest.json"
 TASKS = tuple(task.value for task in Task)
-SPLITS = ("train", "valid", "test")
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 _SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
 

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints
 from stoke_common.console import StokeError
+from stoke_common.facts import SPLITS
 from stoke_common.task import Task
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Candidates
 from stoke_prep.shards.catalog import Catalog, as_numpy
-from stoke_prep.shards.manifest import MANIFEST, SPLITS, check_split
+from stoke_prep.shards.manifest import MANIFEST, check_split
 from stoke_prep.shards.unlisted import UnlistedAnswers
 
 SCHEMA = pa.schema(

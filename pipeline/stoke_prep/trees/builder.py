@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from stoke_common import limits
 from stoke_prep.indexing.queries import QueryColumns
 from stoke_prep.indexing.timeline import GraphIndex
-from stoke_prep.inputs import limits
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings

@@ -8,14 +8,13 @@ import numpy as np
 import polars as pl
 
 from stoke_common.console import counted, log
-from stoke_common.facts import Facts
+from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_common.files import PathLike
 from stoke_common.task import Task
 from stoke_common.values import one_of, whole
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.sources import Input, input_paths, several
 from stoke_prep.shards import Catalog, StokeError
-from stoke_prep.shards.catalog import FACT_COLUMNS
+from stoke_read.options import ReadOptions
+from stoke_read.sources import Input, input_paths, several
 from stoke_train.auditing.judging import among, as_facts, as_frame, plausibility
 from stoke_train.auditing.unrecorded import likeliest, proposals
 from stoke_train.prediction.context import Context

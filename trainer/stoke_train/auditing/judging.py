@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from stoke_common.arrays import Bools, Doubles, Floats, owners, slices
-from stoke_common.facts import NO_FACT, Facts
+from stoke_common.facts import FACT_COLUMNS, NO_FACT, Facts
 from stoke_common.task import Task
 from stoke_prep.shards import Candidates, StokeError
-from stoke_prep.shards.catalog import FACT_COLUMNS
 from stoke_train.evaluation.evaluate import sharing_cores
 from stoke_train.prediction.context import Context
 from stoke_train.runtime.memory import out_of_memory

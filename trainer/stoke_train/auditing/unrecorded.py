@@ -6,7 +6,7 @@ A *rule* says that a fact between two entities brings another between them, eith
 import numpy as np
 import polars as pl
 
-from stoke_prep.shards.catalog import FACT_COLUMNS
+from stoke_common.facts import FACT_COLUMNS
 from stoke_train.auditing.judging import as_facts, as_frame, log_probability
 from stoke_train.prediction.context import Context
 

@@ -7,7 +7,7 @@ import click
 
 from stoke_common.commands import Command, flags_given
 from stoke_common.shell import command_line
-from stoke_prep.flags import INPUT_FLAGS, input_options
+from stoke_read.flags import INPUT_FLAGS, input_options
 from stoke_train.cli.options import run_option
 from stoke_train.config.settings import DEVICES
 

@@ -6,7 +6,7 @@ import click
 
 import stoke_train
 from stoke_common.commands import Command
-from stoke_prep.flags import input_options
+from stoke_read.flags import input_options
 from stoke_train.cli.reports import amount_option, files_argument, output_options, run_report
 
 

@@ -12,8 +12,8 @@ import polars as pl
 from stoke_common.arrays import Doubles
 from stoke_common.facts import Queries
 from stoke_common.files import PathLike
-from stoke_prep.inputs.sources import several
 from stoke_prep.shards import StokeError
+from stoke_read.sources import several
 from stoke_train.comparison.bootstrap import clusters, intervals
 from stoke_train.comparison.entries import Entry, read_entries
 from stoke_train.evaluation.baselines import Baselines

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from stoke_common import limits
 from stoke_common.console import StokeError, counted, log
 from stoke_common.facts import Facts, Triples
 from stoke_common.packed_ids import row_keys
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.amounts import AMOUNT
-from stoke_prep.inputs.names import by_name
-from stoke_prep.inputs.options import LogOptions, ReadOptions
-from stoke_prep.inputs.sources import Input, input_paths
+from stoke_read.amounts import AMOUNT
+from stoke_read.names import by_name
+from stoke_read.options import LogOptions, ReadOptions
+from stoke_read.sources import Input, input_paths
 from stoke_train.counting.history import ROLES, History
 from stoke_train.forecasting.counts.smoothing import Tally
 from stoke_train.forecasting.rhythm import Calendar

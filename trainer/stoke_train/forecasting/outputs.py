@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from stoke_common.files import PathLike
-from stoke_prep.inputs.sources import input_paths
+from stoke_read.sources import input_paths
 from stoke_train.prediction.table_files import write_tables
 from stoke_train.runs.outputs import PAGE, TABLE, check_output
 

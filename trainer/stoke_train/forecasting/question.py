@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
+from stoke_common import limits
 from stoke_common.console import StokeError
 from stoke_common.values import one_of, whole
-from stoke_prep.inputs import limits
 from stoke_train.counting.history import ROLES, Role
 from stoke_train.forecasting.event_log import group_columns
 

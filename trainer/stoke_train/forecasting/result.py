@@ -9,8 +9,8 @@ import polars as pl
 from stoke_common.console import StokeError, log, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.task import Task
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.sources import Input
+from stoke_read.options import ReadOptions
+from stoke_read.sources import Input
 from stoke_train.forecasting.answers import CountAnswer, ListAnswer, count_groups, list_facts
 from stoke_train.forecasting.event_log import EventLog
 from stoke_train.forecasting.question import Question

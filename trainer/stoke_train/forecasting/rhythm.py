@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from stoke_common.arrays import Bools, Doubles, Ints
-from stoke_prep.shards.time_axis import TimeAxis
+from stoke_common.time_axis import TimeAxis
 from stoke_train.counting.history import History
 
 _STEPS_IN_AN_HOUR = {"second": 3600, "minute": 60, "hour": 1}

@@ -2,10 +2,10 @@
 
 from functools import cached_property
 
+from stoke_common import limits
 from stoke_common.arrays import Floats, Ints
 from stoke_common.facts import Facts, Queries
 from stoke_common.packed_ids import distinct_rows
-from stoke_prep.inputs import limits
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Candidates, Catalog
 from stoke_train.counting.history import NEVER, History

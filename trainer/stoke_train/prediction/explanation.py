@@ -6,7 +6,7 @@ import numpy as np
 
 from stoke_common.arrays import Ints, slices
 from stoke_common.facts import NO_FACT, Facts, inverse_of
-from stoke_prep.inputs.questions import Question, Questions
+from stoke_read.questions import Question, Questions
 from stoke_train.prediction.context import Context
 
 _SHOWN = 5

@@ -14,13 +14,13 @@ from stoke_common.console import and_more, log
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import row_keys
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.reading import read_graph
-from stoke_prep.inputs.sources import Input, find_source
-from stoke_prep.inputs.summary import Summary
-from stoke_prep.inputs.vocabulary import Vocabulary
 from stoke_prep.shards import Catalog, Manifest
+from stoke_read.graph import Graph
+from stoke_read.options import ReadOptions
+from stoke_read.reading import read_graph
+from stoke_read.sources import Input, find_source
+from stoke_read.summary import Summary
+from stoke_read.vocabulary import Vocabulary
 from stoke_train import built_in
 from stoke_train.models.loading import best_model, built_in_model, model_class
 from stoke_train.prediction.context import Context
@@ -84,11 +84,11 @@ def load_model(
     if run is None:
         given = read_graph(find_source(facts), options)
         source = forecast_catalog(given, options, built_in.newest().definition, _TREE_BUDGET if explains else 1)
-        vocabulary = Vocabulary(source, grows=True, of_run=False)
+        vocabulary = _vocabulary(source, grows=True)
         summary.extend(given.summary)
         known = [_all_facts(given)]
     else:
-        source, vocabulary = run, Vocabulary(run, grows=model_class(run.settings).takes_new_names)
+        source, vocabulary = run, _vocabulary(run, grows=model_class(run.settings).takes_new_names)
         given = None if facts is None else read(facts)
         known = [run.read_events(None if context == "all" else context) if given is None else _all_facts(given)]
     known += [_all_facts(read(more)) for more in add_facts]
@@ -103,6 +103,11 @@ def load_model(
     model_name = "the built-in model" if run is None else f"the run {run.folder}"
     data_name = _name_of_data(source.manifest) if given is None else given.title
     return LoadedModel(catalog, vocabulary, model_name, data_name, summary, given, judged, make_context)
+
+
+def _vocabulary(catalog: Catalog, grows: bool) -> Vocabulary:
+    axis, options = catalog.manifest.time, catalog.manifest.options
+    return Vocabulary(catalog.entities, catalog.relations, axis, options, grows, of_run=isinstance(catalog, Run))
 
 
 def _name_of_data(manifest: Manifest) -> str:

@@ -15,12 +15,12 @@ from stoke_common.arrays import Bools, Floats, Ints, owners, ranges
 from stoke_common.console import log, spelled, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.values import one_of, whole
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.questions import UNKNOWN, Question
-from stoke_prep.inputs.sources import Input, input_paths, several
-from stoke_prep.inputs.table import Table, from_rows
-from stoke_prep.inputs.vocabulary import read_names
 from stoke_prep.shards import StokeError
+from stoke_read.options import ReadOptions
+from stoke_read.questions import UNKNOWN, Question
+from stoke_read.sources import Input, input_paths, several
+from stoke_read.table import Table, from_rows
+from stoke_read.vocabulary import read_names
 from stoke_train.prediction.explanation import Answer, Evidence, Explanation
 from stoke_train.prediction.loading import CONTEXTS, load_model
 from stoke_train.prediction.probabilities import QuestionScorer

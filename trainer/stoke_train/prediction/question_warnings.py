@@ -7,7 +7,7 @@ import numpy as np
 from stoke_common.console import and_more, counted, log, printable
 from stoke_common.facts import inverse_of
 from stoke_common.task import Task
-from stoke_prep.inputs.questions import UNKNOWN, Question
+from stoke_read.questions import UNKNOWN, Question
 from stoke_train.counting.history import NEVER
 from stoke_train.prediction.context import Context
 

@@ -8,8 +8,8 @@ import polars as pl
 
 from stoke_common.facts import Triples
 from stoke_common.files import replacing
-from stoke_prep.inputs.own_output import guard_formulas
 from stoke_prep.shards import Catalog, StokeError
+from stoke_read.own_output import guard_formulas
 
 _ROWS_AT_ONCE = 50_000
 _ROWS_IN_A_SHEET = 1 << 20

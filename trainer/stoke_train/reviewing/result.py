@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from stoke_common import limits
 from stoke_common.console import StokeError, counted, log, warnings_heard
 from stoke_common.values import whole
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.sources import Input
+from stoke_read.options import ReadOptions
+from stoke_read.sources import Input
 from stoke_train.auditing.auditing import named, suspects
 from stoke_train.forecasting.answers import unit_of
 from stoke_train.forecasting.backtests import CUTS, FEWEST_CUTS

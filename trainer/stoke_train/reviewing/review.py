@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from stoke_common.files import PathLike
-from stoke_prep.inputs.sources import Input, several
+from stoke_read.sources import Input, several
 from stoke_train.forecasting.outputs import Report
 from stoke_train.reviewing.result import work_out
 from stoke_train.reviewing.text import review_text

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from stoke_common import limits
 from stoke_common.arrays import Ints
-from stoke_common.console import log
+from stoke_common.console import StokeError, log
 from stoke_common.facts import Facts
-from stoke_prep.inputs import limits, lines
-from stoke_prep.inputs.files import File
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.table import Table, distinct, where
-from stoke_prep.inputs.text import Delimited, LiteralQuotes
-from stoke_prep.shards import StokeError
+from stoke_read import lines
+from stoke_read.files import File
+from stoke_read.options import ReadOptions
+from stoke_read.table import Table, distinct, where
+from stoke_read.text import Delimited, LiteralQuotes
 
 _MAP_HEADING = re.compile(r"\d+\t?|(\D+\t)?(entity|relation)?.?(id|index)(\t\D+)?", re.IGNORECASE)
 _PLAIN_NUMBER = r"^(0|[1-9][0-9]*)$"

@@ -4,9 +4,9 @@ import io
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.files import File
-from stoke_prep.shards import StokeError
+from stoke_common import limits
+from stoke_common.console import StokeError
+from stoke_read.files import File
 
 _BLOCK = 1 << 23
 _SHORTEST_ROW, _GZIP_RATIO = len("a,b,1\n"), 1032  # the most that gzip can shrink anything

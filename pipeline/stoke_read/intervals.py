@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 import psutil
 
+from stoke_common import limits
 from stoke_common.arrays import Ints, ranges
 from stoke_common.facts import Facts
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.steps import to_steps
-from stoke_prep.inputs.table import Table
-from stoke_prep.inputs.times import Times
-from stoke_prep.shards.time_axis import TimeAxis
+from stoke_common.time_axis import TimeAxis
+from stoke_read.graph import Graph
+from stoke_read.steps import to_steps
+from stoke_read.table import Table
+from stoke_read.times import Times
 
 MARKS = (" (begins)", " (ends)")
 _BYTES_PER_FACT = 100  # of a build

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stoke_common.arrays import Ints
-from stoke_prep.inputs.steps import to_steps
-from stoke_prep.inputs.table import Table, where
-from stoke_prep.inputs.times import Times
-from stoke_prep.shards.time_axis import CALENDAR_UNITS, TimeAxis
+from stoke_common.time_axis import CALENDAR_UNITS, TimeAxis
+from stoke_read.steps import to_steps
+from stoke_read.table import Table, where
+from stoke_read.times import Times
 
 _LATEST = 5000  # how many distinct times are looked at
 _DAY = 86_400

@@ -9,13 +9,12 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from stoke_common.console import log
+from stoke_common.console import StokeError, log
+from stoke_common.facts import SPLITS
 from stoke_common.files import sha256
-from stoke_prep.inputs import folders
-from stoke_prep.inputs.files import File, stem
-from stoke_prep.inputs.records import InMemory
-from stoke_prep.shards import StokeError
-from stoke_prep.shards.manifest import MANIFEST, SPLITS
+from stoke_read import folders
+from stoke_read.files import File, stem
+from stoke_read.records import InMemory
 
 WHOLE = "whole"  # the facts of an input that is not split yet
 
@@ -123,7 +122,7 @@ def _one_source(given: Any) -> Source:
         return Source({WHOLE: [File(path)]}, name=name)
     if not path.is_file() and not path.is_dir():
         raise StokeError(f"{path} is neither a file nor a folder. Check the path.")
-    if (path / MANIFEST).exists() and (path / "facts.parquet").exists():
+    if (path / "manifest.json").exists() and (path / "facts.parquet").exists():
         raise StokeError(f"{path} is a shard folder already. Give it to stoke-train, or build from the original files.")
     files, maps, warnings = folders.contents(path)
     facts: dict[str, list[Part]] = {}

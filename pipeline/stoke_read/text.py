@@ -9,10 +9,11 @@ from itertools import chain, islice
 
 import polars as pl
 
-from stoke_prep.inputs import limits, lines
-from stoke_prep.inputs.files import File
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.shards import StokeError
+from stoke_common import limits
+from stoke_common.console import StokeError
+from stoke_read import lines
+from stoke_read.files import File
+from stoke_read.options import ReadOptions
 
 MARKS = ("#", "%")  # what a comment starts with
 _STAND_IN = "\x1e"  # for a separator of several characters

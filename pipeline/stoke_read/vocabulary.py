@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -12,26 +13,27 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from stoke_common import limits
 from stoke_common.arrays import Ints
-from stoke_common.console import counted, log, spelled
+from stoke_common.console import StokeError, counted, log, spelled
 from stoke_common.facts import Facts
 from stoke_common.shell import in_quotes
-from stoke_prep.inputs import intervals, limits, lines
-from stoke_prep.inputs.endings import Ending, ending_of, last_step_by
-from stoke_prep.inputs.files import File
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.names import Lookup, to_facts, warn_of_lookalikes
-from stoke_prep.inputs.options import ReadOptions, as_forms
-from stoke_prep.inputs.own_output import unguard_formulas
-from stoke_prep.inputs.questions import UNKNOWN, Question, Questions
-from stoke_prep.inputs.reading import check_filled
-from stoke_prep.inputs.rows import on_two_sides, read_parts
-from stoke_prep.inputs.sources import WHOLE, Source, find_source
-from stoke_prep.inputs.steps import times_on, to_steps
-from stoke_prep.inputs.summary import summarise
-from stoke_prep.inputs.table import Table, distinct, from_rows, where
-from stoke_prep.inputs.times import Times
-from stoke_prep.shards import Catalog, StokeError
+from stoke_common.time_axis import TimeAxis
+from stoke_read import intervals, lines
+from stoke_read.endings import Ending, ending_of, last_step_by
+from stoke_read.files import File
+from stoke_read.graph import Graph
+from stoke_read.names import Lookup, to_facts, warn_of_lookalikes
+from stoke_read.options import ReadOptions, as_forms
+from stoke_read.own_output import unguard_formulas
+from stoke_read.questions import UNKNOWN, Question, Questions
+from stoke_read.reading import check_filled
+from stoke_read.rows import on_two_sides, read_parts
+from stoke_read.sources import WHOLE, Source, find_source
+from stoke_read.steps import times_on, to_steps
+from stoke_read.summary import summarise
+from stoke_read.table import Table, distinct, from_rows, where
+from stoke_read.times import Times
 
 _UP_TO = ".."
 _SIMILAR_FROM = 50_000  # among more names than this, look only at those that start like the one given
@@ -43,13 +45,25 @@ class _Clock(NamedTuple):
 
 
 class Vocabulary:
-    def __init__(self, catalog: Catalog, grows: bool = False, of_run: bool = True) -> None:
-        """If it `grows`, the new names in a file of facts are added to its own copies of the catalog's names."""
-        self._manifest, self._grows = catalog.manifest, grows
-        self.entities, self.relations = list(catalog.entities), list(catalog.relations)
+    """The names and the time axis of a dataset, which was read under the options `recorded`.
+
+    If it `grows`, the new names in a file of facts are added to its own copies of the names.
+    """
+
+    def __init__(
+        self,
+        entities: Sequence[str],
+        relations: Sequence[str],
+        axis: TimeAxis,
+        recorded: Mapping[str, Any],
+        grows: bool = False,
+        of_run: bool = True,
+    ) -> None:
+        self._axis, self._recorded, self._grows = axis, recorded, grows
+        self.entities, self.relations = list(entities), list(relations)
         self._holder = "the run" if of_run else "the data"
         self._remedy = "a fact" if not of_run else "a fact in --add-facts" if grows else "a new build and run"
-        self._two_sided = bool(catalog.manifest.options.get("two_sided"))
+        self._two_sided = bool(recorded.get("two_sided"))
         self._names = {"entity": self.entities, "relation": self.relations}
         self._ids = {kind: {name: i for i, name in enumerate(names)} for kind, names in self._names.items()}
 
@@ -69,7 +83,7 @@ class Vocabulary:
         check_filled(tables, "rows")
         questions = self._questions(tables, self._clocks(options))
         at_first_step = Facts(questions.subject, questions.relation, questions.object, questions.first)
-        summarise(tables, [at_first_step], self.entities, self.relations, self._manifest.time, "question")
+        summarise(tables, [at_first_step], self.entities, self.relations, self._axis, "question")
         return questions
 
     def facts(self, given: Any, options: ReadOptions) -> Graph:
@@ -77,7 +91,7 @@ class Vocabulary:
         source = self._source(given)
         tables = read_parts(source.parts, self._sided(options))
         check_filled(tables, "rows")
-        times, axis = self._times(tables, self._clocks(options)), self._manifest.time
+        times, axis = self._times(tables, self._clocks(options)), self._axis
         if options.intervals:
             tables = [_as_events(intervals.with_steps(table, times, axis), options.intervals) for table in tables]
             check_filled(tables, "rows")
@@ -96,7 +110,7 @@ class Vocabulary:
     def last_step_by(self, time: str, options: ReadOptions, ending: Ending) -> int:
         """Of the time that --as-of gives."""
         times = self._times([from_rows("--as-of", [(time,) * 4])], self._clocks(options, is_typed=True))
-        return last_step_by(times, self._manifest.time, ending)
+        return last_step_by(times, self._axis, ending)
 
     def id_of(self, role: str, name: str) -> int:
         """Of the name that the flag --subject, --relation or --object gives."""
@@ -151,7 +165,7 @@ class Vocabulary:
         Without a --time-format, times may be written as they were in the data or in a form that needs no flag. So may
         one that `is_typed` on the command line, whatever the flag says.
         """
-        recorded = self._manifest.options
+        recorded = self._recorded
         tried = [options.time_formats] if options.time_formats else []
         if is_typed or not tried:
             tried += [as_forms(recorded.get("time_format")), []]
@@ -181,7 +195,7 @@ class Vocabulary:
         errors = []
         for clock in dict.fromkeys(clocks):
             try:
-                return times_on(self._manifest.time, tables, *clock)
+                return times_on(self._axis, tables, *clock)
             except StokeError as error:
                 errors.append(error)
         raise errors[0]
@@ -191,7 +205,7 @@ class Vocabulary:
         entities = self._look_up("entity", tables, ("subject", "object"), ("?", "") if gaps else ())
         relation_gaps = ("?",) if gaps and "?" not in self._ids["relation"] else ()
         relations = self._look_up("relation", tables, ("relation",), relation_gaps)
-        step = Lookup(times.text, to_steps(times, self._manifest.time))
+        step = Lookup(times.text, to_steps(times, self._axis))
         steps = (
             table.frame["step"].to_numpy() if "step" in table.frame else step(table.frame["time"]) for table in tables
         )

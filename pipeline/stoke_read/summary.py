@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from stoke_common.console import counted, log, printable
 from stoke_common.facts import Facts
-from stoke_prep.inputs.questions import UNKNOWN
-from stoke_prep.inputs.table import Table
-from stoke_prep.shards.time_axis import TimeAxis
+from stoke_common.time_axis import TimeAxis
+from stoke_read.questions import UNKNOWN
+from stoke_read.table import Table
 
 Summary = list[tuple[str, str]]  # headings and their lines
 _FIRST_FACTS, _FILES = 3, 4

@@ -1,6 +1,6 @@
 """The sizes past which a build is refused. The kernels' packed integers rely on them."""
 
-from stoke_prep.shards import StokeError
+from stoke_common.console import StokeError
 
 ENTITIES = 16_000_000  # an id takes 24 bits
 RELATIONS = 16_000  # with the inverses, 15 bits

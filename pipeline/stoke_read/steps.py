@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from stoke_common import limits
 from stoke_common.arrays import Ints
-from stoke_common.console import and_more, log
-from stoke_prep.inputs import dates, limits
-from stoke_prep.inputs.bare_numbers import outliers
-from stoke_prep.inputs.table import Table, where
-from stoke_prep.inputs.times import Times, read_times
-from stoke_prep.inputs.zones import AS_WRITTEN
-from stoke_prep.shards import StokeError
-from stoke_prep.shards.time_axis import CALENDAR_UNITS, TimeAxis
+from stoke_common.console import StokeError, and_more, log
+from stoke_common.time_axis import CALENDAR_UNITS, TimeAxis
+from stoke_read import dates
+from stoke_read.bare_numbers import outliers
+from stoke_read.table import Table, where
+from stoke_read.times import Times, read_times
+from stoke_read.zones import AS_WRITTEN
 
 _MONDAY = 4  # days from 1970-01-01 to the first Monday
 _COARSE = {"month": dates.MONTH, "year": dates.YEAR}

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from stoke_prep.shards import StokeError
+from stoke_common.console import StokeError
 
 AS_WRITTEN = "as-written"
 _OFFSET = r"(?<sign>[+-])(?<hours>[0-9]{2}):?(?<minutes>[0-9]{2})?"

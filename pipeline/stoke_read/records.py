@@ -17,9 +17,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stoke_prep.inputs import limits, lines
-from stoke_prep.inputs.files import File
-from stoke_prep.shards import StokeError
+from stoke_common import limits
+from stoke_common.console import StokeError
+from stoke_read import lines
+from stoke_read.files import File
 
 JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException)

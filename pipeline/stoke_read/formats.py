@@ -7,19 +7,18 @@ from itertools import chain, zip_longest
 
 import polars as pl
 
-from stoke_common.console import counted
-from stoke_prep.inputs import lines, records, workbooks
-from stoke_prep.inputs.columns import Layout, Roles, find_layout
-from stoke_prep.inputs.files import WORKBOOK_ENDINGS, File
-from stoke_prep.inputs.heading import Heading, find_heading
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.own_output import command_that_wrote, unguard_formulas
-from stoke_prep.inputs.sample import DATE, Sample, plain
-from stoke_prep.inputs.sources import Part
-from stoke_prep.inputs.table import Table, cleaned, from_rows
-from stoke_prep.inputs.text import MARKS, Delimited
-from stoke_prep.shards import StokeError
-from stoke_prep.shards.catalog import FACT_COLUMNS
+from stoke_common.console import StokeError, counted
+from stoke_common.facts import FACT_COLUMNS
+from stoke_read import lines, records, workbooks
+from stoke_read.columns import Layout, Roles, find_layout
+from stoke_read.files import WORKBOOK_ENDINGS, File
+from stoke_read.heading import Heading, find_heading
+from stoke_read.options import ReadOptions
+from stoke_read.own_output import command_that_wrote, unguard_formulas
+from stoke_read.sample import DATE, Sample, plain
+from stoke_read.sources import Part
+from stoke_read.table import Table, cleaned, from_rows
+from stoke_read.text import MARKS, Delimited
 
 NO_RELATION = "links to"
 _SAMPLE = 1000

@@ -3,9 +3,8 @@
 import polars as pl
 
 from stoke_common.arrays import Doubles
-from stoke_common.console import counted, log
-from stoke_prep.inputs.table import Table, distinct, where
-from stoke_prep.shards import StokeError
+from stoke_common.console import StokeError, counted, log
+from stoke_read.table import Table, distinct, where
 
 AMOUNT = "amount"  # its column in a table
 _LARGEST = 1e30

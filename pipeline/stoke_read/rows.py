@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import polars as pl
 
-from stoke_common.console import log
+from stoke_common import limits
+from stoke_common.console import StokeError, log
 from stoke_common.shell import in_quotes
-from stoke_prep.inputs import limits
-from stoke_prep.inputs.formats import read_part
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.sources import Part
-from stoke_prep.inputs.table import Table, where
-from stoke_prep.inputs.text import LiteralQuotes
-from stoke_prep.shards import StokeError
+from stoke_read.formats import read_part
+from stoke_read.options import ReadOptions
+from stoke_read.sources import Part
+from stoke_read.table import Table, where
+from stoke_read.text import LiteralQuotes
 
 _MAY_MEAN_NOTHING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaN", "nan", "\\N", "-")
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from stoke_common.console import StokeError
 from stoke_common.shell import in_quotes
-from stoke_prep.inputs import dates, zones
-from stoke_prep.shards import StokeError
+from stoke_read import dates, zones
 
 UNIX = {"unix-s": 1, "unix-ms": 10**3, "unix-us": 10**6, "unix-ns": 10**9}
 LATEST_SECOND = 10**11  # about the year 5000

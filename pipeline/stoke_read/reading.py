@@ -6,18 +6,18 @@ from itertools import islice
 
 import polars as pl
 
+from stoke_common.console import StokeError
 from stoke_common.facts import Facts
-from stoke_prep.inputs import intervals, names, steps
-from stoke_prep.inputs.amounts import AMOUNT, read_amounts
-from stoke_prep.inputs.endings import ending_of
-from stoke_prep.inputs.graph import Graph
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.rows import read_parts
-from stoke_prep.inputs.sources import WHOLE, Source
-from stoke_prep.inputs.summary import summarise
-from stoke_prep.inputs.table import Table
-from stoke_prep.inputs.times import read_times
-from stoke_prep.shards import StokeError
+from stoke_read import intervals, names, steps
+from stoke_read.amounts import AMOUNT, read_amounts
+from stoke_read.endings import ending_of
+from stoke_read.graph import Graph
+from stoke_read.options import ReadOptions
+from stoke_read.rows import read_parts
+from stoke_read.sources import WHOLE, Source
+from stoke_read.summary import summarise
+from stoke_read.table import Table
+from stoke_read.times import read_times
 
 PREVIEWED = 10_000  # rows
 

@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from stoke_common.arrays import Ints
-from stoke_common.console import log
-from stoke_prep.inputs import time_formats
-from stoke_prep.inputs.table import Table, where
-from stoke_prep.shards import StokeError
+from stoke_common.console import StokeError, log
+from stoke_read import time_formats
+from stoke_read.table import Table, where
 
 YEAR = 365 * 86_400
 _COUNTS_STEPS = re.compile(r"(time)?(step|tick|frame|round|turn|epoch|iteration)s?|timeid")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from stoke_prep.shards.catalog import FACT_COLUMNS
+from stoke_common.facts import FACT_COLUMNS
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 import fastexcel
 import polars as pl
 
-from stoke_prep.inputs.files import File
-from stoke_prep.inputs.records import LIBRARY_ERRORS
-from stoke_prep.shards import StokeError
+from stoke_common.console import StokeError
+from stoke_read.files import File
+from stoke_read.records import LIBRARY_ERRORS
 
 
 def _sheets(file: File, **more: Any) -> dict[str, pl.DataFrame]:

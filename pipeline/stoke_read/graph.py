@@ -7,8 +7,8 @@ import polars as pl
 
 from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Facts
-from stoke_prep.inputs.endings import Ending
-from stoke_prep.shards.time_axis import TimeAxis
+from stoke_common.time_axis import TimeAxis
+from stoke_read.endings import Ending
 
 
 @dataclass(frozen=True)

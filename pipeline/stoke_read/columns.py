@@ -4,12 +4,11 @@ import re
 from functools import partial
 from typing import NamedTuple
 
-from stoke_common.console import counted
-from stoke_prep.inputs.amounts import AMOUNT
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.sample import DATE, NUMBER, OTHER, YEAR, Sample, is_numbering, named, plain
-from stoke_prep.shards import StokeError
-from stoke_prep.shards.catalog import FACT_COLUMNS
+from stoke_common.console import StokeError, counted
+from stoke_common.facts import FACT_COLUMNS
+from stoke_read.amounts import AMOUNT
+from stoke_read.options import ReadOptions
+from stoke_read.sample import DATE, NUMBER, OTHER, YEAR, Sample, is_numbering, named, plain
 
 Roles = dict[str, list[int]]  # no column for no relation, and up to three for the time. An interval has an "end".
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from stoke_common.console import counted, printable
-from stoke_prep.shards import StokeError
+from stoke_common.console import StokeError, counted, printable
 
 # For each role: its usual names, then names that count only where no usual one is present.
 _NAMES = {

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple, cast
 from urllib.parse import unquote
 
-from stoke_prep.shards import StokeError
+from stoke_common.console import StokeError
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # Dask calls its files of CSV 0.part, 1.part and so on.

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from stoke_common.console import StokeError
 from stoke_common.values import one_of, whole
-from stoke_prep.inputs.zones import check_zone
-from stoke_prep.shards import StokeError
+from stoke_read.zones import check_zone
 
 
 def as_forms(time_format: object) -> list[str]:
@@ -19,7 +19,7 @@ def as_forms(time_format: object) -> list[str]:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The flags of `stoke_prep.flags`. One that is not given is None, as in the manifests that came before it."""
+    """The flags of `stoke_read.flags`. One that is not given is None, as in the manifests that came before it."""
 
     columns: str | None = None
     encoding: str = "utf-8"

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stoke_prep.inputs import workbooks
-from stoke_prep.inputs.files import WORKBOOK_ENDINGS, File, stem
-from stoke_prep.inputs.own_output import command_that_wrote, header_names
-from stoke_prep.shards import StokeError
-from stoke_prep.shards.manifest import MANIFEST
+from stoke_common.console import StokeError
+from stoke_read import workbooks
+from stoke_read.files import WORKBOOK_ENDINGS, File, stem
+from stoke_read.own_output import command_that_wrote, header_names
 
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("valid", "validation", "val", "dev"), "valid"
@@ -82,7 +81,8 @@ def _is_hidden(name: str) -> bool:
 
 def is_ours(folder: Path) -> bool:
     """Whether it holds shards or a run."""
-    return (folder / "facts.parquet").exists() and any((folder / name).exists() for name in (MANIFEST, "run.json"))
+    has_record = (folder / "manifest.json").exists() or (folder / "run.json").exists()
+    return has_record and (folder / "facts.parquet").exists()
 
 
 def _walk(root: Path, unread: dict[str, list[str]]) -> Iterator[File]:

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from stoke_common.arrays import Ints
-from stoke_common.console import log
-from stoke_prep.inputs import bare_numbers, dates, time_formats, zones
-from stoke_prep.inputs.table import Table, distinct, where
-from stoke_prep.inputs.time_formats import most
-from stoke_prep.shards import StokeError
+from stoke_common.console import StokeError, log
+from stoke_read import bare_numbers, dates, time_formats, zones
+from stoke_read.table import Table, distinct, where
+from stoke_read.time_formats import most
 
 # An end of an interval that is not known: empty, with a # in its year, or in 9999, which means "not yet".
 _UNKNOWN = "|".join(

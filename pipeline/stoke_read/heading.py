@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stoke_common.shell import in_quotes
-from stoke_prep.inputs.columns import chosen_columns, names_columns, wanted_columns
-from stoke_prep.inputs.options import ReadOptions
-from stoke_prep.inputs.sample import DATE, NUMBER, Sample, is_numbering
-from stoke_prep.inputs.text import MARKS
+from stoke_read.columns import chosen_columns, names_columns, wanted_columns
+from stoke_read.options import ReadOptions
+from stoke_read.sample import DATE, NUMBER, Sample, is_numbering
+from stoke_read.text import MARKS
 
 _Rows = list[tuple[int, list[str]]]
 _LONGEST_TITLE = 20
