@@ -29,7 +29,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	PYTHONPATH=pipeline:trainer $(BIN)/lint-imports --no-cache
+	PYTHONPATH=pipeline:trainer:apps $(BIN)/lint-imports --no-cache
 
 docs: install
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . artifacts/site

@@ -14,16 +14,16 @@ import polars as pl
 
 from benchmarks.accuracy import WIDE, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_apps.auditing.judging import among, as_facts, as_frame
+from stoke_apps.auditing.unrecorded import proposals
+from stoke_apps.output.table_files import named_triples
+from stoke_apps.prediction.loading import load_model
+from stoke_apps.prediction.probabilities import QuestionScorer
+from stoke_apps.prediction.question_warnings import QuestionWarnings
 from stoke_common.facts import FACT_COLUMNS, SPLITS, Facts
 from stoke_prep.shards import Shards
 from stoke_read.questions import UNKNOWN, Question
 from stoke_train import audit
-from stoke_train.auditing.judging import among, as_facts, as_frame
-from stoke_train.auditing.unrecorded import proposals
-from stoke_train.prediction.loading import load_model
-from stoke_train.prediction.probabilities import QuestionScorer
-from stoke_train.prediction.question_warnings import QuestionWarnings
-from stoke_train.prediction.table_files import named_triples
 from stoke_train.runs.folder import Run
 
 RUN, TOPS, ASKED = WORK / "runs" / "icews14-fast-0", (100, 1000), 300

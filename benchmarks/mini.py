@@ -11,10 +11,10 @@ from pathlib import Path
 
 from benchmarks.accuracy import METRICS, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_apps.prediction.loading import load_model
 from stoke_read.options import ReadOptions
 from stoke_read.questions import Questions
 from stoke_train.evaluation.published import PUBLISHED
-from stoke_train.prediction.loading import load_model
 from stoke_train.runs.folder import Run
 
 RUNS, BUDGET = WORK / "runs", ["--epochs=1"]

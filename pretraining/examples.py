@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pretraining.graphs import invented
+from stoke_apps.forecasting.fading import Fading
+from stoke_apps.forecasting.lists.event_features import Snapshot
+from stoke_apps.forecasting.lists.listing import came_true
+from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer
 from stoke_common.arrays import Bools
 from stoke_common.task import Task, Visibility
 from stoke_prep.building.answers import OtherAnswers
@@ -14,11 +18,7 @@ from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_read.graph import Graph
-from stoke_train.counting.fading import Fading
 from stoke_train.counting.history import History
-from stoke_train.forecasting.lists.event_features import Snapshot
-from stoke_train.forecasting.lists.listing import came_true
-from stoke_train.forecasting.lists.proposals import ListFilter, Proposer
 
 FALSE_KEPT = 0.15  # the fraction of the proposed facts that did not come true
 _CUTS, _MOST_TRUE = 24, 200  # facts at one cut come true together, so it is the cuts that must be many

@@ -10,13 +10,13 @@ from tqdm import trange
 
 from pretraining.examples import FALSE_KEPT, WholeFacts
 from pretraining.graphs import invented
+from stoke_apps.forecasting.lists.chances import ChanceNetwork
 from stoke_prep.building.in_memory import forecast_catalog
 from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.shards import Batch
 from stoke_read.options import ReadOptions
 from stoke_train import built_in
 from stoke_train.config.settings import Settings
-from stoke_train.forecasting.lists.chances import ChanceNetwork
 from stoke_train.models.forecast import Forecaster
 from stoke_train.runtime.team import assemble
 from stoke_train.training.step import Stepper

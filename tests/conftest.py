@@ -62,7 +62,7 @@ def any_run(request):
 @pytest.fixture
 def quick(monkeypatch):
     """Lists of whole facts are tuned for a few steps, on short shortlists."""
-    from stoke_train.forecasting.lists import chances, listing
+    from stoke_apps.forecasting.lists import chances, listing
 
     monkeypatch.setattr(chances, "_STEPS", 10)
     for name in ("_LIKELIEST", "_REPEATED", "_NEW", "_OTHERS"):

@@ -47,7 +47,7 @@ def test_a_stored_run_scores_the_same_after_a_feature_is_added(tmp_path, forecas
     write_splits(tmp_path / "in", **{split: named_facts(stored, split) for split in ("train", "valid", "test")})
 
     command = [sys.executable, "-c", USE_THE_COPY, tmp_path, json.dumps(EXPECTED["questions"])]
-    paths = os.pathsep.join(map(str, [tmp_path / "pipeline", ROOT / "trainer"]))
+    paths = os.pathsep.join(map(str, [tmp_path / "pipeline", ROOT / "trainer", ROOT / "apps"]))
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths}, cwd=tmp_path)
 
     for found, best in zip(json.loads(printed), EXPECTED["runs"][name]["all"], strict=True):

@@ -15,7 +15,13 @@ from tests.support import ROOT, python
 
 def test_help_imports_no_heavy_library():
     code = """import sys, stoke_prep.cli
-from stoke_train.cli import audit, compare, evaluate, export, forecast, predict, review, train
+from stoke_apps.cli import audit
+from stoke_apps.cli import compare
+from stoke_apps.cli import export
+from stoke_apps.cli import forecast
+from stoke_apps.cli import predict
+from stoke_apps.cli import review
+from stoke_train.cli import evaluate, train
 print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
     assert python(code).stdout == "set()\n"
 
@@ -30,8 +36,8 @@ def test_every_command_and_the_citation_give_the_packages_version():
 
 
 @pytest.mark.slow
-def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
-    for name in ("pipeline", "trainer"):
+def test_the_wheel_holds_every_file_of_every_package(tmp_path):
+    for name in ("pipeline", "trainer", "apps"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)

@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 import pytest
 
+from stoke_apps.cli.predict import main as stoke_predict
 from stoke_common import files, shell
 from stoke_common.files import WriteError, check_replaceable, replacing
 from stoke_common.shell import command_line, in_quotes
 from stoke_prep.cli import main as stoke_prep
-from stoke_train.cli.predict import main as stoke_predict
 from tests.support import invoke, random_facts, write_facts
 
 

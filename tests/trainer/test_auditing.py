@@ -8,15 +8,15 @@ import polars as pl
 import pytest
 import torch
 
+from stoke_apps.auditing.judging import plausibility
+from stoke_apps.cli.audit import main as stoke_audit
+from stoke_apps.prediction.context import Context
 from stoke_common.facts import Facts
 from stoke_prep import build
 from stoke_prep.building.in_memory import InMemoryCatalog
 from stoke_prep.shards import StokeError
 from stoke_train import audit, train
-from stoke_train.auditing.judging import plausibility
-from stoke_train.cli.audit import main as stoke_audit
 from stoke_train.models.loading import best_model
-from stoke_train.prediction.context import Context
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from tests.support import TINY_FAST, as_facts, invoke, named_facts, new_model, write_facts, write_splits

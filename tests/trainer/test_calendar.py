@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from stoke_apps.forecasting import answers
+from stoke_apps.forecasting.rhythm import Calendar, Rhythm
 from stoke_common.time_axis import TimeAxis
 from stoke_train import Forecast, forecast
 from stoke_train.counting.history import History
-from stoke_train.forecasting import answers
-from stoke_train.forecasting.rhythm import Calendar, Rhythm
 from tests.support import as_facts, steady_log
 
 DAYS = [date(2023, 1, 2) + timedelta(days) for days in range(420)]  # from a Monday

@@ -11,22 +11,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+from stoke_apps.cli.forecast import main
+from stoke_apps.forecasting.counts.smoothing import Smoothing, Tally
+from stoke_apps.forecasting.fading import Fading
+from stoke_apps.forecasting.lists import chances
+from stoke_apps.forecasting.lists.backtest import ListBacktest, Trial
+from stoke_apps.forecasting.lists.baselines import Baselines
+from stoke_apps.forecasting.lists.event_features import Snapshot
+from stoke_apps.forecasting.lists.proposals import ListFilter
+from stoke_apps.forecasting.rhythm import Calendar
 from stoke_common.facts import Triples
 from stoke_common.time_axis import TimeAxis
 from stoke_prep import build
 from stoke_prep.building.demo import demo_table
 from stoke_prep.shards import StokeError
 from stoke_train import Forecast, forecast, train
-from stoke_train.cli.forecast import main
-from stoke_train.counting.fading import Fading
 from stoke_train.counting.history import ROLES, History
-from stoke_train.forecasting.counts.smoothing import Smoothing, Tally
-from stoke_train.forecasting.lists import chances
-from stoke_train.forecasting.lists.backtest import ListBacktest, Trial
-from stoke_train.forecasting.lists.baselines import Baselines
-from stoke_train.forecasting.lists.event_features import Snapshot
-from stoke_train.forecasting.lists.proposals import ListFilter
-from stoke_train.forecasting.rhythm import Calendar
 from tests.plain.event_features import plain_features
 from tests.support import TINY, TINY_FORECAST, as_facts, invoke, random_facts, real_data, steady_log, write_facts
 

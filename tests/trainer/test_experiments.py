@@ -14,14 +14,14 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 
+from stoke_apps.cli.compare import main as stoke_compare
+from stoke_apps.comparison.bootstrap import clusters, intervals
 from stoke_common import VERSION
 from stoke_common.facts import Queries
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import compare, evaluate, train
-from stoke_train.cli.compare import main as stoke_compare
 from stoke_train.cli.train import main as stoke_train
-from stoke_train.comparison.bootstrap import clusters, intervals
 from stoke_train.runs.folder import Run
 from tests.support import (
     ROOT,

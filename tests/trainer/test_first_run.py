@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from stoke_train.cli.compare import main as stoke_compare
+from stoke_apps.cli.compare import main as stoke_compare
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.text import metrics_table
 from stoke_train.cli.train import main as stoke_train

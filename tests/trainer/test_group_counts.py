@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from stoke_apps.cli.forecast import main
 from stoke_prep.shards import StokeError
 from stoke_train import Forecast, forecast
-from stoke_train.cli.forecast import main
 from tests.support import invoke, steady_log
 
 LOG = steady_log(0, weeks=24)

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stoke_apps.cli.audit import main as stoke_audit
+from stoke_apps.cli.forecast import main as stoke_forecast
 from stoke_common.files import replacing
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_read.own_output import guard_formulas, unguard_formulas
 from stoke_train import Predictor, audit, evaluate, forecast
-from stoke_train.cli.audit import main as stoke_audit
-from stoke_train.cli.forecast import main as stoke_forecast
 from stoke_train.runtime.memory import out_of_memory
 from tests.support import invoke, named_facts, random_facts, write_facts
 

@@ -8,8 +8,8 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from stoke_apps.cli import forecast, predict, review
 from stoke_train import Forecast, Review
-from stoke_train.cli import forecast, predict, review
 from tests.support import invoke, steady_log
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\x$</script>" + "W" * 90

@@ -12,13 +12,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from stoke_apps.cli.predict import main as stoke_predict
+from stoke_apps.prediction.context import Context
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Predictor, evaluate, train
-from stoke_train.cli.predict import main as stoke_predict
 from stoke_train.cli.text import example_question
 from stoke_train.models.loading import best_model
-from stoke_train.prediction.context import Context
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from tests.support import TINY, TINY_FAST, as_queries, edit_json, invoke, named_facts, python, random_facts, write_facts
@@ -244,7 +244,7 @@ def test_a_full_disk_gets_a_message_and_keeps_the_old_file(fast_run, tmp_path, n
     asked, out = write_facts(tmp_path / "q.tsv", [("e1", "r0", "?", "2020-01-05")] * 9), tmp_path / name
     out.write_text("old")
     code = (
-        "import resource, stoke_train.cli.predict as c; resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)); c.main()"
+        "import resource, stoke_apps.cli.predict as c; resource.setrlimit(resource.RLIMIT_FSIZE, (900, 900)); c.main()"
     )
     result = python(code, "--run", fast_run, "--queries", asked, "--out", out)
     assert result.stderr.splitlines()[-1].startswith(f"Error: Cannot write {out}: File too large")

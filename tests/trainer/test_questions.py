@@ -5,10 +5,10 @@ import json
 import polars as pl
 import pytest
 
+from stoke_apps.cli.predict import main as stoke_predict
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Predictor, train
-from stoke_train.cli.predict import main as stoke_predict
 from stoke_train.runs.folder import Run
 from tests.support import TINY_FAST, invoke, named_facts, write_facts
 

@@ -7,13 +7,13 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from stoke_apps.cli.review import main
+from stoke_apps.forecasting.counts.forecaster import CountForecaster
+from stoke_apps.forecasting.event_log import EventLog
+from stoke_apps.reviewing.unusual import surges_and_silences
 from stoke_prep.shards import StokeError
 from stoke_read.options import ReadOptions
 from stoke_train import Review, forecast
-from stoke_train.cli.review import main
-from stoke_train.forecasting.counts.forecaster import CountForecaster
-from stoke_train.forecasting.event_log import EventLog
-from stoke_train.reviewing.unusual import surges_and_silences
 from tests.support import invoke, steady_log
 
 

@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from examples import distmult
+from stoke_apps.cli.export import main as stoke_export
 from stoke_prep import build
 from stoke_prep.shards import StokeError, both_directions
 from stoke_train import Evaluator, train
 from stoke_train.cli.evaluate import main as stoke_eval
-from stoke_train.cli.export import main as stoke_export
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.models.copy import members
 from stoke_train.models.decoder import DecoderModel

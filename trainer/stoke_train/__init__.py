@@ -1,61 +1,53 @@
-"""Training, ranking and prediction from shards.
+"""Training and ranking from shards, and the public names of the applications that stand on them.
 
-The names below are public; the modules that hold them are internal.
+The names below are public; the modules that hold them are internal. Each is imported when it is first used, so that
+`--help` does not wait for torch, and training does not load the applications. docs/walkthrough.md is a guide to the
+code, and `model.py` is the paper's model.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from stoke_train.auditing.auditing import audit
-    from stoke_train.comparison.comparing import compare
-    from stoke_train.evaluation.evaluate import evaluate
-    from stoke_train.evaluation.ranking import Evaluator, Ranking
-    from stoke_train.features.dataset import TreeDataset
-    from stoke_train.forecasting.forecast import Forecast, forecast
-    from stoke_train.prediction.explanation import Answer, Evidence
-    from stoke_train.prediction.export import export_vectors
-    from stoke_train.prediction.predictor import Predictor
-    from stoke_train.reviewing.review import Review
-    from stoke_train.training.train import train
+import lazy_loader
 
-__all__ = [
-    "Answer",
-    "Evaluator",
-    "Evidence",
-    "Forecast",
-    "Predictor",
-    "Ranking",
-    "Review",
-    "TreeDataset",
-    "audit",
-    "compare",
-    "evaluate",
-    "export_vectors",
-    "forecast",
-    "train",
-]
+if TYPE_CHECKING:  # for editors and type checkers, which do not run the tables below
+    from stoke_apps.auditing.auditing import audit as audit
+    from stoke_apps.comparison.comparing import compare as compare
+    from stoke_apps.forecasting.forecast import Forecast as Forecast
+    from stoke_apps.forecasting.forecast import forecast as forecast
+    from stoke_apps.prediction.explanation import Answer as Answer
+    from stoke_apps.prediction.explanation import Evidence as Evidence
+    from stoke_apps.prediction.export import export_vectors as export_vectors
+    from stoke_apps.prediction.predictor import Predictor as Predictor
+    from stoke_apps.reviewing.review import Review as Review
+    from stoke_train.evaluation.evaluate import evaluate as evaluate
+    from stoke_train.evaluation.ranking import Evaluator as Evaluator
+    from stoke_train.evaluation.ranking import Ranking as Ranking
+    from stoke_train.features.dataset import TreeDataset as TreeDataset
+    from stoke_train.training.train import train as train
 
-_MODULES = {
-    "Answer": "prediction.explanation",
-    "Evaluator": "evaluation.ranking",
-    "Evidence": "prediction.explanation",
-    "Forecast": "forecasting.forecast",
-    "Predictor": "prediction.predictor",
-    "Ranking": "evaluation.ranking",
-    "Review": "reviewing.review",
-    "TreeDataset": "features.dataset",
-    "audit": "auditing.auditing",
-    "compare": "comparison.comparing",
-    "evaluate": "evaluation.evaluate",
-    "export_vectors": "prediction.export",
-    "forecast": "forecasting.forecast",
-    "train": "training.train",
-}
+_of_trainer, _, _TRAINER = lazy_loader.attach(
+    "stoke_train",
+    submod_attrs={
+        "features.dataset": ["TreeDataset"],
+        "evaluation.evaluate": ["evaluate"],
+        "evaluation.ranking": ["Evaluator", "Ranking"],
+        "training.train": ["train"],
+    },
+)
+_of_applications, _, _APPLICATIONS = lazy_loader.attach(
+    "stoke_apps",
+    submod_attrs={
+        "auditing.auditing": ["audit"],
+        "comparison.comparing": ["compare"],
+        "forecasting.forecast": ["Forecast", "forecast"],
+        "prediction.explanation": ["Answer", "Evidence"],
+        "prediction.export": ["export_vectors"],
+        "prediction.predictor": ["Predictor"],
+        "reviewing.review": ["Review"],
+    },
+)
+__all__ = _TRAINER + _APPLICATIONS
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on use: `--help` must not wait for torch, and training must not need what prediction does.
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return (_of_applications if name in _APPLICATIONS else _of_trainer)(name)

@@ -1,0 +1,142 @@
+"""`audit`: which facts look wrong, and which are probably true and not recorded."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stoke_apps.auditing.judging import among, as_facts, as_frame, plausibility
+from stoke_apps.auditing.unrecorded import likeliest, proposals
+from stoke_apps.output.table_files import named_triples, write_table
+from stoke_apps.prediction.context import Context
+from stoke_apps.prediction.loading import CONTEXTS, load_model
+from stoke_common.console import counted, log
+from stoke_common.facts import FACT_COLUMNS, Facts
+from stoke_common.files import PathLike
+from stoke_common.task import Task
+from stoke_common.values import one_of, whole
+from stoke_prep.shards import Catalog, StokeError
+from stoke_read.options import ReadOptions
+from stoke_read.sources import Input, input_paths, several
+from stoke_train.runs.folder import Run
+from stoke_train.runs.outputs import TABLE, check_output
+
+_PROPOSED = 20_000  # or more, for a longer list
+_CHECKED = (100, 1000)
+
+
+def audit(
+    run: PathLike,
+    *,
+    facts: Input | None = None,
+    unrecorded: bool = False,
+    subject: str | None = None,
+    context: str = "all",
+    top: int | None = None,
+    out: PathLike | None = None,
+    device: str = "auto",
+    columns: str | None = None,
+    encoding: str = "utf-8",
+    time_format: str | Sequence[str] | None = None,
+    granularity: str | None = None,
+    header: bool | None = None,
+    missing: str | None = None,
+    two_sided: bool | None = None,
+    intervals: str | None = None,
+    time_zone: str | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    skip_lines: int | None = None,
+) -> pl.DataFrame:
+    """Facts with their `plausibility`, beside `subject`, `relation`, `object` and `time`. This is `stoke-audit`.
+
+    Args:
+        run: The folder that training wrote. Its own facts are listed, least plausible first.
+        facts: Judge these instead: a path; a Polars, pandas or Arrow table; or a list of these.
+        unrecorded: List likely facts that the context lacks instead, likeliest first.
+        subject: List only its facts.
+        context: The facts that the model sees: "all", or "train".
+        top: How many to list. By default all.
+        out: A .csv, .xlsx or .parquet file to write the list to.
+        device: "auto", "cpu", "cuda" or "mps".
+        columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
+        encoding: The encoding of the files' text.
+        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
+        granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
+        header: Whether the first row names the columns. None works it out.
+        missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
+        two_sided: Subject 1 is not object 1, as with users and items.
+        intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
+        sheet: Which sheet of a workbook, by name or by number from 1.
+        separator: What parts the fields. None works it out.
+        skip_lines: How many lines of notes stand above the table.
+    """
+    options = ReadOptions.among(locals())
+    one_of("--context", context, CONTEXTS)
+    top = None if top is None else whole("--top", top, 1, math.inf)
+    if unrecorded and facts is not None:
+        raise StokeError("--unrecorded proposes facts, and --facts judges yours. Give one of them.")
+    facts = None if facts is None else several(facts)
+    if out is not None:
+        check_output(out, TABLE, input_paths(facts))
+    opened = Run(run)
+    if unrecorded and opened.manifest.task == Task.FORECAST:
+        raise StokeError(f"{run} forecasts, and --unrecorded fills gaps. Use a completion run, or stoke-forecast.")
+    loaded = load_model(opened, options, context=context, to_judge=facts, device=device)
+    only = None if subject is None else loaded.vocabulary.id_of("subject", str(subject))
+    if unrecorded:
+        found = _unrecorded(opened, loaded.context, only, top, check=context == "train")
+    elif loaded.to_judge is None:
+        found = suspects(loaded.context, opened.read_facts(), only)
+    else:
+        _warn_of_new_names(opened, loaded.to_judge)
+        found = suspects(loaded.context, loaded.to_judge, only)
+    if not len(found):
+        log.warning("There is no such fact%s.", "" if subject is None else " with that --subject")
+    frame = named(loaded.catalog, found if top is None else found.head(min(top, len(found))))
+    if out is not None:
+        write_table(frame, Path(out))
+    return frame
+
+
+def _warn_of_new_names(run: Run, facts: Facts) -> None:
+    has_new_entity = np.maximum(facts.subject, facts.object) >= run.manifest.num_entities
+    if count := int(np.count_nonzero(has_new_entity | (facts.relation >= run.manifest.num_relations))):
+        log.warning(
+            "The run has no past for a name in %s, so their plausibility says little: it cannot tell a newcomer from "
+            "a misspelling.", counted(count, "fact"),
+        )  # fmt: skip
+
+
+def suspects(context: Context, facts: Facts, subject: int | None = None) -> pl.DataFrame:
+    """As ids, the least plausible first."""
+    frame = as_frame(facts if subject is None else facts[facts.subject == subject])
+    distinct = frame.unique(maintain_order=True)
+    log.info(
+        "Judging %s.%s", counted(len(distinct), "fact"), " Repeats count once." if len(distinct) < len(frame) else ""
+    )
+    scored = distinct.with_columns(plausibility=plausibility(context, as_facts(distinct)))
+    return scored.sort("plausibility", maintain_order=True)
+
+
+def _unrecorded(run: Run, context: Context, subject: int | None, top: int | None, check: bool) -> pl.DataFrame:
+    """With `check`, each says whether it is `held_out`, and the log says how many of the best are."""
+    proposed = proposals(context, subject, min(max(_PROPOSED, 4 * (top or 0)), 2**31))
+    if not check:
+        return likeliest(context, proposed).select(*FACT_COLUMNS, "plausibility")
+    proposed = proposed.with_columns(held_out=among(as_facts(proposed), run.read_facts()))
+    found = likeliest(context, proposed)
+    for count in sorted({min(count, len(found)) for count in _CHECKED} - {0}):
+        ours, by_rule = (frame["held_out"].head(count).sum() for frame in (found, proposed))
+        log.info("Of the top %s, %s are held-out facts; by counting alone, %s.", f"{count:,}", ours, by_rule)
+    return found.select(*FACT_COLUMNS, "plausibility", "held_out")
+
+
+def named(catalog: Catalog, frame: pl.DataFrame) -> pl.DataFrame:
+    facts = as_facts(frame)
+    steps, step_of_fact = np.unique(facts.time, return_inverse=True)
+    labels = pl.Series(list(map(catalog.manifest.time.label, steps)), dtype=pl.String)
+    return frame.with_columns(**named_triples(catalog, facts.triples), time=labels.gather(step_of_fact))

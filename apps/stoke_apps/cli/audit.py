@@ -1,0 +1,67 @@
+"""stoke-audit"""
+
+import json
+from typing import Any
+
+import click
+
+from stoke_common.commands import Command, flags_given
+from stoke_common.shell import command_line
+from stoke_read.flags import INPUT_FLAGS, input_options
+from stoke_train.cli.options import run_option
+from stoke_train.config.settings import DEVICES
+
+_SHOWN = 20
+
+
+@click.command(cls=Command)
+@run_option(required=True)
+@click.option("--facts", metavar="FILE", multiple=True, help="Judge these, in place of the run's own; can be repeated.")
+@click.option("--unrecorded", is_flag=True, help="List likely facts that the context lacks, likeliest first.")
+@click.option("--subject", metavar="NAME", help="List only its facts.")
+@click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
+@click.option("--top", type=int, metavar="K", help=f"How many to list.  [default: print {_SHOWN}, and write all]")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--out", metavar="FILE", help="Write the list as .csv, .xlsx or .parquet.")
+@input_options
+@click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
+def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """List the facts that look wrong, least plausible first. Each is judged with itself taken out of the context.
+
+    \b
+    stoke-audit --run RUN --out suspects.csv
+    stoke-audit --run RUN --unrecorded --subject China
+    """
+    from stoke_apps.auditing.auditing import audit
+    from stoke_common.console import command, log, printable, spelled
+    from stoke_train.cli.text import check_named_output, question_words
+    from stoke_train.runs.folder import Run
+    from stoke_train.runs.outputs import TABLE
+    from stoke_train.runtime.allocator import tune_allocator
+
+    tune_allocator()
+    with command():
+        check_named_output("--out", options["out"], TABLE)
+        for name in () if facts else INPUT_FLAGS:
+            if words := flags_given([name]):
+                log.warning("%s has no effect: it describes the files of --facts.", words[0])
+        rows = audit(run, facts=facts or None, **options)
+        shown = (rows if options["top"] else rows.head(_SHOWN)).to_dicts()
+        if as_json:
+            click.echo(json.dumps(shown))
+        else:
+            for row in shown:
+                line = "{plausibility:7.2f}  {time}  {subject} | {relation} | {object}".format_map(row)
+                click.echo(printable(f"{line}  [held out]" if row.get("held_out") else line))
+        if len(shown) < len(rows) and not options["out"]:
+            log.info("These are the first %d of %s. --top lists more, and --out writes all.", _SHOWN, f"{len(rows):,}")
+        if options["out"]:
+            log.info("Next: open %s", command_line(options["out"]))
+        elif shown and not facts:
+            question = [spelled(shown[0]["subject"]), shown[0]["relation"], "?", shown[0]["time"]]
+            words = [*flags_given(["run", "context", "device"]), *question_words(Run(run).manifest.options, question)]
+            log.info("Next: %s", command_line("stoke-predict", "--explain", *words))
+
+
+if __name__ == "__main__":
+    main()

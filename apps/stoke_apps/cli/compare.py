@@ -1,0 +1,37 @@
+"""stoke-compare"""
+
+from typing import Any
+
+import click
+
+from stoke_common.commands import Command, flags_given
+from stoke_train.cli.options import filter_option, setting_options
+
+
+@click.command(cls=Command)
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
+@filter_option
+@click.option("--baselines", is_flag=True, help="Add a row for each untrained baseline.")
+@click.option("--format", type=click.Choice(["text", "markdown", "csv", "latex"]), default="text", show_default=True)
+@setting_options("eval_limit", "device")
+def main(runs: tuple[str, ...], format: str, **options: Any) -> None:
+    """Put runs in one table: mean and spread over seeds, the settings that differ, and each one's gap to the first.
+
+    A RUN is a run's folder, the --out of `stoke-train --seeds`, or a file from `stoke-eval --ranks`.
+    """
+    from stoke_apps.comparison.comparing import comparison
+    from stoke_apps.comparison.tables import as_table
+    from stoke_common.console import command, log
+
+    with command():
+        found = comparison(runs, **{name: value for name, value in options.items() if flags_given([name])})
+        log.info("%s", found.title)
+        click.echo(as_table(found, format))
+        trained = found.frame.filter(~found.frame["run"].str.ends_with(", untrained"))
+        if len(found.frame) > 1 and (trained["seeds"] == 1).any():
+            log.info("Where a row has one seed, its interval leaves out how much training varies. --seeds adds that.")
+
+
+if __name__ == "__main__":
+    main()

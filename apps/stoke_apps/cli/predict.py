@@ -1,0 +1,136 @@
+"""stoke-predict"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stoke_common.commands import Command, flags_given
+from stoke_common.shell import command_line
+from stoke_read.flags import INPUT_FLAGS, input_options
+from stoke_train.cli.options import run_option
+from stoke_train.config.settings import DEVICES
+
+if TYPE_CHECKING:
+    from stoke_apps.prediction.explanation import Answer
+
+
+@click.command(cls=Command)
+@run_option(required=False)
+@click.option("--facts", metavar="FILE", multiple=True, help="In place of a run: your events, for the built-in model.")
+@click.argument("question", nargs=-1, metavar="SUBJECT RELATION OBJECT TIME")
+@click.option("--top", default=10, show_default=True, help="Answers to each question.")
+@click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
+@click.option("--add-facts", metavar="FILE", multiple=True, help="More facts to use; can be repeated.")
+@click.option("--candidate", metavar="NAME", multiple=True, help="Choose among these alone; repeat it for each.")
+@click.option("--candidates", metavar="FILE", help="The same, with a name on each line.")
+@click.option("--hide-known", is_flag=True, help="Leave out answers that are in the context already.")
+@click.option("--explain", is_flag=True, help="List the facts that support each answer.")
+@click.option("--html", metavar="FILE", help="Write a page with the tree and the evidence.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
+@click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv, .xlsx or .parquet.")
+@input_options
+@click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
+def main(
+    run: str | None,
+    facts: tuple[str, ...],
+    question: tuple[str, ...],
+    top: int,
+    hide_known: bool,
+    explain: bool,
+    html: str | None,
+    as_json: bool,
+    queries: str | None,
+    out: str | None,
+    candidate: tuple[str, ...],
+    candidates: str | None,
+    **options: Any,
+) -> None:
+    """Rank what is missing of a fact. Write "?" for the SUBJECT, the RELATION or the OBJECT.
+
+    \b
+    stoke-predict --run RUN China "Sign formal agreement" "?" 2014-12-30
+    stoke-predict --run RUN China "?" Japan 2014-12-01..2014-12-07
+    stoke-predict --facts events.csv China "Sign formal agreement" "?" 2015-01-01
+    """
+    if bool(run) == bool(facts):
+        raise click.UsageError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
+    if candidate and candidates:
+        raise click.UsageError("Give --candidate or --candidates, not both.")
+    if queries and (question or explain or html):
+        raise click.UsageError("--queries does not go with a question, --explain or --html.")
+    if not queries and (len(question) != 4 or out):
+        raise click.UsageError(
+            'Give SUBJECT RELATION OBJECT TIME, with quotes around "?" and around names with spaces; '
+            "or --queries FILE, which --out belongs to."
+        )
+    from stoke_apps.output.table_files import csv_parts
+    from stoke_apps.prediction.predictor import Predictor
+    from stoke_common.console import command, log, printable
+    from stoke_train.cli.text import check_named_output, question_words
+    from stoke_train.runs.folder import Run
+    from stoke_train.runs.outputs import TABLE
+
+    with command():
+        check_named_output("--out", out, TABLE, queries, *options["add_facts"])
+        check_named_output("--html", html, (".html", ".htm"), *options["add_facts"])
+        if not (facts or options["add_facts"]):
+            for name in ("granularity", "intervals") if queries else INPUT_FLAGS:
+                applies = name in ("time_format", "time_zone") or (name == "encoding" and candidates)
+                if not applies and (words := flags_given([name])):
+                    log.warning("%s has no effect: it describes files of facts or of --queries.", words[0])
+        predictor = Predictor(run, facts=facts or None, **options)
+        among = Path(candidates) if candidates else candidate or None
+        if queries:
+            frame = predictor.predict_file(queries, out, top=top, hide_known=hide_known, candidates=among)
+            if as_json:
+                for i, part in enumerate(frame.iter_slices()):
+                    click.echo((", " if i else "[") + json.dumps(part.to_dicts())[1:-1], nl=False)
+                click.echo("]" if len(frame) else "[]")
+            elif not out:
+                for text in csv_parts(frame):
+                    click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
+            first = frame.select("subject", "relation", "object", "time").head(1).rows()
+            again = question_words(Run(run).manifest.options if run else options, first[0]) if first else []
+        else:
+            answers = predictor.predict(
+                *question, top=top, hide_known=hide_known, explain=explain, html=html, candidates=among
+            )
+            click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
+            again = ["--", *question]
+        if html or out:
+            log.info("Next: open %s", command_line(html or out or ""))
+        elif again and again[-3] != "?" and ".." not in again[-1]:
+            flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
+            log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
+
+
+def _as_json(answers: list["Answer"], explain: bool) -> str:
+    rows = (asdict(answer).items() for answer in answers)
+    return json.dumps([{k: v for k, v in row if v is not None and (explain or k != "evidence")} for row in rows])
+
+
+def _lines(answers: list["Answer"], explain: bool) -> list[str]:
+    lines = []
+    for rank, answer in enumerate(answers, 1):
+        line = f"{rank:3}  {answer.score:.4f}  {answer.entity}"
+        if answer.likeliest_time is not None:
+            line += f"  (likeliest at {answer.likeliest_time})"
+        if answer.known:
+            line += "  [known]"
+        lines.append(line)
+        if explain:
+            facts = [
+                f"-{e.drop:.4f}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence
+            ]
+            lines += [" " * 8 + fact for fact in facts or ["no single fact of the tree supports it"]]
+    if answers and answers[0].someone_else is not None:
+        lines.append(f"     {answers[0].someone_else:.4f}  (someone else)")
+    return lines
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""The things to compare: runs, and files of ranks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stoke_apps.comparison.settings import deciding_settings
+from stoke_common.console import log
+from stoke_prep.shards import StokeError
+from stoke_train.evaluation.evaluate import evaluate
+from stoke_train.evaluation.rank_files import NAMED_QUERY, Protocol, read_ranks
+from stoke_train.evaluation.ranking import metrics
+from stoke_train.runs.folder import METRICS, RANKS, RECORD, Run
+from stoke_train.runs.preparing import runs_of_seeds
+
+
+@dataclass
+class Entry:
+    path: Path
+    protocol: Protocol
+    ranks: pa.Table
+    run: Run | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # all that decide its result, but the seed
+
+
+def read_entries(
+    given: Sequence[Path], split: str | None, filter: str | None, eval_limit: int | None, device: str
+) -> list[Entry]:
+    """Their ranks are all in the first one's order. Runs are ranked only once all are known to be comparable."""
+    paths = [path for each in given for path in _runs_in(each)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise StokeError("A run is given twice, which would count it twice. Give each once.")
+    entries = [_entry(path, split or "test", filter or "time") for path in paths]
+    _check_protocols(entries, {"split": split, "filter": filter})
+    split, filter = split or "test", filter or "time"
+    for entry in entries:
+        if entry.run:
+            stored = _stored_ranks(entry, entry.run) if (split, filter, eval_limit) == ("test", "time", None) else None
+            if stored is None:
+                log.info("Ranking %s", entry.path)
+                stored = evaluate(entry.path, split, filter=filter, eval_limit=eval_limit, device=device).table()
+            entry.ranks = stored
+        entry.ranks = _in_order_of(entries[0], entry)
+    return entries
+
+
+def _runs_in(path: Path) -> list[Path]:
+    """The folder of --seeds stands for its runs."""
+    if (path / RECORD).exists() or not path.is_dir():
+        return [path]
+    return runs_of_seeds(path) or [path]
+
+
+def _entry(path: Path, split: str, filter: str) -> Entry:
+    if path.is_file():
+        file = read_ranks(path)
+        return Entry(path, file.protocol, file.table)
+    run = Run(path)
+    if not run.has(METRICS):
+        raise StokeError(f"{path} has not finished. Go on with `stoke-train --resume`, or leave it out.")
+    return Entry(path, Protocol.of(run, split, filter), pa.table({}), run, deciding_settings(run))
+
+
+def _stored_ranks(entry: Entry, run: Run) -> pa.Table | None:
+    """The run's file of test ranks, if it is really its own. Older files carry no run's id, so the metrics decide."""
+    if not run.has(RANKS):
+        return None
+    file, recorded = read_ranks(run.folder / RANKS), run.results().get("test", {})
+    gives_its_metrics = all(
+        math.isclose(value, recorded.get(name, math.nan), rel_tol=1e-12)
+        for name, value in metrics(file.table["rank"].to_numpy()).items()
+    )
+    has_its_protocol = file.protocol.as_released() == entry.protocol.as_released()
+    if file.run_id in (None, run.id) and has_its_protocol and gives_its_metrics:
+        return file.table
+    log.warning("%s does not hold this run's test ranks, so it is not used.", run.folder / RANKS)
+    return None
+
+
+def _check_protocols(entries: list[Entry], asked: dict[str, str | None]) -> None:
+    # An older file of ranks has only the digest that follows the rows' order. Another entry may link it to the other.
+    unordered = {own.data: own.unordered_data for entry in entries if (own := entry.protocol).unordered_data}
+
+    def compared(protocol: Protocol) -> dict[str, str]:
+        return protocol.as_released() | {"data": unordered.get(protocol.data, protocol.data)}
+
+    first = compared(entries[0].protocol)
+    for entry in entries:
+        for key, value in compared(entry.protocol).items():
+            if value != first[key]:
+                how = "their facts, names or splits differ" if key == "data" else f"{first[key]} and {value}"
+                raise StokeError(
+                    f"{entries[0].path} and {entry.path} differ in their {key} ({how}), so their figures do not "
+                    "compare. Compare each with its like."
+                )
+            if asked.get(key) not in (None, value):
+                raise StokeError(f"{entry.path} was ranked with --{key} {value}, not {asked[key]}. Write it again.")
+
+
+def _in_order_of(first: Entry, entry: Entry) -> pa.Table:
+    """The entry's ranks, row for row beside the first entry's."""
+    wanted, ranks = first.ranks.select(NAMED_QUERY), entry.ranks
+    if len(ranks) == len(wanted) and not ranks.select(NAMED_QUERY).equals(wanted):
+        by_name = [(name, "ascending") for name in NAMED_QUERY]
+        ranks = ranks.sort_by(by_name).take(np.argsort(pc.sort_indices(wanted, by_name).to_numpy()))
+    if not ranks.select(NAMED_QUERY).equals(wanted):
+        remedy = "Rank both with the same --eval-limit, or without one."
+        if len(ranks) == len(wanted):
+            remedy = "A sample goes by row number, and their rows are in another order. Rank both without --eval-limit."
+        raise StokeError(
+            f"{entry.path} ranks other queries than {first.path}: {len(ranks):,} against {len(wanted):,}. {remedy}"
+        )
+    return ranks

@@ -1,0 +1,160 @@
+"""From a question to its answer: a list of whole facts, or the counts of groups."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from stoke_apps.forecasting.backtests import CUTS, at_each_cut
+from stoke_apps.forecasting.counts import backtest as counts_backtest
+from stoke_apps.forecasting.counts.backtest import CountBacktest
+from stoke_apps.forecasting.counts.forecaster import CountForecaster
+from stoke_apps.forecasting.counts.smoothing import Quantity, Tally
+from stoke_apps.forecasting.event_log import EventLog
+from stoke_apps.forecasting.lists import backtest as lists_backtest
+from stoke_apps.forecasting.lists.backtest import ListBacktest
+from stoke_apps.forecasting.lists.listing import EventList, EventLister
+from stoke_apps.forecasting.lists.proposals import ListFilter
+from stoke_apps.forecasting.question import Question
+from stoke_apps.output.table_files import named_triples
+from stoke_common.arrays import Doubles, Ints
+from stoke_common.console import log
+from stoke_common.facts import Triples
+from stoke_train.counting.history import ROLES
+from stoke_train.runs.folder import Run
+from stoke_train.runtime.prefetch import torch_threads
+
+
+@dataclass(frozen=True)
+class ListAnswer:
+    frame: pl.DataFrame
+    facts: Triples
+    backtest: ListBacktest
+    amounts: CountBacktest | None  # of the facts that had occurred, if amounts are asked for
+
+
+@dataclass(frozen=True)
+class CountAnswer:
+    frame: pl.DataFrame
+    name_columns: list[str]
+    tally: Tally
+    groups: Ints  # of each row
+    backtest: CountBacktest
+
+
+def unit_of(events: EventLog) -> Quantity:
+    return "rows" if events.amount is None else "amounts"
+
+
+def _filter_of(events: EventLog, question: Question) -> ListFilter:
+    return ListFilter(**events.ids_of(question.narrowed), new_only=question.new_only, each=question.each)
+
+
+def list_facts(events: EventLog, question: Question, run: Run | None) -> ListAnswer:
+    assert question.top is not None
+    tally, wanted = events.whole_facts(question.horizons), _filter_of(events, question)
+    lister, cuts = EventLister(tally, events.loaded.context), tally.cuts_before(events.cut, CUTS)
+    if run:
+        cuts = _after_fitting(run, cuts, events.cut)
+    at_each_cut("reading the past", lister.prepare, lister.cuts_to_prepare([events.cut, *cuts]))
+    trials = at_each_cut("backtest", partial(lists_backtest.trial, lister, wanted, question.top), cuts)
+    with torch_threads(1):
+        listed, baselines = lister.listing(events.cut, wanted, question.top)
+    backtest = ListBacktest(
+        trials, baselines.names, question.horizons, events.cut, partial(events.span, steps=tally.period)
+    )
+    if not len(listed.facts):
+        log.warning("Nothing in the past suggests such a fact. Narrow the list less.")
+    sizes, of_amounts = {"expected": listed.expected_rows}, None
+    if question.amount is not None:
+        sizes, of_amounts = _amounts_of_facts(events, tally, listed, wanted)
+    frame = pl.DataFrame(named_triples(events.loaded.catalog, listed.facts)).with_columns(
+        chance=listed.chances[:, 0], new=listed.is_new, **_span(events, tally, len(listed.facts)), **sizes
+    )
+    frame = frame.with_columns(_later_columns(events, question, tally, tally.groups.find(listed.facts), listed.chances))
+    return ListAnswer(frame, listed.facts, backtest, of_amounts)
+
+
+def _amounts_of_facts(
+    events: EventLog, tally: Tally, listed: EventList, wanted: ListFilter
+) -> tuple[dict[str, Doubles], CountBacktest]:
+    """Each fact is a group. One that has never occurred gets its expected rows, at the usual amount of a row."""
+    forecaster = CountForecaster(tally, "amounts")
+    is_wanted = wanted.allows(tally.history.facts[tally.groups.first_fact].triples, ROLES)
+    backtest = _backtest(events, forecaster, lambda expected: np.flatnonzero(is_wanted[: len(expected)]))
+    counts, past = forecaster.at(events.cut), forecaster.smoothing(events.cut)
+    if_new = listed.expected_rows * past.sums("amounts", 8).sum() / past.sums("rows", 8).sum()
+    columns = {
+        "expected": (counts.expected, if_new),
+        "low": (counts.low, np.minimum(if_new, 0)),
+        "high": (counts.high, np.maximum(if_new, 0)),
+    }
+    group = tally.groups.find(listed.facts)
+    sizes = {name: np.where(listed.is_new, new, own.take(group, mode="clip")) for name, (own, new) in columns.items()}
+    return sizes, backtest
+
+
+def count_groups(events: EventLog, question: Question) -> CountAnswer:
+    """A name that narrows the question is one more column to group by, so that it changes no figure."""
+    assert question.by is not None
+    wanted = _filter_of(events, question)
+    more = [role for role in question.narrowed if role not in question.by]
+    tally, names, first_row = events.grouped([*question.by, *more], question.horizons)
+    forecaster = CountForecaster(tally, unit_of(events))
+    is_wanted = wanted.allows(first_row.triples, ROLES)
+
+    def largest(expected: Doubles) -> Ints:
+        groups = np.flatnonzero(is_wanted[: len(expected)])
+        return groups[np.argsort(-expected[groups], kind="stable")[: question.top]]
+
+    backtest, counts = _backtest(events, forecaster, largest), forecaster.at(events.cut)
+    if not len(groups := largest(counts.expected)):
+        log.warning("No row in the past is such. Narrow the question less.")
+    columns = {name: names[name].gather(groups) for name in names.columns[: len(question.by)]}
+    figures = {"chance": counts.chances[:, 0], "expected": counts.expected, "low": counts.low, "high": counts.high}
+    frame = pl.DataFrame(columns | {name: values[groups] for name, values in figures.items()})
+    if question.amount is None:
+        frame = frame.cast({"low": pl.Int64, "high": pl.Int64})
+    frame = frame.with_columns(**_span(events, tally, len(groups)))
+    frame = frame.with_columns(_later_columns(events, question, tally, groups, counts.chances[groups]))
+    return CountAnswer(frame, list(columns), tally, groups, backtest)
+
+
+def _backtest(events: EventLog, forecaster: CountForecaster, choose: Callable[[Doubles], Ints]) -> CountBacktest:
+    tally = forecaster.tally
+    trials = (counts_backtest.trial(forecaster, cut, choose) for cut in reversed(tally.cuts_before(events.cut, CUTS)))
+    span = partial(events.span, steps=tally.period)
+    return CountBacktest(list(filter(None, trials)), tally.horizons, events.cut, span)
+
+
+def _span(events: EventLog, tally: Tally, rows: int) -> dict[str, pl.Series]:
+    span = events.span(events.cut, tally.period)
+    return {end: pl.repeat(time, rows, dtype=pl.String, eager=True) for end, time in span.items()}
+
+
+def _later_columns(
+    events: EventLog, question: Question, tally: Tally, groups: Ints, chances: Doubles
+) -> list[pl.Series]:
+    """The chance by each horizon, if there are several, and what `happened`, if the question is --as-of some time."""
+    columns = []
+    if len(tally.horizons) > 1:
+        columns += [pl.Series(f"chance_{horizon}", own) for horizon, own in zip(tally.horizons, chances.T, strict=True)]
+    if question.as_of is not None:
+        happened = pl.Series("happened", tally.happened(events.cut, unit_of(events))[groups])
+        happened = happened.cast(pl.Int64) if question.amount is None else happened
+        columns.append(happened if events.cut + tally.period <= events.last else happened.clear(len(groups)))
+    return columns
+
+
+def _after_fitting(run: Run, cuts: list[int], now: int) -> list[int]:
+    """Those that lie after all facts that the run's weights were fitted or chosen on."""
+    chunks = (chunk for split in ("train", "valid") for chunk in run.read_fact_chunks(split))
+    fitted_to = max(int(chunk.time.max()) for chunk in chunks if len(chunk))
+    later, time = [cut for cut in cuts if cut >= fitted_to], run.manifest.time.last_label(fitted_to)
+    if now < fitted_to:
+        log.warning("The run was fitted on facts up to %s, so it has seen what it is asked to forecast.", time)
+    elif later != cuts:
+        log.info("The run was fitted on facts up to %s, so only later periods are tested.", time)
+    return later

@@ -1,0 +1,160 @@
+"""Groups of rows, counted at any cut. Lists, counts, amounts and reviews all start from these sums.
+
+A *period* is as many steps as the first horizon. A *stretch* is the steps from one horizon to the next: with horizons
+of 7 and 28, the first is the period itself, and the second is steps 8 to 28.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from stoke_apps.forecasting.fading import Fading
+from stoke_apps.forecasting.rhythm import Calendar, Rhythm, faded_steps
+from stoke_common.arrays import Doubles, Floats, Ints
+from stoke_common.facts import Triples
+from stoke_train.counting.history import Groups, History
+
+HALF_LIVES = (1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32, math.inf)  # in periods
+NOT_AGAIN = np.iinfo(np.int64).max
+Quantity = Literal["rows", "amounts"]  # what a count forecast is of
+# What is counted of a group: its rows, their amounts, or the steps or the periods in which it has any row.
+Unit = Literal["rows", "amounts", "steps", "periods"]
+_RATES_READ: list[tuple[Unit, float]] = [("steps", 1 / 4), ("steps", 2), ("steps", 16), ("rows", 16)]
+
+
+def half_life_in_words(half_life: float, period: int) -> str:
+    return "no decay" if half_life == math.inf else f"half-life {half_life * period:.10g}"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What stays the same from cut to cut."""
+
+    history: History
+    groups: Groups
+    calendar: Calendar
+    horizons: tuple[int, ...]  # ascending
+
+    @property
+    def period(self) -> int:
+        return self.horizons[0]
+
+    def cuts_before(self, cut: int, count: int) -> list[int]:
+        """Up to `count` earlier cuts, a period apart, latest first. Each has a whole period behind it."""
+        earliest = self.history.first + self.period - 1
+        return list(range(cut - self.period, earliest - 1, -self.period)[:count])
+
+    def values(self, unit: Quantity) -> Doubles | Ints:
+        """[facts of the history]"""
+        return self.history.rows if unit == "rows" else self.history.amounts
+
+    def happened(self, cut: int, unit: Quantity) -> Doubles:
+        """[groups + 1]: in the period after the cut. Like `waits`, it is for judging a forecast, not for making one."""
+        then = self.history.places_after(cut, self.period)
+        return np.bincount(self.groups.of_fact[then], self.values(unit)[then], len(self.groups) + 1).astype(np.float64)
+
+    def waits(self, cut: int) -> Ints:
+        """[groups + 1]: the steps from the cut to a group's next row, or NOT_AGAIN within the last horizon."""
+        then, waits = self.history.places_after(cut, self.horizons[-1]), np.full(len(self.groups) + 1, NOT_AGAIN)
+        np.minimum.at(waits, self.groups.of_fact[then], self.history.facts.time[then].astype(np.int64) - cut)
+        return waits
+
+
+class Smoothing:
+    """A tally as of one cut. Its arrays have a value for the `size` groups so far, and then one for any other."""
+
+    def __init__(self, tally: Tally, cut: int) -> None:
+        self.tally, self.cut, self.fading = tally, cut, Fading(tally.history, cut, tally.period)
+        self.size = int(tally.groups.number_as_of(cut))
+        self.rhythm = Rhythm(tally.calendar, tally.history, cut, tally.horizons[-1])
+        self.steps_so_far = cut - tally.history.first + 1
+        self._sums: dict[tuple[Unit, float], Doubles] = {}
+        self._rhythms: dict[int, list[Doubles]] = {}
+
+    def group_of(self, facts: Triples) -> Ints:
+        """Each fact's place in the arrays: the last one where its group has no row yet."""
+        return self.tally.groups.find(facts).clip(max=self.size)
+
+    def sums(self, unit: Unit, half_life: float) -> Doubles:
+        if (unit, half_life) not in self._sums:
+            self._sums[unit, half_life] = self._faded_sums(unit, half_life)
+        return self._sums[unit, half_life]
+
+    def _faded_sums(self, unit: Unit, half_life: float) -> Doubles:
+        if unit == "periods":
+            group, periods_back = self._periods_with_rows
+            weights = np.exp2(-np.minimum(periods_back / half_life, 900))
+            return np.bincount(group, weights, self.size + 1).astype(np.float64, copy=False)
+        weights = self.fading.weights(half_life)
+        values = weights if unit == "steps" else weights * self.tally.values(unit)[: len(weights)]
+        return self.tally.groups.sums(values, self.size + 1)
+
+    @cached_property
+    def _periods_with_rows(self) -> tuple[Ints, Doubles]:
+        first = np.flatnonzero(self.fading.is_first_in_period(self.tally.groups))
+        return self.tally.groups.of_fact[first], np.floor(self.fading.age[first])
+
+    @cached_property
+    def steps_known(self) -> Ints:
+        """From a group's first row to the cut."""
+        first_step = self.fading.facts.time[self.tally.groups.first_fact[: self.size]]
+        return np.append(self.cut + 1 - first_step.astype(np.int64), 0)
+
+    def _stretch(self, number: int) -> tuple[int, int]:
+        ends = (0, *self.tally.horizons)
+        return self.cut + ends[number] + 1, self.cut + ends[number + 1]
+
+    def activity(self, stretch: int = 0) -> float:
+        """In average periods."""
+        return self.rhythm.activity(*self._stretch(stretch)) / self.tally.period
+
+    def plain_forecast(self, unit: Unit, half_life: float) -> Doubles:
+        """Of the coming period, by exponential smoothing."""
+        period = self.tally.period
+        return self.sums(unit, half_life) * period / faded_steps(self.steps_so_far, half_life * period)
+
+    def forecast(self, unit: Unit, half_life: float) -> Doubles:
+        """The same, with time measured in activity."""
+        period = self.tally.period
+        return self.sums(unit, half_life) * period * self.activity() / self.rhythm.faded_activity(half_life * period)
+
+    def own_rhythms(self, stretch: int = 0) -> list[Doubles]:
+        """For each cycle: how many times more of a group's rows lie in the stretch's phases than of the whole log's."""
+        if stretch not in self._rhythms:
+            self._rhythms[stretch] = self._find_own_rhythms(stretch)
+        return self._rhythms[stretch]
+
+    def _find_own_rhythms(self, stretch: int) -> list[Doubles]:
+        read = slice(self.rhythm.first_fact, len(self.fading.facts))
+        group, rows = self.tally.groups.of_fact[read], self.tally.history.rows[read]
+        factors = []
+        for cycle in self.rhythm.cycles:
+            is_like, share = self.rhythm.like(cycle, *self._stretch(stretch))
+            if share == 1:
+                factors.append(np.ones(self.size + 1))
+                continue
+            prior = 0.5 * (self.sums("rows", math.inf) + 1) / (self.sums("steps", math.inf) + 1)  # half a busy step
+            in_phase = np.bincount(group[is_like], rows[is_like], self.size + 1)
+            factors.append((in_phase + prior) / (share * np.bincount(group, rows, self.size + 1) + prior))
+        return factors
+
+    def log_rate_of_periods(self, half_life: float, group: Ints) -> Doubles:
+        """The log of the rate at which these groups would have as many periods with a row as they had."""
+        periods = faded_steps(math.ceil(self.steps_so_far / self.tally.period), half_life)
+        share = (self.sums("periods", half_life)[group] + 0.1) / (periods + 0.3)
+        log_rate: Doubles = np.log(-np.log1p(-share))
+        return log_rate
+
+    def occurrence_inputs(self, group: Ints) -> Floats:
+        """[len(group), inputs]: what tells whether a group will have a row. The first is a fair guess by itself."""
+        slow = self.log_rate_of_periods(8, group)
+        columns = [slow, *(self.log_rate_of_periods(life, group) - slow for life in (1, 2, 4, 16, math.inf))]
+        for unit, life in _RATES_READ:
+            steps_read = self.rhythm.faded_activity(life * self.tally.period) / self.tally.period
+            columns.append(np.log((self.sums(unit, life)[group] + 0.1) / (steps_read + 0.3)) - slow)
+        is_known = group < self.size
+        columns += [np.log((self.steps_known[group] + self.tally.period) / self.steps_so_far) * is_known, ~is_known]
+        return np.stack(columns, axis=1, dtype=np.float32)

@@ -1,0 +1,97 @@
+"""The chance that a whole fact occurs in the coming period. P proposed facts."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stoke_apps.forecasting.lists.event_features import Features
+from stoke_train import built_in
+from stoke_train.models.whitening import Whitening
+
+PERIODS = 40  # how many of the periods before a cut its network is tuned on
+_STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 512, 4e-3, 0.02
+_PULL = 10.0  # towards the built-in weights: it decides where the past is short
+_NOISE = 0.2  # on the features, against learning a few periods by heart
+
+
+class Examples(NamedTuple):
+    """One period's shortlist."""
+
+    features: Tensor  # [P, features], whitened
+    direct: Tensor  # [P, D]: inputs that pass the network by. Only tuning gives them a weight.
+    activity: Tensor  # [P]: of the period, as `Smoothing.activity`
+    weight: Tensor  # [P]
+    came_true: Tensor  # [P]
+
+
+class ChanceNetwork(nn.Module):
+    def __init__(self, feature_names: Sequence[str]) -> None:
+        super().__init__()
+        self.feature_names, width = feature_names, len(feature_names)
+        self.whitening = Whitening(width)
+        self.layers = nn.Sequential(nn.Linear(width, 96), nn.SiLU(), nn.Linear(96, 32), nn.SiLU(), nn.Linear(32, 1))
+
+    @classmethod
+    def built_in(cls) -> Self:
+        edition = built_in.newest()
+        network = cls(edition.chance_features)
+        network.load_state_dict(edition.weights("chances"))
+        return network
+
+    def inputs(self, features: Features) -> Tensor:
+        """[P, features]: those that it reads, whitened."""
+        chosen = np.stack([features[name] for name in self.feature_names], axis=1)
+        whitened: Tensor = self.whitening(torch.from_numpy(chosen))
+        return whitened
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[P]: logits."""
+        logits: Tensor = self.layers(features)[:, 0]
+        return logits
+
+    def tuned(self, periods: Sequence[Examples], direct_inputs: int) -> "TunedNetwork":
+        """A copy that is fitted to `periods`, latest first. This is what calibrates it."""
+        network, direct_weights = deepcopy(self).requires_grad_(), torch.zeros(direct_inputs, requires_grad=True)
+        if periods:
+            aged = (own._replace(weight=own.weight * 0.5 ** (age / PERIODS)) for age, own in enumerate(periods))
+            with torch.enable_grad():
+                _fit(network, direct_weights, Examples(*map(torch.cat, zip(*aged, strict=True))))
+        return TunedNetwork(network.requires_grad_(False), direct_weights.detach())
+
+
+class TunedNetwork(NamedTuple):
+    network: ChanceNetwork
+    direct_weights: Tensor
+
+    def rates(self, facts: Examples) -> Tensor:
+        """[P]: the chance is `1 - exp(-rate)`. In an average period, that is the sigmoid of the logit."""
+        logits = self.network(facts.features) + facts.direct @ self.direct_weights
+        return F.softplus(logits.clamp(min=-30)) * facts.activity
+
+    def log_rates(self, facts: Examples) -> Tensor:
+        return self.rates(facts).log()
+
+
+def _fit(network: ChanceNetwork, direct_weights: Tensor, past: Examples) -> None:
+    generator, pull = torch.Generator().manual_seed(0), 2 * _PULL / float(past.weight.sum())
+    starts = {weights: weights.detach().clone() for weights in (*network.parameters(), direct_weights)}
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    optimizer.add_param_group({"params": [direct_weights]})
+    draws = torch.multinomial(past.weight, _STEPS * _BATCH, True, generator=generator)
+    for step, rows in enumerate(draws.view(_STEPS, _BATCH)):
+        for group, rate in zip(optimizer.param_groups, (_RATE, _DIRECT_RATE), strict=True):
+            group["lr"] = rate * (1 - step / _STEPS)
+        batch = Examples(*(column.index_select(0, rows) for column in past))
+        batch.features.add_(_NOISE * torch.randn(batch.features.shape, generator=generator))
+        rates = TunedNetwork(network, direct_weights).rates(batch)
+        torch.where(batch.came_true > 0, -torch.log(-torch.expm1(-rates)), rates).mean().backward()
+        for weights, start in starts.items():
+            assert weights.grad is not None
+            weights.grad.add_(weights.data - start, alpha=pull)
+        optimizer.step()
+        optimizer.zero_grad()

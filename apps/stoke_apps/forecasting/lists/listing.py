@@ -1,0 +1,193 @@
+"""The list of likely facts at any cut of a history.
+
+A fact's chance depends on the fact and the cut alone. So what is learned at a cut is learned from shortlists that no
+question has narrowed, and a question only chooses which facts are given a chance.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stoke_apps.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon
+from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing, Tally
+from stoke_apps.forecasting.lists.baselines import Baselines
+from stoke_apps.forecasting.lists.chances import PERIODS, ChanceNetwork, Examples
+from stoke_apps.forecasting.lists.event_features import Snapshot
+from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer, best_rows, distinct
+from stoke_apps.prediction.context import Context
+from stoke_common.arrays import Bools, Doubles, Floats, Ints, find_sorted, slices
+from stoke_common.facts import Queries, Triples
+from stoke_train.counting.history import ROLES, History, key_of
+
+_PROPOSED, _PROPOSED_FOR_EACH = 1500, 3  # from each source: at least so many, or so many more than are listed
+# A shortlist has the likeliest facts, the most often repeated and the likeliest new ones. The ranker is asked of these.
+_LIKELIEST, _REPEATED, _NEW = 700, 300, 200
+_OTHERS = 200  # and so many of each of three kinds of unlikely fact, to learn their chances too
+_FACTS_AT_ONCE, _QUERIES_AT_ONCE = 20_000, 256
+_UNLIKELY = -9.0  # the least log-probability that is read from the ranker
+_TYPICAL = -2.0  # about the mean of those log-probabilities
+_CORRELATION = 0.1  # one subject's facts come true together, so n of them count as n / (1 + 0.1 (n - 1))
+_NETWORK_SHARE = 0.7  # of the log of a fact's rate. The rest is the regression's.
+
+
+class EventList(NamedTuple):
+    facts: Triples  # likeliest first; with `each`, within the name
+    chances: Doubles  # [facts, horizons]
+    expected_rows: Doubles
+    is_new: Bools
+
+
+class _Ranked(NamedTuple):
+    """What the ranker says of some facts."""
+
+    keys: Ints  # ascending
+    log_probability: Floats
+
+    def inputs(self, facts: Triples) -> list[Floats]:
+        place, is_ranked = find_sorted(self.keys, key_of(facts))
+        return [np.where(is_ranked, self.log_probability[place] - _TYPICAL, 0), is_ranked.astype(np.float32)]
+
+
+class _Shortlist(NamedTuple):
+    ranked: _Ranked
+    for_network: Examples
+    for_regression: Outcomes
+
+
+def came_true(history: History, facts: Triples, cut: int, ahead: int) -> Bools:
+    return np.isin(key_of(facts), key_of(history.facts[history.places_after(cut, ahead)]))
+
+
+def _spread_over(facts: Triples, count: int) -> Triples:
+    return facts[:: 1 + len(facts) // count]
+
+
+class EventLister:
+    """Nothing that it lists for a cut depends on a fact after that cut."""
+
+    def __init__(self, tally: Tally, context: Context) -> None:
+        self.tally, self._context = tally, context
+        self._network = ChanceNetwork.built_in().requires_grad_(False)
+        self._shortlists: dict[int, _Shortlist] = {}
+
+    def cuts_to_prepare(self, cuts: list[int]) -> list[int]:
+        """For lists at these `cuts`: they themselves, and those that they are tuned on."""
+        return sorted({needed for cut in cuts for needed in (cut, *self.tally.cuts_before(cut, PERIODS))})
+
+    def prepare(self, cut: int) -> None:
+        """Make the shortlist of a cut, with what then happened. Only later cuts learn from that."""
+        at_cut = FactsAtCut(self.tally, cut, self._network)
+        likely, others = at_cut.shortlist()
+        by_key = likely[np.argsort(key_of(likely))]
+        ranked = _Ranked(key_of(by_key), self._object_log_probabilities(by_key, cut).numpy())
+        facts = distinct(likely, others)
+        features, inputs = at_cut.inputs(facts, ranked)
+        _, subject, facts_of_subject = np.unique(facts.subject, return_inverse=True, return_counts=True)
+        # The head of a list matters most, so a likely fact weighs more.
+        emphasis = 0.1 + np.sqrt(-np.expm1(-np.exp(inputs.common[:, 0])))
+        weight = emphasis / emphasis.mean() / (1 + _CORRELATION * (facts_of_subject[subject] - 1))
+        wait = self.tally.waits(cut)[self.tally.groups.find(facts)]
+        examples = _examples(features, inputs)._replace(
+            weight=torch.from_numpy(weight).float(), came_true=torch.from_numpy(wait <= self.tally.period).float()
+        )
+        self._shortlists[cut] = _Shortlist(ranked, examples, Outcomes(cut, inputs, wait, weight))
+
+    def _object_log_probabilities(self, facts: Triples, cut: int) -> Tensor:
+        """By the ranker: of each fact's object, if its subject acts with its relation."""
+        model, found = self._context.model, torch.empty(len(facts))
+        _, first, query_of_fact = np.unique(
+            key_of(facts, ("subject", "relation")), return_index=True, return_inverse=True
+        )
+        time = np.full(len(first), cut + model.manifest.visibility.horizon)
+        queries = Queries.unanswered(facts.subject[first], facts.relation[first], time)
+        for part in slices(len(queries), min(_QUERIES_AT_ONCE, model.most_queries)):
+            scores = self._context.scores(queries[part])
+            own = np.flatnonzero((query_of_fact >= part.start) & (query_of_fact < part.stop))
+            row = query_of_fact[own] - part.start
+            logits = scores.logits[row, facts.object[own]]
+            # What an entity outside the candidates gets depends on how many there are, those yet to come included.
+            is_outside = logits < scores.choices.nan_to_num(neginf=0).amin(1)[row]
+            found[own] = (logits - scores.choices.logsumexp(1)[row]).masked_fill(is_outside, _UNLIKELY)
+        return found.clamp(min=_UNLIKELY)
+
+    def listing(self, cut: int, wanted: ListFilter, top: int) -> tuple[EventList, Baselines]:
+        at_cut, own = FactsAtCut(self.tally, cut, self._network), self._shortlists[cut]
+        earlier = [self._shortlists[before] for before in self.tally.cuts_before(cut, PERIODS)]
+        width = own.for_network.direct.shape[1]
+        tuned = self._network.tuned([each.for_network for each in earlier], width)
+        rates = Rates([each.for_regression for each in earlier], cut, self.tally.horizons, width)
+        facts = at_cut.proposed(wanted, top)
+        chances = np.empty((len(facts), len(self.tally.horizons)))
+        for part in slices(len(facts), _FACTS_AT_ONCE):
+            features, inputs = at_cut.inputs(facts[part], own.ranked)
+            log_rates, by_network = rates.log_rates(inputs), tuned.log_rates(_examples(features, inputs)).numpy()
+            log_rates[:, 0] += _NETWORK_SHARE * (by_network - log_rates[:, 0])
+            chances[part] = chances_by_horizon(log_rates)
+        best = best_rows(chances[:, 0], top, wanted.owners(facts))
+        expected = chances[best, 0] * at_cut.rows_if_any(facts[best])
+        listed = EventList(facts[best], chances[best], expected, at_cut.past.is_new(facts[best]))
+        return listed, Baselines(at_cut.past, at_cut.counts, wanted, facts, top)
+
+
+def _examples(features: Tensor, inputs: Inputs) -> Examples:
+    """Of the first period, with no outcome yet."""
+    count = len(features)
+    activity = torch.full((count,), float(inputs.activity[0]))
+    return Examples(features, torch.from_numpy(inputs.of_stretch(0)), activity, torch.ones(count), torch.zeros(count))
+
+
+class FactsAtCut:
+    """What is known of any whole fact at a cut, before anything is fitted."""
+
+    def __init__(self, tally: Tally, cut: int, network: ChanceNetwork) -> None:
+        self.counts, self._network = Smoothing(tally, cut), network
+        self.past = Snapshot(self.counts.fading)
+
+    def _most_repeated(self, wanted: ListFilter, count: int) -> Triples:
+        facts = self.past.counts(ROLES, math.inf)[0]
+        allowed = np.flatnonzero(wanted.allows(facts, ROLES))
+        owner = wanted.owners(facts[allowed])
+        return facts[allowed[best_rows(self.counts.sums("periods", 8)[allowed], count, owner)]]
+
+    def proposed(self, wanted: ListFilter, top: int) -> Triples:
+        count = top + _PROPOSED_FOR_EACH if wanted.each else max(_PROPOSED, 4 * top)
+        proposer = Proposer(self.past, wanted)
+        if wanted.new_only:  # with the lists of the baselines
+            more = [proposer.pairs_with_other_relations(half_life, top) for half_life in HALF_LIVES]
+        else:
+            more = [self._most_repeated(wanted, count)]
+        return distinct(proposer.propose(count), *more)
+
+    def shortlist(self) -> tuple[Triples, Triples]:
+        """The likely facts, and some others."""
+        proposed = self.proposed(ListFilter(), 1)
+        logits = self._network(self._network.inputs(self.past.features(proposed))).numpy()
+        proposed = proposed[np.argsort(-logits, kind="stable")]
+        new = proposed[self.past.is_new(proposed)]
+        likely = distinct(proposed[:_LIKELIEST], self._most_repeated(ListFilter(), _REPEATED), new[:_NEW])
+        occurred = self.past.counts(ROLES, math.inf)[0]
+        subjects = _spread_over(self.past.counts(("subject",), math.inf)[0], _OTHERS).subject
+        ways, counts = self.past.counts(("relation", "object"), 8)
+        popular = ways[np.resize(best_rows(counts, 8), len(subjects))]
+        with_the_popular = Triples(subjects, popular.relation, popular.object)
+        others = [_spread_over(proposed[_LIKELIEST:], _OTHERS), _spread_over(occurred, _OTHERS), with_the_popular]
+        return likely, Triples.concatenate(others)
+
+    def inputs(self, facts: Triples, ranked: _Ranked) -> tuple[Tensor, Inputs]:
+        """For the network, and for the regression. The first guess of that is the untuned network's."""
+        features = self._network.inputs(self.past.features(facts))
+        untuned = F.softplus(self._network(features)).log().numpy()
+        return features, Inputs.of(self.counts, self.counts.group_of(facts), [untuned, *ranked.inputs(facts)])
+
+    def rows_if_any(self, facts: Triples) -> Doubles:
+        """In a period in which a fact occurs: as many as it has had in such periods, drawn towards those of all."""
+        rows, periods = self.counts.sums("rows", 8), self.counts.sums("periods", 8)
+        group = self.counts.group_of(facts)
+        usual = rows.sum() / periods.sum()
+        repeats = (rows[group] + usual) / (periods[group] + 1) - 1
+        found: Doubles = 1 + np.maximum(repeats, 0) * self.counts.activity()
+        return found

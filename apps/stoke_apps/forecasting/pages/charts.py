@@ -1,0 +1,105 @@
+"""The charts of a backtest, as SVG that takes the page's own colours. No user's name is drawn in one."""
+
+import io
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from stoke_apps.forecasting.counts.backtest import CountBacktest
+from stoke_apps.forecasting.lists.backtest import ListBacktest
+
+_INK, _BLUE, _ORANGE, _GREY = "#1c2530", "#2f6db5", "#c47a00", "#8a97a6"
+_IN_THE_PAGE = {_INK: "var(--ink)", _BLUE: "var(--blue)", _ORANGE: "var(--orange)", _GREY: "var(--grey)"}
+_BINS, _MOST_DATES = 6, 6
+
+Chart = tuple[Markup, str]  # with its caption
+
+
+def _default_style() -> AbstractContextManager[None]:
+    """No user's Matplotlib settings reach the page. With the salt, one forecast gives one page."""
+    inked = dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), _INK)
+    return style.context(["default", inked | {"svg.hashsalt": "stoke", "svg.fonttype": "none"}])
+
+
+def _svg(figure: Figure) -> Markup:
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=1, handletextpad=0.4)
+    file = io.StringIO()
+    figure.savefig(file, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    svg = file.getvalue()
+    for colour, variable in _IN_THE_PAGE.items():
+        svg = svg.replace(colour, variable)
+    return Markup(svg[svg.index("<svg") :])
+
+
+def _chart(label: str) -> tuple[Figure, Axes]:
+    figure = Figure((4.8, 3.4), layout="constrained")
+    axes = figure.add_subplot(ylabel=label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    return figure, axes
+
+
+def _date_the_periods(axes: Axes, spans: Sequence[dict[str, str]]) -> None:
+    shown = range(len(spans) - 1, -1, -(1 + (len(spans) - 1) // _MOST_DATES))
+    axes.set_xticks(shown, [spans[at]["from"] for at in shown], rotation=30, ha="right", rotation_mode="anchor")
+
+
+def _side_by_side(axes: Axes, model: Sequence[float], baseline: Sequence[float]) -> None:
+    at = np.arange(len(model))
+    axes.bar(at - 0.2, model, 0.4, color=_BLUE, label="Model")
+    axes.bar(at + 0.2, baseline, 0.4, color=_GREY, label="Best baseline")
+
+
+def of_list(backtest: ListBacktest) -> list[Chart]:
+    if not backtest.trials:
+        return []
+    with _default_style():
+        return [_against_counting(backtest), _stated_against_true(backtest)]
+
+
+def _against_counting(backtest: ListBacktest) -> Chart:
+    figure, axes = _chart("Share of the list that came true")
+    _side_by_side(axes, backtest.came_true.tolist(), backtest.by_counting.tolist())
+    axes.plot(np.arange(len(backtest.trials)) - 0.2, backtest.stated, "D", color=_ORANGE, ms=4, label="Stated chance")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _date_the_periods(axes, backtest.spans)
+    return _svg(figure), "The share that came true in each period, for the model and the best baseline."
+
+
+def _stated_against_true(backtest: ListBacktest) -> Chart:
+    chance, came_true = np.concatenate(backtest.chances), np.concatenate(backtest.outcomes)
+    groups = np.array_split(np.argsort(chance, kind="stable"), max(1, min(_BINS, len(chance) // 20)))
+    stated, true = ([values[group].mean() for group in groups] for values in (chance, came_true))
+    figure, axes = _chart("Share that came true")
+    most = min(1.02, 1.15 * max(*stated, *true, 0.001))
+    axes.plot([0, most], [0, most], "--", color=_GREY, label="As stated")
+    axes.plot(stated, true, "o-", color=_BLUE, label="Model", clip_on=False)
+    axes.set(xlabel="Stated chance", xlim=(0, most), ylim=(0, most))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure), "All listed facts, grouped by their chance. Points under the line were overstated."
+
+
+def of_counts(backtest: CountBacktest) -> list[Chart]:
+    if not backtest.trials:
+        return []
+    with _default_style():
+        errors, axes = _chart("Typical error")
+        _side_by_side(axes, np.sqrt(backtest.errors).tolist(), np.sqrt(backtest.best_errors).tolist())
+        _date_the_periods(axes, backtest.spans)
+        sums, axes = _chart("Sum over the listed groups")
+        axes.plot(backtest.happened, "o-", color=_BLUE, ms=4, label="Happened")
+        axes.plot(backtest.expected, "D--", color=_ORANGE, ms=4, label="Expected")
+        _date_the_periods(axes, backtest.spans)
+        return [
+            (_svg(errors), "The typical error in each period, for the model and the best baseline. Lower is better."),
+            (_svg(sums), "What was expected in each period, and what happened."),
+        ]

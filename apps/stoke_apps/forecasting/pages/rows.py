@@ -1,0 +1,88 @@
+"""The rows of a page's list, each with what speaks for it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stoke_apps.forecasting.counts.smoothing import Quantity, Tally
+from stoke_apps.forecasting.event_log import EventLog
+from stoke_apps.forecasting.pages.timelines import Timelines
+from stoke_common.arrays import Ints
+from stoke_common.console import counted
+from stoke_common.facts import Facts, Triples
+from stoke_train.counting.history import NEVER
+
+# Later rows have their figures alone, so that a page of thousands stays light.
+_FACTS_WITH_EVIDENCE, _GROUPS_WITH_A_TIMELINE = 200, 1000
+_FACTS_SHOWN, _MOST_OF_THE_SAME, _MOST_ELSEWHERE = 6, 3, 2
+
+Row = dict[str, Any]
+
+
+def group_rows(
+    events: EventLog, tally: Tally, unit: Quantity, cut: int, frame: pl.DataFrame, columns: Sequence[str], groups: Ints
+) -> list[Row]:
+    """`frame` has the names of `groups` in its `columns`, and their forecast for the period after the cut."""
+    timelines, drawn = Timelines(events, tally, cut), groups[:_GROUPS_WITH_A_TIMELINE]
+    earlier = np.stack([tally.happened(own, unit)[drawn] for own in timelines.earlier_cuts], axis=1)
+    rows = frame.drop(columns).to_dicts()
+    names = frame.select(columns).rows() if columns else [("total",)] * len(rows)
+    for row, own in zip(rows, names, strict=True):
+        row["names"] = [name or "(none)" for name in own]
+    for row, values in zip(rows, earlier, strict=False):
+        row["timeline"] = timelines.bars(values, row["low"], row["high"], row.get("seen", row.get("happened")))
+    return rows
+
+
+def fact_rows(events: EventLog, tally: Tally, frame: pl.DataFrame, facts: Triples) -> list[Row]:
+    history, groups, axis = tally.history, tally.groups, events.axis
+    rows, timelines = frame.to_dicts(), Timelines(events, tally, events.cut)
+    start, end = groups.span(facts, NEVER, events.cut)
+    rows_before = np.append(0, history.rows[groups.in_order].cumsum())
+    latest = history.facts.time[groups.in_order[end - 1]]
+    for row, count, steps, last in zip(rows, rows_before[end] - rows_before[start], end - start, latest, strict=True):
+        row["history"] = _so_far(int(count), int(steps), axis.unit, axis.label(last))
+    known = history.as_of(events.cut)
+    for row, *ids in zip(rows[:_FACTS_WITH_EVIDENCE], *facts.columns(), strict=False):
+        lanes = _related(known, *ids)
+        row["timeline"] = timelines.ticks({kind: own.time for kind, own in lanes.items()})
+        row["facts"] = _latest_facts(events, **lanes)
+        if others := len(lanes["between"]):
+            row["history"] += f"; {counted(others, 'other fact')} between the two"
+    return rows
+
+
+def _so_far(rows: int, steps: int, unit: str, last: str) -> str:
+    if not rows:
+        return "Never yet"
+    if steps == 1:
+        return f"{'Once' if rows == 1 else f'{rows:,} times'}, on {last}"
+    spread = "" if rows == steps else f" {'on' if unit == 'day' else 'in'} {counted(steps, unit)}"
+    return f"{rows:,} times{spread}, last on {last}"
+
+
+def _related(facts: Facts, subject: int, relation: int, target: int) -> dict[str, Facts]:
+    """The same fact, others between the two, and the same act elsewhere."""
+    facts = facts[np.flatnonzero((facts.subject == subject) | ((facts.subject == target) & (facts.object == subject)))]
+    is_same_act = (facts.subject == subject) & (facts.relation == relation)
+    is_between_the_two = (facts.subject != subject) | (facts.object == target)
+    return {
+        "same": facts[is_same_act & is_between_the_two],
+        "between": facts[~is_same_act & is_between_the_two],
+        "elsewhere": facts[is_same_act & ~is_between_the_two],
+    }
+
+
+def _latest_facts(events: EventLog, same: Facts, between: Facts, elsewhere: Facts) -> list[tuple[str, list[str]]]:
+    """Each with its time. Where they are too many, those elsewhere and then those between the two make way."""
+    shown = Facts.concatenate([elsewhere[-_MOST_ELSEWHERE:], between, same[-_MOST_OF_THE_SAME:]])[-_FACTS_SHOWN:]
+    catalog = events.loaded.catalog
+    return [
+        (
+            events.axis.label(f.time),
+            [catalog.entities[f.subject], catalog.relations[f.relation], catalog.entities[f.object]],
+        )
+        for f in shown[np.argsort(-shown.time, kind="stable")].rows()
+    ]

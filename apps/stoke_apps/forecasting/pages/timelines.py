@@ -1,0 +1,58 @@
+"""The small chart beside each row of a page. A page has hundreds, so each is a few lines of SVG. No name is in one."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from markupsafe import Markup
+
+from stoke_apps.forecasting.counts.smoothing import Tally
+from stoke_apps.forecasting.event_log import EventLog
+from stoke_common.arrays import Doubles, Ints
+
+_PERIODS, _WIDTH, _HEIGHT = 20, 320, 34  # the dates go below
+
+
+class Timelines:
+    """On one axis of time, which ends with the period after the cut."""
+
+    def __init__(self, events: EventLog, tally: Tally, cut: int) -> None:
+        self.earlier_cuts = [cut - back * tally.period for back in range(_PERIODS, 0, -1)]
+        self.earlier_cuts = [own for own in self.earlier_cuts if own + tally.period >= tally.history.first]
+        self._first, self._steps = self.earlier_cuts[0] + 1, (len(self.earlier_cuts) + 1) * tally.period
+        self._slot = _WIDTH / (len(self.earlier_cuts) + 1)
+        self._dates = Markup('<text y="45">{}</text><text x="{}" y="45" text-anchor="end">{}</text>').format(
+            events.axis.label(self._first), _WIDTH, events.axis.last_label(cut + tally.period)
+        )
+
+    def _svg(self, shapes: str) -> Markup:
+        return Markup(f'<svg viewBox="0 0 {_WIDTH} 47" aria-hidden="true">{shapes}{self._dates}</svg>')
+
+    def _coming(self, top: float, height: float) -> str:
+        box = f'x="{_WIDTH - self._slot:.0f}" y="{top:.0f}" width="{self._slot:.0f}" height="{height:.0f}"'
+        return f'<rect class="coming" {box}/>'
+
+    def ticks(self, lanes: Mapping[str, Ints]) -> Markup:
+        """The steps of three kinds of fact, from the top, by their class in the page's style."""
+        shapes = f'<path class="lanes" d="M0 6H{_WIDTH}M0 17H{_WIDTH}M0 28H{_WIDTH}"/>' + self._coming(0, _HEIGHT)
+        for lane, (kind, steps) in enumerate(lanes.items()):
+            places = np.unique(((steps[steps >= self._first] - self._first + 0.5) / self._steps * _WIDTH).astype(int))
+            if len(places):
+                shapes += f'<path class="{kind}" d="{"".join(f"M{x} {2 + 11 * lane}v8" for x in places)}"/>'
+        return self._svg(shapes)
+
+    def bars(self, earlier: Doubles, low: float, high: float, seen: float | None) -> Markup:
+        """A value for each of `earlier_cuts`, then the interval, and what was seen if that is known."""
+        values = [*earlier, low, high, seen or 0, 0]
+        most, reach = max(values), (max(values) - min(values)) or 1
+
+        def y(value: float) -> float:
+            return 1 + (most - value) / reach * (_HEIGHT - 2)
+
+        bars = (
+            f"M{(at + 0.5) * self._slot:.0f} {y(0):.0f}V{y(value):.0f}" for at, value in enumerate(earlier) if value
+        )
+        shapes = f'<path class="lanes" d="M0 {y(0):.0f}H{_WIDTH}"/><path class="past bars" d="{"".join(bars)}"/>'
+        shapes += self._coming(y(high), max(1, y(low) - y(high)))
+        if seen is not None:
+            shapes += f'<path class="seen" d="M{_WIDTH - self._slot:.0f} {y(seen):.0f}H{_WIDTH}"/>'
+        return self._svg(shapes)

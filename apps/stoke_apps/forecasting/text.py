@@ -1,0 +1,114 @@
+"""A forecast in words and plain columns, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from stoke_apps.forecasting.answers import CountAnswer, ListAnswer
+from stoke_apps.forecasting.counts.backtest import MANY_ROWS, CountBacktest
+from stoke_apps.forecasting.lists.backtest import ListBacktest
+from stoke_apps.forecasting.result import ForecastResult
+from stoke_common.console import counted, printable
+
+
+def number(value: float | None) -> str:
+    """To about three figures, and never in scientific notation."""
+    if value is None:
+        return "unknown"
+    decimals = 0 if isinstance(value, int) or abs(value) >= 99.95 or not value else 1 if abs(value) >= 0.995 else 2
+    return f"{value:,.{decimals}f}"
+
+
+def group_name(row: dict[str, Any], columns: Sequence[str]) -> str:
+    return " | ".join(row[column] or "(none)" for column in columns) or "total"
+
+
+def head_of(frame: pl.DataFrame, most_rows: int | None) -> tuple[list[dict[str, Any]], list[str]]:
+    """The rows to print, and a line about any others."""
+    rows = frame.slice(0, most_rows).to_dicts()
+    return rows, [f"... and {len(frame) - len(rows):,} more"] if len(frame) > len(rows) else []
+
+
+def aligned(figures: Sequence[Sequence[str]], names: Sequence[str]) -> Iterator[str]:
+    """Each row's figures to the right of their columns, and then its name."""
+    widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
+    for row, name in zip(figures, names, strict=True):
+        yield "  ".join([*(cell.rjust(width) for cell, width in zip(row, widths, strict=True)), name]).rstrip()
+
+
+def forecast_text(result: ForecastResult, most_rows: int | None) -> str:
+    answer, question = result.answer, result.question
+    rows, more = head_of(answer.frame, most_rows)
+    if isinstance(answer, ListAnswer):
+        title = "Chance of occurring"
+        names = [
+            "{subject} | {relation} | {object}".format_map(row) + ("  [new]" if row["new"] else "") for row in rows
+        ]
+    else:
+        title = f"Expected {'rows' if question.amount is None else question.amount}"
+        names = [group_name(row, answer.name_columns) for row in rows]
+    columns = _columns(result, rows)
+    figures = [list(cells) for cells in zip(*columns.values(), strict=True)]
+    if len(columns) > 1:
+        figures, names = [list(columns), *figures], ["", *names]
+    lines = [f"{title} from {result.span['from']} to {result.span['to']}", *aligned(figures, names), *more]
+    lines += filter(None, [outcome(result)])
+    lines += _of_list(answer.backtest) if isinstance(answer, ListAnswer) else _of_counts(answer.backtest)
+    return "\n".join(map(printable, [*lines, answer.backtest.verdict]))
+
+
+def _columns(result: ForecastResult, rows: list[dict[str, Any]]) -> dict[str, list[str]]:
+    frame, horizons = result.answer.frame, result.question.horizons
+    chances = {f"in {steps}": f"chance_{steps}" for steps in horizons} if len(horizons) > 1 else {"chance": "chance"}
+    columns = {title: [f"{min(row[name], 0.999):7.1%}" for row in rows] for title, name in chances.items()}
+    if "low" in frame:
+        columns["expected"] = [number(row["expected"]) for row in rows]
+        columns["80% interval"] = [f"{number(row['low'])} to {number(row['high'])}" for row in rows]
+    if "happened" in frame:
+        columns["happened"] = [number(row["happened"]) for row in rows]
+    return columns
+
+
+def outcome(result: ForecastResult) -> str | None:
+    """How a forecast --as-of some time turned out."""
+    frame = result.answer.frame
+    if not result.has_happened:
+        return "The data ends too soon to say what happened." if "happened" in frame and len(frame) else None
+    if isinstance(result.answer, CountAnswer) or "low" in frame:
+        held = frame["happened"].is_between(frame["low"], frame["high"]).sum()
+        sums = (number(frame[name].to_numpy().sum().item()) for name in ("happened", "expected"))
+        return "What happened came to {}, and {} was expected. {:,} of {} held it.".format(
+            *sums, held, counted(len(frame), "interval")
+        )
+    true, stated = (frame["happened"] > 0).sum(), float(frame["chance"].sum())
+    return f"{true:,} of these {len(frame):,} came true, and their chances add up to {number(stated)}."
+
+
+def _of_list(backtest: ListBacktest) -> list[str]:
+    if not backtest.trials:
+        return []
+    return [
+        "",
+        f"Came true, of such a list in each of {counted(len(backtest.trials), 'earlier period')}",
+        f"{backtest.came_true.mean():7.1%}  the model, which stated {backtest.stated.mean():.1%}",
+        f"{backtest.by_counting.mean():7.1%}  the best baseline ({backtest.best})",
+    ]
+
+
+def _of_counts(backtest: CountBacktest) -> list[str]:
+    if not backtest.trials:
+        return []
+    errors = [[number(errors.mean() ** 0.5)] for errors in (backtest.errors, backtest.best_errors)]
+    return [
+        "",
+        f"Typical error (root mean square), in {counted(len(backtest.trials), 'earlier period')}",
+        *aligned(errors, ["the forecast", f"the best baseline ({backtest.best})"]),
+        coverage(backtest),
+    ]
+
+
+def coverage(backtest: CountBacktest) -> str:
+    if backtest.coverage is None:
+        return f"The intervals held {backtest.coverage_of_all:.0%} of the time."
+    return f"Where {MANY_ROWS} or more rows were expected, the intervals held {backtest.coverage:.0%} of the time."

@@ -1,0 +1,54 @@
+"""What all pages share. Each is one file that loads nothing else, and Jinja escapes every name in it."""
+
+import base64
+import hashlib
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+
+from stoke_common.files import replacing
+
+
+def fill(template: str, paths: Sequence[Path], warnings: Sequence[str], **values: Any) -> str:
+    """`paths` are what was read. A page is sent to others, so it names these without their folders."""
+    folders = {str(path.parent) + os.sep for path in paths if path.parent.name}
+    pattern = "|".join(map(re.escape, sorted(folders, key=len, reverse=True))) or "$^"
+
+    def without_folders(text: str) -> str:
+        return re.sub(rf"(?<![^\s(])(?:{pattern})", "", text)
+
+    return _environment().get_template(template).render(warnings=warnings, without_folders=without_folders, **values)
+
+
+def write_page(path: Path, page: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def direction(names: Iterable[str]) -> str:
+    """Of a line of these names: "rtl" if most of their letters are written from the right, as Arabic is."""
+    text = "".join(names)
+    if text.isascii():
+        return "ltr"
+    kinds = [unicodedata.bidirectional(letter) for letter in text]
+    return "rtl" if kinds.count("R") + kinds.count("AL") > kinds.count("L") else "ltr"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("stoke_apps", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    script = files("stoke_apps.output").joinpath("find.js").read_text(encoding="utf-8")
+    # A browser runs this one script, and no other.
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals |= {"direction": direction, "script": Markup(script), "script_digest": digest}
+    return environment

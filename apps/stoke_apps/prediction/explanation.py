@@ -1,0 +1,89 @@
+"""Why an answer scores as it does: each fact of the tree is taken out of the context in turn."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stoke_apps.prediction.context import Context
+from stoke_common.arrays import Ints, slices
+from stoke_common.facts import NO_FACT, Facts, inverse_of
+from stoke_read.questions import Question, Questions
+
+_SHOWN = 5
+_NEGLIGIBLE = 1e-3  # of the answer's score
+_TREES_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A fact behind an answer.
+
+    Attributes:
+        subject, relation, object, time: The fact, in the direction in which it was stated.
+        drop: How far the answer's probability falls without it.
+    """
+
+    subject: str
+    relation: str
+    object: str
+    time: str
+    drop: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One answer to a question.
+
+    Attributes:
+        entity: Its name, or the relation's where that was asked for.
+        score: Its probability, among all entities or all relations.
+        known: Whether the fact is in the context already. Its score then says nothing of its truth.
+        evidence: With `explain`, the facts that support it most.
+        someone_else: From a forecaster, the probability that the question's answer is none of its candidates.
+        likeliest_time: Where the question gave a range, the step at which it is likeliest.
+    """
+
+    entity: str
+    score: float
+    known: bool
+    evidence: tuple[Evidence, ...] = ()
+    someone_else: float | None = None
+    likeliest_time: str | None = None
+
+
+class Explanation:
+    """Of some `entities` as answers to a question, which must be one query."""
+
+    def __init__(self, context: Context, question: Question, entities: Ints) -> None:
+        self._context, self._catalog, self.time = context, context.catalog, question.first
+        query = Questions.from_rows([question]).as_queries(self._catalog.manifest.num_relations)
+        self.tree = context.rows(query)
+        branches = self.tree.branches(self._catalog.manifest.num_entities)
+        subject = query.subject.repeat(len(branches.object))
+        self._facts = Facts(subject, branches.relation, branches.object, self.time + branches.displacement)
+        # The first row does without nothing. Leaving a fact out rebuilds the tree, so another may take its place.
+        left_out = Facts.concatenate([replace(query.as_facts(), relation=np.array([NO_FACT], np.int32)), self._facts])
+        repeated, parts = query[np.zeros(len(left_out), np.int64)], []
+        for part in slices(len(left_out), min(_TREES_AT_ONCE, context.model.most_queries)):
+            found = context.scores(repeated[part], left_out[part])
+            parts.append(found.probability(found.logits[:, entities]).numpy())
+        scores = np.concatenate(parts)
+        drops = scores[0] - scores[1:]
+        self.drops = np.where(drops > _NEGLIGIBLE * scores[0], drops, 0).T  # [answers, facts]
+
+    def fact(self, branch: int) -> tuple[str, str, str, str]:
+        """A fact of the tree, in the direction in which it was stated."""
+        catalog, (subject, relation, target, time) = self._catalog, self._facts.row(branch)
+        if relation >= len(catalog.relations):
+            subject, relation, target = target, inverse_of(relation, len(catalog.relations)), subject
+        label = catalog.manifest.time.label
+        return catalog.entities[subject], catalog.relations[relation], catalog.entities[target], label(time)
+
+    def evidence(self, answer: int) -> tuple[Evidence, ...]:
+        drops = self.drops[answer]
+        # A self-loop is two branches of one fact.
+        found = {self.fact(i): float(drops[i]) for i in np.argsort(-drops, kind="stable") if drops[i]}
+        return tuple(Evidence(*fact, drop) for fact, drop in found.items())[:_SHOWN]
+
+    def attention(self) -> list[tuple[int, list[float]]]:
+        return self._context.model.attention(self.tree)

@@ -1,0 +1,298 @@
+"""Asking a trained run questions."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stoke_apps.output.table_files import write_table
+from stoke_apps.prediction.explanation import Answer, Evidence, Explanation
+from stoke_apps.prediction.loading import CONTEXTS, load_model
+from stoke_apps.prediction.probabilities import QuestionScorer
+from stoke_apps.prediction.question_warnings import QuestionWarnings
+from stoke_common.arrays import Bools, Floats, Ints, owners, ranges
+from stoke_common.console import log, spelled, warnings_heard
+from stoke_common.files import PathLike
+from stoke_common.values import one_of, whole
+from stoke_prep.shards import StokeError
+from stoke_read.options import ReadOptions
+from stoke_read.questions import UNKNOWN, Question
+from stoke_read.sources import Input, input_paths, several
+from stoke_read.table import Table, from_rows
+from stoke_read.vocabulary import read_names
+from stoke_train.runs.folder import Run
+from stoke_train.runs.outputs import PAGE, TABLE, check_output
+from stoke_train.runtime.memory import check_memory
+
+_Names = Iterable[str] | os.PathLike[str]
+_ASKED = ("subject", "relation", "object", "time")
+_ANSWERED = pl.Schema({"entity": pl.String, "score": pl.Float64, "known": pl.Boolean, "likeliest_time": pl.String})
+_ISO_DATE = "%Y-%m-%d"
+_BYTES_PER_ROW, _BYTES_PER_EXPLAINED = 150, 8000
+
+
+class _Best(NamedTuple):
+    """A question's answers, best first."""
+
+    choices: Ints
+    scores: Floats
+    known: Bools
+    steps: Ints | None
+    someone_else: float | None
+
+
+class Predictor:
+    """Answers questions from a run folder alone or, with the built-in model, from `facts` alone.
+
+    Wherever facts or questions are read, give a path; a Polars, pandas or Arrow table; or a list of these.
+
+    Args:
+        run: The folder that training wrote.
+        facts: In place of a run: your events, for the built-in model.
+        context: "all" for every fact of the run, or "train" for its train facts alone.
+        add_facts: More facts to use. Their names must be known, unless the model is a forecaster.
+        device: "auto", "cpu", "mps", "cuda", or a card such as "cuda:1".
+        columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
+        encoding: The encoding of the files' text.
+        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
+        granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
+        header: Whether the first row names the columns. None works it out.
+        missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
+        two_sided: Subject 1 is not object 1, as with users and items.
+        intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
+        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
+        sheet: Which sheet of a workbook, by name or by number from 1.
+        separator: What parts the fields. None works it out.
+        skip_lines: How many lines of notes stand above the table.
+    """
+
+    def __init__(
+        self,
+        run: PathLike | None = None,
+        *,
+        facts: Input | None = None,
+        context: str = "all",
+        add_facts: Input = (),
+        device: str = "auto",
+        columns: str | None = None,
+        encoding: str = "utf-8",
+        time_format: str | Sequence[str] | None = None,
+        granularity: str | None = None,
+        header: bool | None = None,
+        missing: str | None = None,
+        two_sided: bool | None = None,
+        intervals: str | None = None,
+        time_zone: str | None = None,
+        sheet: str | int | None = None,
+        separator: str | None = None,
+        skip_lines: int | None = None,
+    ) -> None:
+        self._options = ReadOptions.among(locals())
+        one_of("--context", context, CONTEXTS)
+        if (run is None) == (facts is None):
+            raise StokeError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
+        if run is None and context != "all":
+            raise StokeError("--context train belongs to a run: the facts of --facts have no splits.")
+        facts, added = None if facts is None else several(facts), several(add_facts)
+        self._files = input_paths(facts, added)
+        with warnings_heard() as self._warnings_of_reading:
+            opened = None if run is None else Run(run)
+            loaded = load_model(opened, self._options, facts=facts, context=context, add_facts=added, device=device)
+            if loaded.given and loaded.given.lost_order:
+                log.warning("%s", loaded.given.lost_order)
+        self._data_name, self._model_name, self._run = loaded.data_name, loaded.model_name, [Path(run)] if run else []
+        self._context, self._catalog, self._vocabulary = loaded.context, loaded.catalog, loaded.vocabulary
+        self._scorer, self._warnings = (
+            QuestionScorer(loaded.context, loaded.model_name),
+            QuestionWarnings(loaded.context),
+        )
+
+    def predict(
+        self,
+        subject: str,
+        relation: str,
+        object: str,
+        time: str | int | date,
+        *,
+        top: int = 10,
+        hide_known: bool = False,
+        explain: bool = False,
+        html: PathLike | None = None,
+        candidates: _Names | None = None,
+    ) -> list[Answer]:
+        """The answers to a question, best first.
+
+        Args:
+            subject: A name, or "?" to ask for it. Exactly one of these three is "?".
+            relation: A name, or "?".
+            object: A name, or "?".
+            time: A time as in the data, or a range as "FIRST..LAST".
+            top: How many answers to give.
+            hide_known: Leave out answers that are in the context already.
+            explain: Fill in each answer's evidence.
+            html: A page to write, with the tree and the evidence.
+            candidates: The names to choose among, or a `Path` to a file with one on each line.
+        """
+        top = whole("--top", top, 1, math.inf)
+        if html:
+            check_output(html, PAGE, [*self._files, *_file_of(candidates)])
+        if html or explain:
+            self._check_answers_fit(1, top, _BYTES_PER_EXPLAINED)
+        # A date object is spelt in ISO, whatever form the data had.
+        is_date = isinstance(time, date) and not isinstance(time, datetime)
+        options = replace(self._options, time_format=_ISO_DATE) if is_date else self._options
+        with warnings_heard() as warnings:
+            question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), options)
+            if html and not question.is_one_query:
+                raise StokeError("--html draws one tree, so it needs one relation and one time. --explain works here.")
+            (best,) = self._best([question], top, hide_known, candidates)
+        columns = self._columns(question, best)
+        answers = [
+            Answer(**{name: values[i] for name, values in columns.items()}, someone_else=best.someone_else)
+            for i in range(len(best.choices))
+        ]
+        if not (html or explain):
+            return answers
+        if not question.is_one_query:
+            return [replace(answer, evidence=self._evidence(question, best, i)) for i, answer in enumerate(answers)]
+        explanation = Explanation(self._context, question, best.choices)
+        answers = [replace(answer, evidence=explanation.evidence(i)) for i, answer in enumerate(answers)]
+        if html:
+            from stoke_apps.output import pages  # only a page pays for importing Jinja
+            from stoke_apps.prediction import page
+
+            text = page.render(
+                self._catalog,
+                self._spell(question),
+                answers,
+                explanation,
+                data=self._data_name,
+                model=self._model_name,
+                paths=[*self._files, *self._run, *_file_of(candidates)],
+                warnings=[*self._warnings_of_reading, *warnings],
+            )
+            pages.write_page(Path(html), text)
+        return answers
+
+    def predict_file(
+        self,
+        queries: Input,
+        out: PathLike | None = None,
+        *,
+        top: int = 10,
+        hide_known: bool = False,
+        candidates: _Names | None = None,
+    ) -> pl.DataFrame:
+        """Answer many questions, with a row for each answer.
+
+        The columns are `query` (from 1), `subject`, `relation`, `object`, `time`, `rank`, `entity`, `score`, `known`.
+
+        Args:
+            queries: A file or a table with the four columns of facts, and "?" for what is asked.
+            out: A .csv, .xlsx or .parquet file to write the answers to.
+            top: How many answers to give to each question.
+            hide_known: Leave out answers that are in the context already.
+            candidates: The names to choose among, or a `Path` to a file with one on each line.
+        """
+        top = whole("--top", top, 1, math.inf)
+        if out is not None:
+            check_output(out, TABLE, [*input_paths(queries), *self._files, *_file_of(candidates)])
+        questions = list(self._vocabulary.questions(queries, self._options).rows())
+        self._check_answers_fit(len(questions), top, _BYTES_PER_ROW)
+        found = list(self._best(questions, top, hide_known, candidates))
+        counts = np.array([len(best.choices) for best in found])
+        query, parts = owners(counts), list(map(self._columns, questions, found))
+        asked = pl.DataFrame([self._spell(question) for question in questions], _ASKED, orient="row")
+        answers = {name: [value for part in parts for value in part[name]] for name in _ANSWERED}
+        frame = asked[query].select(
+            pl.Series("query", query + 1), pl.all(), rank=pl.Series(ranges(np.ones_like(counts), counts))
+        )
+        frame = frame.hstack(pl.DataFrame(answers, _ANSWERED))
+        if all(question.first == question.last for question in questions):
+            frame = frame.drop("likeliest_time")
+        if any(best.someone_else is not None for best in found):
+            someone_else = pl.Series([best.someone_else for best in found], dtype=pl.Float64)
+            frame = frame.with_columns(someone_else=someone_else.gather(query))
+        if out is not None:
+            write_table(frame, Path(out))
+        return frame
+
+    def _check_answers_fit(self, questions: int, top: int, size: int) -> None:
+        count = questions * min(top, self._catalog.manifest.num_entities)
+        check_memory(count * size, f"{count:,} answers", "Lower --top, or ask fewer questions at a time.", share=0.25)
+
+    def _spell(self, question: Question) -> tuple[str, str, str, str]:
+        def entity(number: int) -> str:
+            if number == UNKNOWN:
+                return "?"
+            name = self._catalog.entities[number]
+            return spelled(name) if name == "?" else name
+
+        relation = "?" if question.relation == UNKNOWN else self._catalog.relations[question.relation]
+        time = "..".join(map(self._catalog.manifest.time.label, sorted({question.first, question.last})))
+        return entity(question.subject), relation, entity(question.object), time
+
+    def _columns(self, question: Question, best: _Best) -> dict[str, list[Any]]:
+        """Those of `_ANSWERED`, for one question."""
+        names = self._catalog.relations if question.relation == UNKNOWN else self._catalog.entities
+        label = self._catalog.manifest.time.label
+        return {
+            "entity": [names[choice] for choice in best.choices],
+            "score": best.scores.tolist(),
+            "known": best.known.tolist(),
+            "likeliest_time": [None] * len(best.choices) if best.steps is None else list(map(label, best.steps)),
+        }
+
+    def _evidence(self, question: Question, best: _Best, answer: int) -> tuple[Evidence, ...]:
+        """For the single query nearest to this question: at the answer's step, and with its relation."""
+        entity = int(best.choices[answer])
+        if best.steps is not None:
+            question = question.at(int(best.steps[answer]))
+        if question.relation == UNKNOWN:
+            relation, entity = entity, question.object
+            question = question._replace(relation=relation, object=UNKNOWN)
+        return Explanation(self._context, question, np.array([entity])).evidence(0)
+
+    def _candidates(self, given: _Names) -> Table:
+        if files := _file_of(given):
+            table = read_names(files[0], self._options.encoding)
+        else:
+            table = replace(from_rows("The candidates", [(str(name),) * 4 for name in several(given)]), counted_in="")
+        if not len(table.frame):
+            raise StokeError(f"{table.source}: there is no name to choose among. Give at least one.")
+        return table
+
+    def _best(
+        self, questions: list[Question], top: int, hide_known: bool, candidates: _Names | None
+    ) -> Iterator[_Best]:
+        allowed: dict[str, Ints] = {}  # by the role that is asked for
+        if candidates is not None:
+            names, roles = self._candidates(candidates), dict.fromkeys(question.unknown_role for question in questions)
+            allowed = {role: np.unique(self._vocabulary.ids_of(role, names)) for role in roles}
+        self._warnings.warn(questions)
+        for question, found in zip(questions, self._scorer.distributions(questions), strict=True):
+            among = allowed.get(question.unknown_role)
+            order = found.order if among is None else found.order[among]
+            choices = order.topk(min(top + len(found.known), len(order))).indices.numpy()
+            if among is not None:
+                choices = among[choices]
+            if hide_known:
+                choices = choices[~np.isin(choices, found.known)]
+            choices = choices[:top]
+            yield _Best(
+                choices=choices,
+                scores=found.probability.numpy()[choices],
+                known=np.isin(choices, found.known),
+                steps=None if found.likeliest_step is None else found.likeliest_step[choices],
+                someone_else=found.someone_else,
+            )
+
+
+def _file_of(candidates: _Names | None) -> list[Path]:
+    return [Path(candidates)] if isinstance(candidates, os.PathLike) else []

@@ -1,0 +1,110 @@
+"""Warnings about questions whose answers deserve less trust than their probabilities claim."""
+
+from functools import cached_property
+
+import numpy as np
+
+from stoke_apps.prediction.context import Context
+from stoke_common.console import and_more, counted, log, printable
+from stoke_common.facts import inverse_of
+from stoke_common.task import Task
+from stoke_read.questions import UNKNOWN, Question
+from stoke_train.counting.history import NEVER
+
+_TELLING = 10  # so many facts on one side alone say which side an entity is on
+_ONE_SIDED = 0.1  # a single fact says so where at most this fraction of a relation's entities are on both sides
+_USUAL = 0.9  # the fraction of all gaps between an entity's facts that count as near
+_ALWAYS_NEAR = 3  # steps
+
+
+class QuestionWarnings:
+    def __init__(self, context: Context) -> None:
+        self._context, self._catalog, self._manifest = context, context.catalog, context.catalog.manifest
+        self._overlap_of_relation: dict[int, float] = {}
+
+    def warn(self, questions: list[Question]) -> None:
+        """Each kind of warning is given once."""
+        self._warn_of_times(questions)
+        for check in (self.looks_reversed, self.has_no_facts_near):
+            found = [(number, text) for number, question in enumerate(questions, 1) if (text := check(question))]
+            if found:
+                number, text = found[0]
+                log.warning("%s", f"Question {number}{and_more(len(found))}: {text}" if len(questions) > 1 else text)
+
+    def _warn_of_times(self, questions: list[Question]) -> None:
+        first, last, axis = self._context.first_step, self._context.last_step, self._manifest.time
+        horizon = self._context.visibility.horizon
+        if self._manifest.task == Task.COMPLETE:
+            first, last = min(first, 0), max(last, axis.steps - 1)
+            advice = "The model learned to fill gaps. To predict what comes next, build with --task forecast."
+        else:
+            advice = (
+                f"The model learned to look {horizon} {axis.unit}(s) ahead, and takes a longer gap for a time in which "
+                "nothing happened. Add the latest facts, or build with a longer --horizon."
+            )
+        outside = [
+            question.first if question.first < first else question.last
+            for question in questions
+            if question.first < first or question.last > last + horizon
+        ]
+        if outside:
+            log.warning(
+                "%s%s is outside the data's span, %s to %s. %s",
+                axis.label(outside[0]), and_more(len(outside)), axis.label(first), axis.label(last), advice,
+            )  # fmt: skip
+
+    def looks_reversed(self, question: Question) -> str | None:
+        """The warning, if the named entity is only ever on the other side of the relation."""
+        if question.relation == UNKNOWN:
+            return None
+        entity, side, other_side, asked = question.subject, "subject", "object", question.relation
+        if question.subject == UNKNOWN:
+            entity, side, other_side = question.object, "object", "subject"
+            asked = inverse_of(asked, self._manifest.num_relations)
+        had = self._context.facts_seen_of(entity, question.last).relation
+        on_other_side = int(np.count_nonzero(had == inverse_of(asked, self._manifest.num_relations)))
+        if on_other_side == 0 or asked in had:
+            return None
+        if on_other_side < _TELLING and self._overlap(question.relation) > _ONE_SIDED:
+            return None
+        return (
+            f"{self._name(entity)} is never the {side} of {printable(self._catalog.relations[question.relation])}, and "
+            f"is its {other_side} in {counted(on_other_side, 'fact')}. Is the question reversed?"
+        )
+
+    def _overlap(self, relation: int) -> float:
+        """The fraction of its facts' ends whose entity is on both of its sides."""
+        if relation not in self._overlap_of_relation:
+            facts = self._context.facts[self._context.facts.relation == relation]
+            on_both = np.isin(facts.subject, facts.object).mean() + np.isin(facts.object, facts.subject).mean()
+            self._overlap_of_relation[relation] = float(on_both) / 2
+        return self._overlap_of_relation[relation]
+
+    def has_no_facts_near(self, question: Question) -> str | None:
+        """The warning, if the model sees no fact of a named entity near the question's time."""
+        label, horizon = self._manifest.time.label, self._context.visibility.horizon
+        for entity in (question.subject, question.object):
+            if entity == UNKNOWN:
+                continue
+            times = self._context.facts_seen_of(entity, question.last).time.astype(np.int64)
+            distances = np.maximum(question.first - horizon - times, times - question.last)
+            if not len(times) or distances.min() > self._near:
+                nearest = f"its nearest is at {label(times[distances.argmin()])}" if len(times) else "it has none"
+                return (
+                    f"The model sees no facts of {self._name(entity)} near {label(question.first)}: {nearest}. "
+                    "The answers have little to rest on, whatever their probabilities."
+                )
+        return None
+
+    @cached_property
+    def _near(self) -> int:
+        """In steps. Past its window, a tree is empty."""
+        history, window = self._context.history, self._manifest.tree.window
+        time, previous = history.facts.time, history.groups("subject").previous_step
+        ends_gap = (previous != NEVER) & (previous < time)
+        gaps = time[ends_gap] - previous[ends_gap]
+        usual = max(_ALWAYS_NEAR, int(np.quantile(gaps, _USUAL))) if len(gaps) else _ALWAYS_NEAR
+        return usual if window is None else min(usual, window)
+
+    def _name(self, entity: int) -> str:
+        return printable(self._catalog.entities[entity])

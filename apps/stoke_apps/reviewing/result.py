@@ -1,0 +1,93 @@
+"""A finished review, and the work from the user's input to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stoke_apps.auditing.auditing import named, suspects
+from stoke_apps.forecasting.answers import unit_of
+from stoke_apps.forecasting.backtests import CUTS, FEWEST_CUTS
+from stoke_apps.forecasting.counts.forecaster import CountForecaster
+from stoke_apps.forecasting.event_log import EventLog, Grouping, group_columns
+from stoke_apps.reviewing.unusual import Flagged, surges_and_silences
+from stoke_common import limits
+from stoke_common.console import StokeError, counted, log, warnings_heard
+from stoke_common.values import whole
+from stoke_read.options import ReadOptions
+from stoke_read.sources import Input
+
+_SURPRISES = 20
+
+
+@dataclass(frozen=True)
+class ReviewResult:
+    events: EventLog
+    grouping: Grouping
+    cut: int  # the last step before the period
+    flagged: dict[str, Flagged]  # "surges" and "silences", all of them
+    lists: dict[str, pl.DataFrame]  # those, and "surprises", as far as they are listed
+    earlier: list[dict[str, Any]]  # for each earlier period, how many stood out
+    warnings: list[str]
+
+    @property
+    def span(self) -> dict[str, str]:
+        return self.events.span(self.cut, self.grouping.tally.period)
+
+    @property
+    def method(self) -> str:
+        """How many were looked at, and how many stand out in a usual period."""
+        groups = counted(int(self.grouping.tally.groups.number_as_of(self.events.cut)), "group")
+        text = f"{groups} looked at. Only what stands out after allowing for that number is listed."
+        if not self.earlier:
+            return text
+        usual = np.mean([period["surges"] + period["silences"] for period in self.earlier])
+        return f"{text} In {counted(len(self.earlier), 'earlier period')}, {usual:.1f} stood out on average."
+
+    def as_json(self) -> dict[str, Any]:
+        lists = {name: frame.to_dicts() for name, frame in self.lists.items()}
+        return self.span | lists | {"backtest": {"periods": self.earlier}}
+
+
+def work_out(events: Input, arguments: Mapping[str, Any]) -> ReviewResult:
+    """`arguments` are the keywords of `Review`."""
+    options, by = ReadOptions.among(arguments), group_columns(arguments["by"])
+    period = whole("--last", arguments["last"], 1, limits.TIME_STEPS)
+    top = None if arguments["top"] is None else whole("--top", arguments["top"], 1)
+    with warnings_heard() as warnings:
+        read = EventLog(events, options, by=by, amount=arguments["amount"], as_of=arguments["as_of"])
+        grouping, cut = read.grouped(by, (period,)), read.cut - period
+        _check_the_past(read, grouping, period)
+        forecaster = CountForecaster(grouping.tally, unit_of(read))
+        earlier = []
+        for before in reversed(grouping.tally.cuts_before(cut, CUTS)):
+            surges, silences = surges_and_silences(forecaster, before)
+            earlier.append(read.span(before, period) | {"surges": len(surges.p), "silences": len(silences.p)})
+        flagged = dict(zip(("surges", "silences"), surges_and_silences(forecaster, cut), strict=True))
+        lists = {name: _frame(own, grouping, read.amount is None).slice(0, top) for name, own in flagged.items()}
+        facts = read.history.facts[read.history.places_after(cut, period)]
+        lists["surprises"] = named(read.loaded.catalog, suspects(read.loaded.context, facts).head(top or _SURPRISES))
+    return ReviewResult(read, grouping, cut, flagged, lists, earlier, warnings)
+
+
+def _check_the_past(events: EventLog, grouping: Grouping, period: int) -> None:
+    periods = len(grouping.tally.cuts_before(events.cut, FEWEST_CUTS))
+    if not periods:
+        steps = counted(events.cut - grouping.tally.history.first + 1, events.axis.unit)
+        raise StokeError(
+            f"The data has {steps}, and a review needs at least as many before the --last {period}. Give a smaller one."
+        )
+    if periods < FEWEST_CUTS:
+        log.warning(
+            "The period has only %s before it, so little is known of what is usual. A smaller --last makes more.",
+            counted(periods, "other"),
+        )
+
+
+def _frame(flagged: Flagged, grouping: Grouping, is_of_rows: bool) -> pl.DataFrame:
+    figures = flagged._asdict()
+    groups = figures.pop("groups")
+    frame = pl.DataFrame({column.name: column.gather(groups) for column in grouping.names} | figures)
+    return frame.with_columns(pl.col("seen", "low", "high").cast(pl.Int64)) if is_of_rows else frame
