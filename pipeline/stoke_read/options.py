@@ -19,7 +19,7 @@ def as_forms(time_format: object) -> list[str]:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The flags of `stoke_read.flags`. One that is not given is None, as in the manifests that came before it."""
+    """The flags of `stoke_read.flags`."""
 
     columns: str | None = None
     encoding: str = "utf-8"

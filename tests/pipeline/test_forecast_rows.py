@@ -12,7 +12,7 @@ from stoke_prep import build
 from stoke_prep.building.benchmarks import FORECASTS, fetch
 from stoke_prep.building.splits import split_graph
 from stoke_prep.candidates import index
-from stoke_prep.candidates.definition import CURRENT, CandidateRules
+from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.cli import main
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Shards, StokeError, both_directions
@@ -80,8 +80,8 @@ def test_they_do_so_on_a_stream(unit):
 @settings(max_examples=20)
 @given(graphs, st.sampled_from([1, 2]))
 def test_they_follow_the_rules_and_the_features_that_a_definition_names(facts, revision):
-    rules = CandidateRules(
-        revision, candidates=2, shortlist=3, vias=1, crowd=4, of_subject=5, of_asked=2, of_via=3, of_relation=2
+    rules = CURRENT.rules._replace(
+        revision=revision, candidates=2, shortlist=3, vias=1, crowd=4, of_subject=5, of_asked=2, of_via=3, of_relation=2
     )
     definition = replace(
         CURRENT, features=CURRENT.features[::-3], query_features=("candidates", "asked_4"), rules=rules

@@ -28,6 +28,8 @@ from stoke_read.options import BuildOptions
 from stoke_read.reading import read_graph, read_tables, to_graph
 from stoke_read.sources import WHOLE, Input, Source
 
+_NO_CANDIDATES: dict[str, Any] = {"features": [], "query_features": [], "candidates": {}}
+
 
 class _Request(NamedTuple):
     """What decides a folder's content, as its manifest records it."""
@@ -156,7 +158,7 @@ def build(
                 format_version=2 if is_forecast or has_unlisted_answers else 1,
                 task=task.value,
                 horizon=visibility.horizon if is_forecast else None,
-                **(CURRENT.manifest_keys() if is_forecast else {}),
+                **(CURRENT.manifest_keys() if is_forecast else _NO_CANDIDATES),
             )
             (new / output.CARD).write_text(card(manifest), encoding="utf-8")
             manifest.write(new / MANIFEST)

@@ -7,7 +7,7 @@ from typing import Any
 from stoke_common.arrays import Ints
 from stoke_common.facts import SPLITS
 from stoke_common.task import Task
-from stoke_prep.shards import Catalog, Manifest
+from stoke_prep.shards import FORMAT_VERSION, Catalog, Manifest
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_read.graph import Graph
 from stoke_read.options import ReadOptions
@@ -39,6 +39,9 @@ def forecast_catalog(graph: Graph, options: ReadOptions, definition: Mapping[str
         shards={split: [] for split in SPLITS},
         tables={},
         options=asdict(options),
+        statistics={},
+        synthetic=False,
+        format_version=FORMAT_VERSION,
         task=Task.FORECAST.value,
         horizon=1,
         **definition,

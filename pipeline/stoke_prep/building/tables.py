@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from stoke_common.arrays import slices
 from stoke_common.facts import FACT_COLUMNS, SPLITS
 from stoke_common.files import sha256, sync
-from stoke_prep.shards.catalog import EVENTS_COLUMN, TIME_AXIS_KEY
+from stoke_prep.shards.catalog import EVENTS_COLUMN
 from stoke_prep.shards.manifest import TABLES
+from stoke_prep.shards.upgrade import TIME_AXIS_KEY
 from stoke_read.graph import Graph
 
 _FACTS_PER_GROUP, _NAMES_PER_GROUP = 1 << 18, 1 << 20

@@ -14,20 +14,20 @@ AT_ITS_OWN_PACE = 2  # from this revision on, ages count on the data's grid, and
 
 
 class CandidateRules(NamedTuple):
-    """A manifest that lacks a rule gets its default. So a default never changes: `CURRENT` does."""
+    """The limits by which candidates are chosen. A manifest records them all."""
 
-    revision: int = 1  # of the kernels' formulas
-    candidates: int = 64  # how many are kept. Ties may add half as many again, here and in the next two.
-    shortlist: int = 128  # how many are scored a second time, for how well they suit the relation
-    vias: int = 12  # how many of the subject's partners lead on to theirs
-    crowd: int = 2048  # a layer with more facts than this, or than 16 times what is to be read, is passed over
-    most_lift: float = 30.0
+    revision: int  # of the kernels' formulas
+    candidates: int  # how many are kept. Ties may add half as many again, here and in the next two.
+    shortlist: int  # how many are scored a second time, for how well they suit the relation
+    vias: int  # how many of the subject's partners lead on to theirs
+    crowd: int  # a layer with more facts than this, or than 16 times what is to be read, is passed over
+    most_lift: float
     # How many facts are read:
-    of_subject: int = 1024
-    of_asked: int = 512  # of the subject, with the query's relation
-    of_via: int = 192
-    of_relation: int = 384
-    of_candidate: int = 32
+    of_subject: int
+    of_asked: int  # of the subject, with the query's relation
+    of_via: int
+    of_relation: int
+    of_candidate: int
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,9 @@ class CandidateDefinition:
             raise StokeError(
                 f"This data has candidates or features from a later release ({', '.join(unknown)}). Upgrade stoke-tkg."
             )
-        defaults = CandidateRules()._asdict()
-        rules = {name: type(defaults[name])(value) for name, value in manifest.candidates.items()}
+        if missing := [name for name in CandidateRules._fields if name not in manifest.candidates]:
+            raise StokeError(f"The data's manifest is damaged: its `candidates` lack {missing[0]}. Copy it again.")
+        rules = {name: CandidateRules.__annotations__[name](value) for name, value in manifest.candidates.items()}
         return cls(tuple(manifest.features), tuple(manifest.query_features), CandidateRules(**rules))
 
     def manifest_keys(self) -> dict[str, Any]:
@@ -56,8 +57,13 @@ class CandidateDefinition:
 
 
 CURRENT = CandidateDefinition(
-    tuple(features.OF_CANDIDATE.names), tuple(features.OF_QUERY.names), CandidateRules(revision=AT_ITS_OWN_PACE)
-)
+    tuple(features.OF_CANDIDATE.names),
+    tuple(features.OF_QUERY.names),
+    CandidateRules(
+        revision=AT_ITS_OWN_PACE, candidates=64, shortlist=128, vias=12, crowd=2048, most_lift=30.0,
+        of_subject=1024, of_asked=512, of_via=192, of_relation=384, of_candidate=32,
+    ),
+)  # fmt: skip
 
 
 def unknown_parts(manifest: Manifest) -> list[str]:

@@ -1,6 +1,5 @@
 """The names and facts that shard folders and run folders both hold."""
 
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -18,9 +17,9 @@ from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_common.files import sha256
 from stoke_prep.shards.batch import FIRST_ENTITY
 from stoke_prep.shards.manifest import TABLES, Manifest, check_split
+from stoke_prep.shards.upgrade import recorded_time_axis
 
 EVENTS_COLUMN = "events"  # in a forecast's facts.parquet: how many rows of the input a row stands for
-TIME_AXIS_KEY = "stoke.time"  # in the metadata of facts.parquet
 _SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[MASK]")
 
 
@@ -69,12 +68,8 @@ class Catalog:
                 footer = pq.read_metadata(source)
                 if name != "facts.parquet":
                     yield name, f"num_{name.removesuffix('.parquet')}", footer.num_rows
-                elif axis := (footer.metadata or {}).get(TIME_AXIS_KEY.encode()):
-                    yield from ((name, f"time.{key}", value) for key, value in json.loads(axis).items())
-                else:  # the first release did not store the axis there
-                    column = footer.schema.names.index("time")
-                    ends = (footer.row_group(i).column(column).statistics for i in range(footer.num_row_groups))
-                    yield name, "time.steps", 1 + max(end.max for end in ends if end)
+                else:
+                    yield from ((name, f"time.{key}", value) for key, value in recorded_time_axis(footer).items())
 
     def _fault(self, name: str) -> str | None:
         path = self.folder / name

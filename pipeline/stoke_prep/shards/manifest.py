@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from stoke_common.facts import SPLITS
 from stoke_common.files import check_version, write_json
 from stoke_common.task import Task, Visibility
 from stoke_common.time_axis import TimeAxis
+from stoke_prep.shards.upgrade import upgrade
 
 FORMAT_VERSION = 2  # the newest that this release reads. A build writes the oldest that can hold its data.
 MANIFEST = "manifest.json"
@@ -69,15 +70,16 @@ class Manifest:
     inputs: dict[str, str]
     shards: dict[str, list[ShardFile]]
     tables: dict[str, str]
-    options: dict[str, Any] = field(default_factory=dict)
-    statistics: dict[str, dict[str, float]] = field(default_factory=dict)
-    synthetic: bool = False
-    format_version: int = 1
-    task: str = Task.COMPLETE.value  # plain text, which equals its `Task`
-    horizon: int | None = None  # None in completion
-    features: list[str] = field(default_factory=list)
-    query_features: list[str] = field(default_factory=list)
-    candidates: dict[str, float] = field(default_factory=dict)  # the rules by which they are chosen
+    options: dict[str, Any]
+    statistics: dict[str, dict[str, float]]
+    synthetic: bool
+    format_version: int
+    task: str  # plain text, which equals its `Task`
+    horizon: int | None  # None in completion
+    # These three are empty in completion.
+    features: list[str]
+    query_features: list[str]
+    candidates: dict[str, float]  # the rules by which they are chosen
 
     @property
     def visibility(self) -> Visibility:
@@ -106,6 +108,7 @@ class Manifest:
         try:
             raw = json.loads(path.read_text(encoding="utf-8"))
             check_version(path, raw["format_version"], FORMAT_VERSION)
+            raw = upgrade(raw)
             raw["tree"] = _record(TreeSettings, raw["tree"])
             raw["time"] = _record(TimeAxis, raw["time"])
             raw["shards"] = {split: [_record(ShardFile, file) for file in raw["shards"][split]] for split in SPLITS}
