@@ -8,8 +8,7 @@ import numpy as np
 from stoke_common.arrays import Ints
 from stoke_common.facts import NO_FACT, Facts, Queries
 from stoke_common.task import COMPLETION, Task, Visibility
-from stoke_prep.candidates.builder import CandidateBuilder
-from stoke_prep.candidates.definition import CURRENT, CandidateDefinition
+from stoke_prep import candidates
 from stoke_prep.indexing.queries import query_columns
 from stoke_prep.indexing.timeline import index_graph, objects_at
 from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog
@@ -39,15 +38,15 @@ class _NameOrder:
     def to_ids(self, batch: Batch) -> Batch:
         """The trees and candidates of `batch`."""
         assert batch.candidates is not None
-        candidates = batch.candidates._replace(entity=self.entity_id[batch.candidates.entity])
-        return replace(batch, tokens=self._token_id[batch.tokens], candidates=candidates)
+        by_id = batch.candidates._replace(entity=self.entity_id[batch.candidates.entity])
+        return replace(batch, tokens=self._token_id[batch.tokens], candidates=by_id)
 
 
 class RowBuilder:
     """Builds from `facts`, whose times are 0 or later. Up to `threads` threads may call it at once.
 
-    In a forecast, rows have candidates too, as `definition` says. Some of their features count a fact as often as
-    `facts` repeats it.
+    In a forecast, rows have candidates too, as `definition` says or else as this release chooses them. Some of their
+    features count a fact as often as `facts` repeats it.
     """
 
     def __init__(
@@ -57,7 +56,7 @@ class RowBuilder:
         relations: Sequence[str],
         tree: TreeSettings,
         visibility: Visibility = COMPLETION,
-        definition: CandidateDefinition = CURRENT,
+        definition: "candidates.CandidateDefinition | None" = None,
         threads: int = 1,
     ) -> None:
         self._visibility = visibility
@@ -65,13 +64,15 @@ class RowBuilder:
         facts = self._as_indexed(facts)
         self.graph = index_graph(facts, len(entities), len(relations))
         self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads)
-        self._candidates = CandidateBuilder(facts, self.graph, definition) if visibility.task == Task.FORECAST else None
+        self._candidates = None
+        if visibility.task == Task.FORECAST:
+            self._candidates = candidates.CandidateBuilder(facts, self.graph, definition or candidates.CURRENT)
 
     @classmethod
     def like(cls, catalog: Catalog, facts: Facts) -> "RowBuilder":
         """One that makes of `facts` the kind of rows that the catalog's manifest records."""
         manifest = catalog.manifest
-        definition = CandidateDefinition.of(manifest)
+        definition = candidates.CandidateDefinition.of(manifest) if manifest.task == Task.FORECAST else None
         return cls(facts, catalog.entities, catalog.relations, manifest.tree, manifest.visibility, definition)
 
     @property

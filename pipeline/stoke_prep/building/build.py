@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from stoke_common.console import log
 from stoke_common.task import Task, Visibility
 from stoke_common.values import one_of, real, whole
+from stoke_prep import candidates
 from stoke_prep.building import output
 from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.building.demo import demo_table
@@ -19,7 +20,6 @@ from stoke_prep.building.splits import latest, split_graph
 from stoke_prep.building.tables import write_tables
 from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
 from stoke_prep.building.writer import UNLISTED, RowWriter, available_cores
-from stoke_prep.candidates.definition import CURRENT, CandidateDefinition, unknown_parts
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import MANIFEST, TASKS, TreeSettings
 from stoke_prep.trees.builder import longest_tree
@@ -158,7 +158,7 @@ def build(
                 format_version=2 if is_forecast or has_unlisted_answers else 1,
                 task=task.value,
                 horizon=visibility.horizon if is_forecast else None,
-                **(CURRENT.manifest_keys() if is_forecast else _NO_CANDIDATES),
+                **(candidates.CURRENT.manifest_keys() if is_forecast else _NO_CANDIDATES),
             )
             (new / output.CARD).write_text(card(manifest), encoding="utf-8")
             manifest.write(new / MANIFEST)
@@ -187,7 +187,7 @@ def _differences(old: Manifest, request: _Request) -> list[str]:
             found.append(f"trees '{old.tree}', not '{request.tree}'")
         if old.visibility != request.visibility:
             found.append(f"horizon {old.horizon}, not {request.visibility.horizon}")
-        if unknown_parts(old):
+        if old.task == Task.FORECAST and candidates.unknown_parts(old):
             found.append("the features of a later release")
     if (old.dataset, old.inputs) != (request.dataset, request.inputs):
         found.append("other input files")
@@ -206,7 +206,7 @@ def _is_up_to_date(folder: Path, old: Manifest, request: _Request) -> bool:
         log.warning("Building again: %s", str(error).splitlines()[0])
         return False
     log.info("%s is up to date.", folder)
-    if old.task == Task.FORECAST and CandidateDefinition.of(old) != CURRENT:
+    if old.task == Task.FORECAST and candidates.CandidateDefinition.of(old) != candidates.CURRENT:
         log.info("It has the candidates and features of an earlier release. --overwrite builds this release's.")
     return True
 

@@ -17,9 +17,9 @@ from stoke_common.console import log
 from stoke_common.facts import SPLITS, Facts, Queries
 from stoke_common.files import sha256
 from stoke_common.task import Task, Visibility
+from stoke_prep import candidates
 from stoke_prep.building.answers import OtherAnswers, too_many_to_store
 from stoke_prep.building.parquet_rows import shard_writer
-from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import SCHEMA, Batch
 from stoke_prep.shards.manifest import ShardFile, TreeSettings
@@ -58,7 +58,7 @@ class RowWriter:
         self._is_forecast = visibility.task == Task.FORECAST
         self._total_rows = 2 * sum(map(len, self._facts.values()))
         visible = graph.events() if self._is_forecast else graph.facts["train"]
-        self._builder = RowBuilder(visible, graph.entities, graph.relations, tree, visibility, CURRENT, threads)
+        self._builder = RowBuilder(visible, graph.entities, graph.relations, tree, visibility, threads=threads)
         if self._is_forecast:
             all_train = graph.facts["train"]
             self._other_answers = OtherAnswers(graph, all_train[all_train.time >= train_facts.time.min()])
@@ -115,7 +115,7 @@ class RowWriter:
         else:
             values = bounds[numbers]
             if self._is_forecast:  # a query with many answers tends to have as many candidates
-                values = values + _VALUES_PER_CANDIDATE * np.minimum(values, CURRENT.rules.crowd)
+                values = values + _VALUES_PER_CANDIDATE * np.minimum(values, candidates.CURRENT.rules.crowd)
             groups = [numbers[low:high] for low, high in pairwise(_group_edges(values, most_rows))]
             unlisted = too_many_to_store(bounds)
         return [
