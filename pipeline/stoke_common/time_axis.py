@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
+
+from stoke_common.arrays import Ints
 
 # Each calendar unit as a NumPy unit and a multiple of it. NumPy's own weeks start on Thursdays.
 CALENDAR_UNITS = {
@@ -37,8 +40,12 @@ class TimeAxis:
         """How `step` is written: as a date, or as a number of the input's own."""
         if isinstance(self.origin, int):
             return str(self.origin + int(step) * self.stride)
+        return str(self.start_of(int(step)))
+
+    def start_of(self, steps: Ints | int) -> NDArray[np.datetime64]:
+        """When each of these steps begins, on an axis of dates."""
         code, multiple = CALENDAR_UNITS[self.unit]
-        return str(np.array(self.origin, f"datetime64[{code}]") + int(step) * multiple)
+        return np.asarray(np.array(self.origin, f"datetime64[{code}]") + steps * multiple)
 
     def last_label(self, step: int) -> str:
         """As `label`, for a step that ends a span. A week is then written as its Sunday."""

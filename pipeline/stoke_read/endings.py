@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stoke_common.arrays import Ints
-from stoke_common.time_axis import CALENDAR_UNITS, TimeAxis
+from stoke_common.time_axis import TimeAxis
 from stoke_read.steps import to_steps
 from stoke_read.table import Table, where
 from stoke_read.times import Times
@@ -46,19 +46,14 @@ def ending_of(tables: list[Table], times: Times, axis: TimeAxis) -> Ending:
     )
 
 
-def _start(steps: Ints, axis: TimeAxis) -> Ints:
-    """In seconds."""
-    code, multiple = CALENDAR_UNITS[axis.unit]
-    starts = np.array(axis.origin, f"datetime64[{code}]") + steps * multiple
-    return np.asarray(starts.astype("datetime64[s]"), np.int64)
-
-
 def _is_partly_recorded(seconds: Ints, steps: Ints, axis: TimeAxis) -> bool:
     """A log of working days that ends on a Friday has a whole last week."""
     before = steps < steps[-1]
     if isinstance(axis.origin, int) or axis.unit not in _PARTLY or not before.any():
         return False
-    since_start, until_end = seconds - _start(steps, axis), _start(steps + 1, axis) - seconds
+    moments = seconds.astype("datetime64[s]")
+    start, end = (axis.start_of(own).astype(moments.dtype) for own in (steps, steps + 1))
+    since_start, until_end = moments - start, end - moments
     is_later = (since_start > since_start[-1]) & (until_end < until_end[-1])  # both, since months differ in length
     return bool(is_later[before].mean() > _PARTLY[axis.unit])
 

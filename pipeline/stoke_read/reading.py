@@ -22,9 +22,12 @@ from stoke_read.times import read_times
 PREVIEWED = 10_000  # rows
 
 
-def read_graph(source: Source, options: ReadOptions, most: int | None = None) -> Graph:
-    """A user's input, with word of what was read and of names that look alike."""
-    graph, tables = to_graph(read_tables(source, options, most), source, options)
+def read_graph(source: Source, options: ReadOptions, most: int | None = None, *, to_forecast: bool = False) -> Graph:
+    """A user's input, with word of what was read and of names that look alike.
+
+    Only a graph that is read `to_forecast` from has its `ending` and its `lost_order` worked out.
+    """
+    graph, tables = to_graph(read_tables(source, options, most), source, options, to_forecast)
     summary = summarise(tables, list(graph.facts.values()), graph.entities, graph.relations, graph.time)
     names.warn_of_lookalikes("entities", graph.entities)
     names.warn_of_lookalikes("relations", graph.relations)
@@ -45,7 +48,9 @@ def check_filled(tables: Sequence[Table], what: str = "facts") -> None:
         raise StokeError(f"{tables[0].source} has no {what}: {cause}.")
 
 
-def to_graph(by_split: dict[str, list[Table]], source: Source, options: ReadOptions) -> tuple[Graph, list[Table]]:
+def to_graph(
+    by_split: dict[str, list[Table]], source: Source, options: ReadOptions, to_forecast: bool = False
+) -> tuple[Graph, list[Table]]:
     """Its facts are in the splits that the input came in. The tables are those that they were made from."""
     main, tables = "train" if "train" in by_split else WHOLE, [table for part in by_split.values() for table in part]
     check_filled(by_split[main])
@@ -69,12 +74,14 @@ def to_graph(by_split: dict[str, list[Table]], source: Source, options: ReadOpti
         return names.to_facts(table, entity_ids, relation_ids, starts)
 
     facts = {split: Facts.concatenate(map(numbered, part)) for split, part in by_split.items()}
-    graph = Graph(entities, relations, facts, axis, lost_order=steps.lost_order(times, axis))
+    graph = Graph(entities, relations, facts, axis)
     if options.intervals:
         graph = intervals.spread_out(graph, by_split, options.intervals)
     labels = {role: _labels(tables, role, options) for role in options.extra_columns if role != AMOUNT}
     amounts = read_amounts(tables) if AMOUNT in options.extra_columns else None
-    return replace(graph, ending=ending_of(tables, times, axis), labels=labels, amounts=amounts), tables
+    if to_forecast:
+        graph = replace(graph, ending=ending_of(tables, times, axis), lost_order=steps.lost_order(times, axis))
+    return replace(graph, labels=labels, amounts=amounts), tables
 
 
 def _labels(tables: list[Table], role: str, options: ReadOptions) -> pl.Series:

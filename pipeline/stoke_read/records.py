@@ -9,8 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
@@ -146,6 +145,8 @@ class JsonLines(Records):
 
     def __init__(self, file: File, encoding: str) -> None:
         self.source, self._file, self._encoding = str(file), file, encoding
+        self._later_blocks = self._blocks()
+        self._first_block = next(self._later_blocks, {})
         self.names = list(dict.fromkeys(key for row in self._first_block.values() for key in row))
         limits.check(f"keys in {file}", len(self.names), limits.KEYS, "Give each line the same few keys.")
 
@@ -167,16 +168,13 @@ class JsonLines(Records):
             if objects:
                 yield objects
 
-    @cached_property
-    def _first_block(self) -> _Objects:
-        return next(self._blocks(), {})
-
     def first_values(self, column: int, count: int) -> list[str]:
         values = (row.get(self.names[column]) for row in islice(self._first_block.values(), count))
         return [value.encode(errors="replace").decode().strip() if isinstance(value, str) else "" for value in values]
 
     def read(self, columns: Sequence[int], most: int | None) -> Iterator[pl.DataFrame]:
-        for block in self._blocks():
+        """It can be called once."""
+        for block in chain([self._first_block], self._later_blocks):
             objects = dict(islice(block.items(), most))
             yield pl.DataFrame(
                 {"line": list(objects)} | {str(at): self._text(objects, self.names[at]) for at in columns}

@@ -87,8 +87,10 @@ class Sample:
 
     def with_columns(self, values: dict[str, str]) -> "Sample":
         """With more columns, each of one value."""
+        if not values:
+            return self
         rows = [[*row[: self.width], *[""] * (self.width - len(row)), *values.values()] for row in self.rows]
-        return replace(self, header=[*self.header, *values] if self.header else [], rows=rows) if values else self
+        return replace(self, header=[*self.header, *values] if self.header else [], rows=rows)
 
     def _the_one_named(self, role: str) -> list[int]:
         usual, other = named(self.header, role)

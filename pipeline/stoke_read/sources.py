@@ -79,20 +79,17 @@ def several(given: Any) -> list[Any]:
 
 
 def find_source(given: Any) -> Source:
-    """`given` is a file, a folder, a zip or a table. Several are read as one table. Warns of files left unread."""
-    source = _joined_source(given)
+    """As `locate`, when the input is about to be read: it warns of the files that are left unread."""
+    source = locate(given)
     for warning in source.warnings:
         log.warning("%s", warning)
     return source
 
 
-def input_paths(*inputs: Any) -> list[Path]:
-    """The files that would be read for some inputs, each of which is None or as for `find_source`."""
-    paths = [Path(each) for given in inputs for each in several(given) if isinstance(each, str | os.PathLike)]
-    return [file for path in paths for file in (_one_source(path).paths if path.is_dir() else [path])]
-
-
-def _joined_source(given: Any) -> Source:
+def locate(given: Any) -> Source:
+    """`given` is a file, a folder, a zip or a table, or several that are read as one table; or a `Source` already."""
+    if isinstance(given, Source):
+        return given
     sources = [_one_source(each) for each in several(given)]
     if len(sources) == 1:
         return sources[0]

@@ -53,14 +53,21 @@ def unit_of(form: str) -> str:
     return "week" if codes & set("VUW") else "month" if codes & set("mbBh") else "year"
 
 
+def unix_times(numbers: pl.Series, form: str = "unix") -> pl.DataFrame:
+    """As `dates.read_dates`."""
+    seconds = numbers // (UNIX.get(form) or UNIX[unix_unit(numbers)])
+    seconds = seconds.set(seconds.abs().fill_null(0) > LATEST_SECOND, None)
+    return pl.DataFrame({"seconds": seconds}).with_columns(
+        offset=pl.lit(0, pl.Int64), precision=pl.lit(dates.DAY, pl.Int64)
+    )
+
+
 def read_form(text: pl.Series, form: str) -> pl.DataFrame:
     """As `dates.read_dates`."""
-    offset = pl.Series([None] * len(text), dtype=pl.Int64)
     if form == "unix" or form in UNIX:
-        numbers = numbers_rounded_down(text)
-        seconds, offset = numbers // (UNIX.get(form) or UNIX[unix_unit(numbers)]), offset.fill_null(0)
-        seconds = seconds.set(seconds.abs().fill_null(0) > LATEST_SECOND, None)
-    elif form == "excel":
+        return unix_times(numbers_rounded_down(text), form)
+    offset = pl.Series([None] * len(text), dtype=pl.Int64)
+    if form == "excel":
         days = _fractions(text)
         days = days.set(~days.is_between(61, 10**6).fill_null(False), None)  # Excel counts a 29 February 1900
         seconds = ((days - _EXCEL_DAYS_TO_1970) * 86_400).round().cast(pl.Int64)

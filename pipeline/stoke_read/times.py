@@ -24,6 +24,7 @@ _UNKNOWN = "|".join(
 )
 _HAS_YEAR = r"^(-?[0-9]{1,4})-[0-9#]+-[0-9#]+$"
 _ISO_WEEKS = {r"^[0-9]{4}-W[0-9]{2}$": "%G-W%V", r"^[0-9]{4}W[0-9]{2}$": "%GW%V"}
+_UNIX_TIME = "a Unix time in the unit of the others"
 _UNITS = ("day", "month", "year")  # by `dates.PRECISIONS`
 
 
@@ -86,7 +87,7 @@ class _Reader:
     def in_forms(self, forms: Sequence[str]) -> Times:
         found = time_formats.read_forms(self.text, forms)
         is_unix = all(form.startswith("unix") for form in forms)
-        expected = "a Unix time in the unit of the others" if is_unix else f"a time in the form {' or '.join(forms)}"
+        expected = _UNIX_TIME if is_unix else f"a time in the form {' or '.join(forms)}"
         self._check_all_read(found["seconds"], expected, in_forms=True)
         if found["is_ambiguous"].any():
             place, value = self._first(found["is_ambiguous"])
@@ -111,7 +112,9 @@ class _Reader:
             expected = "a date in the form of the others (if these are plain numbers, give --time-format number)"
         elif most(numbers.abs() >= 10**8):
             bare_numbers.check_are_unix(self._tables, self._given, numbers)
-            return self.in_forms(["unix"])
+            found = time_formats.unix_times(numbers)
+            self._check_all_read(found["seconds"], _UNIX_TIME, in_forms=True)
+            return self._dates(found)
         elif most(numbers.is_not_null()):
             return self._whole_numbers(years)
         else:

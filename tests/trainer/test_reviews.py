@@ -13,13 +13,14 @@ from stoke_apps.forecasting.event_log import EventLog
 from stoke_apps.reviewing.unusual import surges_and_silences
 from stoke_prep.shards import StokeError
 from stoke_read.options import ReadOptions
+from stoke_read.sources import locate
 from stoke_train import Review, forecast
 from tests.support import invoke, steady_log
 
 
 def flagged(log, amount=None):
     """The subjects that surged, and those that went quiet."""
-    events = EventLog(log, ReadOptions(), amount=amount)
+    events = EventLog(locate(log), ReadOptions(), amount=amount)
     tally, names, _ = events.grouped(["subject"], (7,))
     found = surges_and_silences(CountForecaster(tally, "amounts" if amount else "rows"), events.cut - 7)
     return [names["subject"].gather(own.groups).to_list() for own in found]

@@ -19,7 +19,7 @@ from stoke_common.task import Task
 from stoke_common.values import one_of, whole
 from stoke_prep.shards import Catalog, StokeError
 from stoke_read.options import ReadOptions
-from stoke_read.sources import Input, input_paths, several
+from stoke_read.sources import Input, locate
 from stoke_train.runs.folder import Run
 from stoke_train.runs.outputs import TABLE, check_output
 
@@ -79,13 +79,13 @@ def audit(
     top = None if top is None else whole("--top", top, 1, math.inf)
     if unrecorded and facts is not None:
         raise StokeError("--unrecorded proposes facts, and --facts judges yours. Give one of them.")
-    facts = None if facts is None else several(facts)
+    given = None if facts is None else locate(facts)
     if out is not None:
-        check_output(out, TABLE, input_paths(facts))
+        check_output(out, TABLE, given.paths if given else ())
     opened = Run(run)
     if unrecorded and opened.manifest.task == Task.FORECAST:
         raise StokeError(f"{run} forecasts, and --unrecorded fills gaps. Use a completion run, or stoke-forecast.")
-    loaded = load_model(opened, options, context=context, to_judge=facts, device=device)
+    loaded = load_model(opened, options, context=context, to_judge=given, device=device)
     only = None if subject is None else loaded.vocabulary.id_of("subject", str(subject))
     if unrecorded:
         found = _unrecorded(opened, loaded.context, only, top, check=context == "train")

@@ -20,7 +20,7 @@ from stoke_common.packed_ids import row_keys
 from stoke_read.amounts import AMOUNT
 from stoke_read.names import by_name
 from stoke_read.options import LogOptions, ReadOptions
-from stoke_read.sources import Input, input_paths
+from stoke_read.sources import Source
 from stoke_train.counting.history import ROLES, History
 from stoke_train.runs.folder import Run
 
@@ -57,7 +57,7 @@ class EventLog:
 
     def __init__(
         self,
-        events: Input,
+        events: Source,
         options: ReadOptions,
         *,
         by: Sequence[str] = (),
@@ -75,7 +75,7 @@ class EventLog:
         assert self.loaded.given is not None
         self._given, self.amount = self.loaded.given, amount
         self.rows, self.axis = Facts.concatenate(self._given.facts.values()), self._given.time
-        self.paths = [*input_paths(events), *([] if run is None else [Path(run.folder)])]
+        self.paths = [*events.paths, *([] if run is None else [Path(run.folder)])]
         self.last = int(self.rows.time.max()) - self._given.ending.last_step_is_left_out
         self.cut = self.last if as_of is None else self._cut_as_of(str(as_of), options)
         self._warn_of_ending(is_cut_at_the_end=as_of is None)

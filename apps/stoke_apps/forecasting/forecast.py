@@ -10,7 +10,7 @@ from stoke_apps.forecasting.outputs import Report
 from stoke_apps.forecasting.result import work_out
 from stoke_apps.forecasting.text import forecast_text
 from stoke_common.files import PathLike
-from stoke_read.sources import Input, several
+from stoke_read.sources import Input, locate
 
 
 class Forecast(Report):
@@ -84,7 +84,7 @@ class Forecast(Report):
         separator: str | None = None,
         skip_lines: int | None = None,
     ) -> None:
-        arguments, inputs = dict(locals()), several(events)
+        arguments, inputs = dict(locals()), locate(events)
         super().__init__(inputs, out, html)
         self._result = work_out(inputs, arguments)
         answer, figures = self._result.answer, self._result.answer.backtest.as_json()

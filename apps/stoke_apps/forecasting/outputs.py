@@ -2,21 +2,20 @@
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
 from stoke_apps.output.table_files import write_tables
 from stoke_common.files import PathLike
-from stoke_read.sources import input_paths
+from stoke_read.sources import Source
 from stoke_train.runs.outputs import PAGE, TABLE, check_output
 
 
 class Report(ABC):
-    def __init__(self, events: Sequence[object], out: PathLike | None, page: PathLike | None) -> None:
+    def __init__(self, events: Source, out: PathLike | None, page: PathLike | None) -> None:
         """Refuses files that could not be written, before the work is done."""
-        self._inputs = input_paths(events)
+        self._inputs = events.paths
         for name, endings in ((out, TABLE), (page, PAGE)):
             if name:
                 check_output(name, endings, self._inputs)

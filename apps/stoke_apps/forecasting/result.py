@@ -13,7 +13,7 @@ from stoke_common.console import StokeError, log, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.task import Task
 from stoke_read.options import ReadOptions
-from stoke_read.sources import Input
+from stoke_read.sources import Source
 from stoke_train.runs.folder import Run
 
 
@@ -49,7 +49,7 @@ class ForecastResult:
         return self.span | {self.key: frame.to_dicts(), "backtest": backtest}
 
 
-def work_out(events: Input, arguments: Mapping[str, Any]) -> ForecastResult:
+def work_out(events: Source, arguments: Mapping[str, Any]) -> ForecastResult:
     """`arguments` are the keywords of `Forecast`."""
     options, question = ReadOptions.among(arguments), Question.among(arguments)
     with warnings_heard() as warnings:

@@ -19,7 +19,7 @@ from stoke_prep.shards import Catalog, Manifest
 from stoke_read.graph import Graph
 from stoke_read.options import ReadOptions
 from stoke_read.reading import read_graph
-from stoke_read.sources import Input, find_source
+from stoke_read.sources import Source, find_source
 from stoke_read.summary import Summary
 from stoke_read.vocabulary import Vocabulary
 from stoke_train import built_in
@@ -53,10 +53,10 @@ def load_model(
     run: Run | None,
     options: ReadOptions | None = None,
     *,
-    facts: Input | None = None,
+    facts: Source | None = None,
     context: str = "all",
-    add_facts: Sequence[Input] = (),
-    to_judge: Input | None = None,
+    add_facts: Sequence[Source] = (),
+    to_judge: Source | None = None,
     device: str = "auto",
     explains: bool = True,
 ) -> LoadedModel:
@@ -72,7 +72,7 @@ def load_model(
     """
     options, summary = options or ReadOptions(), Summary()
 
-    def read(given: Input) -> Graph:
+    def read(given: Source) -> Graph:
         if run and options.granularity not in (None, run.manifest.time.unit):
             log.warning("--granularity has no effect: the run's unit is the %s.", run.manifest.time.unit)
         found = vocabulary.facts(given, options)
@@ -82,7 +82,7 @@ def load_model(
     source: Catalog
     given: Graph | None
     if run is None:
-        given = read_graph(find_source(facts), options)
+        given = read_graph(find_source(facts), options, to_forecast=True)
         source = forecast_catalog(given, options, built_in.newest().definition, _TREE_BUDGET if explains else 1)
         vocabulary = _vocabulary(source, grows=True)
         summary.extend(given.summary)

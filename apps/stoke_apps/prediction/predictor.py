@@ -23,7 +23,7 @@ from stoke_common.values import one_of, whole
 from stoke_prep.shards import StokeError
 from stoke_read.options import ReadOptions
 from stoke_read.questions import UNKNOWN, Question
-from stoke_read.sources import Input, input_paths, several
+from stoke_read.sources import Input, locate, several
 from stoke_read.table import Table, from_rows
 from stoke_read.vocabulary import read_names
 from stoke_train.runs.folder import Run
@@ -99,11 +99,11 @@ class Predictor:
             raise StokeError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
         if run is None and context != "all":
             raise StokeError("--context train belongs to a run: the facts of --facts have no splits.")
-        facts, added = None if facts is None else several(facts), several(add_facts)
-        self._files = input_paths(facts, added)
+        given, added = None if facts is None else locate(facts), list(map(locate, several(add_facts)))
+        self._files = [path for source in (given, *added) if source for path in source.paths]
         with warnings_heard() as self._warnings_of_reading:
             opened = None if run is None else Run(run)
-            loaded = load_model(opened, self._options, facts=facts, context=context, add_facts=added, device=device)
+            loaded = load_model(opened, self._options, facts=given, context=context, add_facts=added, device=device)
             if loaded.given and loaded.given.lost_order:
                 log.warning("%s", loaded.given.lost_order)
         self._data_name, self._model_name, self._run = loaded.data_name, loaded.model_name, [Path(run)] if run else []
@@ -201,9 +201,10 @@ class Predictor:
             candidates: The names to choose among, or a `Path` to a file with one on each line.
         """
         top = whole("--top", top, 1, math.inf)
+        source = locate(queries)
         if out is not None:
-            check_output(out, TABLE, [*input_paths(queries), *self._files, *_file_of(candidates)])
-        questions = list(self._vocabulary.questions(queries, self._options).rows())
+            check_output(out, TABLE, [*source.paths, *self._files, *_file_of(candidates)])
+        questions = list(self._vocabulary.questions(source, self._options).rows())
         self._check_answers_fit(len(questions), top, _BYTES_PER_ROW)
         found = list(self._best(questions, top, hide_known, candidates))
         counts = np.array([len(best.choices) for best in found])

@@ -17,7 +17,7 @@ from stoke_common import limits
 from stoke_common.console import StokeError, counted, log, warnings_heard
 from stoke_common.values import whole
 from stoke_read.options import ReadOptions
-from stoke_read.sources import Input
+from stoke_read.sources import Source
 
 _SURPRISES = 20
 
@@ -51,7 +51,7 @@ class ReviewResult:
         return self.span | lists | {"backtest": {"periods": self.earlier}}
 
 
-def work_out(events: Input, arguments: Mapping[str, Any]) -> ReviewResult:
+def work_out(events: Source, arguments: Mapping[str, Any]) -> ReviewResult:
     """`arguments` are the keywords of `Review`."""
     options, by = ReadOptions.among(arguments), group_columns(arguments["by"])
     period = whole("--last", arguments["last"], 1, limits.TIME_STEPS)

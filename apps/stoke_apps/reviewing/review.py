@@ -10,7 +10,7 @@ from stoke_apps.forecasting.outputs import Report
 from stoke_apps.reviewing.result import work_out
 from stoke_apps.reviewing.text import review_text
 from stoke_common.files import PathLike
-from stoke_read.sources import Input, several
+from stoke_read.sources import Input, locate
 
 
 class Review(Report):
@@ -70,7 +70,7 @@ class Review(Report):
         separator: str | None = None,
         skip_lines: int | None = None,
     ) -> None:
-        arguments, inputs = dict(locals()), several(events)
+        arguments, inputs = dict(locals()), locate(events)
         super().__init__(inputs, out, html)
         self._result = result = work_out(inputs, arguments)
         self.surges, self.silences, self.surprises = result.lists.values()

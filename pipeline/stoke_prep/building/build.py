@@ -127,8 +127,8 @@ def build(
     if benchmark:
         options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
         options = replace(options, split_by=benchmark.split_by or options.split_by)
-    graph = split_graph(_read(dataset, source, options), options, task, benchmark.ends if benchmark else None)
-    if is_forecast and dataset is None and graph.lost_order:
+    graph = split_graph(_read(dataset, source, options, task), options, task, benchmark.ends if benchmark else None)
+    if graph.lost_order:
         log.warning("%s", graph.lost_order)
     train = latest(graph.facts["train"], most_queries // 2) if is_forecast else graph.facts["train"]
     if len(train) < len(graph.facts["train"]):
@@ -166,10 +166,10 @@ def build(
         return Shards(folder)
 
 
-def _read(dataset: str | None, source: Source, options: BuildOptions) -> Graph:
+def _read(dataset: str | None, source: Source, options: BuildOptions, task: Task) -> Graph:
     """Only a user's own input is described as it is read."""
     if dataset is None:
-        return read_graph(source, options)
+        return read_graph(source, options, to_forecast=task == Task.FORECAST)
     tables = {WHOLE: [demo_table()]} if dataset == "demo" else read_tables(source, options)
     graph, _ = to_graph(tables, source, options)
     if dataset in TGB_SETS:
