@@ -37,7 +37,7 @@ def spoil(folder: Path, seed: int) -> pl.DataFrame:
     Returns the facts, with `split` and `wrong`.
     """
     data, rng = Shards(shards("icews14", WIDE)), np.random.default_rng(seed)
-    true, split = Facts.concatenate(map(data.read_facts, SPLITS)), [len(data.read_facts(name)) for name in SPLITS]
+    true, split = Facts.from_array(data.facts()), [len(data.facts(name)) for name in SPLITS]
     facts, taken = replace(true, object=true.object.copy()), set(true.rows())
     for row in rng.choice(len(true), round(SPOILT * len(true)), replace=False):
         fact = true.row(row)
@@ -91,7 +91,7 @@ def wrong() -> None:
 
 
 def unrecorded() -> None:
-    context, held_out = load_model(Run(RUN), context="train", device="cpu").context, Run(RUN).read_facts()
+    context, held_out = load_model(Run(RUN), context="train", device="cpu").context, Facts.from_array(Run(RUN).facts())
     counted = as_facts(proposals(context, None, max(TOPS)))
     # The plainest guess: a fact also holds the other way round, likelier the more facts the pair has.
     facts = as_frame(context.facts)
@@ -108,7 +108,11 @@ def unrecorded() -> None:
 def questions() -> None:
     """On a sample of test, with `--context train`: the relation's rank, and how often each warning is given."""
     run, context = Run(RUN), load_model(Run(RUN), context="train", device="cpu").context
-    warnings, scorer, test = QuestionWarnings(context), QuestionScorer(context, "the run"), run.read_facts("test")
+    warnings, scorer, test = (
+        QuestionWarnings(context),
+        QuestionScorer(context, "the run"),
+        Facts.from_array(run.facts("test")),
+    )
     rightly = [Question(s, r, UNKNOWN, t, t) for s, r, _, t in test.rows()]
     in_reverse = [Question(o, r, UNKNOWN, t, t) for _, r, o, t in test.rows()]
     found: dict = {
@@ -117,7 +121,7 @@ def questions() -> None:
         "remote": mean(bool(warnings.has_no_facts_near(question)) for question in rightly),
     }
     ranks: dict[str, list[float]] = {"model": [], "pair": []}
-    facts, known = run.read_facts(), context.facts
+    facts, known = Facts.from_array(run.facts()), context.facts
     overall = np.bincount(known.relation, minlength=run.manifest.num_relations) / len(known)
     for s, r, o, t in test[np.random.default_rng(0).permutation(len(test))[:ASKED]].rows():
         true_relations = facts.relation[(facts.subject == s) & (facts.object == o) & (facts.time == t)]

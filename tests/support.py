@@ -106,6 +106,12 @@ def as_facts(rows):
     return Facts.from_array(np.array(rows, np.int32).reshape(-1, 4))
 
 
+def both_directions(facts, num_relations):
+    """An array with each fact, followed by its inverse."""
+    pairs = [[(s, r, o, t), (o, r + num_relations, s, t)] for s, r, o, t in facts.tolist()]
+    return np.array(pairs, facts.dtype).reshape(-1, 4)
+
+
 def as_queries(rows):
     return as_facts(rows).as_queries()
 

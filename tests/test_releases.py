@@ -90,7 +90,7 @@ def test_forecast_shards_open_and_the_same_facts_give_the_same_rows(name, tmp_pa
     source = write_splits(tmp_path / "in", **{split: named_facts(stored, split) for split in SPLITS})
     options = {"task": "forecast", "horizon": manifest.horizon, "max_train_queries": 96, **vars(manifest.tree)}
     again = build(input=source, out=tmp_path / "out", **options)
-    by_its_definition = RowBuilder.like(stored, stored.read_events())
+    by_its_definition = RowBuilder.like(stored, stored.events())
     for split in SPLITS:
         old, new = next(stored.batches(split)), next(again.batches(split))
         assert (new.tokens.tolist(), new.other_answers.tolist()) == (old.tokens.tolist(), old.other_answers.tolist())

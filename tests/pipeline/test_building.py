@@ -12,8 +12,8 @@ import pytest
 from stoke_prep import build
 from stoke_prep.building import writer
 from stoke_prep.cli import main
-from stoke_prep.shards import Shards, StokeError, both_directions
-from tests.support import invoke, python, random_facts, rows, write_facts, write_splits
+from stoke_prep.shards import Shards, StokeError
+from tests.support import both_directions, invoke, python, random_facts, rows, write_facts, write_splits
 
 
 @pytest.fixture
@@ -33,13 +33,14 @@ def test_rows_and_other_answers(tmp_path, monkeypatch):
     splits = {name: random_facts(60, 6, 1, 2, seed) for seed, name in enumerate(("train", "valid", "test"))}
     shards = build(input=write_splits(tmp_path / "in", **splits), out=tmp_path / "out", window=0)
     true = defaultdict(set)
-    for s, r, o, t in both_directions(shards.facts(), 1).tolist():
+    for s, r, o, t in shards.facts(inverses=True).tolist():
         true[s, r, t].add(o)
     for split in splits:
         found = rows(shards, split).select("subject", "relation", "answer", "time", "other_answers").rows()
-        queries = both_directions(shards.facts(split), 1).tolist()
+        queries = shards.facts(split, inverses=True).tolist()
         expected = [(s, r, o, t, [] if split == "train" else sorted(true[s, r, t] - {o})) for s, r, o, t in queries]
         assert (sorted(found) == sorted(expected) and found != expected) if split == "train" else found == expected
+    assert shards.facts(inverses=True).tolist() == both_directions(shards.facts(), 1).tolist()
     assert [len(shards.facts(split)) for split in splits] == [len(set(splits["train"])), 60, 60]
 
 

@@ -15,7 +15,7 @@ from stoke_prep.candidates import index
 from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.cli import main
 from stoke_prep.rows import RowBuilder
-from stoke_prep.shards import Batch, Shards, StokeError, both_directions
+from stoke_prep.shards import Batch, Shards, StokeError
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_read.options import BuildOptions
@@ -24,6 +24,7 @@ from tests.plain.forecast import byte, plain_candidates, seen_by
 from tests.plain.trees import neighbours_by_subject, plain_tree
 from tests.support import (
     as_queries,
+    both_directions,
     build_rows,
     invoke,
     random_facts,
@@ -133,8 +134,8 @@ def test_the_shards(tmp_path, monkeypatch):
     assert "Storing the latest 200 of" in built.stderr
     assert sorted(rows(shards, "train")["time"])[::2] == sorted(times[0])[-100:]
     builder, facts = (
-        RowBuilder.like(shards, shards.read_events()),
-        both_directions(shards.facts(), 3),
+        RowBuilder.like(shards, shards.events()),
+        shards.facts(inverses=True),
     )
     for split in ("train", "test"):
         batch, stored = Batch.concatenate(list(shards.batches(split, 7))), rows(shards, split)

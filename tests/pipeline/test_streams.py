@@ -56,7 +56,7 @@ def test_times_too_many_for_steps_are_counted_in_their_common_divisor(tmp_path):
 def test_a_repeated_row_is_one_query_and_several_events(tmp_path):
     once = sorted(set(EVENTS), key=lambda event: event[3])
     plain, repeated = (forecast_shards(tmp_path / str(more), once + [once[50]] * more) for more in (0, 3))
-    assert len(repeated.read_events()) == len(repeated.read_facts()) + 3 == len(once) + 3
+    assert len(repeated.events()) == len(repeated.facts()) + 3 == len(once) + 3
     assert pl.read_parquet(repeated.folder / "facts.parquet")["events"].max() == 4
     later = pl.col("time") > once[50][3] - once[0][3]
     before, after = (
@@ -74,7 +74,7 @@ def test_tgbs_split_keeps_exact_times_and_cuts_at_its_quantiles(tmp_path, caplog
         tmp_path, [(*e[:3], stamp) for e, stamp in zip(EVENTS, stamps, strict=True)], split_by="tgb"
     )
     split_of_row = (times > np.quantile(times, 0.7)).astype(int) + (times > np.quantile(times, 0.85))
-    assert [len(shards.read_events(split)) for split in SPLITS] == np.bincount(split_of_row).tolist()
+    assert [len(shards.events(split)) for split in SPLITS] == np.bincount(split_of_row).tolist()
     assert shards.manifest.time.unit == unit and "order of events" not in caplog.text
 
 
@@ -113,7 +113,7 @@ def small_sets(tmp_path, monkeypatch):
 def test_a_set_comes_through_py_tgb_and_then_from_the_data_folder(small_sets, tmp_path, monkeypatch, name, entities):
     write_edge_list(small_sets, name, EVENTS)
     first = build(dataset=name, task="forecast", out=tmp_path / "first")
-    assert (len(first.entities), len(first.read_events())) == (entities, len(EVENTS))
+    assert (len(first.entities), len(first.events())) == (entities, len(EVENTS))
     monkeypatch.setitem(sys.modules, "tgb.linkproppred.dataset", None)
     assert rows(build(dataset=name, task="forecast", out=tmp_path / "again"), "test").equals(rows(first, "test"))
 
@@ -121,7 +121,7 @@ def test_a_set_comes_through_py_tgb_and_then_from_the_data_folder(small_sets, tm
 def test_a_set_is_unpacked_where_py_tgb_reads_it(small_sets, tmp_path, monkeypatch):
     archive = shutil.make_archive(tmp_path / "set", "zip", write_edge_list(tmp_path, "tgbl-uci", EVENTS).parent)
     monkeypatch.setattr(tgb_sets, "download", lambda _, path: shutil.copy(archive, path))
-    assert len(build(dataset="tgbl-uci", task="forecast", out=tmp_path / "out").read_events()) == len(EVENTS)
+    assert len(build(dataset="tgbl-uci", task="forecast", out=tmp_path / "out").events()) == len(EVENTS)
 
 
 def test_a_silent_server_is_given_up_on(tmp_path, monkeypatch):

@@ -5,12 +5,11 @@ from hypothesis import strategies as st
 
 from stoke_common.packed_ids import distinct_rows
 from stoke_prep import build
-from stoke_prep.shards import both_directions
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees import builder
 from tests.plain.trees import neighbours_by_subject, plain_tree
-from tests.support import build_rows, random_facts, real_data, rows, write_splits
+from tests.support import both_directions, build_rows, random_facts, real_data, rows, write_splits
 
 E, R = 5, 3
 STRATEGIES = [{"strategy": "rff"}, {"strategy": "aff"}, {"strategy": "wide", "budget": 6}]

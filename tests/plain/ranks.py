@@ -2,11 +2,9 @@
 
 from fractions import Fraction
 
-from stoke_prep.shards import both_directions
-
 
 def directed(shards, split=None):
-    return both_directions(shards.facts(split), len(shards.relations)).tolist()
+    return shards.facts(split, inverses=True).tolist()
 
 
 def plain_ranks(shards, split, filter, score):

@@ -119,7 +119,7 @@ def test_mistakes_get_a_message(run, forecast_run, tmp_path):
 def test_a_forecast_run_judges_a_fact_from_the_facts_before_it_alone(forecast_run, seed):
     """The test of a forecast. The other future has new entities too, and far more facts."""
     run, rng = Run(forecast_run), np.random.default_rng(seed)
-    facts = run.read_facts()
+    facts = Facts.from_array(run.facts())
     judged, past = facts[facts.time == 10], facts[facts.time < 10]
     found = []
     for future, names in (

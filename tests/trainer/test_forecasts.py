@@ -140,7 +140,7 @@ def test_new_names_are_scored_like_known_ones(forecast_run, tmp_path, caplog):
     assert ("A", "likes", "B") in {(e.subject, e.relation, e.object) for a in answers for e in a.evidence}
 
     run = Run(forecast_run)
-    events = [(run.entities[s], run.relations[r], run.entities[o], t) for s, r, o, t in run.read_events().rows()]
+    events = [(run.entities[s], run.relations[r], run.entities[o], t) for s, r, o, t in run.events().rows()]
     later = [(*names, run.manifest.time.label(t)) for *names, t in events] + story + [("A", "likes", "B", "2020-01-21")]
     shards = build(input=write_facts(tmp_path / "all.tsv", later), out=tmp_path / "out", task="forecast")
     model = best_model(Run(forecast_run), shards)

@@ -14,6 +14,7 @@ import pytest
 
 from stoke_apps.cli.predict import main as stoke_predict
 from stoke_apps.prediction.context import Context
+from stoke_common.facts import Facts
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Predictor, evaluate, train
@@ -30,7 +31,7 @@ def scores(predictor, *question):
 
 def test_context_train_gives_the_evaluators_scores(any_run):
     run, predictor = Run(any_run), Predictor(any_run, context="train")
-    model = best_model(run).place(Hardware.choose("cpu", "float32"), [run.read_facts("train")])
+    model = best_model(run).place(Hardware.choose("cpu", "float32"), [Facts.from_array(run.facts("train"))])
     logits = model.logits(next(run.shards().batches("test", 16))) / run.results()["test"]["temperature"]
     expected = iter(logits.log_softmax(1).numpy())
     for s, r, o, t in named_facts(run, "test")[:8]:
@@ -70,7 +71,9 @@ def test_evidence_is_the_fall_when_the_fact_is_really_gone(any_run):
     for e in answer.evidence:
         kept = [fact != (e.subject, e.relation, e.object, e.time) for fact in named_facts(run)]
         without = (
-            Context(run, best_model(run), run.read_facts()[np.array(kept)], Hardware.choose("cpu", "float32"))
+            Context(
+                run, best_model(run), Facts.from_array(run.facts())[np.array(kept)], Hardware.choose("cpu", "float32")
+            )
             .scores(as_queries([(0, 1, 0, 8)]))
             .logits
         )

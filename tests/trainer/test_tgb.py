@@ -14,6 +14,7 @@ from tgb.linkproppred.negative_generator import NegativeEdgeGenerator
 from tgb.linkproppred.tkg_negative_generator import TKGNegativeEdgeGenerator
 from torch_geometric.data import TemporalData
 
+from stoke_common.facts import Facts
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import compare, evaluate
@@ -155,5 +156,5 @@ def test_last_contact_has_its_published_figure_on_tgbl_wiki(tmp_path):
     real_data("streams/tgbl-wiki.csv.gz")
     shards = build(dataset="tgbl-wiki", task="forecast", out=tmp_path, max_train_queries=2, budget=1)
     baselines = Baselines(shards, Rivals.asked(shards, "test", "time", "tgb", None))
-    ranks = baselines.ranks(shards.read_facts("test").as_queries())["last_contact"]
+    ranks = baselines.ranks(Facts.from_array(shards.facts("test")).as_queries())["last_contact"]
     assert (len(ranks), round(np.mean(1 / ranks), 3)) == (23_621, 0.821)

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from examples import distmult
 from stoke_apps.cli.export import main as stoke_export
 from stoke_prep import build
-from stoke_prep.shards import StokeError, both_directions
+from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, train
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.train import main as stoke_train
@@ -40,7 +40,7 @@ from tests.support import (
 @pytest.mark.slow
 def test_fast_and_the_example_learn_the_demo(tmp_path):
     shards = build(dataset="demo", out=tmp_path / "demo", strategy="wide", budget=16)
-    facts, counts = both_directions(shards.facts("train"), 11), np.zeros((22, 96))
+    facts, counts = shards.facts("train", inverses=True), np.zeros((22, 96))
     np.add.at(counts, (facts[:, 1], facts[:, 2]), 1)
     evaluator = Evaluator(shards, "valid")
     evaluator.add(counts[rows(shards, "valid")["relation"]])

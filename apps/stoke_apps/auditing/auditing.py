@@ -90,7 +90,7 @@ def audit(
     if unrecorded:
         found = _unrecorded(opened, loaded.context, only, top, check=context == "train")
     elif loaded.to_judge is None:
-        found = suspects(loaded.context, opened.read_facts(), only)
+        found = suspects(loaded.context, Facts.from_array(opened.facts()), only)
     else:
         _warn_of_new_names(opened, loaded.to_judge)
         found = suspects(loaded.context, loaded.to_judge, only)
@@ -127,7 +127,7 @@ def _unrecorded(run: Run, context: Context, subject: int | None, top: int | None
     proposed = proposals(context, subject, min(max(_PROPOSED, 4 * (top or 0)), 2**31))
     if not check:
         return likeliest(context, proposed).select(*FACT_COLUMNS, "plausibility")
-    proposed = proposed.with_columns(held_out=among(as_facts(proposed), run.read_facts()))
+    proposed = proposed.with_columns(held_out=among(as_facts(proposed), Facts.from_array(run.facts())))
     found = likeliest(context, proposed)
     for count in sorted({min(count, len(found)) for count in _CHECKED} - {0}):
         ours, by_rule = (frame["held_out"].head(count).sum() for frame in (found, proposed))

@@ -21,7 +21,7 @@ from stoke_apps.forecasting.question import Question
 from stoke_apps.output.table_files import named_triples
 from stoke_common.arrays import Doubles, Ints
 from stoke_common.console import log
-from stoke_common.facts import Triples
+from stoke_common.facts import Facts, Triples
 from stoke_train.counting.history import ROLES
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.prefetch import torch_threads
@@ -150,7 +150,7 @@ def _later_columns(
 
 def _after_fitting(run: Run, cuts: list[int], now: int) -> list[int]:
     """Those that lie after all facts that the run's weights were fitted or chosen on."""
-    chunks = (chunk for split in ("train", "valid") for chunk in run.read_fact_chunks(split))
+    chunks = (chunk for split in ("train", "valid") for chunk in map(Facts.from_array, run.fact_chunks(split)))
     fitted_to = max(int(chunk.time.max()) for chunk in chunks if len(chunk))
     later, time = [cut for cut in cuts if cut >= fitted_to], run.manifest.time.last_label(fitted_to)
     if now < fitted_to:

@@ -90,7 +90,7 @@ def load_model(
     else:
         source, vocabulary = run, _vocabulary(run, grows=model_class(run.settings).takes_new_names)
         given = None if facts is None else read(facts)
-        known = [run.read_events(None if context == "all" else context) if given is None else _all_facts(given)]
+        known = [run.events(None if context == "all" else context) if given is None else _all_facts(given)]
     known += [_all_facts(read(more)) for more in add_facts]
     judged = None if to_judge is None else _all_facts(read(to_judge))
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)

@@ -20,7 +20,7 @@ class InMemoryCatalog(Catalog):
         self.entities, self.relations = list(entities), list(relations)
         self.manifest = replace(manifest, num_entities=len(entities), num_relations=len(relations))
 
-    def fact_chunks(self, split: str | None = None) -> Iterator[Ints]:
+    def fact_chunks(self, split: str | None = None, *, inverses: bool = False) -> Iterator[Ints]:
         return iter([])
 
 

@@ -19,7 +19,7 @@ from stoke_prep.shards.batch import (
     PaddedTrees,
     structural_mask,
 )
-from stoke_prep.shards.catalog import Catalog, both_directions
+from stoke_prep.shards.catalog import Catalog
 from stoke_prep.shards.manifest import FORMAT_VERSION, Manifest
 from stoke_prep.shards.reader import SCHEMA, Shards
 
@@ -39,6 +39,5 @@ __all__ = [
     "PaddedTrees",
     "Shards",
     "StokeError",
-    "both_directions",
     "structural_mask",
 ]

@@ -28,18 +28,6 @@ def as_numpy(array: pa.Array) -> Ints:
     return cast(Ints, np.from_dlpack(array))
 
 
-def both_directions(facts: Ints, num_relations: int) -> Ints:
-    """Each fact `(s, r, o, t)`, followed by its inverse `(o, r + num_relations, s, t)`.
-
-    Args:
-        facts: [F, 4] of subject, relation, object and time. The result is [2F, 4].
-        num_relations: The dataset's relations, without their inverses.
-    """
-    subject, relation, target, time = facts.T
-    inverses = np.stack([target, relation + num_relations, subject, time], axis=1, dtype=facts.dtype)
-    return np.stack([facts, inverses], axis=1).reshape(-1, facts.shape[1])
-
-
 class Catalog:
     """The names and facts in a `folder`, whose manifest is the file `manifest_name`.
 
@@ -100,9 +88,12 @@ class Catalog:
         """Relation names, by id, without the inverses."""
         return list(self._open("relations.parquet").read(["name"])["name"].to_pylist())
 
-    def fact_chunks(self, split: str | None = None) -> Iterator[Ints]:
-        """The rows of `facts(split)`, a part at a time."""
-        return self._columns_of_facts(split, FACT_COLUMNS)
+    def fact_chunks(self, split: str | None = None, *, inverses: bool = False) -> Iterator[Ints]:
+        """The rows of `facts(split, inverses=inverses)`, a part at a time."""
+        for chunk in self._columns_of_facts(split, FACT_COLUMNS):
+            if inverses:
+                chunk = Facts.from_array(chunk).in_both_directions(self.manifest.num_relations).to_array()
+            yield chunk
 
     def _columns_of_facts(self, split: str | None, names: tuple[str, ...]) -> Iterator[Ints]:
         if split is not None:
@@ -117,28 +108,25 @@ class Catalog:
                     wanted = np.array([split in (None, name) for name in chunk["split"].dictionary.to_pylist()])
                     yield rows[wanted[as_numpy(chunk["split"].indices)]]
 
-    def facts(self, split: str | None = None) -> Ints:
-        """[F, 4]: subject, relation, object and time of the facts of `split`, or with None, of all facts."""
-        return np.concatenate([np.empty((0, 4), np.int32), *self.fact_chunks(split)])
+    def facts(self, split: str | None = None, *, inverses: bool = False) -> Ints:
+        """An array [facts, 4] of ids: subject, relation, object and time.
 
-    def read_fact_chunks(self, split: str | None = None) -> Iterator[Facts]:
-        """As `fact_chunks`, with named columns."""
-        return map(Facts.from_array, self.fact_chunks(split))
+        Args:
+            split: "train", "valid" or "test", or None for all facts.
+            inverses: Follow each fact `(s, r, o, t)` by its inverse `(o, r + num_relations, s, t)`.
+        """
+        return np.concatenate([np.empty((0, 4), np.int32), *self.fact_chunks(split, inverses=inverses)])
 
-    def read_facts(self, split: str | None = None) -> Facts:
-        """As `facts`, with named columns."""
-        return Facts.concatenate(self.read_fact_chunks(split))
-
-    def read_events(self, split: str | None = None) -> Facts:
-        """As `read_facts`, with each fact as often as the input had it, where the folder records that."""
-        facts = self.read_facts(split)
+    def events(self, split: str | None = None) -> Facts:
+        """The facts, each as often as the input had it, where the folder records that."""
+        facts = Facts.from_array(self.facts(split))
         if EVENTS_COLUMN not in self._open("facts.parquet").schema_arrow.names:
             return facts
         return facts.repeated(np.concatenate(list(self._columns_of_facts(split, (EVENTS_COLUMN,)))).ravel())
 
     def visible_fact_chunks(self) -> Iterator[Facts]:
         """The facts that the queries of its task may see, a part at a time. A forecast sees only the earlier ones."""
-        return self.read_fact_chunks(self.manifest.visibility.split)
+        return map(Facts.from_array, self.fact_chunks(self.manifest.visibility.split))
 
     def decode(self, tokens: Iterable[int]) -> list[str]:
         """The name of each of `tokens`. An inverse relation reads `name (inverse)`."""

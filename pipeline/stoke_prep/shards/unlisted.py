@@ -30,7 +30,7 @@ class UnlistedAnswers:
         if not keys:
             return
         subjects, relations = [subject for subject, _, _ in keys], self._catalog.manifest.num_relations
-        chunks = (chunk.in_both_directions(relations) for chunk in self._catalog.read_fact_chunks())
+        chunks = (chunk.in_both_directions(relations) for chunk in map(Facts.from_array, self._catalog.fact_chunks()))
         facts = Facts.concatenate(chunk[np.isin(chunk.subject, subjects)] for chunk in chunks)
         for subject, relation, time in keys:
             answers = (facts.subject == subject) & (facts.relation == relation) & (facts.time == time)

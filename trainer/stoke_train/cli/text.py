@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stoke_common.console import log, printable, spelled
+from stoke_common.facts import Facts
 from stoke_common.shell import command_line
 from stoke_common.task import Task
 from stoke_prep.shards import StokeError
@@ -71,9 +72,9 @@ def example_question(run: Run, flags: Sequence[str] = ()) -> str:
     """A stoke-predict command that works on this run."""
     manifest = run.manifest
     if manifest.task == Task.FORECAST:
-        fact, time = run.read_facts().row(-1), manifest.time.steps - 1 + manifest.visibility.horizon
+        fact, time = Facts.from_array(run.facts()).row(-1), manifest.time.steps - 1 + manifest.visibility.horizon
     else:
-        fact = next(chunk for chunk in run.read_fact_chunks() if len(chunk)).row(0)
+        fact = Facts.from_array(next(filter(len, run.fact_chunks()))).row(0)
         time = fact.time
     question = [spelled(run.entities[fact.subject]), run.relations[fact.relation], "?", manifest.time.label(time)]
     return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run.manifest.options, question))

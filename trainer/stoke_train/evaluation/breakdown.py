@@ -53,7 +53,7 @@ def groupings(catalog: Catalog, queries: RankedQueries) -> dict[str, Grouping]:
 
 def _has_entity_unseen_in_train(catalog: Catalog, queries: Queries) -> Bools:
     is_unseen = np.ones(catalog.manifest.num_entities, bool)
-    for facts in catalog.read_fact_chunks("train"):
+    for facts in map(Facts.from_array, catalog.fact_chunks("train")):
         is_unseen[facts.subject] = is_unseen[facts.object] = False
     return is_unseen[queries.subject] | is_unseen[queries.answer]
 
@@ -72,7 +72,7 @@ def _is_answer_new_to_subject(catalog: Catalog, queries: Queries) -> Bools:
 
 def _is_in_train(catalog: Catalog, asked: Facts) -> Bools:
     found = np.zeros(len(asked), bool)
-    for chunk in catalog.read_fact_chunks("train"):
+    for chunk in map(Facts.from_array, catalog.fact_chunks("train")):
         both = Facts.concatenate([asked, chunk.in_both_directions(catalog.manifest.num_relations)])
         of_asked, of_train = np.split(row_keys(both.columns()), [len(asked)])
         found |= np.isin(of_asked, of_train)

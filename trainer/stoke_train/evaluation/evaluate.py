@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
-from stoke_common.facts import Queries
+from stoke_common.facts import Facts, Queries
 from stoke_common.task import Task
 from stoke_prep.shards import Batch, Shards, StokeError
 from stoke_train.config.recipe import split_options
@@ -166,7 +166,7 @@ def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:
 def ranked_queries(shards: Shards, split: str, execution: Execution) -> Queries:
     """The queries of `ranked_rows`, picked a chunk at a time so that memory goes with the sample."""
     rows, parts = ranked_rows(shards, split, execution), []
-    for chunk in shards.read_fact_chunks(split):
+    for chunk in map(Facts.from_array, shards.fact_chunks(split)):
         queries = chunk.in_both_directions(shards.manifest.num_relations).as_queries()
         parts.append(queries[rows[rows < len(queries)]])
         rows = rows[rows >= len(queries)] - len(queries)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stoke_common.arrays import Ints, offsets_of, owners, ranges
+from stoke_common.facts import Facts
 from stoke_common.packed_ids import pack_pair, pack_triple, pair_object
 from stoke_common.values import one_of
 from stoke_prep.shards import Batch, Catalog
@@ -17,7 +18,7 @@ class Filter:
         self.name, self._steps = one_of("--filter", name, FILTERS), catalog.manifest.time.steps
         self._triples = SparseCounts()
         if name == "static":
-            for chunk in catalog.read_fact_chunks():
+            for chunk in map(Facts.from_array, catalog.fact_chunks()):
                 facts = chunk.in_both_directions(catalog.manifest.num_relations)
                 self._triples.add(facts.subject, pack_pair(facts.relation, facts.object))
 

@@ -62,7 +62,7 @@ class Negatives:
     def __init__(self, path: Path, catalog: Catalog, split: str) -> None:
         self._lists, self.id = _read(path), sha256(path)[:12]
         self._num_entities, num_relations = catalog.manifest.num_entities, catalog.manifest.num_relations
-        facts, keys = catalog.read_facts(split), np.array(list(self._lists))
+        facts, keys = Facts.from_array(catalog.facts(split)), np.array(list(self._lists))
         self._steps = np.unique(facts.time)
         for numbering in _numberings(catalog, facts, keys):
             self._numbering = numbering
@@ -103,7 +103,7 @@ class Negatives:
 
 def _numberings(catalog: Catalog, facts: Facts, keys: Ints) -> Iterator[_Numbering]:
     """Those of TGB's loaders, for the `facts` of a split and the `keys` of its file."""
-    named, every_fact = _as_numbers(catalog.entities), catalog.read_facts()
+    named, every_fact = _as_numbers(catalog.entities), Facts.from_array(catalog.facts())
     ends = np.stack([every_fact.subject, every_fact.object], axis=1).ravel()
     appearing = _by_first_appearance(ends, catalog.manifest.num_entities)
     if named is not None:

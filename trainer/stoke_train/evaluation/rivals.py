@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from stoke_common.arrays import Bools, Doubles, Ints, owners
+from stoke_common.facts import Facts
 from stoke_common.files import PathLike
 from stoke_common.task import Task
 from stoke_common.values import one_of
@@ -44,7 +45,7 @@ class Rivals:
         if filter != "time":
             raise StokeError("TGB's protocol leaves out the true answers of the query's own time. Leave --filter out.")
         is_ever_object = np.zeros(catalog.manifest.num_entities, bool)
-        for facts in catalog.read_fact_chunks():
+        for facts in map(Facts.from_array, catalog.fact_chunks()):
             is_ever_object[facts.object] = True
         tgb = cls(Filter(catalog), "tgb", objects_only=True, is_rival=is_ever_object)
         if negatives is None:

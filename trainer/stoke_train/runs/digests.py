@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints
+from stoke_common.facts import Facts
 from stoke_common.packed_ids import pack_triple
 from stoke_prep.shards import Catalog
 
@@ -27,7 +28,7 @@ def unordered_digest(catalog: Catalog) -> str:
     entity, relation = _places_in_order(catalog.entities), _places_in_order(catalog.relations)
     for split in catalog.manifest.shards:
         total = 0  # a sum of the facts' hashes has no order, and needs no more memory than a chunk
-        for facts in catalog.read_fact_chunks(split):
+        for facts in map(Facts.from_array, catalog.fact_chunks(split)):
             triples = pack_triple(entity[facts.subject], relation[facts.relation], entity[facts.object])
             total += int(_scrambled(_scrambled(triples.astype(np.uint64)) + facts.time.astype(np.uint64)).sum())
         digest.update(f"{split} {total % 2**64}".encode())

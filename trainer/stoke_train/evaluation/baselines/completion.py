@@ -69,7 +69,7 @@ def _facts_of(catalog: Catalog, subjects: Ints, degree: Ints) -> Iterator[_Facts
     for wanted in ids_of_each_pass(subjects, degree[subjects]):
         parts = []
         for split in catalog.manifest.shards:
-            for chunk in catalog.read_fact_chunks(split):
+            for chunk in map(Facts.from_array, catalog.fact_chunks(split)):
                 both = chunk.in_both_directions(catalog.manifest.num_relations)
                 own = both[np.isin(both.subject, wanted)]
                 parts.append(_FactsOfAnySplit(**own.by_name(), in_train=np.full(len(own), split == "train")))

@@ -42,7 +42,7 @@ class ForecastBaselines:
         def best(options: list[Any], rank: Callable[[list[Any], Queries, Rivals], Sequence[Doubles]]) -> Any:
             return options[int(np.argmax([np.mean(1 / ranks) for ranks in rank(options, queries, rivals)]))]
 
-        train = self._catalog.read_facts("train")
+        train = Facts.from_array(self._catalog.facts("train"))
         pace = (1 + int(np.ptp(train.time))) * len(np.unique(train.subject)) / len(train)  # between one subject's facts
         return {
             "last_contact": {"either_direction": best([False, True], self._last_contact)},
@@ -52,7 +52,7 @@ class ForecastBaselines:
     def _tuning_queries(self) -> Queries:
         """Of facts spread evenly over valid or, where there is none, of train's latest."""
         has_valid = self._catalog.manifest.rows("valid") > 0
-        facts = self._catalog.read_facts("valid" if has_valid else "train")
+        facts = Facts.from_array(self._catalog.facts("valid" if has_valid else "train"))
         facts = facts[np.argsort(facts.time, kind="stable")]
         facts = facts[:: 1 + len(facts) // _MOST_TUNING_FACTS] if has_valid else facts[-_MOST_TUNING_FACTS:]
         return self._as_asked(facts).as_queries()
@@ -62,7 +62,7 @@ class ForecastBaselines:
 
     @cached_property
     def _history(self) -> History:
-        return History(self._as_asked(self._catalog.read_facts()))
+        return History(self._as_asked(Facts.from_array(self._catalog.facts())))
 
     def _recency(self, half_lives: list[float], queries: Queries, rivals: Rivals) -> list[Doubles]:
         rules = [
@@ -77,7 +77,7 @@ class ForecastBaselines:
         ranks = []
         for is_either in either_direction:
             if is_either:
-                facts = self._catalog.read_facts().in_both_directions(self._num_relations)
+                facts = Facts.from_array(self._catalog.facts()).in_both_directions(self._num_relations)
                 of_facts, of_queries = np.zeros_like(facts.relation), np.zeros_like(queries.relation)
             else:
                 facts = self._history.facts
