@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import click
 
 from stoke_common import VERSION, shell
+from stoke_common.keywords import Flag
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 version_option = click.version_option(VERSION, message="stoke-tkg %(version)s")
 
@@ -53,6 +56,31 @@ class Command(_KeepsItsWords):
             ctx.params[name], *others = shell.expanded(value)
             if others:
                 raise click.BadParameter(f"{value} matches {1 + len(others)} names. Give one.", ctx, parameter)
+
+
+def with_flags(flags: Mapping[str, Flag], *names: str) -> Callable[[_Function], _Function]:
+    """Give a command the named flags, or all of them."""
+
+    def decorate(command: _Function) -> _Function:
+        for name in reversed(names or list(flags)):
+            flag, word = flags[name], name.replace("_", "-")
+            if flag.kind is bool:
+                spelling = f"--{word}/--no-{word}" if flag.default is None else f"--{word}"
+                add = click.option(spelling, is_flag=True, default=flag.default, help=flag.help)
+            else:
+                add = click.option(
+                    f"--{word}",
+                    type=click.Choice(flag.choices) if flag.choices else flag.kind,
+                    default=flag.default,
+                    show_default=True,
+                    metavar=flag.metavar,
+                    multiple=flag.multiple,
+                    help=flag.help,
+                )
+            command = add(command)
+        return command
+
+    return decorate
 
 
 def flags_given(names: Iterable[str]) -> list[str]:

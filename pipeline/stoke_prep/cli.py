@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stoke_common.commands import Command, Group, flags_given, version_option
+from stoke_common.commands import Command, Group, flags_given, version_option, with_flags
 from stoke_common.shell import command_line
-from stoke_read.flags import input_options
+from stoke_read.flags import READING
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Shards
@@ -64,7 +64,7 @@ def _say_next(shards: "Shards") -> None:
 @click.option("--budget", type=int, metavar="K", help="Facts in a wide tree.  [default: 64]")
 @click.option("--seed", default=0, show_default=True, help="Seeds the split and the order of train.")
 @click.option("--overwrite", is_flag=True, help="Replace the shards in --out.")
-@input_options
+@with_flags(READING)
 @click.option("--split", metavar="80/10/10", help="Shares of train, valid and test for a single file.")
 @click.option(
     "--split-by",
@@ -89,7 +89,7 @@ def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> No
 
 @main.command(cls=Command)
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@input_options
+@with_flags(READING)
 def preview(files: tuple[str, ...], **options: Any) -> None:
     """Show how the first 10,000 rows of an input are read."""
     from stoke_common.console import command, log

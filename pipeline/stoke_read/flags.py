@@ -1,46 +1,60 @@
-"""The flags that describe an input, for every command that reads one. They fill an `inputs.options.ReadOptions`."""
+"""The keywords that describe an input, for every command and function that reads one."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, TypedDict
 
-import click
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-_OPTIONS = {
-    "columns": click.option(
-        "--columns", metavar="S,R,O,T", help="The columns, by header or by number from 1; S,O,T for no relation."
-    ),
-    "header": click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
-    "encoding": click.option("--encoding", default="utf-8", show_default=True, help="The encoding of the files' text."),
-    "sheet": click.option("--sheet", metavar="NAME", help="Which sheet of a workbook, by name or by number."),
-    "separator": click.option("--separator", metavar="TEXT", help='What parts the fields, such as "::" or tab.'),
-    "skip_lines": click.option("--skip-lines", type=int, metavar="N", help="Pass over notes above the table."),
-    "time_format": click.option(
-        "--time-format",
-        multiple=True,
-        help="A pattern such as %d/%m/%Y, or unix, excel or number. Repeat it for several.",
-    ),
-    "time_zone": click.option(
-        "--time-zone",
-        metavar="ZONE",
-        help="Whose midnight parts the days: Europe/Berlin, +05:30 or as-written.  [default: UTC]",
-    ),
-    "granularity": click.option(
-        "--granularity", help="second, minute, hour, day, week, month or year; for plain numbers, a number."
-    ),
-    "missing": click.option("--missing", metavar="NA,NULL", help="Words that mean nothing. Their rows are left out."),
-    "two_sided": click.option("--two-sided", is_flag=True, help="Subject 1 is not object 1, as with users and items."),
-    "intervals": click.option(
-        "--intervals",
-        type=click.Choice(["span", "ends"]),
-        help="Rows have a start and an end: make a fact for each step, or an event for each end.",
-    ),
-}
-INPUT_FLAGS = tuple(_OPTIONS)
+from stoke_common.keywords import Flag, flags_in
 
 
-def input_options(command: _Command) -> _Command:
-    for option in reversed(_OPTIONS.values()):
-        command = option(command)
-    return command
+class Reading(TypedDict, total=False):
+    """As a user gives them. `options.ReadOptions` checks them."""
+
+    columns: Annotated[
+        str | None,
+        Flag(
+            'The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day". '
+            "Name three if there is no relation.",
+            metavar="S,R,O,T",
+        ),
+    ]
+    header: Annotated[
+        bool | None, Flag("Whether the first row names the columns. By default that is worked out.", kind=bool)
+    ]
+    encoding: Annotated[str, Flag("The encoding of the files' text.", "utf-8")]
+    sheet: Annotated[str | int | None, Flag("Which sheet of a workbook, by name or by number from 1.", metavar="NAME")]
+    separator: Annotated[
+        str | None, Flag('What separates the fields, such as "::" or "tab". By default that is worked out.')
+    ]
+    skip_lines: Annotated[int | None, Flag("How many lines of notes stand above the table.", kind=int, metavar="N")]
+    time_format: Annotated[
+        str | Sequence[str] | None,
+        Flag(
+            'A pattern such as "%d/%m/%Y", or "unix", "excel" or "number". Give several if times have several forms.',
+            multiple=True,
+        ),
+    ]
+    time_zone: Annotated[
+        str | None,
+        Flag(
+            'The zone in which days begin, such as "Europe/Berlin" or "+05:30"; or "as-written". By default UTC.',
+            metavar="ZONE",
+        ),
+    ]
+    granularity: Annotated[
+        str | None,
+        Flag("The length of a step: second, minute, hour, day, week, month or year. For plain numbers, a number."),
+    ]
+    missing: Annotated[
+        str | None, Flag('Words that mean no value, as in "NA,NULL". Their rows are left out.', metavar="NA,NULL")
+    ]
+    two_sided: Annotated[bool | None, Flag("Subject 1 is not object 1, as with users and items.", False, kind=bool)]
+    intervals: Annotated[
+        str | None,
+        Flag(
+            'For rows with a start and an end: "span" makes a fact for each step, and "ends" one for each end.',
+            choices=("span", "ends"),
+        ),
+    ]
+
+
+READING = flags_in(Reading)

@@ -45,7 +45,7 @@ def _read(part: Part, options: ReadOptions, judge: bool, literal: int, most: int
     if part.ending == ".parquet":
         return _from_records(records.Parquet(part), part.partition, options, judge, most), []
     if part.ending in WORKBOOK_ENDINGS:
-        sheet = workbooks.Sheet(part, options.sheet, options.skip_lines or 0)
+        sheet = workbooks.Sheet(part, options.sheet_name, options.skip_lines or 0)
         table = _from_text(f"{part}, sheet {sheet.name}", sheet, part.partition, options, judge, most)
         return table, ["header", "sheet", "skip-lines"]
     part.check_is_text()

@@ -19,7 +19,7 @@ def as_forms(time_format: object) -> list[str]:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The flags of `stoke_read.flags`."""
+    """The keywords of `flags.Reading`, checked, and each in the one form that a manifest records."""
 
     columns: str | None = None
     encoding: str = "utf-8"
@@ -30,7 +30,7 @@ class ReadOptions:
     two_sided: bool | None = None
     intervals: str | None = None
     time_zone: str | None = None
-    sheet: str | None = None
+    sheet: str | int | None = None
     separator: str | None = None
     skip_lines: int | None = None
 
@@ -44,7 +44,7 @@ class ReadOptions:
             one_of("--intervals", self.intervals, ("span", "ends"))
         object.__setattr__(self, "granularity", None if self.granularity is None else str(self.granularity))
         object.__setattr__(self, "two_sided", bool(self.two_sided) or None)
-        object.__setattr__(self, "sheet", None if self.sheet is None else str(self.sheet))
+        object.__setattr__(self, "sheet", self.sheet_name)
         object.__setattr__(self, "skip_lines", whole("--skip-lines", self.skip_lines or 0, 0) or None)
         if self.time_zone is not None:
             check_zone(self.time_zone)
@@ -57,12 +57,16 @@ class ReadOptions:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """From the arguments of a public function, which has a keyword for each field, and others."""
+        """From keywords that include one for each field."""
         return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 
     @property
     def time_formats(self) -> list[str]:
         return as_forms(self.time_format)
+
+    @property
+    def sheet_name(self) -> str | None:
+        return None if self.sheet is None else str(self.sheet)
 
     @property
     def missing_words(self) -> list[str]:

@@ -1,8 +1,8 @@
 """`audit`: which facts look wrong, and which are probably true and not recorded."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -15,9 +15,11 @@ from stoke_apps.prediction.loading import CONTEXTS, load_model
 from stoke_common.console import counted, log
 from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_common.files import PathLike
+from stoke_common.keywords import spelled_out
 from stoke_common.task import Task
 from stoke_common.values import one_of, whole
 from stoke_prep.shards import Catalog, StokeError
+from stoke_read.flags import READING, Reading
 from stoke_read.options import ReadOptions
 from stoke_read.sources import Input, locate
 from stoke_train.runs.folder import Run
@@ -27,6 +29,7 @@ _PROPOSED = 20_000  # or more, for a longer list
 _CHECKED = (100, 1000)
 
 
+@spelled_out(READING)
 def audit(
     run: PathLike,
     *,
@@ -37,18 +40,7 @@ def audit(
     top: int | None = None,
     out: PathLike | None = None,
     device: str = "auto",
-    columns: str | None = None,
-    encoding: str = "utf-8",
-    time_format: str | Sequence[str] | None = None,
-    granularity: str | None = None,
-    header: bool | None = None,
-    missing: str | None = None,
-    two_sided: bool | None = None,
-    intervals: str | None = None,
-    time_zone: str | None = None,
-    sheet: str | int | None = None,
-    separator: str | None = None,
-    skip_lines: int | None = None,
+    **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """Facts with their `plausibility`, beside `subject`, `relation`, `object` and `time`. This is `stoke-audit`.
 
@@ -61,20 +53,8 @@ def audit(
         top: How many to list. By default all.
         out: A .csv, .xlsx or .parquet file to write the list to.
         device: "auto", "cpu", "cuda" or "mps".
-        columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
-        encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
-        granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
-        header: Whether the first row names the columns. None works it out.
-        missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
-        two_sided: Subject 1 is not object 1, as with users and items.
-        intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
-        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
-        sheet: Which sheet of a workbook, by name or by number from 1.
-        separator: What parts the fields. None works it out.
-        skip_lines: How many lines of notes stand above the table.
     """
-    options = ReadOptions.among(locals())
+    options = ReadOptions(**reading)
     one_of("--context", context, CONTEXTS)
     top = None if top is None else whole("--top", top, 1, math.inf)
     if unrecorded and facts is not None:

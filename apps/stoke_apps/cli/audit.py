@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from stoke_common.commands import Command, flags_given
+from stoke_common.commands import Command, flags_given, with_flags
 from stoke_common.shell import command_line
-from stoke_read.flags import INPUT_FLAGS, input_options
+from stoke_read.flags import READING
 from stoke_train.cli.options import run_option
 from stoke_train.config.settings import DEVICES
 
@@ -23,7 +23,7 @@ _SHOWN = 20
 @click.option("--top", type=int, metavar="K", help=f"How many to list.  [default: print {_SHOWN}, and write all]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--out", metavar="FILE", help="Write the list as .csv, .xlsx or .parquet.")
-@input_options
+@with_flags(READING)
 @click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
 def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """List the facts that look wrong, least plausible first. Each is judged with itself taken out of the context.
@@ -42,7 +42,7 @@ def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> Non
     tune_allocator()
     with command():
         check_named_output("--out", options["out"], TABLE)
-        for name in () if facts else INPUT_FLAGS:
+        for name in () if facts else READING:
             if words := flags_given([name]):
                 log.warning("%s has no effect: it describes the files of --facts.", words[0])
         rows = audit(run, facts=facts or None, **options)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stoke_common.commands import Command, flags_given
+from stoke_common.commands import Command, flags_given, with_flags
 from stoke_common.shell import command_line
-from stoke_read.flags import INPUT_FLAGS, input_options
+from stoke_read.flags import READING
 from stoke_train.cli.options import run_option
 from stoke_train.config.settings import DEVICES
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
 @click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv, .xlsx or .parquet.")
-@input_options
+@with_flags(READING)
 @click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
 def main(
     run: str | None,
@@ -78,7 +78,7 @@ def main(
         check_named_output("--out", out, TABLE, queries, *options["add_facts"])
         check_named_output("--html", html, (".html", ".htm"), *options["add_facts"])
         if not (facts or options["add_facts"]):
-            for name in ("granularity", "intervals") if queries else INPUT_FLAGS:
+            for name in ("granularity", "intervals") if queries else READING:
                 applies = name in ("time_format", "time_zone") or (name == "encoding" and candidates)
                 if not applies and (words := flags_given([name])):
                     log.warning("%s has no effect: it describes files of facts or of --queries.", words[0])

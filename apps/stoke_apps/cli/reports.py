@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,19 +13,7 @@ if TYPE_CHECKING:
     from stoke_apps.forecasting.forecast import Forecast
     from stoke_apps.reviewing.review import Review
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 _HEAD = 20  # rows of a list that is written to a file
-
-files_argument = click.argument("files", nargs=-1, required=True, metavar="FILE...")
-amount_option = click.option("--amount", metavar="COLUMN", help="Sum this column, in place of counting rows.")
-
-
-def output_options(command: _Command) -> _Command:
-    command = click.option("--html", metavar="FILE", help="Write a page, with evidence and charts.")(command)
-    command = click.option("--out", metavar="FILE", help="Write a .csv, .xlsx or .parquet file, and print the head.")(
-        command
-    )
-    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
 
 
 def run_report(

@@ -4,26 +4,15 @@ from typing import Any
 
 import click
 
-from stoke_apps.cli.reports import amount_option, files_argument, output_options, run_report
-from stoke_common.commands import Command
-from stoke_read.flags import input_options
+from stoke_apps.cli.reports import run_report
+from stoke_apps.forecasting.flags import REVIEW
+from stoke_common.commands import Command, with_flags
 
 
 @click.command(cls=Command)
-@files_argument
-@click.option("--last", default=7, show_default=True, metavar="N", help="How many steps to review.")
-@click.option("--as-of", metavar="TIME", help="Where they end, if not with the data.")
-@click.option(
-    "--by",
-    default="subject",
-    show_default=True,
-    metavar="COLUMN,...",
-    help="The groups to look at: by subject, relation, object or any column; or total.",
-)
-@amount_option
-@click.option("--top", type=int, metavar="K", help="The most rows in each list.  [default: all, and 20 surprises]")
-@output_options
-@input_options
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@with_flags(REVIEW)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def main(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Say what was unusual in the last period: who surged, who went quiet, and which facts were least plausible.
 

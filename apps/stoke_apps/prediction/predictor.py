@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import polars as pl
@@ -19,8 +19,10 @@ from stoke_apps.prediction.question_warnings import QuestionWarnings
 from stoke_common.arrays import Bools, Floats, Ints, owners, ranges
 from stoke_common.console import log, spelled, warnings_heard
 from stoke_common.files import PathLike
+from stoke_common.keywords import spelled_out
 from stoke_common.values import one_of, whole
 from stoke_prep.shards import StokeError
+from stoke_read.flags import READING, Reading
 from stoke_read.options import ReadOptions
 from stoke_read.questions import UNKNOWN, Question
 from stoke_read.sources import Input, locate, several
@@ -47,6 +49,7 @@ class _Best(NamedTuple):
     someone_else: float | None
 
 
+@spelled_out(READING)
 class Predictor:
     """Answers questions from a run folder alone or, with the built-in model, from `facts` alone.
 
@@ -58,18 +61,6 @@ class Predictor:
         context: "all" for every fact of the run, or "train" for its train facts alone.
         add_facts: More facts to use. Their names must be known, unless the model is a forecaster.
         device: "auto", "cpu", "mps", "cuda", or a card such as "cuda:1".
-        columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
-        encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
-        granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
-        header: Whether the first row names the columns. None works it out.
-        missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
-        two_sided: Subject 1 is not object 1, as with users and items.
-        intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
-        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
-        sheet: Which sheet of a workbook, by name or by number from 1.
-        separator: What parts the fields. None works it out.
-        skip_lines: How many lines of notes stand above the table.
     """
 
     def __init__(
@@ -80,20 +71,9 @@ class Predictor:
         context: str = "all",
         add_facts: Input = (),
         device: str = "auto",
-        columns: str | None = None,
-        encoding: str = "utf-8",
-        time_format: str | Sequence[str] | None = None,
-        granularity: str | None = None,
-        header: bool | None = None,
-        missing: str | None = None,
-        two_sided: bool | None = None,
-        intervals: str | None = None,
-        time_zone: str | None = None,
-        sheet: str | int | None = None,
-        separator: str | None = None,
-        skip_lines: int | None = None,
+        **reading: Unpack[Reading],
     ) -> None:
-        self._options = ReadOptions.among(locals())
+        self._options = ReadOptions(**reading)
         one_of("--context", context, CONTEXTS)
         if (run is None) == (facts is None):
             raise StokeError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")

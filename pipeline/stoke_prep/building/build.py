@@ -2,12 +2,12 @@
 
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from stoke_common.console import log
+from stoke_common.keywords import spelled_out
 from stoke_common.task import Task, Visibility
 from stoke_common.values import one_of, real, whole
 from stoke_prep import candidates
@@ -23,6 +23,7 @@ from stoke_prep.building.writer import UNLISTED, RowWriter, available_cores
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import MANIFEST, TASKS, TreeSettings
 from stoke_prep.trees.builder import longest_tree
+from stoke_read.flags import READING, Reading
 from stoke_read.graph import Graph
 from stoke_read.options import BuildOptions
 from stoke_read.reading import read_graph, read_tables, to_graph
@@ -41,6 +42,7 @@ class _Request(NamedTuple):
     visibility: Visibility
 
 
+@spelled_out(READING)
 def build(
     *,
     dataset: str | None = None,
@@ -55,22 +57,11 @@ def build(
     budget: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
-    columns: str | None = None,
-    encoding: str = "utf-8",
-    time_format: str | Sequence[str] | None = None,
-    granularity: str | None = None,
-    header: bool | None = None,
-    missing: str | None = None,
-    two_sided: bool = False,
-    intervals: str | None = None,
-    time_zone: str | None = None,
-    sheet: str | int | None = None,
-    separator: str | None = None,
-    skip_lines: int | None = None,
     split: str | None = None,
     split_by: str | None = None,
     valid_fraction: float | None = None,
     threads: int | None = None,
+    **reading: Unpack[Reading],
 ) -> Shards:
     """Build a shard folder, unless it is up to date, and open it. This is `stoke-prep build`.
 
@@ -87,18 +78,6 @@ def build(
         budget: Facts in a wide tree. By default 64.
         seed: Seeds the split and the order of train.
         overwrite: Replace the shards in `out`.
-        columns: The subject, relation, object and time, by header or by number from 1, as in "from,did,to,day".
-        encoding: The encoding of the files' text.
-        time_format: A pattern such as "%d/%m/%Y", or "unix", "excel" or "number"; or a list of several.
-        granularity: The unit of a step, from "second" to "year"; for plain numbers, how many make a step.
-        header: Whether the first row names the columns. None works it out.
-        missing: Words that mean nothing, as in "NA,NULL". Their rows are left out.
-        two_sided: Subject 1 is not object 1, as with users and items.
-        intervals: For rows with a start and an end: "span" makes a fact for each step, "ends" one for each end.
-        time_zone: Whose midnight parts the days: a zone such as "Europe/Berlin", or "as-written". By default UTC.
-        sheet: Which sheet of a workbook, by name or by number from 1.
-        separator: What parts the fields. None works it out.
-        skip_lines: How many lines of notes stand above the table.
         split: The fractions of train, valid and test for a single table. By default "80/10/10".
         split_by: "random"; "time" to hold out the latest facts; or "tgb" to split as TGB does, at exact times.
         valid_fraction: Take a missing valid split from train.
@@ -106,7 +85,7 @@ def build(
     """
     seed, threads = whole("--seed", seed, 0, math.inf), optional("--threads", threads, 1)
     valid_fraction = None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0)
-    options = BuildOptions.among(locals())
+    options = BuildOptions(**reading, seed=seed, split=split, split_by=split_by, valid_fraction=valid_fraction)
     task = Task(one_of("--task", task, TASKS))
     is_forecast = task == Task.FORECAST
     visibility, most_queries = task_settings(task, horizon, max_train_queries, split_by)
