@@ -26,13 +26,13 @@ from benchmarks.steps import time_steps
 from stoke_common.console import command, log
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.config.families import BERT_BASE, RANDOM
-from stoke_train.config.recipe import resolve
 from stoke_train.config.settings import Settings
-from stoke_train.models.loading import initial_model
+from stoke_train.loading import initial_model
 from stoke_train.runs.folder import METRICS, RECORD, Run
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.runtime.team import Team
+from stoke_train.training.recipe import resolve
 from stoke_train.training.step import Stepper
 from stoke_train.training.train import train
 from tests.plain.bert import differences, rounding

@@ -60,13 +60,13 @@ def plain_builder_seconds(folder: str) -> float:
 def waiting_share(folder: str, preset: str, steps: str) -> float:
     """Time blocked on the next batch over time in steps, after the first step."""
     from stoke_prep.shards import Shards
-    from stoke_train.config.recipe import resolve
     from stoke_train.evaluation.evaluate import sharing_cores
-    from stoke_train.models.loading import initial_model
+    from stoke_train.loading import initial_model
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.hardware import Hardware
     from stoke_train.runtime.prefetch import prefetch
     from stoke_train.runtime.team import Team
+    from stoke_train.training.recipe import resolve
     from stoke_train.training.step import Stepper
 
     tune_allocator()

@@ -13,13 +13,13 @@ import torch
 import torch.nn.functional as F
 
 from stoke_prep.shards import Batch, Shards
-from stoke_train.config.recipe import resolve
 from stoke_train.config.settings import Settings
 from stoke_train.evaluation.rivals import filtered_ranks
-from stoke_train.models.loading import initial_model
+from stoke_train.loading import initial_model
 from stoke_train.runtime.allocator import tune_allocator
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
+from stoke_train.training.recipe import resolve
 from stoke_train.training.step import Stepper
 from tests.plain.bert import StockModel
 

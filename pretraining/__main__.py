@@ -18,8 +18,8 @@ from pretraining.graphs import invented, invented_growth, invented_stream
 from pretraining.networks import fit_chances, fit_ranker
 from stoke_common.files import replacing
 from stoke_prep.candidates.definition import CURRENT
-from stoke_train import built_in
 from stoke_train.runtime.allocator import tune_allocator
+from stoke_train.variants.forecaster import built_in
 
 _Examples = TypeVar("_Examples")
 

@@ -15,11 +15,11 @@ from stoke_prep.building.in_memory import forecast_catalog
 from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.shards import Batch
 from stoke_read.options import ReadOptions
-from stoke_train import built_in
 from stoke_train.config.settings import Settings
-from stoke_train.models.forecast import Forecaster
 from stoke_train.runtime.team import assemble
 from stoke_train.training.step import Stepper
+from stoke_train.variants.forecaster import built_in
+from stoke_train.variants.forecaster.model import Forecaster
 
 _RECIPE = {"schedule": "linear", "warmup": 0.05, "weight_decay": 0.1, "clip_norm": 1.0, "burst_damping": 0.3}
 _RANKER_EPOCHS, _RANKER_BATCH = 1.5, 256

@@ -18,10 +18,10 @@ from stoke_common.task import COMPLETION
 from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.rows import RowBuilder
 from stoke_train import evaluate
-from stoke_train.config.recipe import resolve
-from stoke_train.models.loading import initial_model
+from stoke_train.loading import initial_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
+from stoke_train.training.recipe import resolve
 
 ROOT = Path(__file__).parents[1]
 TINY = {"preset": "small", "hidden_size": 16, "intermediate_size": 16, "batch_size": 64, "epochs": 2, "dropout": 0.1}

@@ -10,8 +10,9 @@ import sys
 import pytest
 
 from stoke_prep.shards import StokeError
-from stoke_train import Predictor, built_in, train
+from stoke_train import Predictor, train
 from stoke_train.runs.folder import Run
+from stoke_train.variants.forecaster import built_in
 from tests.support import ROOT, TINY_FORECAST, edit_json, named_facts, write_splits
 
 RELEASE = ROOT / "tests/fixtures/release-2"

@@ -1,6 +1,6 @@
 """SToKE the stock way: transformers' `BertModel` on padded trees under a dense mask.
 
-It is both the baseline of the speed benchmarks and the slow twin that the fast path must equal.
+It is both the baseline of the speed benchmarks and an independent twin that both of our forms must equal.
 """
 
 import copy
@@ -12,15 +12,15 @@ from torch import Tensor, nn
 from transformers import BertConfig, BertModel
 
 from stoke_prep.shards import Batch, structural_mask
-from stoke_train.models.decoder import DecoderModel
-from stoke_train.models.encoder.pretrained import LAYER_NAMES
+from stoke_train.model import SToKE
+from stoke_train.pretrained import LAYER_NAMES
 from stoke_train.runtime.hardware import Hardware
 
 
 class StockModel(nn.Module):
     """Starts with a copy of the weights of `model`, which has the paper's decoder."""
 
-    def __init__(self, model: DecoderModel) -> None:
+    def __init__(self, model: SToKE) -> None:
         super().__init__()
         self.settings = settings = model.shape
         self.num_relations = model.manifest.num_relations
@@ -39,8 +39,9 @@ class StockModel(nn.Module):
         self.bert.embeddings.position_embeddings.weight.requires_grad_(False).zero_()
         self.tables = copy.deepcopy(model.encoder.embedding)
         del self.tables.norm, self.tables.segment
-        self.first, self.second = copy.deepcopy(model.decoder.first), copy.deepcopy(model.decoder.second)
-        self.entity_bias = copy.deepcopy(model.decoder.entity_bias)
+        self.changes = model.settings.model.mini
+        for name in ("first", "second", "entity_bias"):
+            setattr(self, name, copy.deepcopy(getattr(model.decoder, name, None)))
         with torch.no_grad():
             for name, parts in self.counterparts().items():
                 for part, value in zip(parts, model.get_parameter(name).chunk(len(parts)), strict=True):
@@ -89,9 +90,9 @@ class StockModel(nn.Module):
         # Additive, because a boolean mask is silently ignored under eager attention.
         mask = torch.zeros(sees.shape, device=device).masked_fill(~sees, torch.finfo(torch.bfloat16).min)
         embedded = tables.token(tokens)
-        if tables.trunk_gate is not None:
+        if self.changes.trunk_gate:
             embedded = torch.where(((index % 3 == 1) | (index == 0))[..., None], embedded * tables.trunk_gate, embedded)
-        if tables.role is not None:
+        if self.changes.role_segments:
             roles = [self.roles(*tree) for tree in zip(tokens.tolist(), index.tolist(), mask_at.tolist(), strict=True)]
             embedded = embedded + tables.role(torch.tensor(roles, device=device))
         states = self.bert(inputs_embeds=embedded + temporal, attention_mask=mask[:, None])
@@ -103,7 +104,7 @@ class StockModel(nn.Module):
             return self.second(hidden)
 
 
-def rounding(model: DecoderModel, batch: Batch, precision: str) -> dict[str, float]:
+def rounding(model: SToKE, batch: Batch, precision: str) -> dict[str, float]:
     """How far each path's gradient in `precision` lies from the stock one in float32, as a share of its norm."""
     hardware = Hardware.choose("auto", precision)
     stock = StockModel(model).to(hardware.device).eval()
@@ -123,7 +124,7 @@ def rounding(model: DecoderModel, batch: Batch, precision: str) -> dict[str, flo
     return {side: ((gradient - exact).norm() / exact.norm()).item() for side, gradient in found.items()}
 
 
-def differences(model: DecoderModel, batch: Batch, device: str) -> dict[str, float]:
+def differences(model: SToKE, batch: Batch, device: str) -> dict[str, float]:
     """The largest gaps between the fast path and the stock one, in float32 and without dropout.
 
     `batch` compares each query scored alone with the same query in the batch.

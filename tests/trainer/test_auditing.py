@@ -16,7 +16,7 @@ from stoke_prep import build
 from stoke_prep.building.in_memory import InMemoryCatalog
 from stoke_prep.shards import StokeError
 from stoke_train import audit, train
-from stoke_train.models.loading import best_model
+from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from tests.support import TINY_FAST, as_facts, invoke, named_facts, new_model, write_facts, write_splits

@@ -11,9 +11,10 @@ from pretraining.graphs import KINDS, invented, invented_growth, invented_stream
 from stoke_apps.cli.predict import main as stoke_predict
 from stoke_prep import build
 from stoke_prep.shards import StokeError
-from stoke_train import Predictor, built_in, evaluate, train
+from stoke_train import Predictor, evaluate, train
 from stoke_train.cli.evaluate import main as stoke_eval
-from stoke_train.models.loading import built_in_model
+from stoke_train.loading import built_in_model
+from stoke_train.variants.forecaster import built_in
 from tests.support import invoke, named_facts, python, random_facts, read_log, results, write_facts
 
 

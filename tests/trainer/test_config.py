@@ -13,7 +13,7 @@ from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import train
 from stoke_train.cli.train import main as stoke_train
-from stoke_train.config.recipe import split_options
+from stoke_train.config.settings import split_options
 from tests.support import ROOT, TINY, TINY_FAST, flags, invoke, python, read_log, results, write_facts
 
 

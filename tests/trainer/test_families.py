@@ -13,11 +13,11 @@ from torch.utils._pytree import tree_leaves
 from stoke_prep import build
 from stoke_train import Predictor, export_vectors, train
 from stoke_train.config.families import FAMILIES
-from stoke_train.config.recipe import resolve
-from stoke_train.models.loading import best_model
+from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
+from stoke_train.training.recipe import resolve
 from stoke_train.training.step import Stepper
 from tests.support import (
     TINY_FAMILIES,

@@ -8,8 +8,8 @@ from torch.utils.data import DataLoader
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_train import TreeDataset
 from stoke_train.config.families import FeatureSettings
-from stoke_train.features.copy_inputs import CopyInputs, FeatureNames, timing_buckets, timing_of
-from stoke_train.features.counts import Counts
+from stoke_train.variants.copy.counts import Counts
+from stoke_train.variants.copy.inputs import CopyInputs, FeatureNames, timing_buckets, timing_of
 from tests.plain.features import plain_features
 from tests.support import TINY_FAST, as_facts, both_directions, build_rows, new_model, rows
 

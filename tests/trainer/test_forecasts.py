@@ -20,7 +20,7 @@ from stoke_train.cli.text import example_question, warn_unless_ahead
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers
 from stoke_train.evaluation.ranking import metrics
-from stoke_train.models.loading import best_model
+from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from tests.plain.forecast import plain_baselines, seen_by

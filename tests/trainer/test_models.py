@@ -11,37 +11,76 @@ from stoke_common.time_axis import TimeAxis
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
-from stoke_train.config.families import BERT_BASE, MINI_LM
-from stoke_train.config.recipe import resolve
+from stoke_train import packed, packing, train
+from stoke_train.config.families import BERT_BASE, MINI_LM, DecoderSettings, MiniSettings
+from stoke_train.config.flags import flags_of
 from stoke_train.config.settings import Settings
-from stoke_train.features import packing
-from stoke_train.models.encoder import base
-from stoke_train.models.loading import blank_model, initial_model
+from stoke_train.loading import best_model, blank_model, initial_model, model_class
+from stoke_train.model import Encoder, SToKE
+from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
+from stoke_train.training.recipe import resolve
+from stoke_train.variants.mini import Mini
 from tests.plain.bert import StockModel, differences, rounding
-from tests.support import TINY, TINY_FAST, new_model, write_facts
+from tests.support import TINY, TINY_FAST, new_model, read_log, write_facts
+
+SHAPES = [
+    *({"layers": n} for n in range(1, 6)),
+    {"absolute_positions": True},
+    {"full_attention": True},
+    {"layers": 4, "echo_init": False, "label_smoothing": 0},
+    *({"layers": n, "tied": True, "trunk_gate": True, "role_segments": True} for n in (1, 3)),
+]
+
+
+def scrambled_model(shards, options):
+    model = new_model(shards, TINY | options)
+    for parameter in model.parameters():  # so that no identity or zero hides a mistake
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    return model.eval()
 
 
 @pytest.mark.parametrize("data", ["shards", "wide_shards"])
-@pytest.mark.parametrize(
-    "options",
-    [
-        *({"layers": n} for n in range(1, 6)),
-        {"absolute_positions": True},
-        {"full_attention": True},
-        *({"layers": n, "tied": True, "trunk_gate": True, "role_segments": True} for n in (1, 3)),
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("options", SHAPES, ids=str)
 @pytest.mark.parametrize("layout", [packing.in_groups, packing.in_rows], ids=["groups", "rows"])
-def test_the_fast_path_equals_stock_bert(request, monkeypatch, layout, data, options):
-    monkeypatch.setattr(base, "in_groups", layout)
+def test_the_packed_form_equals_the_plain_one(request, monkeypatch, layout, data, options):
+    monkeypatch.setattr(packed, "in_groups", layout)
     shards = request.getfixturevalue(data)
-    settings = resolve(TINY | options, shards.manifest)
-    model = initial_model(settings, shards)
-    for parameter in model.parameters():  # so that no identity or zero hides a mistake
-        parameter.data += 0.1 * torch.randn_like(parameter)
+    batch, found = next(shards.batches("train", 15)), {}
+    for form, is_packed in ((packed.PackedEncoder, True), (Encoder, False)):
+        model = scrambled_model(shards, options | {"packed": is_packed})
+        assert type(model.encoder) is form
+        losses = model(model.training_inputs(batch, None, None))
+        losses.mean().backward()
+        found[form] = [model.logits(batch), losses, *(parameter.grad for parameter in model.parameters())]
+    torch.testing.assert_close(*found.values(), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("data", ["shards", "wide_shards"])
+@pytest.mark.parametrize("options", SHAPES, ids=str)
+@pytest.mark.parametrize("layout", [None, packing.in_groups, packing.in_rows], ids=["plain", "groups", "rows"])
+def test_each_form_equals_stock_bert(request, monkeypatch, layout, data, options):
+    monkeypatch.setattr(packed, "in_groups", layout)
+    shards = request.getfixturevalue(data)
+    model = scrambled_model(shards, options | {"packed": layout is not None})
     assert max(differences(model, next(shards.batches("train", 15)), "auto").values()) < 1e-4
+
+
+def test_the_papers_preset_is_the_class_of_model_py_and_any_change_is_a_variant(shards):
+    paper = {"preset": "paper", "encoder": "random", "layers": 1, "hidden_size": 12, "intermediate_size": 4}
+    assert type(new_model(shards, paper)) is SToKE
+    changes = flags_of(MiniSettings) | flags_of(DecoderSettings)
+    for name, setting in changes.items():
+        settings = resolve(paper | {name: 0.5 if setting.type is float else True}, shards.manifest)
+        assert model_class(settings, shards.manifest) is Mini, name
+
+
+def test_the_plain_form_trains_with_the_same_losses(shards, tmp_path):
+    options = TINY | {"dropout": 0, "max_steps": 5, "precision": "float32"}
+    runs = [train(shards.folder, tmp_path / str(form), packed=form, log_every=1, **options) for form in (True, False)]
+    of_packed, of_plain = ([line["loss"] for line in read_log(run) if "loss" in line] for run in runs)
+    assert of_plain == pytest.approx(of_packed, abs=1e-4) and len(of_plain) == 5
+    assert type(best_model(Run(runs[1])).encoder) is Encoder
 
 
 @pytest.mark.slow
@@ -58,7 +97,7 @@ def test_the_fast_path_equals_stock_bert_with_the_pretrained_weights(shards):
 def test_the_last_three_layers_compute_only_what_the_head_reads(shards):
     model, batch = new_model(shards, TINY), next(shards.batches("train", 20))
     near = ((batch.branch_id == 0) | (batch.displacement == 0)).sum()
-    assert [len(stage.unpad) for stage in model.pack(batch).stages] == [len(batch.tokens), near, 3 * 20, 20]
+    assert [len(stage.unpad) for stage in model.encoder.inputs(batch).stages] == [len(batch.tokens), near, 3 * 20, 20]
 
 
 def test_parameter_count_agrees_with_appendix_b(shards, monkeypatch):

@@ -19,7 +19,7 @@ from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Predictor, evaluate, train
 from stoke_train.cli.text import example_question
-from stoke_train.models.loading import best_model
+from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from tests.support import TINY, TINY_FAST, as_queries, edit_json, invoke, named_facts, python, random_facts, write_facts

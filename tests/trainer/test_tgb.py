@@ -21,7 +21,7 @@ from stoke_train import compare, evaluate
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.rivals import Rivals
-from stoke_train.models.loading import built_in_model
+from stoke_train.loading import built_in_model
 from tests.plain.forecast import plain_baselines, seen_by
 from tests.support import invoke, random_stream, real_data, write_facts
 from tests.tgb import tgb_folder, write_edge_list

@@ -19,16 +19,16 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not run the tables 
     from stoke_apps.prediction.export import export_vectors as export_vectors
     from stoke_apps.prediction.predictor import Predictor as Predictor
     from stoke_apps.reviewing.review import Review as Review
+    from stoke_train.dataset import TreeDataset as TreeDataset
     from stoke_train.evaluation.evaluate import evaluate as evaluate
     from stoke_train.evaluation.ranking import Evaluator as Evaluator
     from stoke_train.evaluation.ranking import Ranking as Ranking
-    from stoke_train.features.dataset import TreeDataset as TreeDataset
     from stoke_train.training.train import train as train
 
 _of_trainer, _, _TRAINER = lazy_loader.attach(
     "stoke_train",
     submod_attrs={
-        "features.dataset": ["TreeDataset"],
+        "dataset": ["TreeDataset"],
         "evaluation.evaluate": ["evaluate"],
         "evaluation.ranking": ["Evaluator", "Ranking"],
         "training.train": ["train"],

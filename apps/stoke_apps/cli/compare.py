@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from stoke_common.commands import Command, flags_given
-from stoke_train.cli.options import filter_option, setting_options
+from stoke_common.commands import Command, flags_given, with_flags
+from stoke_train.cli.options import filter_option
+from stoke_train.config.settings import KEYWORDS
 
 
 @click.command(cls=Command)
@@ -14,7 +15,7 @@ from stoke_train.cli.options import filter_option, setting_options
 @filter_option
 @click.option("--baselines", is_flag=True, help="Add a row for each untrained baseline.")
 @click.option("--format", type=click.Choice(["text", "markdown", "csv", "latex"]), default="text", show_default=True)
-@setting_options("eval_limit", "device")
+@with_flags(KEYWORDS, "eval_limit", "device")
 def main(runs: tuple[str, ...], format: str, **options: Any) -> None:
     """Put runs in one table: mean and spread over seeds, the settings that differ, and each one's gap to the first.
 

@@ -16,6 +16,7 @@ from stoke_prep.shards import StokeError
 from stoke_train.evaluation.evaluate import evaluate
 from stoke_train.evaluation.rank_files import NAMED_QUERY, Protocol, read_ranks
 from stoke_train.evaluation.ranking import metrics
+from stoke_train.runs.digests import unordered_digest
 from stoke_train.runs.folder import METRICS, RANKS, RECORD, Run
 from stoke_train.runs.preparing import runs_of_seeds
 
@@ -24,6 +25,7 @@ from stoke_train.runs.preparing import runs_of_seeds
 class Entry:
     path: Path
     protocol: Protocol
+    unordered_data: str | None
     ranks: pa.Table
     run: Run | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # all that decide its result, but the seed
@@ -60,15 +62,17 @@ def _runs_in(path: Path) -> list[Path]:
 def _entry(path: Path, split: str, filter: str) -> Entry:
     if path.is_file():
         file = read_ranks(path)
-        return Entry(path, file.protocol, file.table)
+        return Entry(path, file.protocol, file.unordered_data, file.table)
     run = Run(path)
     if not run.has(METRICS):
         raise StokeError(f"{path} has not finished. Go on with `stoke-train --resume`, or leave it out.")
-    return Entry(path, Protocol.of(run, split, filter), pa.table({}), run, deciding_settings(run))
+    return Entry(
+        path, Protocol.of(run, split, filter), unordered_digest(run), pa.table({}), run, deciding_settings(run)
+    )
 
 
 def _stored_ranks(entry: Entry, run: Run) -> pa.Table | None:
-    """The run's file of test ranks, if it is really its own. Older files carry no run's id, so the metrics decide."""
+    """The run's file of test ranks, if it is really its own. Where it names no run, the metrics decide."""
     if not run.has(RANKS):
         return None
     file, recorded = read_ranks(run.folder / RANKS), run.results().get("test", {})
@@ -76,19 +80,18 @@ def _stored_ranks(entry: Entry, run: Run) -> pa.Table | None:
         math.isclose(value, recorded.get(name, math.nan), rel_tol=1e-12)
         for name, value in metrics(file.table["rank"].to_numpy()).items()
     )
-    has_its_protocol = file.protocol.as_released() == entry.protocol.as_released()
-    if file.run_id in (None, run.id) and has_its_protocol and gives_its_metrics:
+    if file.run_id in (None, run.id) and file.protocol == entry.protocol and gives_its_metrics:
         return file.table
     log.warning("%s does not hold this run's test ranks, so it is not used.", run.folder / RANKS)
     return None
 
 
 def _check_protocols(entries: list[Entry], asked: dict[str, str | None]) -> None:
-    # An older file of ranks has only the digest that follows the rows' order. Another entry may link it to the other.
-    unordered = {own.data: own.unordered_data for entry in entries if (own := entry.protocol).unordered_data}
+    # A file of ranks may have only the digest that follows the rows' order. Another entry may link it to the other.
+    unordered = {entry.protocol.data: entry.unordered_data for entry in entries if entry.unordered_data}
 
     def compared(protocol: Protocol) -> dict[str, str]:
-        return protocol.as_released() | {"data": unordered.get(protocol.data, protocol.data)}
+        return protocol._asdict() | {"data": unordered.get(protocol.data, protocol.data)}
 
     first = compared(entries[0].protocol)
     for entry in entries:

@@ -9,7 +9,7 @@ from stoke_common.packed_ids import distinct_rows
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Candidates, Catalog
 from stoke_train.counting.history import NEVER, History
-from stoke_train.models.interface import Model, Scores
+from stoke_train.interface import Model, Scores
 from stoke_train.runtime.hardware import Hardware
 
 

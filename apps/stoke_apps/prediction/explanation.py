@@ -86,4 +86,14 @@ class Explanation:
         return tuple(Evidence(*fact, drop) for fact, drop in found.items())[:_SHOWN]
 
     def attention(self) -> list[tuple[int, list[float]]]:
-        return self._context.model.attention(self.tree)
+        """As in the paper's Table 3, from the last layer down: a token, and its attention to every token.
+
+        The last layer's token is `[MASK]`. Each layer below follows the other token that was attended to most.
+        """
+        rows, token = [], int(self.tree.mask_position[0])
+        for weights in reversed(self._context.model.attention(self.tree)):
+            row = weights[token].clone()
+            rows.append((token, row.tolist()))
+            row[token] = -1
+            token = int(row.argmax())
+        return rows

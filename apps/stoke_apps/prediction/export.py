@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from stoke_common.files import WriteError, replacing
-from stoke_train.models.loading import best_model
+from stoke_train.loading import best_model
 from stoke_train.runs.folder import VECTORS, Run
 from stoke_train.runs.outputs import PARQUET, check_output
 

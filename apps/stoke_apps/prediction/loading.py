@@ -22,11 +22,11 @@ from stoke_read.reading import read_graph
 from stoke_read.sources import Source, find_source
 from stoke_read.summary import Summary
 from stoke_read.vocabulary import Vocabulary
-from stoke_train import built_in
-from stoke_train.models.loading import best_model, built_in_model, model_class
+from stoke_train.loading import best_model, built_in_model, model_class
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory
+from stoke_train.variants.forecaster import built_in
 
 CONTEXTS = ("all", "train")
 _TREE_BUDGET = 64  # for the built-in model. It reads no tree, so only explanations need one.
@@ -88,7 +88,7 @@ def load_model(
         summary.extend(given.summary)
         known = [_all_facts(given)]
     else:
-        source, vocabulary = run, _vocabulary(run, grows=model_class(run.settings).takes_new_names)
+        source, vocabulary = run, _vocabulary(run, grows=model_class(run.settings, run.manifest).takes_new_names)
         given = None if facts is None else read(facts)
         known = [run.events(None if context == "all" else context) if given is None else _all_facts(given)]
     known += [_all_facts(read(more)) for more in add_facts]

@@ -13,7 +13,7 @@ from stoke_common.arrays import Ints, slices
 from stoke_common.facts import Queries, inverse_of
 from stoke_prep.shards import StokeError
 from stoke_read.questions import UNKNOWN, Question, Questions
-from stoke_train.models.interface import Scores
+from stoke_train.interface import Scores
 from stoke_train.runtime.memory import out_of_memory
 
 _QUERIES_AT_ONCE = 256

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from stoke_common.commands import Command, flags_given
+from stoke_common.commands import Command, flags_given, with_flags
 from stoke_common.shell import command_line
-from stoke_train.cli.options import filter_option, run_option, setting_options
+from stoke_train.cli.options import filter_option, run_option
+from stoke_train.config.settings import KEYWORDS
 
 _RELATIONS_SHOWN = 10
 
@@ -25,7 +26,7 @@ _RELATIONS_SHOWN = 10
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 @click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
 @click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank, with names and dates.")
-@setting_options("eval_limit", "eval_batch_size", "device", "precision")
+@with_flags(KEYWORDS, "eval_limit", "eval_batch_size", "device", "precision")
 def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any) -> None:
     """Rank a split with a run's best checkpoint or the built-in model, beside untrained baselines."""
     from stoke_common.console import command, log

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import click
 
 from stoke_common.commands import Command
-from stoke_train.config.flags import flags_of, kind_of, option
-from stoke_train.config.settings import FILTERS, FLAGS, GROUPS
+from stoke_train.config.flags import flags_of
+from stoke_train.config.settings import FILTERS, GROUPS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -22,24 +22,6 @@ filter_option = click.option(
 
 def run_option(*, required: bool) -> Callable[[_Command], _Command]:
     return click.option("--run", required=required, metavar="RUN", help="The folder that stoke-train wrote.")
-
-
-def setting_options(*names: str) -> Callable[[_Command], _Command]:
-    """Add a flag for each named setting, or for all. One that is not given arrives as None."""
-
-    def decorate(command: _Command) -> _Command:
-        for name in reversed(names or FLAGS):
-            word, rules, kind = option(name), FLAGS[name].metadata, kind_of(FLAGS[name])
-            if kind is bool:
-                add = click.option(f"{word}/--no-{word[2:]}", default=None, help=rules["help"])
-            else:
-                add = click.option(
-                    word, type=click.Choice(rules["choices"]) if "choices" in rules else kind, help=rules["help"]
-                )
-            command = add(command)
-        return command
-
-    return decorate
 
 
 class GroupedCommand(Command):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stoke_common.commands import flags_given
+from stoke_common.commands import flags_given, with_flags
 from stoke_common.shell import command_line
-from stoke_train.cli.options import GroupedCommand, setting_options
+from stoke_train.cli.options import GroupedCommand
 from stoke_train.config.flags import flags_of
-from stoke_train.config.settings import Execution
+from stoke_train.config.settings import KEYWORDS, Execution
 from stoke_train.runtime.allocator import restart_without_small_caches
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
 @click.option("--config", metavar="FILE.toml", help="These flags as keys. Those on the command line win.")
 @click.option("--seeds", metavar="0,1,2", help="A run for each, in folders seed-0, seed-1, ... of --out.")
-@setting_options()
+@with_flags(KEYWORDS)
 def main(config: str | None, **flags: Any) -> None:
     """Train a model, then rank valid and test with its best checkpoint.
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from stoke_train.config.flags import flag
+from stoke_train.config.flags import flag, flat
 
 BERT_BASE = "google-bert/bert-base-uncased"
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -16,26 +16,33 @@ class EncoderSettings:
     """Encoder (presets paper, mini and small)"""
 
     encoder: str = flag(BERT_BASE, f"A pretrained BERT by name or folder, or '{RANDOM}'.")
-    learning_rate: float = flag(2e-5, "Peak rate of the encoder and the decoder.", least=0)
-    table_rate: float = flag(1.0, "How many times that rate the embedding tables get.", least=0)
+    learning_rate: float = flag(2e-5, "Peak learning rate of the encoder and the decoder.", least=0)
     dropout: float = flag(0.1, "Dropout in the encoder.", least=0, below=1)
     layers: int = flag(12, "Layers; 0 for no encoder. A pretrained BERT gives its first ones.", least=0, below=1000)
-    hidden_size: int = flag(768, "Width.", **_SIZE)
+    hidden_size: int = flag(768, "Width of the encoder.", **_SIZE)
     attention_heads: int = flag(12, "Attention heads.", **_SIZE)
     intermediate_size: int = flag(3072, "Width of the feed-forward layers.", **_SIZE)
     layer_norm_eps: float = flag(1e-12, "Epsilon of LayerNorm.", least=0)
-    echo_init: bool = flag(False, "Start a random encoder so that entities in the tree raise their own logits.")
-    pass_through: bool = flag(False, "Start any encoder's attention as passing on what it reads.")
-    trunk_gate: bool = flag(False, "Tell the subject from objects by a learned sign for each dimension.")
-    role_segments: bool = flag(False, "Give each branch a segment tag by how its relation matches the query's.")
     absolute_positions: bool = flag(False, "Ablation: absolute positions in place of the temporal embedding.")
     full_attention: bool = flag(False, "Ablation: no structural mask.")
+    packed: bool = flag(True, "Skip padding. Without it, the plain form in model.py runs, which is slower.")
     farthest: int = 4096  # displacements beyond this share a row
 
 
 @dataclass(frozen=True)
+class MiniSettings:
+    """Encoder (the changes of the preset mini, which the paper does not have)"""
+
+    table_rate: float = flag(1.0, "How many times the learning rate the embedding tables get.", least=0)
+    echo_init: bool = flag(False, "Start a random encoder so that entities in the tree raise their own logits.")
+    pass_through: bool = flag(False, "Start any encoder's attention as passing on what it reads.")
+    trunk_gate: bool = flag(False, "Tell the subject from objects by a learned sign for each dimension.")
+    role_segments: bool = flag(False, "Give each branch a segment tag by how its relation matches the query's.")
+
+
+@dataclass(frozen=True)
 class DecoderSettings:
-    """Decoder (presets paper, mini and small)"""
+    """Decoder (changes that the paper does not have)"""
 
     label_smoothing: float = flag(0.0, "Label smoothing.", least=0, below=1)
     tied: bool = flag(False, "Use the entity table as the decoder's last matrix.")
@@ -71,16 +78,16 @@ class FeatureSettings:
 class CopySettings:
     """Copy head (preset fast; --head-* and --members serve a forecast too)"""
 
-    head_learning_rate: float = flag(8e-3, "Peak rate.", least=0)
-    head_dropout: float = flag(0.2, "Dropout.", least=0, below=1)
+    head_learning_rate: float = flag(8e-3, "Peak learning rate of the copy head or the forecaster.", least=0)
+    head_dropout: float = flag(0.2, "The copy head's dropout, or the forecaster's input noise.", least=0, below=1)
     members: int = flag(1, "How many heads are trained side by side and averaged.", least=1, below=1000)
     names: bool = flag(False, "Use the words of names.")
-    head_size: int = flag(64, "Width of its layers.", **_SIZE)
+    head_size: int = flag(64, "Width of the layers of the copy head or the forecaster.", **_SIZE)
     branch_size: int = flag(48, "Width of a branch's vector.", **_SIZE)
-    entity_size: int = flag(32, "Width of its entity table.", **_SIZE)
-    entity_decay: float = flag(0.3, "AdamW's decay on its entity table.", least=0)
-    entity_weight: float = flag(0.3, "How much its entity term counts in a prediction.", least=0)
-    outside_size: int = flag(12, "Width of its network for candidates outside the tree.", **_SIZE)
+    entity_size: int = flag(32, "Width of the copy head's entity table.", **_SIZE)
+    entity_decay: float = flag(0.3, "AdamW's decay on that table.", least=0)
+    entity_weight: float = flag(0.3, "How much the entity term counts in a prediction.", least=0)
+    outside_size: int = flag(12, "Width of the network for candidates outside the tree.", **_SIZE)
     dated_paths: bool = flag(True, "Keep the train facts in memory, for paths near the query's time.")
     negatives: int = flag(256, "Candidates outside the tree that a step samples.", least=1)
     inputs: FeatureSettings = field(default_factory=FeatureSettings)
@@ -94,7 +101,7 @@ class ForecastFamily:
     head_dropout: float = flag(0.25, "Noise on the query's own features, in standard deviations.", least=0, below=1)
     members: int = flag(1, "How many are trained side by side and averaged.", least=1, below=1000)
     head_size: int = flag(64, "Width of its layers.", **_SIZE)
-    start: str = flag(RANDOM, "The weights to start from.", choices=(RANDOM, BUILT_IN))
+    start: str = flag(RANDOM, "The forecaster's first weights.", choices=(RANDOM, BUILT_IN))
     burst_damping: float = 0.0  # each of a question's N true answers weighs N to the minus this
     # The features that it reads, by name and in order. Its rows may have more.
     candidate_features: tuple[str, ...] = ()
@@ -105,7 +112,13 @@ class ForecastFamily:
 @dataclass(frozen=True)
 class DecoderFamily:
     encoder: EncoderSettings
+    mini: MiniSettings
     decoder: DecoderSettings
+
+    @property
+    def is_the_papers(self) -> bool:
+        changes = flat(self.mini) | flat(self.decoder)
+        return changes.pop("table_rate") == 1 and not any(changes.values())
 
 
 @dataclass(frozen=True)
@@ -116,10 +129,11 @@ class CopyFamily:
 @dataclass(frozen=True)
 class CopyOnEncoderFamily:
     encoder: EncoderSettings
+    mini: MiniSettings
     copy: CopySettings
 
 
-# By the name of the family's module in `models`.
+# `loading.py` has each family's model under the same name.
 FAMILIES: dict[str, Any] = {
     "decoder": DecoderFamily,
     "copy": CopyFamily,

@@ -6,16 +6,14 @@ from dataclasses import Field, field, fields, is_dataclass
 from typing import Any, TypeVar, cast, get_args
 
 from stoke_common.console import StokeError
+from stoke_common.keywords import Flag
 from stoke_common.values import one_of, real, whole
 
 _Group = TypeVar("_Group")
 
 
 def flag(default: Any, text: str, **rules: Any) -> Any:
-    """`rules` may hold `choices`, or the bounds `least` and `below`.
-
-    A run that was written before a setting existed gets its default. So a default never changes: presets do.
-    """
+    """`rules` may hold `choices`, or the bounds `least` and `below`. Give a new one a line in `runs/upgrade.py`."""
     return field(default=default, metadata={"help": text, **rules})
 
 
@@ -25,6 +23,11 @@ def option(name: str) -> str:
 
 def kind_of(setting: Field[Any]) -> Any:
     return (get_args(setting.type) or (setting.type,))[0]
+
+
+def as_keyword(setting: Field[Any]) -> Flag:
+    kind, rules = kind_of(setting), setting.metadata
+    return Flag(rules["help"], kind=kind, choices=rules.get("choices", ()), annotation=kind | None)
 
 
 def checked(setting: Field[Any], value: Any) -> Any:

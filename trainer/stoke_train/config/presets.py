@@ -1,6 +1,7 @@
 """The presets: what each changes of the defaults, which are the paper's."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from stoke_common.task import Task
@@ -54,8 +55,11 @@ def _mini(manifest: "Manifest") -> dict[str, Any]:
     }
 
 
-# What `mini` changes when --encoder names a pretrained BERT, which --echo-init cannot start.
-MINI_IF_PRETRAINED = {"pass_through": True, "learning_rate": 6e-4}
+def with_pretrained_encoder(preset: str, values: Mapping[str, Any], layers: int) -> dict[str, Any]:
+    """What a preset changes when --encoder names a BERT with so many layers. Only `mini` does not take them all."""
+    if preset != "mini":
+        return {}
+    return {"layers": min(layers, values["layers"]), "pass_through": True, "learning_rate": 6e-4}
 
 
 def _fast(manifest: "Manifest") -> dict[str, Any]:

@@ -1,11 +1,20 @@
 """The settings that every run has. A group's docstring is its heading in `stoke-train --help`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from stoke_train.config.families import FAMILIES, HEADS, EncoderSettings, family_of
-from stoke_train.config.flags import filled, flag, flags_of, flat
+from stoke_train.config.families import (
+    FAMILIES,
+    HEADS,
+    CopySettings,
+    DecoderSettings,
+    EncoderSettings,
+    ForecastFamily,
+    MiniSettings,
+    family_of,
+)
+from stoke_train.config.flags import as_keyword, checked, filled, flag, flags_of, flat
 from stoke_train.config.presets import PRESETS
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -18,7 +27,7 @@ class RunSettings:
 
     preset: str = flag(
         "paper",
-        "The recipe that other flags change.  [default: paper on a GPU, mini on a CPU; fast on forecast shards]",
+        "The recipe that the other settings change. By default paper on a GPU, mini on a CPU, and fast for a forecast.",
         choices=tuple(PRESETS),
     )
     epochs: int = flag(30, "Passes over train.", least=1)
@@ -61,7 +70,7 @@ class Execution:
     log_every: int = flag(20, "Steps between lines of the log.", least=1)
     device: str = flag("auto", "auto takes CUDA where it works.", choices=DEVICES)
     compile: bool = flag(False, "Compile the encoder's layers with torch.compile.")
-    cuda_graphs: bool | None = flag(None, "Replay steps as CUDA graphs.  [default: for the decoder on one GPU]")
+    cuda_graphs: bool | None = flag(None, "Replay steps as CUDA graphs. By default for the decoder on one GPU.")
 
 
 @dataclass(frozen=True)
@@ -84,11 +93,28 @@ class Settings:
         return flat(self.run) | flat(self.optimiser) | {"layers": 0} | flat(self.model)
 
 
-# Every group of flags, and every flag that is a setting.
-_PARTS = [
-    part
-    for family in FAMILIES.values()
-    for part in ([field.type for field in fields(family) if is_dataclass(field.type)] or [family])
-]
-GROUPS = tuple(dict.fromkeys([RunSettings, Execution, OptimiserSettings, *_PARTS]))
+@dataclass(frozen=True)
+class EverySetting(
+    RunSettings,
+    Execution,
+    OptimiserSettings,
+    EncoderSettings,
+    MiniSettings,
+    DecoderSettings,
+    CopySettings,
+    ForecastFamily,
+):
+    """All groups in one. Where two have a setting of one name, the earlier describes it."""
+
+
+GROUPS = EverySetting.__bases__
 FLAGS = {name: setting for group in GROUPS[::-1] for name, setting in flags_of(group).items()}
+# As keywords and on a command line, where a setting that is not given is left to the preset.
+KEYWORDS = {name: as_keyword(FLAGS[name]) for group in GROUPS for name in flags_of(group)}
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution]:
+    """Check the options that were given, and separate them into settings and execution."""
+    given = {name: checked(FLAGS[name], value) for name, value in options.items() if value is not None}
+    execution = {name: given.pop(name) for name in flags_of(Execution) if name in given}
+    return given, Execution(**execution)

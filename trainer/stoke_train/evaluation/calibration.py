@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stoke_common.arrays import Doubles, owners
 from stoke_prep.shards import Batch
-from stoke_train.models.interface import Scores
+from stoke_train.interface import Scores
 
 TEMPERATURES = np.round(2 ** (np.arange(-16, 17) / 16), 4)
 _BINS = 10

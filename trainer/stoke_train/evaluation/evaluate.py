@@ -14,14 +14,13 @@ from stoke_common.console import log
 from stoke_common.facts import Facts, Queries
 from stoke_common.task import Task
 from stoke_prep.shards import Batch, Shards, StokeError
-from stoke_train.config.recipe import split_options
-from stoke_train.config.settings import Execution
+from stoke_train.config.settings import Execution, split_options
 from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
 from stoke_train.evaluation.ranking import Ranking, check_ranked
 from stoke_train.evaluation.rivals import Rivals
-from stoke_train.models.interface import Model
-from stoke_train.models.loading import best_model, built_in_model
+from stoke_train.interface import Model
+from stoke_train.loading import best_model, built_in_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory

@@ -14,10 +14,11 @@ from stoke_common.files import replacing
 from stoke_common.task import Task
 from stoke_prep.shards import Catalog, StokeError
 from stoke_train.runs.digests import ordered_digest, unordered_digest
+from stoke_train.runs.upgrade import upgrade_ranks
 
 _QUERY_IDS = ("subject", "relation", "time", "answer")
 NAMED_QUERY = ("subject_name", "relation_name", "inverse", "time", "answer_name")  # the same under any ids
-_PROTOCOL_KEY, _ORIGIN_KEY = b"stoke.ranking", b"stoke.origin"  # older files lack the second
+_PROTOCOL_KEY, _ORIGIN_KEY = b"stoke.ranking", b"stoke.origin"
 
 
 class Protocol(NamedTuple):
@@ -27,22 +28,18 @@ class Protocol(NamedTuple):
     data: str  # `ordered_digest`
     split: str
     filter: str
-    unordered_data: str | None = None  # `unordered_digest`
 
     @classmethod
     def of(cls, catalog: Catalog, split: str, filter: str) -> Self:
         manifest = catalog.manifest
         task = f"forecast {manifest.horizon} ahead" if manifest.task == Task.FORECAST else "completion"
-        return cls(task, ordered_digest(catalog), split, filter, unordered_digest(catalog))
-
-    def as_released(self) -> dict[str, str]:
-        """The parts that every file has."""
-        return {"task": self.task, "data": self.data, "split": self.split, "filter": self.filter}
+        return cls(task, ordered_digest(catalog), split, filter)
 
 
 class RankFile(NamedTuple):
     table: pa.Table
     protocol: Protocol
+    unordered_data: str | None  # `unordered_digest`, where it is known
     run_id: str | None  # where a run wrote it into its own folder
 
 
@@ -57,8 +54,8 @@ def rank_table(catalog: Catalog, protocol: Protocol, queries: Queries, ranks: Do
         "date": pa.array(map(catalog.manifest.time.label, steps)).take(step_of_query),
         "answer_name": entities.take(queries.answer),
     }
-    origin = {"unordered_data": protocol.unordered_data, "run": run_id}
-    metadata = {_PROTOCOL_KEY: json.dumps(protocol.as_released()), _ORIGIN_KEY: json.dumps(origin)}
+    origin = {"unordered_data": unordered_digest(catalog), "run": run_id}
+    metadata = {_PROTOCOL_KEY: json.dumps(protocol._asdict()), _ORIGIN_KEY: json.dumps(origin)}
     return pa.table(columns, metadata=metadata)
 
 
@@ -75,11 +72,10 @@ def read_ranks(path: Path) -> RankFile:
     with path.open("rb") as file:
         try:
             table = pq.read_table(file, page_checksum_verification=True)
-            metadata = table.schema.metadata
-            origin = dict(json.loads(metadata.get(_ORIGIN_KEY, "{}")))
-            protocol = Protocol(**json.loads(metadata[_PROTOCOL_KEY]), unordered_data=origin.get("unordered_data"))
+            metadata = upgrade_ranks(table.schema.metadata)
+            origin, protocol = json.loads(metadata[_ORIGIN_KEY]), Protocol(**json.loads(metadata[_PROTOCOL_KEY]))
             columns = list(dict.fromkeys([*_QUERY_IDS, *NAMED_QUERY, "rank"]))
-            return RankFile(table.select(columns), protocol, origin.get("run"))
+            return RankFile(table.select(columns), protocol, origin["unordered_data"], origin["run"])
         except (pa.ArrowException, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise StokeError(
                 f"{path} is not a file of ranks from this release, or is damaged. Write it with stoke-eval --ranks."

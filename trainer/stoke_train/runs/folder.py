@@ -5,19 +5,19 @@ import math
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from stoke_common import VERSION
 from stoke_common.console import log
 from stoke_common.files import check_version, replacing, write_json
-from stoke_prep.shards import Catalog, Manifest, Shards, StokeError
-from stoke_train import built_in
-from stoke_train.config.families import BUILT_IN
-from stoke_train.config.flags import checked
-from stoke_train.config.settings import FLAGS, Settings
+from stoke_prep.shards import Catalog, Shards, StokeError
+from stoke_train.config.flags import checked, flat
+from stoke_train.config.settings import FLAGS, EverySetting, Settings
 from stoke_train.runs.digests import unordered_digest
+from stoke_train.runs.upgrade import upgrade
 
 FORMAT_VERSION = 1
 RECORD = "run.json"  # written last: a folder without it is not a run
@@ -59,22 +59,22 @@ class Run(Catalog):
         path = Path(folder)
         if not (path / RECORD).is_file():
             raise StokeError(f"{path} is not a run: it has no {RECORD}. Give the folder that stoke-train printed.")
-        try:
-            record = json.loads((path / RECORD).read_text(encoding="utf-8"))
-            check_version(path / RECORD, record["format_version"], FORMAT_VERSION)
-            self.id = str(record.get("id", ""))
-            values = record["settings"] | record.get("definition", {})
-            _check_flags(path, values)
-            self._places = [(path / place).resolve() for place in record["shards"]]
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise StokeError(f"{path / RECORD} is damaged ({error}). Copy the run again.") from error
+        with _reading(path / RECORD):
+            stored = json.loads((path / RECORD).read_text(encoding="utf-8"))
+            check_version(path / RECORD, stored["format_version"], FORMAT_VERSION)
+            _check_flags(path, stored["settings"])
+            self._places = [(path / place).resolve() for place in stored["shards"]]
         super().__init__(path, DATASET)
-        self.settings = Settings.from_values(_unrecorded_inputs(self.manifest, values) | values)
-        # Settings that are newer than the run, with the values under which it is the model that it was.
-        self.implied = {
-            name: value for name, value in self.settings.values().items() if name in FLAGS and name not in values
-        }
-        self._unknown = sorted(values.keys() - FLAGS.keys() - self.settings.values().keys())
+        with _reading(path / RECORD):
+            record = upgrade(stored, self.manifest)
+            self.id, values = str(record["id"]), record["settings"] | record["definition"]
+            self.settings = Settings.from_values(values)
+            applying = self.settings.values()
+            if missing := applying.keys() - values.keys():
+                raise ValueError(f"it lacks the setting {min(missing)}")
+        # The flags that its `config.toml` must be given in order to repeat it.
+        self.implied = {name: applying[name] for name in (applying.keys() & FLAGS.keys()) - stored["settings"].keys()}
+        self._unknown = sorted(values.keys() - flat(EverySetting()).keys())
 
     @property
     def title(self) -> str:
@@ -145,10 +145,9 @@ def _check_flags(folder: Path, values: Mapping[str, Any]) -> None:
                 ) from error
 
 
-def _unrecorded_inputs(manifest: Manifest, values: Mapping[str, Any]) -> dict[str, Any]:
-    """What a forecaster reads if its run does not say: all features of its shards, from the first built-in weights."""
-    return {
-        "candidate_features": manifest.features,
-        "query_features": manifest.query_features,
-        "built_in_id": built_in.editions()[0].id if values.get("start") == BUILT_IN else None,
-    }
+@contextmanager
+def _reading(record: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise StokeError(f"{record} is damaged ({error}). Copy the run again.") from error

@@ -114,7 +114,4 @@ def locked(folder: Path) -> Iterator[None]:
     except Timeout:
         raise StokeError(f"Another stoke-train is writing to {folder}. Wait for it, or choose another --out.") from None
     with lock:
-        for pattern in (".tmp??????", ".*.safetensors.partial"):  # what a kill left behind in the first release
-            for path in folder.glob(pattern) if (folder / RECORD).exists() else ():
-                path.unlink()
         yield

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from stoke_common.files import replacing
 from stoke_prep.shards import StokeError
+from stoke_train.runs.upgrade import upgrade_weights
 
 Tensors = dict[str, Tensor]
 Metadata = dict[str, str]
@@ -46,16 +47,16 @@ def _save(path: Path, tensors: Tensors, metadata: Metadata) -> None:
 
 
 def read_tensors(path: Path, run_id: str, remedy: str) -> tuple[Tensors, Metadata]:
-    """`run_id` is empty for a run of the first release, whose own files have neither it nor a checksum."""
     try:
         with safe_open(path, "pt") as file:
-            metadata = dict(file.metadata() or {})
+            metadata = upgrade_weights(dict(file.metadata() or {}))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
     except SafetensorError as error:
         raise StokeError(f"{path} is damaged ({error}). {remedy}") from error
-    if metadata.get("run", "") != run_id:
+    if metadata["run"] != run_id:
         raise StokeError(f"{path} is damaged or belongs to another run: it does not carry this run's id. {remedy}")
-    if "run" in metadata and metadata.pop("sha256", "") != _checksum(tensors, metadata):
+    recorded = metadata.pop("sha256", "")
+    if (recorded or run_id) and recorded != _checksum(tensors, metadata):
         raise StokeError(f"{path} is damaged: its checksum does not match its content. {remedy}")
     return tensors, metadata
 

@@ -9,6 +9,7 @@ import torch
 
 from stoke_common.console import is_out_of_memory
 from stoke_prep.shards import StokeError
+from stoke_train.config.families import EncoderSettings
 
 
 class OutOfMemory(StokeError):
@@ -22,6 +23,19 @@ def check_memory(needed: float, what: str, remedy: str, share: float = 0.8) -> N
             f"{what} would need about {needed / 2**30:,.1f} GiB, and this machine has {machine_memory() / 2**30:.1f}. "
             + remedy
         )
+
+
+def encoder_bytes(shape: EncoderSettings, tokens: int, training: bool) -> int:
+    """About what an encoder needs for one tree of this length."""
+    mask, states = 12 * tokens**2, 4 * tokens * (14 * shape.hidden_size + shape.intermediate_size)
+    weights = 16 * shape.attention_heads * tokens**2  # the fused attention of the packed form does without these
+    if not training:
+        return mask + states + (0 if shape.packed else weights)
+    if not shape.packed:
+        return mask + (states + weights) * shape.layers
+    # With dropout, a CPU keeps the attention weights for the backward pass. The last layers are small.
+    whole_layers = max(1, shape.layers - (1 if shape.full_attention else 3))
+    return mask + (states + (weights if shape.dropout > 0 else 0)) * whole_layers
 
 
 def machine_memory() -> int:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from stoke_common.task import Task
-from stoke_train.models.interface import Model
+from stoke_train.interface import Model
 
 _LONG = 3 * 3600
 

@@ -19,8 +19,8 @@ from stoke_train.evaluation.evaluate import rank_split, ranked_queries, ranked_r
 from stoke_train.evaluation.rank_files import write_ranks
 from stoke_train.evaluation.ranking import Metrics, Ranking, baseline_metrics
 from stoke_train.evaluation.rivals import Rivals
-from stoke_train.models.interface import Model
-from stoke_train.models.loading import load_best
+from stoke_train.interface import Model
+from stoke_train.loading import load_best
 from stoke_train.runs import checkpoint
 from stoke_train.runs.folder import BEST, CHECKPOINT, METRICS, RANKS, Run
 from stoke_train.runs.preparing import clear_results

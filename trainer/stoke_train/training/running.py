@@ -12,11 +12,10 @@ from stoke_common.console import counted, log
 from stoke_common.files import PathLike
 from stoke_common.task import Task
 from stoke_prep.shards import Shards, StokeError
-from stoke_train.config import recipe
-from stoke_train.config.settings import Execution, Settings
+from stoke_train.config.settings import Execution, Settings, split_options
 from stoke_train.evaluation.evaluate import warn_of_precision
-from stoke_train.models.interface import Model
-from stoke_train.models.loading import blank_model, initial_model
+from stoke_train.interface import Model
+from stoke_train.loading import blank_model, initial_model
 from stoke_train.runs import preparing
 from stoke_train.runs.folder import CHECKPOINT, RECORD, Run, create
 from stoke_train.runs.provenance import record_environment
@@ -25,6 +24,7 @@ from stoke_train.runtime.hardware import Hardware, choose_device
 from stoke_train.runtime.memory import check_memory, machine_memory, out_of_memory
 from stoke_train.runtime.stopping import stop_requests
 from stoke_train.runtime.team import Team, assemble
+from stoke_train.training import recipe
 from stoke_train.training.advice import WHY_DEFAULT
 from stoke_train.training.loop import Callback, Loop
 from stoke_train.training.step import can_replay, check_loss_scaling
@@ -41,7 +41,7 @@ def start_or_resume(
     settings: Settings | None = None,
 ) -> Path:
     """The work of `train`. A new run takes `settings`, or without them its preset's, changed by `options`."""
-    given, execution = recipe.split_options(options)
+    given, execution = split_options(options)
     if resume and (out is None or overwrite):
         raise StokeError("--resume needs --out with the run's folder, and does not go with --overwrite.")
     folder = Path(out or "")
@@ -109,7 +109,8 @@ def _warn_of_requests(model: Model, shards: Shards, execution: Execution, team: 
         log.warning("--compile has no effect: it belongs to the encoder, and this model has none.")
     if execution.cuda_graphs and not can_replay(model, execution.accumulate, team):
         log.warning(
-            "--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate, --compile or float16."
+            "--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate, --compile, "
+            "--no-packed or float16."
         )
     warn_of_precision(model, settings.precision)
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from stoke_prep.shards import Shards, StokeError
-from stoke_train.config import recipe
 from stoke_train.config.presets import default_preset
-from stoke_train.config.settings import Settings
+from stoke_train.config.settings import Settings, split_options
 from stoke_train.runs import preparing
 from stoke_train.runs.folder import METRICS, Run
 from stoke_train.runtime.hardware import choose_device
 from stoke_train.runtime.stopping import Stopped
+from stoke_train.training import recipe
 from stoke_train.training.running import start_or_resume
 
 
@@ -24,7 +24,7 @@ def train_seeds(
     """One after another. --max-minutes is for all together, and `Stopped` names the folder that holds them."""
     if out is None and (resume or int(os.environ.get("WORLD_SIZE", "1")) > 1):
         raise StokeError("--seeds needs --out, to resume and under torchrun.")
-    data, (given, execution) = Shards(shards), recipe.split_options(options)
+    data, (given, execution) = Shards(shards), split_options(options)
     if out:
         parent = Path(out)
     else:

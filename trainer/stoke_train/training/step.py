@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from stoke_common.console import log
 from stoke_prep.shards import Batch, StokeError
-from stoke_train.models.interface import Model
+from stoke_train.interface import Model
 from stoke_train.runtime.memory import OutOfMemory, out_of_memory, release_memory
 from stoke_train.runtime.replay import Replayer
 from stoke_train.runtime.team import Team

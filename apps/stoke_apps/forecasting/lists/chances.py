@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stoke_apps.forecasting.lists.event_features import Features
-from stoke_train import built_in
-from stoke_train.models.whitening import Whitening
+from stoke_train.variants.forecaster import built_in
+from stoke_train.variants.forecaster.whitening import Whitening
 
 PERIODS = 40  # how many of the periods before a cut its network is tuned on
 _STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 512, 4e-3, 0.02

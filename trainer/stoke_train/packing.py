@@ -13,10 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from stoke_common.arrays import Ints, offsets_of, ranges
 from stoke_prep.shards import Batch
+from stoke_train.model import Tokens
+from stoke_train.runtime.nested import map_tensors
 
 _GROUPS = 6
 
@@ -33,64 +36,54 @@ class Stage(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """The first five are of the tokens that the first layer reads, and the next three of all tokens."""
-
-    tokens: Tensor
-    position: Tensor  # the row of the position table
-    displacement: Tensor
-    is_trunk: Tensor
-    segment: Tensor | None  # None for the paper's one tag
-    temporal_index: Tensor
-    branch_id: Tensor
+    tokens: Tokens  # those that the first layer reads
+    # Of all the batch's tokens, which the stages index:
+    branch: Tensor
+    layer: Tensor
     tree: Tensor | None  # where trees share a sequence
     stages: list[Stage]  # for the last layers; all before them use the first
 
 
-def in_groups(
-    batch: Batch, layers: int, segments: Ints | None, *, full_attention: bool, absolute_positions: bool
-) -> Packed:
+def in_groups(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> Packed:
     """Matrix products run on the real tokens, end to end. Only attention pads, in groups of trees of like length."""
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
-    sets = _needed(batch, tree, layers, full_attention)
+    sets = _needed(batch, tokens, tree, layers, full_attention)
     by_length = np.array_split(np.argsort(batch.lengths, kind="stable"), min(_GROUPS, len(batch)))
     stages = [_grouped_stage(computed, read, tree, by_length) for computed, read in pairwise(sets)]
-    embedded = _embedded(batch, tree, sets[-1], segments, absolute_positions)
-    return Packed(*embedded, torch.tensor(batch.temporal_index), torch.tensor(batch.branch_id), None, stages[::-1])
+    return Packed(_take(tokens, sets[-1]), tokens.branch, tokens.layer, None, stages[::-1])
 
 
-def in_rows(
-    batch: Batch, layers: int, segments: Ints | None, *, full_attention: bool, absolute_positions: bool
-) -> Packed:
+def in_rows(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> Packed:
     """Whole trees share rows of one width, which attention reads as they lie. The smaller sets get a row per tree."""
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
     shared = _shared_rows(batch)
 
-    def row_per_tree(tokens: Ints) -> Ints:
-        (places,) = _pad(tree[tokens], [np.arange(len(batch))])
+    def row_per_tree(chosen: Ints) -> Ints:
+        (places,) = _pad(tree[chosen], [np.arange(len(batch))])
         spare = -places.shape[1] % 16 if places.shape[1] > 3 else 0
-        return np.pad(np.where(places < 0, -1, tokens[places]), [(0, 0), (0, spare)], constant_values=-1)
+        return np.pad(np.where(places < 0, -1, chosen[places]), [(0, 0), (0, spare)], constant_values=-1)
 
     def find(wanted: Ints, layout: Ints) -> Tensor:
         place = np.empty(len(tree) + 1, np.int64)
         place[layout.ravel()] = np.arange(layout.size)
         return torch.from_numpy(place[_filled(wanted).ravel()])
 
-    sets = _needed(batch, tree, layers, full_attention)
-    layouts = [shared if len(tokens) == len(tree) else row_per_tree(tokens) for tokens in sets]
+    sets = _needed(batch, tokens, tree, layers, full_attention)
+    layouts = [shared if len(chosen) == len(tree) else row_per_tree(chosen) for chosen in sets]
     stages = []
     for computed, read in pairwise(layouts):
         keys = row_per_tree(sets[-1]) if read is shared and computed is not shared else read
         keep, gather = None if computed is read else find(computed, read), None if keys is read else find(keys, read)
         stages.append(Stage(keep, None, gather, None, [torch.from_numpy(_filled(computed))], [torch.from_numpy(keys)]))
-    embedded = _embedded(batch, tree, _filled(layouts[-1]).ravel(), segments, absolute_positions)
-    columns = (batch.temporal_index, batch.branch_id, tree)
-    temporal, branch, owner = (torch.from_numpy(np.pad(column, (0, shared.size - len(tree)))) for column in columns)
-    return Packed(*embedded, temporal, branch, owner, stages[::-1])
+    branch, layer, owner = (
+        F.pad(column, (0, shared.size - len(tree))) for column in (tokens.branch, tokens.layer, torch.from_numpy(tree))
+    )
+    return Packed(_take(tokens, _filled(layouts[-1]).ravel()), branch, layer, owner, stages[::-1])
 
 
-def _needed(batch: Batch, tree: Ints, layers: int, full_attention: bool) -> list[Ints]:
+def _needed(batch: Batch, tokens: Tokens, tree: Ints, layers: int, full_attention: bool) -> list[Ints]:
     """The tokens that the head reads, then those that each layer reads, from the last down until that is all twice."""
-    layer = (batch.temporal_index + 2) // 3
+    layer = tokens.layer.numpy()
     mask_at = batch.offsets[:-1] + batch.mask_position
     sets = [mask_at]
     if not full_attention:
@@ -100,13 +93,9 @@ def _needed(batch: Batch, tree: Ints, layers: int, full_attention: bool) -> list
     return [*sets, *[np.arange(len(tree))] * 2][: layers + 1]
 
 
-def _embedded(
-    batch: Batch, tree: Ints, tokens: Ints, segments: Ints | None, absolute_positions: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
-    position = tokens - batch.offsets[tree[tokens]] if absolute_positions else batch.temporal_index[tokens]
-    token, is_trunk = torch.tensor(batch.tokens[tokens]), torch.tensor(batch.branch_id[tokens] == 0)
-    segment = None if segments is None else torch.tensor(segments[tokens])
-    return token, torch.tensor(position), torch.tensor(batch.displacement[tokens]), is_trunk, segment
+def _take(tokens: Tokens, index: Ints) -> Tokens:
+    taken: Tokens = map_tensors(lambda column: torch.from_numpy(column.numpy()[index]), tokens)
+    return taken
 
 
 def _filled(index: Ints) -> Ints:

@@ -1,7 +1,7 @@
 """Paths of two steps, from a query's subject through an object of its tree to a candidate.
 
 The fact that a query does without joins its subject to an object. No path passes through the subject or ends there,
-so none can use that fact. Shapes: B queries, S slots (see `copy_inputs`), K candidates.
+so none can use that fact. Shapes: B queries, S slots (see `inputs`), K candidates.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ from stoke_common.facts import NO_FACT, Facts, Queries
 from stoke_common.packed_ids import pack_cell, pack_pair
 from stoke_train.config.families import FeatureSettings
 from stoke_train.counting.sparse import places
-from stoke_train.features.counts import Counts, Named
+from stoke_train.variants.copy.counts import Counts, Named
 
 LASTING = ("paths_via_rare", "paths_via_recent")
 DATED = ("paths_both_today", "paths_today", "paths_near", "paths_via_partner", "paths_as_asked")

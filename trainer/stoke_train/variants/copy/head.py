@@ -1,6 +1,6 @@
 """The copy head: it scores each object of the tree from that object's branches, and other entities from their counts.
 
-Shapes: B queries, S slots, K outside candidates (see `copy_inputs`), D entity_size.
+Shapes: B queries, S slots, K outside candidates (see `inputs`), D entity_size.
 """
 
 import re
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from stoke_prep.shards import Manifest
 from stoke_train.config.families import CopySettings
-from stoke_train.features.copy_inputs import FeatureNames, Outside, Sample, Slots, timing_buckets
-from stoke_train.models.segments import max_by, softmax_by, sum_by
+from stoke_train.variants.copy.inputs import FeatureNames, Outside, Sample, Slots, timing_buckets
+from stoke_train.variants.grouped import max_by, softmax_by, sum_by
 
 _CELLS_IN_CACHE = 1 << 15  # (query, outside candidate) pairs that a CPU works on at once
 

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.families import CopySettings
-from stoke_train.features.copy_inputs import CopyInputs, Sample, Slots, sampling_chance
-from stoke_train.features.counts import Counts
-from stoke_train.models.copy.head import CopyHead, cross_entropy
-from stoke_train.models.side_by_side import side_by_side
 from stoke_train.runtime.hardware import Hardware
+from stoke_train.variants.copy.counts import Counts
+from stoke_train.variants.copy.head import CopyHead, cross_entropy
+from stoke_train.variants.copy.inputs import CopyInputs, Sample, Slots, sampling_chance
+from stoke_train.variants.copy.side_by_side import side_by_side
 
 _SCORES_PER_CHUNK = 1 << 19
 

@@ -16,8 +16,8 @@ from stoke_common.facts import Facts
 from stoke_common.packed_ids import cell_column, cell_row, pack_cell
 from stoke_prep.shards import Batch, StokeError
 from stoke_train.config.families import FeatureSettings
-from stoke_train.features.counts import Counts, count_names
-from stoke_train.features.paths import DATED, LASTING, OF_SLOTS_ALONE, DatedPaths, LastingPaths
+from stoke_train.variants.copy.counts import Counts, count_names
+from stoke_train.variants.copy.paths import DATED, LASTING, OF_SLOTS_ALONE, DatedPaths, LastingPaths
 
 
 class FeatureNames(NamedTuple):

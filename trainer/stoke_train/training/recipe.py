@@ -7,28 +7,14 @@ from typing import Any
 from stoke_common.console import log
 from stoke_common.task import Task
 from stoke_prep.shards import Manifest, StokeError
-from stoke_train import built_in
-from stoke_train.config import encoders
-from stoke_train.config.families import BUILT_IN, RANDOM, EncoderSettings
-from stoke_train.config.flags import checked, flags_of, option
-from stoke_train.config.presets import MINI_IF_PRETRAINED, default_preset, preset_values
-from stoke_train.config.settings import FLAGS, GROUPS, Execution, Settings
+from stoke_train import pretrained
+from stoke_train.config.families import RANDOM, EncoderSettings
+from stoke_train.config.flags import flags_of, option
+from stoke_train.config.presets import default_preset, preset_values, with_pretrained_encoder
+from stoke_train.config.settings import GROUPS, Settings
 
 # Flags that do for the copy head what others do for the encoder.
 _COUNTERPARTS = {"learning_rate": "head_learning_rate", "dropout": "head_dropout", "hidden_size": "head_size"}
-
-
-def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution]:
-    """Check the options that were given, and part them into settings and execution."""
-    given = {}
-    for name, value in options.items():
-        if value is None:
-            continue
-        if name not in FLAGS:
-            raise TypeError(f"train() has no option {name!r}")
-        given[name] = checked(FLAGS[name], value)
-    execution = {name: given.pop(name) for name in flags_of(Execution) if name in given}
-    return given, Execution(**execution)
 
 
 def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True) -> Settings:
@@ -38,11 +24,14 @@ def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True) -
     _check_task(values, manifest)
     encoder = values.get("encoder", EncoderSettings.encoder)
     if encoder != RANDOM and given.get("layers") != 0:
-        values |= _pretrained_shape(encoder, values, given)
-        if preset == "mini":
-            values |= {name: value for name, value in MINI_IF_PRETRAINED.items() if name not in given}
+        fixed = pretrained.shape(encoder)
+        values |= fixed | {"echo_init": False} | with_pretrained_encoder(preset, values, fixed["layers"])
+        values |= {name: value for name, value in given.items() if name != "echo_init"}
+        _check_fits(encoder, fixed, given)
     if values.get("head") == "forecast":
-        values |= _forecaster_start(values, given, manifest)
+        from stoke_train.variants.forecaster.start import starting_settings
+
+        values |= starting_settings(values, given, manifest)
     settings = Settings.from_values(values)
     applying = settings.values()
     if applying.get("hidden_size", 0) % applying.get("attention_heads", 1):
@@ -57,41 +46,16 @@ def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True) -
     return settings
 
 
-def _pretrained_shape(encoder: str, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a pretrained encoder fixes. Only its number of layers may be lowered."""
+def _check_fits(encoder: str, fixed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """A pretrained encoder fixes some settings. Only its number of layers may be lowered."""
     if given.get("echo_init"):
         log.warning("--echo-init has no effect on a pretrained encoder. It goes with --encoder %s.", RANDOM)
-    fixed = encoders.shape(encoder)
-    shape = fixed | {name: value for name, value in given.items() if name in fixed}
-    if values["preset"] == "mini" and "layers" not in given:  # other presets take all that the encoder has
-        shape["layers"] = min(fixed["layers"], values["layers"])
-    for name, value in shape.items():
-        fits = value <= fixed[name] if name == "layers" else value == fixed[name]
-        if not fits:
+    for name, own in fixed.items():
+        value = given.get(name, own)
+        if value > own if name == "layers" else value != own:
             raise StokeError(
-                f"{option(name)} is {value}, but {encoder} has {fixed[name]}. "
-                f"Leave the flag out, or add --encoder {RANDOM}."
+                f"{option(name)} is {value}, but {encoder} has {own}. Leave the flag out, or add --encoder {RANDOM}."
             )
-    return shape | {"echo_init": False}
-
-
-def _forecaster_start(values: Mapping[str, Any], given: Mapping[str, Any], manifest: Manifest) -> dict[str, Any]:
-    """Its first weights, and the features that it reads: those of the built-in weights, or else all of its shards'."""
-    from_random = {"start": RANDOM, "candidate_features": manifest.features, "query_features": manifest.query_features}
-    if values.get("start") != BUILT_IN:
-        return from_random
-    head_size = built_in.RANKER_SHAPE["head_size"]
-    if values.get("head_size", head_size) != head_size:
-        if "start" in given:
-            raise StokeError(f"--start {BUILT_IN} needs its own --head-size, {head_size}. Leave one out.")
-        log.info("This --head-size is not the built-in model's, so training starts from random weights.")
-        return from_random
-    inputs = built_in.newest_for(manifest).ranker_inputs
-    unread = [name for name in manifest.features if name not in inputs["candidate_features"]]
-    unread += [name for name in manifest.query_features if name not in inputs["query_features"]]
-    if unread:
-        log.info("The built-in weights do not read %s. --start %s reads every feature.", ", ".join(unread), RANDOM)
-    return inputs
 
 
 def _check_task(values: Mapping[str, Any], manifest: Manifest) -> None:

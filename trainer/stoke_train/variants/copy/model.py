@@ -10,10 +10,10 @@ from torch import Tensor
 from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.settings import Settings
-from stoke_train.features.copy_inputs import Sample, Slots
-from stoke_train.models.copy.members import Members
-from stoke_train.models.interface import Model
+from stoke_train.interface import Model
 from stoke_train.runtime.hardware import Hardware
+from stoke_train.variants.copy.inputs import Sample, Slots
+from stoke_train.variants.copy.members import Members
 
 
 class CopyModel(Model):
@@ -48,6 +48,3 @@ class CopyModel(Model):
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         return self.members.rate_and_decay(name, decay)
-
-
-FAMILY = CopyModel

@@ -13,6 +13,7 @@ from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog, Shards
 from stoke_train.config.settings import Settings
 from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.memory import encoder_bytes
 
 _SCORES_PER_BATCH = 1 << 26
 _WORKING_BYTES = 2 << 30
@@ -29,11 +30,11 @@ class Scores(NamedTuple):
 
 
 class Model(nn.Module, ABC):
-    """A family is a subclass, named `FAMILY` in its module. It has the abstract methods, and may refine others."""
+    """Each model is a subclass, which `loading.py` chooses. It has the abstract methods, and may refine others."""
 
     # Whether a step's kernels follow from the shapes of its inputs, and those are few. A GPU then replays them.
     replayable = False
-    # Whether --precision and --compile mean anything to it.
+    # Whether it has an `encoder`, to which --precision and --compile apply.
     has_layers = False
     # Whether it holds nothing per entity or relation, and so can score those that its data did not have.
     takes_new_names = False
@@ -86,17 +87,20 @@ class Model(nn.Module, ABC):
 
     def bytes_per_query(self, tokens: int, training: bool) -> int:
         """About what a tree of this length costs in memory, where that matters."""
-        return 0
+        return encoder_bytes(self.settings.model.encoder, tokens, training) if self.has_layers else 0
 
     def ranking_order(self, batch: Batch) -> Ints:
-        """[B]: queries that are alike in this are quicker to score together."""
-        return batch.time
+        """[B]: queries that are alike in this are quicker to score together. Trees of like length need less padding."""
+        return batch.lengths if self.has_layers else batch.time
 
     def compile_layers(self) -> None:
         """Do what --compile asks."""
+        if self.has_layers:
+            self.get_submodule("encoder").compile(dynamic=True)  # token counts change with every batch
+            self.replayable = False
 
-    def attention(self, tree: Batch) -> list[tuple[int, list[float]]]:
-        """For one tree, a token of each layer from the last down, and its attention to every token."""
+    def attention(self, tree: Batch) -> list[Tensor]:
+        """For one tree: each layer's attention from token to token, averaged over its heads."""
         return []
 
     @torch.no_grad()

@@ -1,6 +1,6 @@
 """The forecaster: it scores a query's candidates from their features, and holds nothing per entity or relation.
 
-Shapes: B queries, S slots (see `features.forecast`), W the most slots of one query, E entities.
+Shapes: B queries, S slots (see `inputs`), W the most slots of one query, E entities.
 """
 
 import math
@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog, Shards, StokeError
-from stoke_train import built_in
 from stoke_train.config.families import BUILT_IN, ForecastFamily
 from stoke_train.config.settings import Settings
-from stoke_train.features.forecast import FeatureColumns, ForecastInputs, Target, forecast_inputs, target
-from stoke_train.models.interface import Model, Scores
-from stoke_train.models.segments import sum_by
-from stoke_train.models.whitening import Whitening
+from stoke_train.interface import Model, Scores
+from stoke_train.variants.forecaster import built_in
+from stoke_train.variants.forecaster.inputs import FeatureColumns, ForecastInputs, Target, forecast_inputs, target
+from stoke_train.variants.forecaster.whitening import Whitening
+from stoke_train.variants.grouped import sum_by
 
 _SAMPLE = 4096  # train queries that the inputs are standardised on
 
@@ -150,6 +150,3 @@ class Forecaster(Model):
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         return self.settings.model.head_learning_rate, decay
-
-
-FAMILY = Forecaster

@@ -1,0 +1,35 @@
+"""Starting the token table from the words of names (--names)."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stoke_train.pretrained import loading
+
+
+@torch.no_grad()
+def mix_in_names(table: Tensor, names: list[str], encoder: str) -> None:
+    """Each row becomes half what it was, and half its name's vector under the pretrained `encoder`."""
+    read = _name_vectors(encoder, names)
+    if read.shape != table.shape:  # a random projection keeps like names alike
+        read = F.normalize(read @ torch.randn(read.shape[1], table.shape[1]))
+    table.add_(read * table.norm(dim=1, keepdim=True)).div_(2**0.5)
+
+
+def _name_vectors(encoder: str, names: list[str]) -> Tensor:
+    """[names, D]: the mean word vector of each, less that of all, at length 1."""
+    from transformers import AutoTokenizer, BertModel
+
+    with loading(encoder):
+        tokenizer: Any = AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ValueError("it has no vocabulary, which --names needs.")
+        words = BertModel.from_pretrained(encoder, add_pooling_layer=False).get_parameter(
+            "embeddings.word_embeddings.weight"
+        )
+    ids = tokenizer([name.replace("_", " ") for name in names], add_special_tokens=False)["input_ids"]
+    starts = torch.tensor([0, *map(len, ids)]).cumsum(0)[:-1]
+    means = F.embedding_bag(torch.tensor([i for row in ids for i in row], dtype=torch.long), words.float(), starts)
+    return F.normalize(means - means.mean(0))
