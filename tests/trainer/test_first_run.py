@@ -122,4 +122,4 @@ def test_a_runs_own_config_repeats_it_though_its_preset_has_gained_settings(shar
     invoke(stoke_train, "--config", config, "--out", tmp_path / "again")
     assert results(tmp_path / "again") == results(tmp_path / "old")
     invoke(stoke_train, "--config", shutil.copy(config, tmp_path / "own.toml"), "--out", tmp_path / "today")
-    assert Run(tmp_path / "today").settings.model.encoder.role_segments
+    assert Run(tmp_path / "today").settings.model.mini.role_segments
