@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pretraining.graphs import invented
-from stoke_apps.forecasting.fading import Fading
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.listing import came_true
 from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer
@@ -18,6 +17,7 @@ from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_read.graph import Graph
+from stoke_train.counting.decayed import DecayedCounts
 from stoke_train.counting.history import History
 
 FALSE_KEPT = 0.15  # the fraction of the proposed facts that did not come true
@@ -55,7 +55,7 @@ def _rows(graph: Graph, count: int, rng: np.random.Generator) -> Batch:
 def _whole_facts(history: History, rng: np.random.Generator) -> WholeFacts:
     ahead = max(1, round((history.last + 1) / np.exp(rng.uniform(np.log(8), np.log(200)))))
     cut = int(rng.uniform(0.02, 1) ** 0.5 * (history.last - ahead))
-    past = Snapshot(Fading(history, cut, ahead))
+    past = Snapshot(DecayedCounts(history, cut, ahead))
     proposed = Proposer(past, ListFilter()).propose(1500)
     outcome = came_true(history, proposed, cut, ahead)
     kept = rng.random(len(proposed)) < np.where(outcome, 1, FALSE_KEPT) * min(1, _MOST_TRUE / (1 + outcome.sum()))

@@ -1,11 +1,11 @@
 """Counts as of a cut, against plain ones."""
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stoke_train.counting.history import History, RunningCounts
+from stoke_train.counting.decayed import DecayedCounts, running_counts
+from stoke_train.counting.history import History
 from tests.support import as_facts
 
 FACT = st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(0, 3), st.integers(-3, 12))
@@ -23,10 +23,17 @@ def test_a_groups_count_is_that_of_the_facts_up_to_each_rows_cut(facts, asked, b
 
 
 @given(st.sets(FACT, min_size=1), st.lists(st.integers(-5, 15), min_size=1))
-def test_running_counts_are_the_decayed_counts_at_each_cut(facts, cuts):
+def test_decayed_counts_at_a_cut_and_at_each_fact(facts, cuts):
+    def plain(name, cut):
+        return sum(0.5 ** ((cut - t) / 2) for _, _, o, t in facts if o == name and t <= cut)
+
     history = History(as_facts(list(facts)))
     objects = history.groups("object")
-    counts, names = RunningCounts(history, objects, half_life=2), history.facts.object[objects.first_fact]
-    for cut in sorted(cuts):
-        expected = [sum(0.5 ** ((cut - t) / 2) for _, _, o, t in facts if o == name and t <= cut) for name in names]
-        assert counts.advance_to(cut) == pytest.approx(np.array(expected))
+    for cut in cuts:
+        names = history.facts.object[objects.first_fact[: objects.number_as_of(cut)]]
+        assert DecayedCounts(history, cut, 1).sums(objects, 2) == pytest.approx([*(plain(n, cut) for n in names), 0])
+    running = running_counts(objects, history.facts.time, 2)
+    at_end_of_step = {
+        (fact.object, fact.time): count for fact, count in zip(history.facts.rows(), running, strict=True)
+    }
+    assert at_end_of_step == pytest.approx({key: plain(*key) for key in at_end_of_step})

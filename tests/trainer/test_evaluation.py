@@ -12,7 +12,7 @@ from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, Predictor, evaluate
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.evaluation import calibration
-from stoke_train.evaluation.baselines import Baselines, completion, passes
+from stoke_train.evaluation.baselines import Baselines, completion
 from stoke_train.evaluation.ranking import metrics
 from stoke_train.evaluation.rivals import Rivals, filtered_ranks
 from stoke_train.runs.folder import Run
@@ -107,7 +107,7 @@ def test_each_filter_equals_its_plain_twin(request, data, filter):
 @pytest.mark.parametrize("filter", FILTERS)
 @pytest.mark.parametrize("entities", [6, 40])
 def test_completions_baselines_equal_their_plain_twins(tmp_path, monkeypatch, entities, filter):
-    monkeypatch.setattr(passes, "_FACTS_AT_ONCE", 50)
+    monkeypatch.setattr(completion, "_FACTS_AT_ONCE", 50)
     monkeypatch.setattr(completion, "_WEIGHTS_AT_ONCE", 100)
     shards = build(input=write_facts(tmp_path / "in.tsv", random_facts(130, entities, days=6)), out=tmp_path / "out")
     found = Baselines(shards, Rivals.of_all(shards, filter)).ranks(as_queries(directed(shards, "test")))

@@ -13,7 +13,6 @@ from polars.testing import assert_frame_equal
 
 from stoke_apps.cli.forecast import main
 from stoke_apps.forecasting.counts.smoothing import Smoothing, Tally
-from stoke_apps.forecasting.fading import Fading
 from stoke_apps.forecasting.lists import chances
 from stoke_apps.forecasting.lists.backtest import ListBacktest, Trial
 from stoke_apps.forecasting.lists.baselines import Baselines
@@ -26,6 +25,7 @@ from stoke_prep import build
 from stoke_prep.building.demo import demo_table
 from stoke_prep.shards import StokeError
 from stoke_train import Forecast, forecast, train
+from stoke_train.counting.decayed import DecayedCounts
 from stoke_train.counting.history import ROLES, History
 from tests.plain.event_features import plain_features
 from tests.support import TINY, TINY_FORECAST, as_facts, invoke, random_facts, real_data, steady_log, write_facts
@@ -39,7 +39,7 @@ FACT = st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(0, 3), st.int
 def test_features_are_the_plain_ones(facts, later, ahead):
     history = History(as_facts(list(facts)))
     cut, asked = history.first + later, [(0, 0, 1), (2, 1, 2), (3, 1, 0)]
-    past, known = Snapshot(Fading(history, cut, ahead)), [fact for fact in facts if fact[3] <= cut]
+    past, known = Snapshot(DecayedCounts(history, cut, ahead)), [fact for fact in facts if fact[3] <= cut]
     features = past.features(Triples.from_rows(asked))
     for row, fact in enumerate(asked):
         found = {name: values[row] for name, values in features.items()}
@@ -55,7 +55,7 @@ def test_baselines_count_steps_rows_and_periods(rows, later, ahead):
         Tally(history, history.groups(*ROLES), Calendar(TimeAxis(0, "step", 9)), (ahead,)),
     )
     counts, known = Smoothing(tally, cut), [row for row in rows if row[3] <= cut]
-    baselines = Baselines(Snapshot(counts.fading), counts, ListFilter(), Triples.from_rows([(0, 0, 1), (1, 0, 0)]), 5)
+    baselines = Baselines(Snapshot(counts.decayed), counts, ListFilter(), Triples.from_rows([(0, 0, 1), (1, 0, 0)]), 5)
     scores = dict(baselines._scores(baselines.facts))
     for at, fact in enumerate(map(tuple, baselines.facts.to_array().tolist())):
         ages = [(cut - row[3]) / ahead for row in known if row[:3] == fact]

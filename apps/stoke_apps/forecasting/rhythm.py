@@ -95,11 +95,11 @@ class Rhythm:
         """Of these steps together."""
         return last - first + 1 + float((self._factor - 1) @ self._steps_in_bins(first, last))
 
-    def faded_activity(self, half_life: float) -> float:
+    def decayed_activity(self, half_life: float) -> float:
         """Of all steps up to the cut, each halved for every `half_life` steps of its age."""
         ages = self._cut + 1 - self._edges.clip(self._first, self._cut + 1)
-        in_bins = -np.diff(faded_steps(ages, half_life))
-        return float(faded_steps(self._cut + 1 - self._first, half_life) + (self._factor - 1) @ in_bins)
+        in_bins = -np.diff(decayed_steps(ages, half_life))
+        return float(decayed_steps(self._cut + 1 - self._first, half_life) + (self._factor - 1) @ in_bins)
 
     def like(self, cycle: Cycle, first: int, last: int) -> tuple[Bools, float]:
         """Which facts, from `first_fact` to the cut, lie in the same phases as these steps.
@@ -111,7 +111,7 @@ class Rhythm:
         return is_like[self._bin_of_fact], float(activity[is_like].sum() / activity.sum())
 
 
-def faded_steps(count: Ints | int, half_life: float) -> Doubles:
+def decayed_steps(count: Ints | int, half_life: float) -> Doubles:
     """The sum of the weights of the latest `count` steps."""
     if half_life == math.inf:
         return np.asarray(count, np.float64)

@@ -105,16 +105,6 @@ class Groups:
         last = self.in_order[before - 1]
         return np.where((before > 0) & (self.of_fact[last] == group), last, NO_PLACE)
 
-    def decayed_counts(self, half_life: float) -> Doubles:
-        """[facts]: its group's facts up to and with it, each halved for every `half_life` that it is older."""
-        counts, earlier = np.ones(len(self._time)), self.previous_fact.copy()
-        # Each fact adds the sum of the stretch before its own, so that the stretches double.
-        while len(facts := np.flatnonzero(earlier != NO_PLACE)):
-            before = earlier[facts]
-            counts[facts] += counts[before] * np.exp2((self._time[before] - self._time[facts]) / half_life)
-            earlier[facts] = earlier[before]
-        return counts
-
     @cached_property
     def previous_fact(self) -> Ints:
         """[facts]: the place of the fact before it in its group, or NO_PLACE."""
@@ -151,21 +141,3 @@ class Groups:
         high = np.clip(np.int64(last) + 1 - origin, low, steps)
         start, end = np.searchsorted(self._group_times, [pack_group_time(group, low), pack_group_time(group, high)])
         return start, end
-
-
-class RunningCounts:
-    """Every group's facts, halved for each `half_life` of their age, at one cut after another."""
-
-    def __init__(self, history: History, groups: Groups, half_life: float) -> None:
-        self._history, self._groups, self._half_life = history, groups, half_life
-        self._counts: Doubles = np.zeros(len(groups))
-        self._cut, self._counted = NEVER, 0
-
-    def advance_to(self, cut: int) -> Doubles:
-        """[groups]. No cut may come before the one given last."""
-        new = slice(self._counted, self._history.count_as_of(cut))
-        ages = cut - self._history.facts.time[new].astype(np.int64)
-        self._counts *= 0.5 ** ((cut - self._cut) / self._half_life)
-        np.add.at(self._counts, self._groups.of_fact[new], 0.5 ** (ages / self._half_life))
-        self._cut, self._counted = cut, new.stop
-        return self._counts.copy()

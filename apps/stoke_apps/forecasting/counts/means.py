@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import nnls
 
-from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing, Unit
-from stoke_apps.forecasting.rhythm import faded_steps
+from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing
+from stoke_apps.forecasting.rhythm import decayed_steps
 from stoke_common.arrays import Doubles
+from stoke_train.counting.decayed import Unit
 
 # The first guess of the weights, by half-life. The other forecasts start with none.
 _FIRST_GUESS = {1 / 4: 0.15, 1 / 2: 0.15, 1: 0.15, 2: 0.15, 4: 0.1, 8: 0.1, 16: 0.1, math.inf: 0.1}
@@ -22,8 +23,8 @@ _SLOW = 8
 def simple_forecasts(past: Smoothing, unit: Unit, more: Sequence[Doubles] = ()) -> Doubles:
     """[groups so far, forecasts]: smoothing with each half-life, some variations of a slow one, and `more`."""
     period, slow = past.tally.period, past.forecast(unit, _SLOW)
-    whole_time = faded_steps(past.steps_so_far + period, _SLOW * period)
-    since_first_row = slow * whole_time / faded_steps(past.steps_known + period, _SLOW * period)
+    whole_time = decayed_steps(past.steps_so_far + period, _SLOW * period)
+    since_first_row = slow * whole_time / decayed_steps(past.steps_known + period, _SLOW * period)
     as_the_others = np.full(len(slow), slow.sum() / past.size)
     by_own_rhythm = [slow * factor for factor in past.own_rhythms()]
     columns = [past.forecast(unit, life) for life in HALF_LIVES]

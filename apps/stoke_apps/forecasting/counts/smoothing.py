@@ -11,17 +11,15 @@ from typing import Literal
 
 import numpy as np
 
-from stoke_apps.forecasting.fading import Fading
-from stoke_apps.forecasting.rhythm import Calendar, Rhythm, faded_steps
+from stoke_apps.forecasting.rhythm import Calendar, Rhythm, decayed_steps
 from stoke_common.arrays import Doubles, Floats, Ints
 from stoke_common.facts import Triples
+from stoke_train.counting.decayed import DecayedCounts, Unit
 from stoke_train.counting.history import Groups, History
 
 HALF_LIVES = (1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32, math.inf)  # in periods
 NOT_AGAIN = np.iinfo(np.int64).max
 Quantity = Literal["rows", "amounts"]  # what a count forecast is of
-# What is counted of a group: its rows, their amounts, or the steps or the periods in which it has any row.
-Unit = Literal["rows", "amounts", "steps", "periods"]
 _RATES_READ: list[tuple[Unit, float]] = [("steps", 1 / 4), ("steps", 2), ("steps", 16), ("rows", 16)]
 
 
@@ -67,11 +65,10 @@ class Smoothing:
     """A tally as of one cut. Its arrays have a value for the `size` groups so far, and then one for any other."""
 
     def __init__(self, tally: Tally, cut: int) -> None:
-        self.tally, self.cut, self.fading = tally, cut, Fading(tally.history, cut, tally.period)
+        self.tally, self.cut, self.decayed = tally, cut, DecayedCounts(tally.history, cut, tally.period)
         self.size = int(tally.groups.number_as_of(cut))
         self.rhythm = Rhythm(tally.calendar, tally.history, cut, tally.horizons[-1])
         self.steps_so_far = cut - tally.history.first + 1
-        self._sums: dict[tuple[Unit, float], Doubles] = {}
         self._rhythms: dict[int, list[Doubles]] = {}
 
     def group_of(self, facts: Triples) -> Ints:
@@ -79,28 +76,12 @@ class Smoothing:
         return self.tally.groups.find(facts).clip(max=self.size)
 
     def sums(self, unit: Unit, half_life: float) -> Doubles:
-        if (unit, half_life) not in self._sums:
-            self._sums[unit, half_life] = self._faded_sums(unit, half_life)
-        return self._sums[unit, half_life]
-
-    def _faded_sums(self, unit: Unit, half_life: float) -> Doubles:
-        if unit == "periods":
-            group, periods_back = self._periods_with_rows
-            weights = np.exp2(-np.minimum(periods_back / half_life, 900))
-            return np.bincount(group, weights, self.size + 1).astype(np.float64, copy=False)
-        weights = self.fading.weights(half_life)
-        values = weights if unit == "steps" else weights * self.tally.values(unit)[: len(weights)]
-        return self.tally.groups.sums(values, self.size + 1)
-
-    @cached_property
-    def _periods_with_rows(self) -> tuple[Ints, Doubles]:
-        first = np.flatnonzero(self.fading.is_first_in_period(self.tally.groups))
-        return self.tally.groups.of_fact[first], np.floor(self.fading.age[first])
+        return self.decayed.sums(self.tally.groups, half_life, unit)
 
     @cached_property
     def steps_known(self) -> Ints:
         """From a group's first row to the cut."""
-        first_step = self.fading.facts.time[self.tally.groups.first_fact[: self.size]]
+        first_step = self.decayed.facts.time[self.tally.groups.first_fact[: self.size]]
         return np.append(self.cut + 1 - first_step.astype(np.int64), 0)
 
     def _stretch(self, number: int) -> tuple[int, int]:
@@ -114,12 +95,12 @@ class Smoothing:
     def plain_forecast(self, unit: Unit, half_life: float) -> Doubles:
         """Of the coming period, by exponential smoothing."""
         period = self.tally.period
-        return self.sums(unit, half_life) * period / faded_steps(self.steps_so_far, half_life * period)
+        return self.sums(unit, half_life) * period / decayed_steps(self.steps_so_far, half_life * period)
 
     def forecast(self, unit: Unit, half_life: float) -> Doubles:
         """The same, with time measured in activity."""
         period = self.tally.period
-        return self.sums(unit, half_life) * period * self.activity() / self.rhythm.faded_activity(half_life * period)
+        return self.sums(unit, half_life) * period * self.activity() / self.rhythm.decayed_activity(half_life * period)
 
     def own_rhythms(self, stretch: int = 0) -> list[Doubles]:
         """For each cycle: how many times more of a group's rows lie in the stretch's phases than of the whole log's."""
@@ -128,7 +109,7 @@ class Smoothing:
         return self._rhythms[stretch]
 
     def _find_own_rhythms(self, stretch: int) -> list[Doubles]:
-        read = slice(self.rhythm.first_fact, len(self.fading.facts))
+        read = slice(self.rhythm.first_fact, len(self.decayed.facts))
         group, rows = self.tally.groups.of_fact[read], self.tally.history.rows[read]
         factors = []
         for cycle in self.rhythm.cycles:
@@ -143,7 +124,7 @@ class Smoothing:
 
     def log_rate_of_periods(self, half_life: float, group: Ints) -> Doubles:
         """The log of the rate at which these groups would have as many periods with a row as they had."""
-        periods = faded_steps(math.ceil(self.steps_so_far / self.tally.period), half_life)
+        periods = decayed_steps(math.ceil(self.steps_so_far / self.tally.period), half_life)
         share = (self.sums("periods", half_life)[group] + 0.1) / (periods + 0.3)
         log_rate: Doubles = np.log(-np.log1p(-share))
         return log_rate
@@ -153,7 +134,7 @@ class Smoothing:
         slow = self.log_rate_of_periods(8, group)
         columns = [slow, *(self.log_rate_of_periods(life, group) - slow for life in (1, 2, 4, 16, math.inf))]
         for unit, life in _RATES_READ:
-            steps_read = self.rhythm.faded_activity(life * self.tally.period) / self.tally.period
+            steps_read = self.rhythm.decayed_activity(life * self.tally.period) / self.tally.period
             columns.append(np.log((self.sums(unit, life)[group] + 0.1) / (steps_read + 0.3)) - slow)
         is_known = group < self.size
         columns += [np.log((self.steps_known[group] + self.tally.period) / self.steps_so_far) * is_known, ~is_known]

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing, Unit, half_life_in_words
+from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing, half_life_in_words
 from stoke_apps.forecasting.lists.event_features import PARTS, Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter, best_rows, distinct
 from stoke_common.arrays import Bools, Doubles
 from stoke_common.facts import Triples
+from stoke_train.counting.decayed import Unit
 from stoke_train.counting.history import ROLES
 
 _COUNTED: dict[str, Unit] = {"count": "steps", "rows": "rows", "periods": "periods"}

@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stoke_apps.forecasting.fading import Fading
 from stoke_common.arrays import Bools, Doubles, Floats, changes
 from stoke_common.facts import Triples
+from stoke_train.counting.decayed import DecayedCounts
 from stoke_train.counting.history import NEVER, ROLES, Groups, Role
 
 Features = dict[str, Floats]  # by name, each with a value for each fact
@@ -36,28 +36,21 @@ _SCALE = 32  # a feature is log(1 + _SCALE x)
 class Snapshot:
     """All that a forecast reads of a history. It holds no fact after the cut."""
 
-    def __init__(self, fading: Fading) -> None:
-        self._fading, self._history, self._facts = fading, fading.history, fading.facts
-        self._counts: dict[tuple[tuple[Role, ...], float], Doubles] = {}
+    def __init__(self, decayed: DecayedCounts) -> None:
+        self._decayed, self._history, self._facts = decayed, decayed.history, decayed.facts
 
     def _size(self, groups: Groups) -> int:
-        return int(groups.number_as_of(self._fading.cut))
-
-    def _decayed_counts(self, by: tuple[Role, ...], half_life: float) -> Doubles:
-        """Of the groups so far, and then a 0 for any other."""
-        if (by, half_life) not in self._counts:
-            groups = self._history.groups(*by)
-            self._counts[by, half_life] = groups.sums(self._fading.weights(half_life), self._size(groups) + 1)
-        return self._counts[by, half_life]
+        return int(groups.number_as_of(self._decayed.cut))
 
     def counts(self, by: tuple[Role, ...], half_life: float) -> tuple[Triples, Doubles]:
         """The first fact of each group, and the group's decayed count."""
-        counts = self._decayed_counts(by, half_life)[:-1]
+        counts = self._decayed.sums(self._history.groups(*by), half_life)[:-1]
         return self._facts.triples[self._history.groups(*by).first_fact[: len(counts)]], counts
 
     def count_of(self, facts: Triples, by: tuple[Role, ...], half_life: float) -> Doubles:
         """The decayed count of each fact's group."""
-        return self._decayed_counts(by, half_life).take(self._history.groups(*by).find(facts), mode="clip")
+        groups = self._history.groups(*by)
+        return self._decayed.sums(groups, half_life).take(groups.find(facts), mode="clip")
 
     def is_new(self, facts: Triples, by: tuple[Role, ...] = ROLES) -> Bools:
         groups = self._history.groups(*by)
@@ -65,7 +58,7 @@ class Snapshot:
 
     def features(self, facts: Triples) -> Features:
         """`period`, and each of `_statistics` for each part: such as `pair_count_8`, or `swapped_pair_count_8`."""
-        features = {"period": _as_feature(np.full(len(facts), self._fading.period, np.float64))}
+        features = {"period": _as_feature(np.full(len(facts), self._decayed.period, np.float64))}
         for part, by in PARTS.items():
             lookups = {part: facts, f"swapped_{part}": facts.swapped()} if part in _ALSO_SWAPPED else {part: facts}
             for prefix, asked in lookups.items():
@@ -90,10 +83,10 @@ class Snapshot:
         burst = np.cumsum(changes([facts.subject, facts.relation, facts.time]))
         part_of_burst = 1 / np.bincount(burst)[burst]
         is_repeat = self._history.groups(*ROLES).previous_step[: len(facts)] != NEVER
-        weights = {f"count_{'all' if life == math.inf else life}": self._fading.weights(life) for life in _HALF_LIVES}
+        weights = {f"count_{'all' if life == math.inf else life}": self._decayed.weights(life) for life in _HALF_LIVES}
         for life in _SLOW_HALF_LIVES:
-            weights[f"bursts_{life}"] = self._fading.weights(life) * part_of_burst
-            weights[f"repeats_{life}"] = np.where(is_repeat, self._fading.weights(life), 0)
+            weights[f"bursts_{life}"] = self._decayed.weights(life) * part_of_burst
+            weights[f"repeats_{life}"] = np.where(is_repeat, self._decayed.weights(life), 0)
         return weights
 
     def _statistics(self, groups: Groups, weights: dict[str, Doubles]) -> dict[str, Doubles]:
@@ -102,9 +95,9 @@ class Snapshot:
         Beside the sums of `weights`, `periods` counts the periods that had a fact, and `latest` and `earliest` say how
         near those facts are.
         """
-        seen, size, is_first_in_period = len(self._facts), self._size(groups), self._fading.is_first_in_period(groups)
+        seen, size, is_first_in_period = len(self._facts), self._size(groups), self._decayed.is_first_in_period(groups)
         weights = weights | {
-            f"periods_{life}": np.where(is_first_in_period, self._fading.weights(life), 0) for life in _SLOW_HALF_LIVES
+            f"periods_{life}": np.where(is_first_in_period, self._decayed.weights(life), 0) for life in _SLOW_HALF_LIVES
         }
         statistics = {name: groups.sums(weight, size + 1) for name, weight in weights.items()}
         statistics["latest"] = np.zeros(size + 1)
@@ -114,7 +107,7 @@ class Snapshot:
 
     @cached_property
     def _nearness(self) -> Doubles:
-        return 1 / (0.1 + self._fading.age)
+        return 1 / (0.1 + self._decayed.age)
 
 
 def _as_feature(values: Doubles) -> Floats:

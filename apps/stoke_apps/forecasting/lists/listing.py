@@ -145,7 +145,7 @@ class FactsAtCut:
 
     def __init__(self, tally: Tally, cut: int, network: ChanceNetwork) -> None:
         self.counts, self._network = Smoothing(tally, cut), network
-        self.past = Snapshot(self.counts.fading)
+        self.past = Snapshot(self.counts.decayed)
 
     def _most_repeated(self, wanted: ListFilter, count: int) -> Triples:
         facts = self.past.counts(ROLES, math.inf)[0]

@@ -10,7 +10,6 @@ from stoke_common.facts import Queries
 from stoke_common.task import Task
 from stoke_prep.shards import Catalog
 from stoke_train.evaluation.baselines import completion
-from stoke_train.evaluation.baselines.forecast import ForecastBaselines
 from stoke_train.evaluation.rivals import Rivals
 
 
@@ -19,7 +18,11 @@ class Baselines:
 
     def __init__(self, catalog: Catalog, rivals: Rivals) -> None:
         self._catalog, self._rivals = catalog, rivals
-        self._of_forecast = ForecastBaselines(catalog, rivals) if catalog.manifest.task == Task.FORECAST else None
+        self._of_forecast = None
+        if catalog.manifest.task == Task.FORECAST:
+            from stoke_train.evaluation.baselines.forecast import ForecastBaselines  # completion does without it
+
+            self._of_forecast = ForecastBaselines(catalog, rivals)
 
     def ranks(self, queries: Queries) -> dict[str, Doubles]:
         if self._of_forecast:

@@ -10,19 +10,19 @@ level with it 1.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoke_common.arrays import Bools, Doubles, Ints, slices
 from stoke_common.facts import Facts, Queries
 from stoke_common.packed_ids import pack_cell
 from stoke_prep.shards import Catalog
 from stoke_train.counting.sparse import SparseCounts
-from stoke_train.evaluation.baselines.passes import ids_of_each_pass
-from stoke_train.evaluation.baselines.ties import rounded
 from stoke_train.evaluation.filters import Filter
 
-_WEIGHTS_AT_ONCE = 1 << 18
+_WEIGHTS_AT_ONCE, _FACTS_AT_ONCE = 1 << 18, 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +65,9 @@ def _half_places_by_tie_breaker(tie_breaker: SparseCounts, queries: Queries, num
 
 
 def _facts_of(catalog: Catalog, subjects: Ints, degree: Ints) -> Iterator[_FactsOfAnySplit]:
-    """For each of the ascending `subjects`, in order of object."""
-    for wanted in ids_of_each_pass(subjects, degree[subjects]):
+    """For each of the ascending `subjects`, in order of object. To bound memory, each pass reads only some subjects."""
+    pass_of_subject = np.cumsum(degree[subjects]) // _FACTS_AT_ONCE
+    for wanted in np.split(subjects, np.flatnonzero(np.diff(pass_of_subject)) + 1):
         parts = []
         for split in catalog.manifest.shards:
             for chunk in map(Facts.from_array, catalog.fact_chunks(split)):
@@ -99,7 +100,12 @@ def _half_places(
         "frequency": np.where(has_relation, 1, 0),
     }
     for name, weight in weights.items():
-        scores = rounded(np.add.reduceat(np.where(facts.in_train, weight, 0), first_fact_of_partner, axis=1))
+        scores = _rounded(np.add.reduceat(np.where(facts.in_train, weight, 0), first_fact_of_partner, axis=1))
         own_score = scores[is_answer]
         of_each = np.where(scores == own_score[:, None], if_level, np.where(scores > own_score[:, None], 2, 0))
         yield name, of_each.sum(axis=1, where=is_rival) + np.where(own_score == 0, of_other_entities, 0)
+
+
+def _rounded(values: NDArray[Any]) -> Ints:
+    """Integers in the same order, which are equal where the values differ only by how they were summed."""
+    return (values.astype(np.float64, copy=False).view(np.int64) + (1 << 15)) >> 16

@@ -1,5 +1,6 @@
 """The baselines of a forecast. Two of them have a setting, which is chosen on valid."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,13 +11,14 @@ import numpy as np
 from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Facts, Queries
 from stoke_prep.shards import Catalog
+from stoke_train.counting.decayed import running_counts
 from stoke_train.counting.history import Groups, History
-from stoke_train.evaluation.baselines import in_steps
 from stoke_train.evaluation.baselines.by_latest import LatestFactRanker, Rule
 from stoke_train.evaluation.rivals import Rivals
 
+_RECENCY = 5  # its half-life, in steps
 _HALF_LIVES_IN_PACES = 4.0 ** np.arange(-5, 4)
-_TIES_LAST_LONGER = 6  # the tie-breaker's half-life over the score's, as in `recency`
+_TIES_LAST_LONGER = 6  # the tie-breaker's half-life over the score's
 _MOST_TUNING_FACTS = 5000
 
 
@@ -26,13 +28,10 @@ class ForecastBaselines:
         self._num_relations = catalog.manifest.num_relations
 
     def ranks(self, queries: Queries) -> dict[str, Doubles]:
-        chosen = self.settings
-        last_contact = partial(self._last_contact, [chosen["last_contact"]["either_direction"]])
-        tuned_recency = partial(self._recency, [chosen["tuned_recency"]["half_life"]])
-        return in_steps.ranks(self._catalog, queries, self._rivals) | {
-            "last_contact": last_contact(queries, self._rivals)[0],
-            "tuned_recency": tuned_recency(queries, self._rivals)[0],
-        }
+        half_lives = [_RECENCY, math.inf, self.settings["tuned_recency"]["half_life"]]
+        recency, frequency, tuned = self._recency(half_lives, queries, self._rivals)
+        (last_contact,) = self._last_contact([self.settings["last_contact"]["either_direction"]], queries, self._rivals)
+        return {"recency": recency, "frequency": frequency, "last_contact": last_contact, "tuned_recency": tuned}
 
     @cached_property
     def settings(self) -> dict[str, dict[str, Any]]:
@@ -93,6 +92,10 @@ def _step(time: Ints, groups: Groups) -> Doubles:
 
 
 def _decayed_count(half_life: float, time: Ints, groups: Groups) -> Doubles:
-    """Its logarithm, as decayed back to step 0. So it orders groups as their counts do at any later cut."""
-    logarithms: Doubles = time / half_life + np.log2(groups.decayed_counts(half_life))
-    return logarithms
+    """Its logarithm, as decayed back to step 0. So it orders groups as their counts do at any later cut.
+
+    It is rounded, so that counts which differ only by how they were summed tie.
+    """
+    logarithms = time / half_life + np.log2(running_counts(groups, time, half_life))
+    rounded: Doubles = np.round(logarithms * 2**36)
+    return rounded

@@ -1,0 +1,75 @@
+"""Exponentially decayed counts: a fact counts half as much for every half-life of its age.
+
+`DecayedCounts` has every group's count at one cut, and `running_counts` has one group's count at each of its facts.
+"""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from stoke_common.arrays import Bools, Doubles, Ints
+from stoke_train.counting.history import NO_PLACE, Groups, History
+
+# What is counted of a group: its rows, their amounts, or the steps or the periods in which it has any row.
+Unit = Literal["rows", "amounts", "steps", "periods"]
+_MOST_HALF_LIVES = 900  # a weight stays above 0, so that a very old fact is still ahead of none
+
+
+def _decay(age: Doubles, half_life: float) -> Doubles:
+    return np.exp2(-np.minimum(age / half_life, _MOST_HALF_LIVES))
+
+
+class DecayedCounts:
+    """A history as of a cut. Ages and half-lives count in periods of `period` steps."""
+
+    def __init__(self, history: History, cut: int, period: int) -> None:
+        self.history, self.cut, self.period, self.facts = history, cut, period, history.as_of(cut)
+        self._weights: dict[float, Doubles] = {}
+        self._sums: dict[tuple[Groups, Unit, float], Doubles] = {}
+        self._firsts: dict[Groups, Bools] = {}
+
+    @cached_property
+    def age(self) -> Doubles:
+        """Of each fact up to the cut."""
+        age: Doubles = (self.cut - self.facts.time.astype(np.float64)) / self.period
+        return age
+
+    def weights(self, half_life: float) -> Doubles:
+        """Of each fact up to the cut."""
+        if half_life not in self._weights:
+            self._weights[half_life] = _decay(self.age, half_life)
+        return self._weights[half_life]
+
+    def is_first_in_period(self, groups: Groups) -> Bools:
+        """For each fact, among those of its group. Periods are counted back from the cut."""
+        if groups not in self._firsts:
+            period_of_previous = (self.cut - groups.previous_step[: len(self.facts)].astype(np.int64)) // self.period
+            self._firsts[groups] = period_of_previous > self.age
+        return self._firsts[groups]
+
+    def sums(self, groups: Groups, half_life: float, unit: Unit = "steps") -> Doubles:
+        """The decayed count of each group so far, and then a 0 for any other."""
+        key, size, seen = (groups, unit, half_life), int(groups.number_as_of(self.cut)) + 1, len(self.facts)
+        if key not in self._sums:
+            if unit == "periods":
+                first = np.flatnonzero(self.is_first_in_period(groups))
+                weights = _decay(np.floor(self.age[first]), half_life)
+                self._sums[key] = np.bincount(groups.of_fact[first], weights, size).astype(np.float64, copy=False)
+            elif unit == "steps":
+                self._sums[key] = groups.sums(self.weights(half_life), size)
+            else:
+                values = self.history.rows if unit == "rows" else self.history.amounts
+                self._sums[key] = groups.sums(self.weights(half_life) * values[:seen], size)
+        return self._sums[key]
+
+
+def running_counts(groups: Groups, time: Ints, half_life: float) -> Doubles:
+    """For each fact: the decayed count of its group's facts, up to and with it. The half-life is in steps."""
+    counts, earlier = np.ones(len(time)), groups.previous_fact.copy()
+    # A prefix sum by pointer jumping: each round doubles the number of facts that a sum covers.
+    while len(facts := np.flatnonzero(earlier != NO_PLACE)):
+        before = earlier[facts]
+        counts[facts] += counts[before] * np.exp2((time[before] - time[facts]) / half_life)
+        earlier[facts] = earlier[before]
+    return counts
