@@ -27,6 +27,7 @@ from tests.plain.forecast import plain_baselines, seen_by
 from tests.support import (
     TINY,
     TINY_FORECAST,
+    evaluated,
     invoke,
     named_facts,
     random_facts,
@@ -200,7 +201,8 @@ def test_the_calibration_error_is_that_of_the_predictors_top_answers(case):
             bins[int(10 * top.score)] += top.score - top.known
     valid = results(run.folder)["valid"]
     assert valid["calibration_error"] == pytest.approx(sum(map(abs, bins.values())) / valid["queries"], abs=1e-3)
-    assert evaluate(run.folder, "valid").metrics() | {"preset": run.settings.run.preset} == valid
+    assert evaluated(run.folder, "valid") == valid
+    assert all(isinstance(value, int | float) for value in evaluate(run.folder, "valid").metrics().values())
 
 
 def test_the_temperature_is_the_one_that_makes_stated_chances_true():

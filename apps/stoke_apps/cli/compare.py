@@ -21,16 +21,15 @@ def main(runs: tuple[str, ...], format: str, **options: Any) -> None:
 
     A RUN is a run's folder, the --out of `stoke-train --seeds`, or a file from `stoke-eval --ranks`.
     """
-    from stoke_apps.comparison.comparing import comparison
+    from stoke_apps.comparison.comparing import compare
     from stoke_apps.comparison.tables import as_table
     from stoke_common.console import command, log
 
     with command():
-        found = comparison(runs, **{name: value for name, value in options.items() if flags_given([name])})
-        log.info("%s", found.title)
+        found = compare(runs, **{name: value for name, value in options.items() if flags_given([name])})
         click.echo(as_table(found, format))
-        trained = found.frame.filter(~found.frame["run"].str.ends_with(", untrained"))
-        if len(found.frame) > 1 and (trained["seeds"] == 1).any():
+        trained = found.filter(~found["run"].str.ends_with(", untrained"))
+        if len(found) > 1 and (trained["seeds"] == 1).any():
             log.info("Where a row has one seed, its interval leaves out how much training varies. --seeds adds that.")
 
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ import polars as pl
 from stoke_apps.comparison.bootstrap import clusters, intervals
 from stoke_apps.comparison.entries import Entry, read_entries
 from stoke_common.arrays import Doubles
+from stoke_common.console import log
 from stoke_common.facts import Queries
 from stoke_common.files import PathLike
 from stoke_prep.shards import StokeError
@@ -20,12 +21,6 @@ from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.rank_files import queries_of
 from stoke_train.evaluation.ranking import METRICS, per_query
 from stoke_train.evaluation.rivals import Rivals
-
-
-class Comparison(NamedTuple):
-    frame: pl.DataFrame
-    settings: list[str]  # the columns that are settings
-    title: str
 
 
 def compare(
@@ -47,18 +42,6 @@ def compare(
         eval_limit: Rank a seeded sample of so many queries.
         device: Where a run is ranked, if it has not kept its ranks: "auto", "cpu", "cuda" or "mps".
     """
-    return comparison(runs, split=split, filter=filter, baselines=baselines, eval_limit=eval_limit, device=device).frame
-
-
-def comparison(
-    runs: PathLike | Iterable[PathLike],
-    *,
-    split: str | None = None,
-    filter: str | None = None,
-    baselines: bool = False,
-    eval_limit: int | None = None,
-    device: str = "auto",
-) -> Comparison:
     if not (paths := [Path(path) for path in several(runs)]):
         raise StokeError("Give at least one run.")
     entries = read_entries(paths, split, filter, eval_limit, device)
@@ -83,8 +66,8 @@ def comparison(
     frame = pl.DataFrame({"run": names, **described, "seeds": [len(own) for own in ranks]})
     figures = _figures([np.stack(list(per_query(own).values()), 1) for own in ranks], queries)
     data = f"{run.title if 'preset' not in differing else run.manifest.title}, " if run else ""
-    title = f"{data}{protocol.split}, {len(queries):,} queries, filter {protocol.filter}"
-    return Comparison(frame.hstack(figures), differing, title)
+    log.info("%s%s, %s queries, filter %s", data, protocol.split, f"{len(queries):,}", protocol.filter)
+    return frame.hstack(figures)
 
 
 def _grouped(entries: list[Entry]) -> list[list[Entry]]:

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+import polars as pl
 from tabulate import tabulate
 
-from stoke_apps.comparison.comparing import Comparison
 from stoke_apps.output.table_files import csv_parts
 from stoke_common.console import printable
 from stoke_train.evaluation.ranking import METRICS
@@ -14,9 +14,10 @@ _GUARD = "\0"  # no printable name has it
 _STYLES = {"text": "simple", "markdown": "github", "latex": "latex_booktabs"}
 
 
-def as_table(found: Comparison, format: str) -> str:
+def as_table(frame: pl.DataFrame, format: str) -> str:
+    """Of the result of `compare`."""
     if format == "csv":
-        return "\n".join(map(printable, "".join(csv_parts(found.frame)).rstrip("\n").split("\n")))
+        return "\n".join(map(printable, "".join(csv_parts(frame)).rstrip("\n").split("\n")))
 
     def text(value: str | None) -> str:
         shown = printable(value or "")
@@ -24,12 +25,13 @@ def as_table(found: Comparison, format: str) -> str:
             return re.sub(r"^(?=[\[*])", _GUARD, shown)
         return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", shown) if format == "markdown" else shown
 
-    header = ["Run", *map(text, found.settings), "Seeds", "MRR", "Hits@1", "Hits@3", "Hits@10"]
-    if len(found.frame) > 1:
+    settings = frame.columns[1 : frame.columns.index("seeds")]
+    header = ["Run", *map(text, settings), "Seeds", "MRR", "Hits@1", "Hits@3", "Hits@10"]
+    if len(frame) > 1:
         header += ["MRR less the first", "95% interval"]
     rows = [
-        [*(text(row[name]) for name in ("run", *found.settings)), row["seeds"], *_cells(row)][: len(header)]
-        for row in found.frame.to_dicts()
+        [*(text(row[name]) for name in ("run", *settings)), row["seeds"], *_cells(row)][: len(header)]
+        for row in frame.to_dicts()
     ]
     table = tabulate(rows, header, _STYLES[format], disable_numparse=True, preserve_whitespace=True)
     if format == "latex":  # which would print a bare bar as a dash

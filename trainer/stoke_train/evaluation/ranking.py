@@ -14,7 +14,6 @@ from torch import Tensor
 from stoke_common.arrays import Doubles
 from stoke_common.facts import Queries
 from stoke_common.files import PathLike
-from stoke_common.task import Task
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.breakdown import RankedQueries, groupings
@@ -55,12 +54,10 @@ class Ranking:
     def metrics(self) -> Metrics:
         """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a sample, also `sampled_from`.
 
-        A calibrated model adds `calibration_error` and `temperature`, and a forecast its `baselines`. In completion
-        all values stay plain numbers, as programs expect of the first release.
+        A calibrated model adds `calibration_error` and `temperature`. All values are plain numbers.
         """
-        if self._shards.manifest.task == Task.COMPLETE:
-            return self.without_baselines()
-        return self.without_baselines() | {"baselines": self.baselines()}
+        rows = len(self._rivals.rows(self._shards, self._split))
+        return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
 
     def baselines(self) -> dict[str, Metrics]:
         """The metrics of the untrained baselines, on the same queries and against the same rivals.
@@ -68,10 +65,6 @@ class Ranking:
         They are `recency` and `frequency`, and in a forecast also `last_contact` and `tuned_recency`.
         """
         return self._baselines
-
-    def without_baselines(self) -> Metrics:
-        rows = len(self._rivals.rows(self._shards, self._split))
-        return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
 
     @cached_property
     def _baselines(self) -> dict[str, Metrics]:

@@ -161,7 +161,7 @@ class Loop:
             with self._average.in_place():
                 metrics = self.rank("valid")
             if progress.best is not None and progress.best["queries"] != metrics["queries"]:  # --eval-limit changed
-                progress.best = self.rank_best("valid").without_baselines()
+                progress.best = self.rank_best("valid").metrics()
             best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
             if best:
                 progress.best, progress.stale_epochs = metrics, 0
@@ -190,7 +190,7 @@ class Loop:
 
     def rank(self, split: str) -> Metrics:
         """With the current weights, and the temperature that suits them."""
-        return self._ranking(split, calibrate=True).without_baselines()
+        return self._ranking(split, calibrate=True).metrics()
 
     def _ranking(self, split: str, calibrate: bool = False) -> Ranking:
         """Out of memory, a lone process ranks again: without the steps' CUDA graphs, and then in smaller batches."""
@@ -234,7 +234,7 @@ class Loop:
             rankings["test"] = self.rank_best("test")
         if not self.team.leads:
             return
-        results |= {split: ranking.without_baselines() for split, ranking in rankings.items()}
+        results |= {split: ranking.metrics() for split, ranking in rankings.items()}
         baselines = Baselines(shards, Rivals.of_all(shards))
         for split in results:
             queries = ranked_queries(shards, split, self.execution)
