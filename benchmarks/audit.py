@@ -125,12 +125,14 @@ def questions() -> None:
     overall = np.bincount(known.relation, minlength=run.manifest.num_relations) / len(known)
     for s, r, o, t in test[np.random.default_rng(0).permutation(len(test))[:ASKED]].rows():
         true_relations = facts.relation[(facts.subject == s) & (facts.object == o) & (facts.time == t)]
-        rivals = np.setdiff1d(np.arange(len(overall)), true_relations)
+        candidates = np.setdiff1d(np.arange(len(overall)), true_relations)
         of_pair = known.relation[(known.subject == s) & (known.object == o)]
         counts = np.bincount(of_pair, minlength=len(overall)) + overall
         (answers,) = scorer.distributions([Question(s, UNKNOWN, o, t, t)])
         for name, scores in (("model", answers.order.numpy()), ("pair", counts)):
-            ranks[name].append(1 + ((scores[rivals] > scores[r]).sum() + (scores[rivals] >= scores[r]).sum()) / 2)
+            ranks[name].append(
+                1 + ((scores[candidates] > scores[r]).sum() + (scores[candidates] >= scores[r]).sum()) / 2
+            )
     record("audit", "questions", found | {name: mean(1 / rank for rank in own) for name, own in ranks.items()})
 
 

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 
 from stoke_prep.shards import Batch, Shards
 from stoke_train.config.settings import Settings
-from stoke_train.evaluation.rivals import filtered_ranks
+from stoke_train.evaluation.protocol import filtered_ranks
 from stoke_train.loading import initial_model
 from stoke_train.runtime.allocator import tune_allocator
 from stoke_train.runtime.hardware import Hardware

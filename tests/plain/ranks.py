@@ -12,8 +12,8 @@ def plain_ranks(shards, split, filter, score):
     facts, ranks = directed(shards), []
     for s, r, answer, t in directed(shards, split):
         true = {o for a, p, o, when in facts if (a, p) == (s, r) and (filter == "static" or when == t)}
-        rivals = set(range(len(shards.entities))) - {answer} - (set() if filter == "raw" else true)
-        own, scores = score(s, r, answer, t), [score(s, r, rival, t) for rival in rivals]
+        candidates = set(range(len(shards.entities))) - {answer} - (set() if filter == "raw" else true)
+        own, scores = score(s, r, answer, t), [score(s, r, candidate, t) for candidate in candidates]
         ranks.append(1 + sum(other > own for other in scores) + scores.count(own) / 2)
     return ranks
 

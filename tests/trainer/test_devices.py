@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from stoke_prep.shards import StokeError
 from stoke_train import train
-from stoke_train.evaluation.rivals import filtered_ranks
+from stoke_train.evaluation.protocol import filtered_ranks
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
 from stoke_train.training.step import Stepper, check_loss_scaling

@@ -13,8 +13,8 @@ from stoke_train import Evaluator, Predictor, evaluate
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.evaluation import calibration
 from stoke_train.evaluation.baselines import Baselines, completion
+from stoke_train.evaluation.protocol import RankingProtocol, filtered_ranks
 from stoke_train.evaluation.ranking import metrics
-from stoke_train.evaluation.rivals import Rivals, filtered_ranks
 from stoke_train.runs.folder import Run
 from tests.plain.ranks import completion_baselines, directed, plain_ranks
 from tests.support import as_queries, invoke, named_facts, random_facts, results, rows, write_facts, write_splits
@@ -110,7 +110,7 @@ def test_completions_baselines_equal_their_plain_twins(tmp_path, monkeypatch, en
     monkeypatch.setattr(completion, "_FACTS_AT_ONCE", 50)
     monkeypatch.setattr(completion, "_WEIGHTS_AT_ONCE", 100)
     shards = build(input=write_facts(tmp_path / "in.tsv", random_facts(130, entities, days=6)), out=tmp_path / "out")
-    found = Baselines(shards, Rivals.of_all(shards, filter)).ranks(as_queries(directed(shards, "test")))
+    found = Baselines(shards, RankingProtocol.of_all(shards, filter)).ranks(as_queries(directed(shards, "test")))
     for name, score in completion_baselines(shards).items():
         assert found[name].tolist() == plain_ranks(shards, "test", filter, score), name
 
@@ -124,7 +124,7 @@ def test_a_forecasts_baselines_follow_the_filter(forecast_shards, filter):
         subjects = np.unique(subjects, axis=0)[:, 0]
         return int((subjects == s).sum()), len(subjects)
 
-    found = Baselines(forecast_shards, Rivals.of_all(forecast_shards, filter)).ranks(queries)["frequency"]
+    found = Baselines(forecast_shards, RankingProtocol.of_all(forecast_shards, filter)).ranks(queries)["frequency"]
     assert found.tolist() == plain_ranks(forecast_shards, "test", filter, frequency)
 
 

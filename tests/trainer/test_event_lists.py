@@ -15,7 +15,7 @@ from stoke_apps.cli.forecast import main
 from stoke_apps.forecasting.counts.smoothing import Smoothing, Tally
 from stoke_apps.forecasting.lists import chances
 from stoke_apps.forecasting.lists.backtest import ListBacktest, Trial
-from stoke_apps.forecasting.lists.baselines import Baselines
+from stoke_apps.forecasting.lists.baselines import CountingLists
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter
 from stoke_apps.forecasting.rhythm import Calendar
@@ -55,7 +55,9 @@ def test_baselines_count_steps_rows_and_periods(rows, later, ahead):
         Tally(history, history.groups(*ROLES), Calendar(TimeAxis(0, "step", 9)), (ahead,)),
     )
     counts, known = Smoothing(tally, cut), [row for row in rows if row[3] <= cut]
-    baselines = Baselines(Snapshot(counts.decayed), counts, ListFilter(), Triples.from_rows([(0, 0, 1), (1, 0, 0)]), 5)
+    baselines = CountingLists(
+        Snapshot(counts.decayed), counts, ListFilter(), Triples.from_rows([(0, 0, 1), (1, 0, 0)]), 5
+    )
     scores = dict(baselines._scores(baselines.facts))
     for at, fact in enumerate(map(tuple, baselines.facts.to_array().tolist())):
         ages = [(cut - row[3]) / ahead for row in known if row[:3] == fact]

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_train import TreeDataset
 from stoke_train.config.families import FeatureSettings
-from stoke_train.variants.copy.counts import Counts
+from stoke_train.variants.copy.counts import FactCounts
 from stoke_train.variants.copy.inputs import CopyInputs, FeatureNames, timing_buckets, timing_of
 from tests.plain.features import plain_features
 from tests.support import TINY_FAST, as_facts, both_directions, build_rows, new_model, rows
@@ -39,7 +39,7 @@ definitions = st.sampled_from(
 
 def inputs(facts, query, without, definition):
     batch = build_rows(facts, query, without, (E, R), TreeSettings("wide", budget=8))
-    counts = Counts([as_facts(facts)], E, R, definition.reaches, keep_facts=True)
+    counts = FactCounts([as_facts(facts)], E, R, definition.reaches, keep_facts=True)
     candidates = CopyInputs(batch, None if without is None else as_facts(without), counts, definition)
     return candidates.slots._asdict(), candidates.outside(np.arange(E))._asdict()
 
@@ -62,7 +62,7 @@ def test_every_input_is_what_it_would_be_had_the_fact_never_been(facts, definiti
 @pytest.mark.slow
 def test_every_feature_equals_its_plain_twin(facts, definition, budget):
     directed, columns = both_directions(facts, R), FeatureNames.of(definition)
-    counts = Counts(map(as_facts, [facts[:1], facts[:0], facts[1:]]), E, R, definition.reaches, keep_facts=True)
+    counts = FactCounts(map(as_facts, [facts[:1], facts[:0], facts[1:]]), E, R, definition.reaches, keep_facts=True)
     asked = np.concatenate([directed[:2], directed[:4] - np.array([0, 0, 0, 1], np.int32)])
     batch = build_rows(facts, asked, None, (E, R), TreeSettings("wide", budget=budget))
     candidates, branches = CopyInputs(batch, None, counts, definition), batch.branches(E)

@@ -180,8 +180,8 @@ def test_baselines_and_new_rows_equal_plain_counts(tmp_path, monkeypatch, horizo
         known = seen_by(facts, 3, t, horizon)
         new += not any((fact[0], fact[2]) == (s, o) for fact in known)
         for name, scores in plain_baselines(known, (s, r, t), 32, 3, baselines).items():
-            rivals = [score for c, score in enumerate(scores) if c not in others]
-            ranks[name].append(sum(score > scores[o] for score in rivals) + (1 + rivals.count(scores[o])) / 2)
+            candidates = [score for c, score in enumerate(scores) if c not in others]
+            ranks[name].append(sum(score > scores[o] for score in candidates) + (1 + candidates.count(scores[o])) / 2)
     assert len(ranks) == 4
     for name, found in ranks.items():
         assert baselines[name].items() >= metrics(np.array(found)).items(), name

@@ -20,7 +20,7 @@ from stoke_prep.shards import StokeError
 from stoke_train import compare, evaluate
 from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.evaluation.baselines import Baselines
-from stoke_train.evaluation.rivals import Rivals
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.loading import built_in_model
 from tests.plain.forecast import plain_baselines, seen_by
 from tests.support import invoke, random_stream, real_data, write_facts
@@ -41,8 +41,8 @@ def tgbs_reciprocal_ranks(dataset, test, scores):
     types = [test.edge_type] if "edge_type" in test else []
     lists = dataset.negative_sampler.query_batch(test.src, test.dst, test.t, *types, split_mode="test")
     evaluator, found = Evaluator(dataset.name), []
-    for row, answer, rivals in zip(scores, test.dst.tolist(), lists, strict=True):
-        given = {"y_pred_pos": row[[answer]], "y_pred_neg": row[np.array(rivals, int)], "eval_metric": ["mrr"]}
+    for row, answer, candidates in zip(scores, test.dst.tolist(), lists, strict=True):
+        given = {"y_pred_pos": row[[answer]], "y_pred_neg": row[np.array(candidates, int)], "eval_metric": ["mrr"]}
         found.append(evaluator.eval(given)["mrr"])
     return found
 
@@ -155,6 +155,6 @@ def test_mistakes(wiki, tmp_path, fast_run):
 def test_last_contact_has_its_published_figure_on_tgbl_wiki(tmp_path):
     real_data("streams/tgbl-wiki.csv.gz")
     shards = build(dataset="tgbl-wiki", task="forecast", out=tmp_path, max_train_queries=2, budget=1)
-    baselines = Baselines(shards, Rivals.asked(shards, "test", "time", "tgb", None))
+    baselines = Baselines(shards, RankingProtocol.asked(shards, "test", "time", "tgb", None))
     ranks = baselines.ranks(Facts.from_array(shards.facts("test")).as_queries())["last_contact"]
     assert (len(ranks), round(np.mean(1 / ranks), 3)) == (23_621, 0.821)

@@ -63,9 +63,9 @@ def plausibility(context: Context, facts: Facts) -> Doubles:
         row = owners(np.diff(candidates.offsets))
         is_candidate = np.isin(np.arange(len(ends)), row[candidates.entity == ends.object[row]])
         wanted = ~is_candidate[row]
-        rivals = replace(ends[row[wanted]], object=candidates.entity[wanted])
-        of_rivals = frequencies.of_objects(rivals, np.zeros(len(rivals), bool))
-        of_the_rest = 1 - np.bincount(row[wanted], of_rivals, len(ends))
+        others = replace(ends[row[wanted]], object=candidates.entity[wanted])
+        of_others = frequencies.of_objects(others, np.zeros(len(others), bool))
+        of_the_rest = 1 - np.bincount(row[wanted], of_others, len(ends))
         return np.where(is_candidate, ratio, np.minimum(by_model - np.log(of_the_rest), 0))
 
     mean: Doubles = _for_both_ends(context, facts, log_ratio).mean(axis=1, dtype=np.float64)

@@ -11,7 +11,7 @@ from stoke_apps.prediction.context import Context
 from stoke_common.facts import FACT_COLUMNS
 
 _SHIFTS = (-1, 0, 1)
-_DOUBT = 5  # cases against every rule, so that one seen twice is not certain
+_PRIOR_CASES = 5  # cases against every rule, so that one seen twice is not certain
 _MOST_RAISED = 3_000_000  # the weakest rules are dropped, past so many facts
 
 
@@ -26,7 +26,7 @@ def proposals(context: Context, subject: int | None, count: int) -> pl.DataFrame
         for shift in _SHIFTS
     ).filter((pl.col("cause") != pl.col("relation")) | (pl.col("shift") != 0))
     rules = held.join(causes.group_by("cause").len(), "cause")
-    rules = rules.select("cause", "relation", "shift", confidence=pl.col("held") / (pl.col("len") + _DOUBT))
+    rules = rules.select("cause", "relation", "shift", confidence=pl.col("held") / (pl.col("len") + _PRIOR_CASES))
     if subject is not None:
         causes = causes.filter(subject=subject)
     rules = rules.join(causes.group_by("cause").len(), "cause")

@@ -18,9 +18,9 @@ from stoke_common.files import PathLike
 from stoke_prep.shards import StokeError
 from stoke_read.sources import several
 from stoke_train.evaluation.baselines import Baselines
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.rank_files import queries_of
 from stoke_train.evaluation.ranking import METRICS, per_query
-from stoke_train.evaluation.rivals import Rivals
 
 
 def compare(
@@ -45,7 +45,7 @@ def compare(
     if not (paths := [Path(path) for path in several(runs)]):
         raise StokeError("Give at least one run.")
     entries = read_entries(paths, split, filter, eval_limit, device)
-    groups, protocol = _grouped(entries), entries[0].protocol
+    groups, setup = _grouped(entries), entries[0].setup
     names, settings = [_name(group) for group in groups], [group[0].settings for group in groups]
     ranks = [np.stack([entry.ranks["rank"].to_numpy() for entry in group]) for group in groups]
     with_run = next((entry for entry in entries if entry.run), None)
@@ -53,7 +53,7 @@ def compare(
     if baselines:
         if with_run is None or run is None:
             raise StokeError("--baselines needs the facts, so give a run too.")
-        untrained = Baselines(run, Rivals.of_all(run, protocol.filter))
+        untrained = Baselines(run, RankingProtocol.of_all(run, setup.filter))
         for name, found in untrained.ranks(queries_of(with_run.ranks)).items():
             names.append(f"{name}, untrained")
             settings.append({})
@@ -66,7 +66,7 @@ def compare(
     frame = pl.DataFrame({"run": names, **described, "seeds": [len(own) for own in ranks]})
     figures = _figures([np.stack(list(per_query(own).values()), 1) for own in ranks], queries)
     data = f"{run.title if 'preset' not in differing else run.manifest.title}, " if run else ""
-    log.info("%s%s, %s queries, filter %s", data, protocol.split, f"{len(queries):,}", protocol.filter)
+    log.info("%s%s, %s queries, filter %s", data, setup.split, f"{len(queries):,}", setup.filter)
     return frame.hstack(figures)
 
 

@@ -14,7 +14,7 @@ from stoke_apps.comparison.settings import deciding_settings
 from stoke_common.console import log
 from stoke_prep.shards import StokeError
 from stoke_train.evaluation.evaluate import evaluate
-from stoke_train.evaluation.rank_files import NAMED_QUERY, Protocol, read_ranks
+from stoke_train.evaluation.rank_files import NAMED_QUERY, RankingSetup, read_ranks
 from stoke_train.evaluation.ranking import metrics
 from stoke_train.runs.digests import unordered_digest
 from stoke_train.runs.folder import METRICS, RANKS, RECORD, Run
@@ -24,7 +24,7 @@ from stoke_train.runs.preparing import runs_of_seeds
 @dataclass
 class Entry:
     path: Path
-    protocol: Protocol
+    setup: RankingSetup
     unordered_data: str | None
     ranks: pa.Table
     run: Run | None = None
@@ -39,7 +39,7 @@ def read_entries(
     if len({path.resolve() for path in paths}) < len(paths):
         raise StokeError("A run is given twice, which would count it twice. Give each once.")
     entries = [_entry(path, split or "test", filter or "time") for path in paths]
-    _check_protocols(entries, {"split": split, "filter": filter})
+    _check_setups(entries, {"split": split, "filter": filter})
     split, filter = split or "test", filter or "time"
     for entry in entries:
         if entry.run:
@@ -62,12 +62,12 @@ def _runs_in(path: Path) -> list[Path]:
 def _entry(path: Path, split: str, filter: str) -> Entry:
     if path.is_file():
         file = read_ranks(path)
-        return Entry(path, file.protocol, file.unordered_data, file.table)
+        return Entry(path, file.setup, file.unordered_data, file.table)
     run = Run(path)
     if not run.has(METRICS):
         raise StokeError(f"{path} has not finished. Go on with `stoke-train --resume`, or leave it out.")
     return Entry(
-        path, Protocol.of(run, split, filter), unordered_digest(run), pa.table({}), run, deciding_settings(run)
+        path, RankingSetup.of(run, split, filter), unordered_digest(run), pa.table({}), run, deciding_settings(run)
     )
 
 
@@ -80,22 +80,22 @@ def _stored_ranks(entry: Entry, run: Run) -> pa.Table | None:
         math.isclose(value, recorded.get(name, math.nan), rel_tol=1e-12)
         for name, value in metrics(file.table["rank"].to_numpy()).items()
     )
-    if file.run_id in (None, run.id) and file.protocol == entry.protocol and gives_its_metrics:
+    if file.run_id in (None, run.id) and file.setup == entry.setup and gives_its_metrics:
         return file.table
     log.warning("%s does not hold this run's test ranks, so it is not used.", run.folder / RANKS)
     return None
 
 
-def _check_protocols(entries: list[Entry], asked: dict[str, str | None]) -> None:
+def _check_setups(entries: list[Entry], asked: dict[str, str | None]) -> None:
     # A file of ranks may have only the digest that follows the rows' order. Another entry may link it to the other.
-    unordered = {entry.protocol.data: entry.unordered_data for entry in entries if entry.unordered_data}
+    unordered = {entry.setup.data: entry.unordered_data for entry in entries if entry.unordered_data}
 
-    def compared(protocol: Protocol) -> dict[str, str]:
-        return protocol._asdict() | {"data": unordered.get(protocol.data, protocol.data)}
+    def compared(setup: RankingSetup) -> dict[str, str]:
+        return setup._asdict() | {"data": unordered.get(setup.data, setup.data)}
 
-    first = compared(entries[0].protocol)
+    first = compared(entries[0].setup)
     for entry in entries:
-        for key, value in compared(entry.protocol).items():
+        for key, value in compared(entry.setup).items():
             if value != first[key]:
                 how = "their facts, names or splits differ" if key == "data" else f"{first[key]} and {value}"
                 raise StokeError(

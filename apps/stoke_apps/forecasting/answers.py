@@ -17,7 +17,7 @@ from stoke_apps.forecasting.lists import backtest as lists_backtest
 from stoke_apps.forecasting.lists.backtest import ListBacktest
 from stoke_apps.forecasting.lists.listing import EventList, EventLister
 from stoke_apps.forecasting.lists.proposals import ListFilter
-from stoke_apps.forecasting.question import Question
+from stoke_apps.forecasting.question import ForecastRequest
 from stoke_apps.output.table_files import named_triples
 from stoke_common.arrays import Doubles, Ints
 from stoke_common.console import log
@@ -48,11 +48,11 @@ def unit_of(events: EventLog) -> Quantity:
     return "rows" if events.amount is None else "amounts"
 
 
-def _filter_of(events: EventLog, question: Question) -> ListFilter:
+def _filter_of(events: EventLog, question: ForecastRequest) -> ListFilter:
     return ListFilter(**events.ids_of(question.narrowed), new_only=question.new_only, each=question.each)
 
 
-def list_facts(events: EventLog, question: Question, run: Run | None) -> ListAnswer:
+def list_facts(events: EventLog, question: ForecastRequest, run: Run | None) -> ListAnswer:
     assert question.top is not None
     tally, wanted = events.whole_facts(question.horizons), _filter_of(events, question)
     lister, cuts = EventLister(tally, events.loaded.context), tally.cuts_before(events.cut, CUTS)
@@ -96,7 +96,7 @@ def _amounts_of_facts(
     return sizes, backtest
 
 
-def count_groups(events: EventLog, question: Question) -> CountAnswer:
+def count_groups(events: EventLog, question: ForecastRequest) -> CountAnswer:
     """A name that narrows the question is one more column to group by, so that it changes no figure."""
     assert question.by is not None
     wanted = _filter_of(events, question)
@@ -135,7 +135,7 @@ def _span(events: EventLog, tally: Tally, rows: int) -> dict[str, pl.Series]:
 
 
 def _later_columns(
-    events: EventLog, question: Question, tally: Tally, groups: Ints, chances: Doubles
+    events: EventLog, question: ForecastRequest, tally: Tally, groups: Ints, chances: Doubles
 ) -> list[pl.Series]:
     """The chance by each horizon, if there are several, and what `happened`, if the question is --as-of some time."""
     columns = []

@@ -15,7 +15,7 @@ _MOST_LISTED, _MOST_OF_EACH, _MOST_HORIZONS = 10_000, 100, 12
 
 
 @dataclass(frozen=True)
-class Question:
+class ForecastRequest:
     horizons: tuple[int, ...]
     narrowed: dict[str, str]  # the name that is asked for, by role
     new_only: bool

@@ -8,7 +8,7 @@ import polars as pl
 
 from stoke_apps.forecasting.answers import CountAnswer, ListAnswer, count_groups, list_facts
 from stoke_apps.forecasting.event_log import EventLog
-from stoke_apps.forecasting.question import Question
+from stoke_apps.forecasting.question import ForecastRequest
 from stoke_common.console import StokeError, log, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.task import Task
@@ -20,7 +20,7 @@ from stoke_train.runs.folder import Run
 @dataclass(frozen=True)
 class ForecastResult:
     events: EventLog
-    question: Question
+    question: ForecastRequest
     answer: ListAnswer | CountAnswer
     warnings: list[str]
 
@@ -51,7 +51,7 @@ class ForecastResult:
 
 def work_out(events: Source, arguments: Mapping[str, Any]) -> ForecastResult:
     """`arguments` are the keywords of `Forecast`."""
-    options, question = ReadOptions.among(arguments), Question.among(arguments)
+    options, question = ReadOptions.among(arguments), ForecastRequest.among(arguments)
     with warnings_heard() as warnings:
         run = None if arguments["run"] is None else _forecast_run(arguments["run"])
         by, amount, as_of = question.by or (), question.amount, question.as_of

@@ -18,7 +18,7 @@ _STEPS_IN_AN_HOUR = {"second": 3600, "minute": 60, "hour": 1}
 _SECONDS_IN_A_DAY = 86_400
 _MOST_BINS = 20_000  # before a cut, and after it. Further off, every step counts as an average one.
 _TURNS_READ, _FEWEST_TURNS = 26, 3
-_BY_LUCK = 0.003  # a cycle counts only if luck would give so strong a rhythm less often than this
+_SIGNIFICANCE = 0.003  # the level of the F-test that a cycle must pass
 _PRIOR_ROWS = 0.1  # keeps a phase that has had no row above 0
 
 
@@ -146,7 +146,7 @@ def _factors(cycle: Cycle, rows: Doubles, activity: Doubles) -> Doubles:
     if min(free_between, free_within) < 1:
         return np.ones(phases)
     ratio = between / free_between / max(within / free_within, 1e-9)
-    if fdtrc(free_between, free_within, ratio) > _BY_LUCK:
+    if fdtrc(free_between, free_within, ratio) > _SIGNIFICANCE:
         return np.ones(phases)
     factors: Doubles = (seen.sum(axis=0) + _PRIOR_ROWS) / (expected.sum(axis=0) + _PRIOR_ROWS)
     return factors

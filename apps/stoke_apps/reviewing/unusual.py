@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, stdtr
+from scipy.stats import false_discovery_control
 
 from stoke_apps.forecasting.counts.forecaster import CountForecaster, Counts
 from stoke_common.arrays import Bools, Doubles, Ints
 
-FALSE_ALARMS = 0.05  # the share of flags that may be luck, and so the chance that a steady log has any
-_LARGE = 20  # rows. A larger group gets no more of the allowance for luck.
+FALSE_DISCOVERY_RATE = 0.05  # which is also the chance that a steady log has any flag
+_LARGE = 20  # rows. A larger group gets no more weight in the multiple-testing correction.
 _LEAST_VARIANCE = 1.1  # times the mean: a count is never taken as steadier than rows that come at random
 _PERIODS_READ = 16
 
@@ -36,25 +37,21 @@ def surges_and_silences(forecaster: CountForecaster, cut: int) -> tuple[Flagged,
     forecast = [np.pad(values, (0, looked_at - known)) for values in (counts.expected, counts.low, counts.high)]
 
     size = np.pad(np.minimum(counts.rows, _LARGE), (0, looked_at - known))
-    allowance = 0.2 / looked_at + 0.8 * size / max(size.sum(), 1e-12)
-    stands_out = _beyond_luck(np.stack([at_least, at_most]) / (allowance / 2))
+    is_significant = _benjamini_hochberg(np.stack([at_least, at_most]), size)
 
     def flagged(p: Doubles, is_flagged: Bools) -> Flagged:
         groups = np.flatnonzero(is_flagged)
         groups = groups[np.lexsort((-np.abs(seen - forecast[0])[groups], p[groups]))]
         return Flagged(groups, *(values[groups] for values in (seen, *forecast, p)))
 
-    return flagged(at_least, stands_out[0]), flagged(at_most, stands_out[1])
+    return flagged(at_least, is_significant[0]), flagged(at_most, is_significant[1])
 
 
-def _beyond_luck(weighted: Doubles) -> Bools:
-    """By Benjamini and Hochberg's rule, of chances that are each divided by their test's share of the allowance.
-
-    Most of that goes to the larger groups, so that thousands of tiny ones do not drown them.
-    """
-    ordered = np.sort(weighted.ravel())
-    passed = ordered[ordered <= FALSE_ALARMS * np.arange(1, len(ordered) + 1)]
-    return weighted <= float(passed.max(initial=-1))
+def _benjamini_hochberg(p: Doubles, size: Doubles) -> Bools:
+    """[tails, groups]. It is weighted by each group's `size`, so that thousands of tiny ones do not drown the others."""
+    weight = 0.2 + 0.8 * len(size) * size / max(size.sum(), 1e-12)  # its mean is 1
+    adjusted: Doubles = false_discovery_control(np.minimum(p / weight, 1), axis=None).reshape(p.shape)
+    return adjusted <= FALSE_DISCOVERY_RATE
 
 
 def _tails(forecaster: CountForecaster, cut: int, counts: Counts, seen: Doubles) -> tuple[Doubles, Doubles]:

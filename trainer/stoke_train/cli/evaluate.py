@@ -22,7 +22,7 @@ _RELATIONS_SHOWN = 10
 @click.option(
     "--protocol", type=click.Choice(["tgb"]), help="As TGB does: objects alone, among those that are ever one."
 )
-@click.option("--negatives", metavar="FILE.pkl", help="Take each query's rivals from TGB's file for this split.")
+@click.option("--negatives", metavar="FILE.pkl", help="Take each query's candidates from TGB's file for this split.")
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 @click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
 @click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank, with names and dates.")

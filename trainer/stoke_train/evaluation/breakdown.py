@@ -29,12 +29,12 @@ class RankedQueries(Queries):
         )
 
 
-class Grouping(NamedTuple):
+class QueryGroups(NamedTuple):
     groups: Ints  # each query's
     labels: Sequence[str]  # each group's
 
 
-def groupings(catalog: Catalog, queries: RankedQueries) -> dict[str, Grouping]:
+def groupings(catalog: Catalog, queries: RankedQueries) -> dict[str, QueryGroups]:
     yes_or_no = {"answer_in_tree": queries.answer_in_tree}
     if catalog.manifest.task == Task.COMPLETE:
         yes_or_no["fact_in_train"] = _is_in_train(catalog, queries.as_facts())
@@ -45,9 +45,9 @@ def groupings(catalog: Catalog, queries: RankedQueries) -> dict[str, Grouping]:
         yes_or_no["answer_new_to_subject"] = _is_answer_new_to_subject(catalog, queries)
     direction, relation = np.divmod(queries.relation, catalog.manifest.num_relations)
     return {
-        "direction": Grouping(direction, ["object", "subject"]),
-        **{name: Grouping(is_so.astype(np.int64), ["no", "yes"]) for name, is_so in yes_or_no.items()},
-        "relation": Grouping(relation, catalog.relations),
+        "direction": QueryGroups(direction, ["object", "subject"]),
+        **{name: QueryGroups(is_so.astype(np.int64), ["no", "yes"]) for name, is_so in yes_or_no.items()},
+        "relation": QueryGroups(relation, catalog.relations),
     }
 
 

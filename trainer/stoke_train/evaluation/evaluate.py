@@ -17,8 +17,8 @@ from stoke_prep.shards import Batch, Shards, StokeError
 from stoke_train.config.settings import Execution, split_options
 from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.ranking import Ranking, check_ranked
-from stoke_train.evaluation.rivals import Rivals
 from stoke_train.interface import Model
 from stoke_train.loading import best_model, built_in_model
 from stoke_train.runs.folder import Run
@@ -53,7 +53,7 @@ def evaluate(
         zero_shot: In place of a run: the built-in model, on forecast shards.
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
         protocol: "tgb" ranks objects alone, among the entities that are ever an object, as TGB does.
-        negatives: One of TGB's files of negative samples, which gives each query its rivals. It implies "tgb".
+        negatives: One of TGB's files of negative samples, which gives each query its candidates. It implies "tgb".
         eval_limit: Rank a seeded sample of so many queries.
         eval_batch_size: Queries ranked at once. By default 256.
         device: "auto", "cpu", "cuda" or "mps".
@@ -66,14 +66,14 @@ def evaluate(
     opened = None if run is None else Run(run)
     data = opened.shards(shards) if opened else Shards(shards or "")
     check_ranked(data, split)
-    rivals = Rivals.asked(data, split, filter, protocol, negatives)
+    asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
     with out_of_memory("The model does not fit on the device: give --device cpu."):
         model = best_model(opened, data) if opened else built_in_model(data)
         hardware = Hardware.choose(execution.device, precision or model.settings.run.precision)
         model.place(hardware, data.visible_fact_chunks())
     warn_of_precision(model, precision)
     with assemble(hardware) as team:
-        return rank_split(model, data, split, execution, team, rivals=rivals)
+        return rank_split(model, data, split, execution, team, protocol=asked)
 
 
 def warn_of_precision(model: Model, precision: str | None) -> None:
@@ -101,15 +101,15 @@ def rank_split(
     team: Team,
     between_batches: Callable[[], None] = lambda: None,
     calibrate: bool = False,
-    rivals: Rivals | None = None,
+    protocol: RankingProtocol | None = None,
 ) -> Ranking:
     """Each query is ranked by exactly one process, and every process gets the whole result.
 
     With `calibrate`, a calibrated model's temperature is fitted to this split, in place of the model's own.
     """
     check_ranked(shards, split)
-    rivals = rivals or Rivals.of_all(shards)
-    rows = _sample(rivals.rows(shards, split), execution)
+    protocol = protocol or RankingProtocol.of_all(shards)
+    rows = _sample(protocol.rows(shards, split), execution)
     calibrated = model.settings.run.calibrated or shards.manifest.task == Task.FORECAST
     size = min(execution.eval_batch_size, model.most_queries) * team.size
     # Each process fills in its own rows, and leaves the others at 0.
@@ -121,7 +121,7 @@ def rank_split(
             return
         batch, own_rows = group.take(chosen), first_row + chosen
         scores = model.scores(batch, None, 1.0)
-        ranks[own_rows] = rivals.ranks(scores.logits, batch)
+        ranks[own_rows] = protocol.ranks(scores.logits, batch)
         if calibrated:
             top.came_true[own_rows], top.stated[own_rows] = top_answers(scores, batch)
 
@@ -147,7 +147,7 @@ def rank_split(
         team.sum(torch.from_numpy(top.stated))
         temperature = top.fitted_temperature() if calibrate else model.temperature
         calibration = {"calibration_error": top.error(temperature), "temperature": temperature}
-    return Ranking(ranks, RankedQueries.concatenate(described), shards, split, rivals, calibration)
+    return Ranking(ranks, RankedQueries.concatenate(described), shards, split, protocol, calibration)
 
 
 def _sample(rows: Ints, execution: Execution) -> Ints:

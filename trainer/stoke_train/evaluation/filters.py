@@ -1,4 +1,4 @@
-"""Which true answers are no rivals of a query's own. B queries."""
+"""Which true answers are left out when a query's own is ranked. B queries."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""TGB's files of negative samples, which list each query's rivals under TGB's own ids.
+"""TGB's files of negative samples, which list each query's candidates under TGB's own ids.
 
 Such a file is a pickled dictionary. Its keys are `(subject, object, time)`, or in TGB 2.0 `(time, subject, relation)`.
 """
@@ -54,7 +54,7 @@ class _Numbering(NamedTuple):
 
 
 class Negatives:
-    """A file's rivals for the queries of one split.
+    """A file's candidates for the queries of one split.
 
     TGB's loaders number entities anew, each in its own way. The numbering is taken that finds every query in the file.
     """
@@ -77,7 +77,7 @@ class Negatives:
         self._entity_order = np.argsort(numbering.object)
         # TGB 2.0 asks a knowledge graph for subjects too, through inverse relations.
         self.has_subjects = numbering.relation is not None and self._has_all(facts.inverted(num_relations).as_queries())
-        # Its "time-filtered" files list the true answers, and every other entity is a rival.
+        # Its "time-filtered" files list the true answers, and every other entity is a candidate.
         own_ids = numbering.object[facts.object].tolist()
         lists = (self._lists[key] for key in self._keys(facts.as_queries()))
         self.lists_answers = all(own in ids for own, ids in zip(own_ids, lists, strict=True))
@@ -94,11 +94,11 @@ class Negatives:
         return all(key in self._lists for key in self._keys(queries))
 
     def of(self, queries: Queries) -> tuple[Ints, Ints]:
-        """Offsets, and the queries' rivals end to end. An id that no fact has becomes the number of entities."""
+        """Offsets, and the queries' candidates end to end. An id that no fact has becomes the number of entities."""
         lists = [self._lists[key] for key in self._keys(queries)]
         place, is_known = find_sorted(self._numbering.object[self._entity_order], np.concatenate(lists))
-        rivals = np.where(is_known, self._entity_order[place], self._num_entities)
-        return offsets_of(np.array([len(ids) for ids in lists])), rivals
+        candidates = np.where(is_known, self._entity_order[place], self._num_entities)
+        return offsets_of(np.array([len(ids) for ids in lists])), candidates
 
 
 def _numberings(catalog: Catalog, facts: Facts, keys: Ints) -> Iterator[_Numbering]:

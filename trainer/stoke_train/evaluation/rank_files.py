@@ -18,10 +18,10 @@ from stoke_train.runs.upgrade import upgrade_ranks
 
 _QUERY_IDS = ("subject", "relation", "time", "answer")
 NAMED_QUERY = ("subject_name", "relation_name", "inverse", "time", "answer_name")  # the same under any ids
-_PROTOCOL_KEY, _ORIGIN_KEY = b"stoke.ranking", b"stoke.origin"
+_SETUP_KEY, _ORIGIN_KEY = b"stoke.ranking", b"stoke.origin"
 
 
-class Protocol(NamedTuple):
+class RankingSetup(NamedTuple):
     """What two rankings must share to be compared."""
 
     task: str
@@ -38,12 +38,12 @@ class Protocol(NamedTuple):
 
 class RankFile(NamedTuple):
     table: pa.Table
-    protocol: Protocol
+    setup: RankingSetup
     unordered_data: str | None  # `unordered_digest`, where it is known
     run_id: str | None  # where a run wrote it into its own folder
 
 
-def rank_table(catalog: Catalog, protocol: Protocol, queries: Queries, ranks: Doubles, run_id: str | None) -> pa.Table:
+def rank_table(catalog: Catalog, setup: RankingSetup, queries: Queries, ranks: Doubles, run_id: str | None) -> pa.Table:
     num_relations, entities = catalog.manifest.num_relations, pa.array(catalog.entities)
     steps, step_of_query = np.unique(queries.time, return_inverse=True)
     columns = {name: getattr(queries, name) for name in _QUERY_IDS} | {
@@ -55,7 +55,7 @@ def rank_table(catalog: Catalog, protocol: Protocol, queries: Queries, ranks: Do
         "answer_name": entities.take(queries.answer),
     }
     origin = {"unordered_data": unordered_digest(catalog), "run": run_id}
-    metadata = {_PROTOCOL_KEY: json.dumps(protocol._asdict()), _ORIGIN_KEY: json.dumps(origin)}
+    metadata = {_SETUP_KEY: json.dumps(setup._asdict()), _ORIGIN_KEY: json.dumps(origin)}
     return pa.table(columns, metadata=metadata)
 
 
@@ -73,9 +73,9 @@ def read_ranks(path: Path) -> RankFile:
         try:
             table = pq.read_table(file, page_checksum_verification=True)
             metadata = upgrade_ranks(table.schema.metadata)
-            origin, protocol = json.loads(metadata[_ORIGIN_KEY]), Protocol(**json.loads(metadata[_PROTOCOL_KEY]))
+            origin, setup = json.loads(metadata[_ORIGIN_KEY]), RankingSetup(**json.loads(metadata[_SETUP_KEY]))
             columns = list(dict.fromkeys([*_QUERY_IDS, *NAMED_QUERY, "rank"]))
-            return RankFile(table.select(columns), protocol, origin["unordered_data"], origin["run"])
+            return RankFile(table.select(columns), setup, origin["unordered_data"], origin["run"])
         except (pa.ArrowException, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise StokeError(
                 f"{path} is not a file of ranks from this release, or is damaged. Write it with stoke-eval --ranks."

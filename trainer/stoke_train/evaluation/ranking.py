@@ -17,8 +17,8 @@ from stoke_common.files import PathLike
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.breakdown import RankedQueries, groupings
-from stoke_train.evaluation.rank_files import Protocol, rank_table, write_ranks
-from stoke_train.evaluation.rivals import Rivals
+from stoke_train.evaluation.protocol import RankingProtocol
+from stoke_train.evaluation.rank_files import RankingSetup, rank_table, write_ranks
 from stoke_train.runs.outputs import PARQUET, check_output
 
 Metrics = dict[str, Any]
@@ -48,7 +48,7 @@ class Ranking:
     _queries: RankedQueries
     _shards: Shards
     _split: str
-    _rivals: Rivals
+    _protocol: RankingProtocol
     _calibration: Metrics = field(default_factory=dict)
 
     def metrics(self) -> Metrics:
@@ -56,11 +56,11 @@ class Ranking:
 
         A calibrated model adds `calibration_error` and `temperature`. All values are plain numbers.
         """
-        rows = len(self._rivals.rows(self._shards, self._split))
+        rows = len(self._protocol.rows(self._shards, self._split))
         return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
 
     def baselines(self) -> dict[str, Metrics]:
-        """The metrics of the untrained baselines, on the same queries and against the same rivals.
+        """The metrics of the untrained baselines, on the same queries and among the same candidates.
 
         They are `recency` and `frequency`, and in a forecast also `last_contact` and `tuned_recency`.
         """
@@ -68,7 +68,7 @@ class Ranking:
 
     @cached_property
     def _baselines(self) -> dict[str, Metrics]:
-        return baseline_metrics(Baselines(self._shards, self._rivals), self._queries)
+        return baseline_metrics(Baselines(self._shards, self._protocol), self._queries)
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
         """Metrics by `direction`, `answer_in_tree`, `relation` and more. Empty groups are left out.
@@ -86,8 +86,8 @@ class Ranking:
         write_ranks(check_output(path, PARQUET), self.table())
 
     def table(self, run_id: str | None = None) -> pa.Table:
-        protocol = Protocol.of(self._shards, self._split, self._rivals.name)
-        return rank_table(self._shards, protocol, self._queries, self.ranks, run_id)
+        setup = RankingSetup.of(self._shards, self._split, self._protocol.name)
+        return rank_table(self._shards, setup, self._queries, self.ranks, run_id)
 
 
 def check_ranked(shards: Shards, split: str) -> None:
@@ -109,7 +109,7 @@ class Evaluator:
     def __init__(self, shards: Shards | str | os.PathLike[str], split: str, *, filter: str = "time") -> None:
         self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
         check_ranked(self._shards, split)
-        self._rivals = Rivals.of_all(self._shards, filter)
+        self._protocol = RankingProtocol.of_all(self._shards, filter)
         self._queries: list[RankedQueries] = []
         self._ranks = np.empty(self._shards.manifest.rows(split))
         self._done = 0
@@ -127,7 +127,7 @@ class Evaluator:
                 self._group, self._used = next(self._groups), 0
             count = min(len(scores), len(self._group) - self._used)
             batch, rows = self._group.take(self._used + np.arange(count)), slice(self._done, self._done + count)
-            self._ranks[rows] = self._rivals.ranks(scores[:count], batch)
+            self._ranks[rows] = self._protocol.ranks(scores[:count], batch)
             self._queries.append(RankedQueries.of(batch))
             scores, self._used, self._done = scores[count:], self._used + count, rows.stop
 
@@ -135,4 +135,4 @@ class Evaluator:
         """Once every row has its scores."""
         if self._done < len(self._ranks):
             raise StokeError(f"Only {self._done} of {len(self._ranks)} queries have scores. Add the rest first.")
-        return Ranking(self._ranks, RankedQueries.concatenate(self._queries), self._shards, self._split, self._rivals)
+        return Ranking(self._ranks, RankedQueries.concatenate(self._queries), self._shards, self._split, self._protocol)

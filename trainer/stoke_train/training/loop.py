@@ -16,9 +16,9 @@ from stoke_prep.shards import Batch, Shards
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.evaluate import rank_split, ranked_queries, ranked_rows, sharing_cores
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.rank_files import write_ranks
 from stoke_train.evaluation.ranking import Metrics, Ranking, baseline_metrics
-from stoke_train.evaluation.rivals import Rivals
 from stoke_train.interface import Model
 from stoke_train.loading import load_best
 from stoke_train.runs import checkpoint
@@ -235,7 +235,7 @@ class Loop:
         if not self.team.leads:
             return
         results |= {split: ranking.metrics() for split, ranking in rankings.items()}
-        baselines = Baselines(shards, Rivals.of_all(shards))
+        baselines = Baselines(shards, RankingProtocol.of_all(shards))
         for split in results:
             queries = ranked_queries(shards, split, self.execution)
             beside = {"baselines": baseline_metrics(baselines, queries), "preset": self.settings.preset}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoke_apps.forecasting.counts.means import Lesson, mixed, simple_forecasts
+from stoke_apps.forecasting.counts.means import NormalEquations, mixed, simple_forecasts
 from stoke_apps.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon
 from stoke_apps.forecasting.counts.smoothing import Quantity, Smoothing, Tally
 from stoke_apps.forecasting.counts.uncertainty import Bounds, Errors, Estimate, Spread, intervals, variance
@@ -94,19 +94,19 @@ class CountForecaster:
     def _chances(self, cut: int) -> Doubles:
         earlier = [self._outcomes(own) for own in self.tally.cuts_before(cut, _FOR_CHANCES)]
         inputs = self._inputs(cut, np.arange(self.smoothing(cut).size))
-        rates = Rates(earlier, cut, self.tally.horizons, inputs.of_stretch(0).shape[1])
+        rates = Rates(earlier, cut, self.tally.horizons, inputs.of_window(0).shape[1])
         return chances_by_horizon(rates.log_rates(inputs))
 
 
 class _Means:
     def __init__(self, tally: Tally, unit: Quantity, forecasts: Callable[[int], Doubles]) -> None:
         self._tally, self._unit, self._forecasts = tally, unit, lru_cache(1)(forecasts)
-        self._lesson, self.at = cache(self._find_lesson), cache(self._find_means)
+        self._equations, self.at = cache(self._find_equations), cache(self._find_means)
 
-    def _find_lesson(self, cut: int) -> Lesson:
+    def _find_equations(self, cut: int) -> NormalEquations:
         forecasts = self._forecasts(cut)
-        return Lesson.of(forecasts, self._tally.happened(cut, self._unit)[: len(forecasts)])
+        return NormalEquations.of(forecasts, self._tally.happened(cut, self._unit)[: len(forecasts)])
 
     def _find_means(self, cut: int) -> Doubles:
-        lessons = [self._lesson(own) for own in reversed(self._tally.cuts_before(cut, _FOR_MEANS))]
-        return mixed(self._forecasts(cut), lessons[::-1])
+        periods = [self._equations(own) for own in reversed(self._tally.cuts_before(cut, _FOR_MEANS))]
+        return mixed(self._forecasts(cut), periods[::-1])

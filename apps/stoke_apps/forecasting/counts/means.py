@@ -14,7 +14,7 @@ from stoke_train.counting.decayed import Unit
 
 # The first guess of the weights, by half-life. The other forecasts start with none.
 _FIRST_GUESS = {1 / 4: 0.15, 1 / 2: 0.15, 1: 0.15, 2: 0.15, 4: 0.1, 8: 0.1, 16: 0.1, math.inf: 0.1}
-_DOUBT = 0.3  # the standard deviation of that guess, for each weight
+_PRIOR_DEVIATION = 0.3  # the standard deviation of that guess, for each weight
 _HALF_LIFE = 6  # of a period's weight in the fit
 _SIZE_POWER = 0.5  # an error counts as its square over this power of the group's size
 _SLOW = 8
@@ -37,8 +37,8 @@ def _first_guess(width: int) -> Doubles:
     return weights
 
 
-class Lesson(NamedTuple):
-    """What one period says of the weights: the sums of a weighted least-squares fit."""
+class NormalEquations(NamedTuple):
+    """One period's share of a weighted least-squares fit of the weights."""
 
     forecasts_by_forecasts: Doubles
     forecasts_by_truth: Doubles
@@ -55,14 +55,14 @@ class Lesson(NamedTuple):
         return cls(weighted @ forecasts, weighted @ truth, float(weight @ (truth - guess) ** 2), float(independent))
 
 
-def mixed(forecasts: Doubles, lessons: Sequence[Lesson]) -> Doubles:
-    """`lessons` are of the periods before, latest first. No forecast gets a weight below 0."""
+def mixed(forecasts: Doubles, periods: Sequence[NormalEquations]) -> Doubles:
+    """By non-negative ridge regression towards the first guess, on the `periods` before, latest first."""
     weights = _first_guess(forecasts.shape[1])
-    ages = 0.5 ** (np.arange(len(lessons)) / _HALF_LIFE)
-    if lessons:
-        products, targets, error, independent = (np.tensordot(ages, part, 1) for part in zip(*lessons, strict=True))
-        pull = error / independent / _DOUBT**2 + 1e-9 * np.trace(products)
-        if pull > 0:
-            root = np.linalg.cholesky(products + pull * np.eye(len(weights)))
-            weights = nnls(root.T, np.linalg.solve(root, targets + pull * weights))[0]
+    ages = 0.5 ** (np.arange(len(periods)) / _HALF_LIFE)
+    if periods:
+        products, targets, error, independent = (np.tensordot(ages, part, 1) for part in zip(*periods, strict=True))
+        ridge = error / independent / _PRIOR_DEVIATION**2 + 1e-9 * np.trace(products)
+        if ridge > 0:
+            root = np.linalg.cholesky(products + ridge * np.eye(len(weights)))
+            weights = nnls(root.T, np.linalg.solve(root, targets + ridge * weights))[0]
     return forecasts @ weights

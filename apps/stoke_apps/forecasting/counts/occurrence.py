@@ -1,6 +1,6 @@
 """The chance that a group has any row by each horizon.
 
-Each stretch has a *rate*, and the chance of a row in it, where there was none before, is `1 - exp(-rate)`. The log of
+Each window has a *rate*, and the chance of a row in it, where there was none before, is `1 - exp(-rate)`. The log of
 the rate is linear in some inputs, with weights that are fitted to the periods before the cut. Rates add up, so a
 chance never falls with the horizon.
 """
@@ -14,9 +14,9 @@ from scipy.optimize import minimize
 from stoke_apps.forecasting.counts.smoothing import Smoothing
 from stoke_common.arrays import Bools, Doubles, Floats, Ints
 
-_PULL = 10.0  # towards the first guess: it decides where the past is short
+_RIDGE = 10.0  # the L2 penalty on moving from the first guess, which decides where the past is short
 _HALF_LIFE = 16  # of a period's weight in the fit
-_LATER = -0.5  # the first guess of how the log of a rate falls, once a stretch has passed without a row
+_LATER = -0.5  # the first guess of how the log of a rate falls, once a window has passed without a row
 _MOST_LOG_RATE = 2.5
 
 
@@ -24,22 +24,22 @@ class Inputs(NamedTuple):
     """Of n groups at one cut."""
 
     common: Floats  # [n, inputs]; the first is a guess of the log of the rate in an average period
-    own_rhythms: Floats  # [stretches, n, cycles]: logs
-    activity: Doubles  # [stretches]
+    own_rhythms: Floats  # [windows, n, cycles]: logs
+    activity: Doubles  # [windows]
 
     @classmethod
     def of(cls, past: Smoothing, group: Ints, first_columns: Sequence[Floats] = ()) -> Self:
-        stretches = range(len(past.tally.horizons))
-        rhythms = np.zeros((len(stretches), len(group), len(past.rhythm.cycles)), np.float32)
-        for stretch in stretches:
-            for cycle, factor in enumerate(past.own_rhythms(stretch)):
-                rhythms[stretch, :, cycle] = np.log(factor[group])
+        windows = range(len(past.tally.horizons))
+        rhythms = np.zeros((len(windows), len(group), len(past.rhythm.cycles)), np.float32)
+        for window in windows:
+            for cycle, factor in enumerate(past.own_rhythms(window)):
+                rhythms[window, :, cycle] = np.log(factor[group])
         common = np.column_stack([*first_columns, past.occurrence_inputs(group)])
-        return cls(common, rhythms, np.array([past.activity(stretch) for stretch in stretches]))
+        return cls(common, rhythms, np.array([past.activity(window) for window in windows]))
 
-    def of_stretch(self, stretch: int) -> Floats:
+    def of_window(self, window: int) -> Floats:
         """[n, inputs], of which the last is 1."""
-        return np.column_stack([self.common, self.own_rhythms[stretch], np.ones(len(self.common), np.float32)])
+        return np.column_stack([self.common, self.own_rhythms[window], np.ones(len(self.common), np.float32)])
 
 
 class Outcomes(NamedTuple):
@@ -53,24 +53,24 @@ class Outcomes(NamedTuple):
 
 class Rates:
     def __init__(self, earlier: Sequence[Outcomes], cut: int, horizons: tuple[int, ...], width: int) -> None:
-        """`width` is that of `Inputs.of_stretch`. A stretch that had not ended by the cut is not read."""
+        """`width` is that of `Inputs.of_window`. A window that had not ended by the cut is not read."""
         self._weights = []
-        for stretch, (before, end) in enumerate(zip((0, *horizons), horizons, strict=False)):
+        for window, (before, end) in enumerate(zip((0, *horizons), horizons, strict=False)):
             first_guess = np.zeros(width)
-            first_guess[0], first_guess[-1] = 1, _LATER if stretch else 0
+            first_guess[0], first_guess[-1] = 1, _LATER if window else 0
             parts = []
             for own in (own for own in earlier if own.cut + end <= cut):
                 waiting = own.wait > before
                 weight = own.weight[waiting] * 0.5 ** ((cut - own.cut) / horizons[0] / _HALF_LIFE)
-                offset = np.full(len(weight), np.log(own.inputs.activity[stretch]))
-                parts.append((own.inputs.of_stretch(stretch)[waiting], offset, own.wait[waiting] <= end, weight))
+                offset = np.full(len(weight), np.log(own.inputs.activity[window]))
+                parts.append((own.inputs.of_window(window)[waiting], offset, own.wait[waiting] <= end, weight))
             columns = map(np.concatenate, zip(*parts, strict=True))
             self._weights.append(_fit(first_guess, *columns) if parts else first_guess)
 
     def log_rates(self, inputs: Inputs) -> Doubles:
-        """[n, stretches]"""
-        by_stretch = [inputs.of_stretch(stretch) @ weights for stretch, weights in enumerate(self._weights)]
-        log_rates: Doubles = np.stack(by_stretch, axis=1) + np.log(inputs.activity)
+        """[n, windows]"""
+        by_window = [inputs.of_window(window) @ weights for window, weights in enumerate(self._weights)]
+        log_rates: Doubles = np.stack(by_window, axis=1) + np.log(inputs.activity)
         return log_rates
 
 
@@ -91,12 +91,12 @@ def _fit(first_guess: Doubles, inputs: Floats, offset: Doubles, occurred: Bools,
         rate, moved = rates(weights), weights - first_guess
         loss = np.where(occurred, -np.log(-np.expm1(-rate)), rate)
         slope = np.where(occurred, -rate / np.expm1(rate), rate)
-        return float(weight @ loss + _PULL / 2 * moved @ moved), (weight * slope) @ values + _PULL * moved
+        return float(weight @ loss + _RIDGE / 2 * moved @ moved), (weight * slope) @ values + _RIDGE * moved
 
     def curvature(weights: Doubles) -> Doubles:
         rate = rates(weights)
         each = np.where(occurred, rate / np.expm1(rate) * (rate / -np.expm1(-rate) - 1), rate)
-        found: Doubles = (values.T * (weight * each)) @ values + _PULL * np.eye(len(weights))
+        found: Doubles = (values.T * (weight * each)) @ values + _RIDGE * np.eye(len(weights))
         return found
 
     fitted: Doubles = minimize(

@@ -1,6 +1,6 @@
 """Groups of rows, counted at any cut. Lists, counts, amounts and reviews all start from these sums.
 
-A *period* is as many steps as the first horizon. A *stretch* is the steps from one horizon to the next: with horizons
+A *period* is as many steps as the first horizon. A *window* is the steps from one horizon to the next: with horizons
 of 7 and 28, the first is the period itself, and the second is steps 8 to 28.
 """
 
@@ -84,13 +84,13 @@ class Smoothing:
         first_step = self.decayed.facts.time[self.tally.groups.first_fact[: self.size]]
         return np.append(self.cut + 1 - first_step.astype(np.int64), 0)
 
-    def _stretch(self, number: int) -> tuple[int, int]:
+    def _window(self, number: int) -> tuple[int, int]:
         ends = (0, *self.tally.horizons)
         return self.cut + ends[number] + 1, self.cut + ends[number + 1]
 
-    def activity(self, stretch: int = 0) -> float:
+    def activity(self, window: int = 0) -> float:
         """In average periods."""
-        return self.rhythm.activity(*self._stretch(stretch)) / self.tally.period
+        return self.rhythm.activity(*self._window(window)) / self.tally.period
 
     def plain_forecast(self, unit: Unit, half_life: float) -> Doubles:
         """Of the coming period, by exponential smoothing."""
@@ -102,18 +102,18 @@ class Smoothing:
         period = self.tally.period
         return self.sums(unit, half_life) * period * self.activity() / self.rhythm.decayed_activity(half_life * period)
 
-    def own_rhythms(self, stretch: int = 0) -> list[Doubles]:
-        """For each cycle: how many times more of a group's rows lie in the stretch's phases than of the whole log's."""
-        if stretch not in self._rhythms:
-            self._rhythms[stretch] = self._find_own_rhythms(stretch)
-        return self._rhythms[stretch]
+    def own_rhythms(self, window: int = 0) -> list[Doubles]:
+        """For each cycle: how many times more of a group's rows lie in the window's phases than of the whole log's."""
+        if window not in self._rhythms:
+            self._rhythms[window] = self._find_own_rhythms(window)
+        return self._rhythms[window]
 
-    def _find_own_rhythms(self, stretch: int) -> list[Doubles]:
+    def _find_own_rhythms(self, window: int) -> list[Doubles]:
         read = slice(self.rhythm.first_fact, len(self.decayed.facts))
         group, rows = self.tally.groups.of_fact[read], self.tally.history.rows[read]
         factors = []
         for cycle in self.rhythm.cycles:
-            is_like, share = self.rhythm.like(cycle, *self._stretch(stretch))
+            is_like, share = self.rhythm.like(cycle, *self._window(window))
             if share == 1:
                 factors.append(np.ones(self.size + 1))
                 continue

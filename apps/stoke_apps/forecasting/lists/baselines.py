@@ -17,7 +17,7 @@ _COUNTED: dict[str, Unit] = {"count": "steps", "rows": "rows", "periods": "perio
 _REPLY_HALF_LIFE = 1
 
 
-class Baselines:
+class CountingLists:
     """They choose among the model's `proposed` facts and all that have occurred.
 
     Ties, and the places that a rule cannot fill, go to the facts whose subject and whose object are busiest.

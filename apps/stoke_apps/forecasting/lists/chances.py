@@ -15,7 +15,7 @@ from stoke_train.variants.forecaster.whitening import Whitening
 
 PERIODS = 40  # how many of the periods before a cut its network is tuned on
 _STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 512, 4e-3, 0.02
-_PULL = 10.0  # towards the built-in weights: it decides where the past is short
+_RIDGE = 10.0  # the L2 penalty on moving from the built-in weights, which decide where the past is short
 _NOISE = 0.2  # on the features, against learning a few periods by heart
 
 
@@ -78,7 +78,7 @@ class TunedNetwork(NamedTuple):
 
 
 def _fit(network: ChanceNetwork, direct_weights: Tensor, past: Examples) -> None:
-    generator, pull = torch.Generator().manual_seed(0), 2 * _PULL / float(past.weight.sum())
+    generator, ridge = torch.Generator().manual_seed(0), 2 * _RIDGE / float(past.weight.sum())
     starts = {weights: weights.detach().clone() for weights in (*network.parameters(), direct_weights)}
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
     optimizer.add_param_group({"params": [direct_weights]})
@@ -92,6 +92,6 @@ def _fit(network: ChanceNetwork, direct_weights: Tensor, past: Examples) -> None
         torch.where(batch.came_true > 0, -torch.log(-torch.expm1(-rates)), rates).mean().backward()
         for weights, start in starts.items():
             assert weights.grad is not None
-            weights.grad.add_(weights.data - start, alpha=pull)
+            weights.grad.add_(weights.data - start, alpha=ridge)
         optimizer.step()
         optimizer.zero_grad()

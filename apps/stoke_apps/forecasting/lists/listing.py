@@ -14,7 +14,7 @@ from torch import Tensor
 
 from stoke_apps.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon
 from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing, Tally
-from stoke_apps.forecasting.lists.baselines import Baselines
+from stoke_apps.forecasting.lists.baselines import CountingLists
 from stoke_apps.forecasting.lists.chances import PERIODS, ChanceNetwork, Examples
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer, best_rows, distinct
@@ -114,7 +114,7 @@ class EventLister:
             found[own] = (logits - scores.choices.logsumexp(1)[row]).masked_fill(is_outside, _UNLIKELY)
         return found.clamp(min=_UNLIKELY)
 
-    def listing(self, cut: int, wanted: ListFilter, top: int) -> tuple[EventList, Baselines]:
+    def listing(self, cut: int, wanted: ListFilter, top: int) -> tuple[EventList, CountingLists]:
         at_cut, own = FactsAtCut(self.tally, cut, self._network), self._shortlists[cut]
         earlier = [self._shortlists[before] for before in self.tally.cuts_before(cut, PERIODS)]
         width = own.for_network.direct.shape[1]
@@ -130,14 +130,14 @@ class EventLister:
         best = best_rows(chances[:, 0], top, wanted.owners(facts))
         expected = chances[best, 0] * at_cut.rows_if_any(facts[best])
         listed = EventList(facts[best], chances[best], expected, at_cut.past.is_new(facts[best]))
-        return listed, Baselines(at_cut.past, at_cut.counts, wanted, facts, top)
+        return listed, CountingLists(at_cut.past, at_cut.counts, wanted, facts, top)
 
 
 def _examples(features: Tensor, inputs: Inputs) -> Examples:
     """Of the first period, with no outcome yet."""
     count = len(features)
     activity = torch.full((count,), float(inputs.activity[0]))
-    return Examples(features, torch.from_numpy(inputs.of_stretch(0)), activity, torch.ones(count), torch.zeros(count))
+    return Examples(features, torch.from_numpy(inputs.of_window(0)), activity, torch.ones(count), torch.zeros(count))
 
 
 class FactsAtCut:

@@ -1,4 +1,4 @@
-"""Untrained baselines, which see what the model sees and rank the same queries against the same rivals.
+"""Untrained baselines, which see what the model sees and rank the same queries among the same candidates.
 
 Each scores a candidate by the subject's facts with it, and breaks ties by anyone's facts with it.
 """
@@ -10,24 +10,24 @@ from stoke_common.facts import Queries
 from stoke_common.task import Task
 from stoke_prep.shards import Catalog
 from stoke_train.evaluation.baselines import completion
-from stoke_train.evaluation.rivals import Rivals
+from stoke_train.evaluation.protocol import RankingProtocol
 
 
 class Baselines:
     """`recency` and `frequency`, and in a forecast also `last_contact` and `tuned_recency`."""
 
-    def __init__(self, catalog: Catalog, rivals: Rivals) -> None:
-        self._catalog, self._rivals = catalog, rivals
+    def __init__(self, catalog: Catalog, protocol: RankingProtocol) -> None:
+        self._catalog, self._protocol = catalog, protocol
         self._of_forecast = None
         if catalog.manifest.task == Task.FORECAST:
             from stoke_train.evaluation.baselines.forecast import ForecastBaselines  # completion does without it
 
-            self._of_forecast = ForecastBaselines(catalog, rivals)
+            self._of_forecast = ForecastBaselines(catalog, protocol)
 
     def ranks(self, queries: Queries) -> dict[str, Doubles]:
         if self._of_forecast:
             return self._of_forecast.ranks(queries)
-        return completion.ranks(self._catalog, queries, self._rivals.filter)
+        return completion.ranks(self._catalog, queries, self._protocol.filter)
 
     def settings(self, name: str) -> dict[str, Any]:
         """What was chosen for a baseline on valid."""

@@ -1,4 +1,4 @@
-"""Ranking by rules under which an entity's place changes only when it, or a rival, has a fact.
+"""Ranking by rules under which an entity's place changes only when it, or another, has a fact.
 
 Such a rule gives each fact a number, and a candidate scores that of its latest fact with the query's subject and
 relation. Ties go by its latest fact with anyone. So the cost goes with a subject's partners, and never with the steps
@@ -15,7 +15,7 @@ from stoke_common.facts import Queries, Triples
 from stoke_common.packed_ids import cell_column, cell_row, pack_cell
 from stoke_prep.shards import Manifest
 from stoke_train.counting.history import NEVER, NO_PLACE, Groups, History
-from stoke_train.evaluation.rivals import Rivals
+from stoke_train.evaluation.protocol import RankingProtocol
 
 _QUERIES_AT_ONCE = 256
 
@@ -41,27 +41,29 @@ class _Numbers(NamedTuple):
     score: Doubles
     tie_breaker: Doubles
 
-    def half_places(self, rivals: _Candidates, answers: _Candidates) -> Doubles:
-        """For each query: 2 for every rival that is ahead of its answer, and 1 for every one that is level."""
-        score, own_score = self.score[rivals.with_subject], self.score[answers.with_subject][rivals.row]
-        second, own_second = self.tie_breaker[rivals.with_anyone], self.tie_breaker[answers.with_anyone][rivals.row]
+    def half_places(self, others: _Candidates, answers: _Candidates) -> Doubles:
+        """For each query: 2 for every candidate that is ahead of its answer, and 1 for every one that is level."""
+        score, own_score = self.score[others.with_subject], self.score[answers.with_subject][others.row]
+        second, own_second = self.tie_breaker[others.with_anyone], self.tie_breaker[answers.with_anyone][others.row]
         lead = np.where(score == own_score, _compared(second, own_second), _compared(score, own_score))
-        return np.bincount(rivals.row, lead, len(answers.row)).astype(np.float64)
+        return np.bincount(others.row, lead, len(answers.row)).astype(np.float64)
 
 
-def _compared(rival: Doubles, own: Doubles) -> Ints:
-    return (rival > own).astype(np.int8) + (rival >= own)
+def _compared(other: Doubles, own: Doubles) -> Ints:
+    return (other > own).astype(np.int8) + (other >= own)
 
 
 class LatestFactRanker:
     """The rules read `seen`. The filter's true answers come from `truth`, which has the queries' own relations."""
 
-    def __init__(self, seen: History, truth: History, manifest: Manifest, rivals: Rivals) -> None:
-        self._seen, self._truth, self._visibility, self._rivals = seen, truth, manifest.visibility, rivals
-        self._is_rival = np.ones(manifest.num_entities, bool) if rivals.is_rival is None else rivals.is_rival
+    def __init__(self, seen: History, truth: History, manifest: Manifest, protocol: RankingProtocol) -> None:
+        self._seen, self._truth, self._visibility, self._protocol = seen, truth, manifest.visibility, protocol
+        self._is_candidate = (
+            np.ones(manifest.num_entities, bool) if protocol.is_candidate is None else protocol.is_candidate
+        )
         self._pairs, self._objects = seen.groups("subject", "relation", "object"), seen.groups("relation", "object")
         first_meetings = seen.facts[self._pairs.first_fact]
-        self._first_meetings = History(first_meetings[self._is_rival[first_meetings.object]])
+        self._first_meetings = History(first_meetings[self._is_candidate[first_meetings.object]])
 
     def ranks(self, rules: Sequence[Rule], queries: Queries, relation: Ints) -> list[Doubles]:
         """By each rule. `relation` is each query's, as `seen` numbers them."""
@@ -79,7 +81,7 @@ class LatestFactRanker:
         for part in slices(len(queries), _QUERIES_AT_ONCE):
             rows = by_subject[part]
             half_places[:, rows] = self._of_lists(numbers, asked[rows], queries[rows])
-        if not self._rivals.negatives:
+        if not self._protocol.negatives:
             answers = self._candidates(asked, np.arange(len(asked)), asked.answer)
             is_new = answers.with_subject == NO_PLACE
             for own, of_rule in zip(half_places, numbers, strict=True):
@@ -95,8 +97,8 @@ class LatestFactRanker:
         """The half places of the negatives. Without those, what must be added to `_as_strangers` of all entities."""
         every_row = np.arange(len(asked))
         answers = self._candidates(asked, every_row, asked.answer)
-        if self._rivals.negatives:
-            offsets, entity = self._rivals.negatives.of(queries)
+        if self._protocol.negatives:
+            offsets, entity = self._protocol.negatives.of(queries)
             listed = self._candidates(asked, owners(np.diff(offsets)), entity)
             return [of_rule.half_places(listed, answers) for of_rule in numbers]
 
@@ -104,7 +106,9 @@ class LatestFactRanker:
         row, fact = meetings.groups("subject", "relation").members(asked, NEVER, self._visibility.cut(asked.time))
         partners = self._candidates(asked, row, meetings.facts.object[fact])
         as_strangers = partners._replace(with_subject=np.full(len(row), NO_PLACE))
-        row, fact = self._truth.groups("subject", "relation").members(queries, *self._rivals.filter.span(queries.time))
+        row, fact = self._truth.groups("subject", "relation").members(
+            queries, *self._protocol.filter.span(queries.time)
+        )
         cells = np.union1d(pack_cell(row, self._truth.facts.object[fact]), pack_cell(every_row, asked.answer))
         true_answers = self._candidates(asked, cell_row(cells), cell_column(cells))
         return [
@@ -118,15 +122,15 @@ class LatestFactRanker:
         """The half places of all entities, were none a partner of the subject. The answer is none either."""
         by_relation = self._seen.groups("relation")
         facts = by_relation.in_order
-        is_rival = self._is_rival[self._seen.facts.object[facts]]
+        is_candidate = self._is_candidate[self._seen.facts.object[facts]]
         # With each fact an entity takes a new number, and gives up the one before.
-        taken = np.where(is_rival, tie_breaker[facts], -np.inf)
-        given_up = np.where(is_rival, tie_breaker[self._objects.previous_fact[facts]], -np.inf)
+        taken = np.where(is_candidate, tie_breaker[facts], -np.inf)
+        given_up = np.where(is_candidate, tie_breaker[self._objects.previous_fact[facts]], -np.inf)
         start, end = by_relation.span(asked, NEVER, self._visibility.cut(asked.time))
         own = tie_breaker[latest_of_answer]
         bars = np.stack([own, np.nextafter(own, -np.inf)])
         ahead, not_behind = _count_above(taken, start, end, bars) - _count_above(given_up, start, end, bars)
-        half_places: Ints = ahead + np.where(latest_of_answer == NO_PLACE, self._is_rival.sum(), not_behind)
+        half_places: Ints = ahead + np.where(latest_of_answer == NO_PLACE, self._is_candidate.sum(), not_behind)
         return half_places
 
 

@@ -4,7 +4,7 @@
 train facts with the candidate, a tenth as much where the relation is not the query's. Both break ties by the train
 facts `(anyone, r, candidate)`.
 
-Places are counted in *half places*, so that a tie stays a whole number: a rival ahead of the answer counts 2, and one
+Places are counted in *half places*, so that a tie stays a whole number: a candidate ahead of the answer counts 2, and one
 level with it 1.
 """
 
@@ -89,7 +89,7 @@ def _half_places(
     has_relation, is_answer = facts.relation == asked, partners == queries.answer[:, None]
     first, last = filter.span(time)
     is_true_answer = has_relation & (facts.time >= first) & (facts.time <= last)
-    is_rival = ~np.logical_or.reduceat(is_true_answer, first_fact_of_partner, axis=1) & ~is_answer
+    is_candidate = ~np.logical_or.reduceat(is_true_answer, first_fact_of_partner, axis=1) & ~is_answer
 
     counts = tie_breaker.cells(asked, partners)
     if_level = 1 + np.sign(counts - counts[is_answer][:, None])  # each partner's half places, if its score ties
@@ -103,7 +103,7 @@ def _half_places(
         scores = _rounded(np.add.reduceat(np.where(facts.in_train, weight, 0), first_fact_of_partner, axis=1))
         own_score = scores[is_answer]
         of_each = np.where(scores == own_score[:, None], if_level, np.where(scores > own_score[:, None], 2, 0))
-        yield name, of_each.sum(axis=1, where=is_rival) + np.where(own_score == 0, of_other_entities, 0)
+        yield name, of_each.sum(axis=1, where=is_candidate) + np.where(own_score == 0, of_other_entities, 0)
 
 
 def _rounded(values: NDArray[Any]) -> Ints:

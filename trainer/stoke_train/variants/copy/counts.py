@@ -24,7 +24,7 @@ def count_names(reaches: Sequence[int]) -> tuple[str, ...]:
     return (*within, "facts", "facts_as_answer", "facts_with_subject", "is_subject")
 
 
-class Counts:
+class FactCounts:
     """Of a candidate: `facts_within_N` steps of the query, `facts` in all, `facts_as_answer` to the query's relation,
     `facts_with_subject`, and whether it `is_subject`.
     """

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 
 from stoke_prep.shards import Manifest
 from stoke_train.config.families import CopySettings
-from stoke_train.variants.copy.inputs import FeatureNames, Outside, Sample, Slots, timing_buckets
+from stoke_train.variants.copy.inputs import FeatureNames, NegativeSample, Outside, Slots, timing_buckets
 from stoke_train.variants.grouped import max_by, softmax_by, sum_by
 
 _CELLS_IN_CACHE = 1 << 15  # (query, outside candidate) pairs that a CPU works on at once
 
 
-class Reading(NamedTuple):
+class HeadState(NamedTuple):
     """What a head makes of a batch before it meets the outside candidates."""
 
     slot_logits: Tensor  # [S]
@@ -116,7 +116,7 @@ class CopyHead(nn.Module):
         width, wide = self.entity_table.shape[1], self.vector.get_parameter("0.bias").numel()
         return [self.dropout(self.entity_table.new_ones(size, columns)) for columns in (width, width, wide)]
 
-    def read(self, slots: Slots, table: Tensor, context: Tensor | None, masks: Sequence[Any] = (1, 1, 1)) -> Reading:
+    def read(self, slots: Slots, table: Tensor, context: Tensor | None, masks: Sequence[Any] = (1, 1, 1)) -> HeadState:
         """`table` is `entities()`, and `context` the encoder's state of `[MASK]`, if there is an encoder."""
         size, row = len(slots.subject), slots.row
 
@@ -134,22 +134,22 @@ class CopyHead(nn.Module):
         x = self.slot(torch.cat([evidence, (slots.features - self.slot_centres) / 1.5], 1))
         x = (x + query.index_select(0, row)).relu()
 
-        # Each slot is judged again, now against a summary of its rivals.
+        # Each slot is judged again, now against a summary of all its query's slots.
         pooled = sum_by(softmax_by(self.attention(x).squeeze(1), row, size) * x, row, size)
-        rivals, gates = self.summary(torch.cat([pooled, query.relu()], 1)).split([x.shape[1], sum(self.gate_sizes)], 1)
-        logits = 2 * self.slot_logit((self.mix(x) + rivals.index_select(0, row)).relu()).squeeze(1)
+        summary, gates = self.summary(torch.cat([pooled, query.relu()], 1)).split([x.shape[1], sum(self.gate_sizes)], 1)
+        logits = 2 * self.slot_logit((self.mix(x) + summary.index_select(0, row)).relu()).squeeze(1)
 
         subject, objects = table.index_select(0, torch.cat([slots.subject, slots.entity])).split([size, len(row)])
         likely = sum_by(softmax_by(logits.detach() / 2, row, size) * objects, row, size)
         relation = self.relation_table.index_select(0, slots.relation)
         hidden = self.vector[0](torch.cat([subject * masks[0], relation, likely * masks[1]], 1)).relu()
         vector = self.vector[3](hidden * masks[2])
-        return Reading(logits, gates, (objects * vector.index_select(0, row)).sum(1), vector)
+        return HeadState(logits, gates, (objects * vector.index_select(0, row)).sum(1), vector)
 
-    def outside_logits(self, reading: Reading, outside: Outside) -> Tensor:
+    def outside_logits(self, state: HeadState, outside: Outside) -> Tensor:
         """[B, K]: the structural part, from a small network whose biases and output weights are the query's."""
-        rows = max(1, _CELLS_IN_CACHE // len(outside.entity)) if reading.gates.is_cpu else len(reading.gates)
-        blocks = reading.gates.split(rows), outside.features.transpose(0, 1).split(rows)
+        rows = max(1, _CELLS_IN_CACHE // len(outside.entity)) if state.gates.is_cpu else len(state.gates)
+        blocks = state.gates.split(rows), outside.features.transpose(0, 1).split(rows)
         return torch.cat(list(map(self._outside_block, *blocks)))
 
     def _outside_block(self, gates: Tensor, features: Tensor) -> Tensor:
@@ -158,12 +158,12 @@ class CopyHead(nn.Module):
         logits: Tensor = (linear[:, None] @ features + weight[:, None] @ hidden).squeeze(1) + offset
         return logits
 
-    def loss(self, slots: Slots, sample: Sample, context: Tensor | None, masks: list[Tensor]) -> Tensor:
+    def loss(self, slots: Slots, sample: NegativeSample, context: Tensor | None, masks: list[Tensor]) -> Tensor:
         """[B]: cross-entropy over the slots and the sampled outside candidates, without and with the entity term."""
         table = self.entities()
-        reading = self.read(slots, table, context, masks)
-        inside, outside = reading.slot_logits, self.outside_logits(reading, sample.outside) + sample.correction
-        terms = reading.vector @ table.index_select(0, sample.outside.entity).T
+        state = self.read(slots, table, context, masks)
+        inside, outside = state.slot_logits, self.outside_logits(state, sample.outside) + sample.correction
+        terms = state.vector @ table.index_select(0, sample.outside.entity).T
         structural = cross_entropy(inside, outside, slots.row, sample.answer)
-        whole = cross_entropy(inside.detach() + reading.slot_terms, outside.detach() + terms, slots.row, sample.answer)
+        whole = cross_entropy(inside.detach() + state.slot_terms, outside.detach() + terms, slots.row, sample.answer)
         return (structural + whole) / 2

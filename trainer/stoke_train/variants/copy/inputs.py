@@ -16,7 +16,7 @@ from stoke_common.facts import Facts
 from stoke_common.packed_ids import cell_column, cell_row, pack_cell
 from stoke_prep.shards import Batch, StokeError
 from stoke_train.config.families import FeatureSettings
-from stoke_train.variants.copy.counts import Counts, count_names
+from stoke_train.variants.copy.counts import FactCounts, count_names
 from stoke_train.variants.copy.paths import DATED, LASTING, OF_SLOTS_ALONE, DatedPaths, LastingPaths
 
 
@@ -69,7 +69,7 @@ class Outside(NamedTuple):
     features: Tensor  # [FeatureNames.outside, B, K]
 
 
-class Sample(NamedTuple):
+class NegativeSample(NamedTuple):
     """The outside candidates of a training step, and where the answers are."""
 
     outside: Outside
@@ -82,7 +82,7 @@ def _logarithm(counts: Floats) -> Tensor:
 
 
 class CopyInputs:
-    def __init__(self, batch: Batch, left_out: Facts | None, counts: Counts, definition: FeatureSettings) -> None:
+    def __init__(self, batch: Batch, left_out: Facts | None, counts: FactCounts, definition: FeatureSettings) -> None:
         self._counts, self._answer, self._columns = counts, batch.answer, FeatureNames.of(definition)
         self._queries = queries = batch.queries
         self._left_out = left_out
@@ -127,7 +127,7 @@ class CopyInputs:
         self._dated.grid(entities, named)
         return Outside(torch.from_numpy(entities), _logarithm(features))
 
-    def sample(self, chance: Floats, rng: np.random.Generator) -> Sample:
+    def sample(self, chance: Floats, rng: np.random.Generator) -> NegativeSample:
         """Draw each entity with its `chance`. Weighted by the inverse, they estimate the softmax's sum without bias."""
         drawn = rng.random(len(chance), np.float32) < chance
         found = np.flatnonzero(self._entity == self._answer[self._row])
@@ -142,10 +142,10 @@ class CopyInputs:
         answer = np.empty(len(self._answer), np.int64)
         answer[self._row[found]] = found
         answer[missing] = len(self._row) + missing * len(entities) + column
-        return Sample(self.outside(entities), torch.from_numpy(correction), torch.from_numpy(answer))
+        return NegativeSample(self.outside(entities), torch.from_numpy(correction), torch.from_numpy(answer))
 
 
-def sampling_chance(counts: Counts, negatives: int) -> Floats:
+def sampling_chance(counts: FactCounts, negatives: int) -> Floats:
     """[E]: busy entities are drawn more often. A graph with no more entities than `negatives` draws them all."""
     weight = (counts.degree + 1.0) ** 0.6
     scale = np.inf if len(weight) <= negatives else negatives / weight.sum()

@@ -11,9 +11,9 @@ from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.families import CopySettings
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.variants.copy.counts import Counts
+from stoke_train.variants.copy.counts import FactCounts
 from stoke_train.variants.copy.head import CopyHead, cross_entropy
-from stoke_train.variants.copy.inputs import CopyInputs, Sample, Slots, sampling_chance
+from stoke_train.variants.copy.inputs import CopyInputs, NegativeSample, Slots, sampling_chance
 from stoke_train.variants.copy.side_by_side import side_by_side
 
 _SCORES_PER_CHUNK = 1 << 19
@@ -33,14 +33,16 @@ class Members(nn.ModuleList):
 
     def count(self, facts: Iterable[Facts]) -> None:
         settings, sizes = self._settings, (self._manifest.num_entities, self._manifest.num_relations)
-        self._counts = Counts(facts, *sizes, settings.inputs.reaches, keep_facts=settings.dated_paths)
+        self._counts = FactCounts(facts, *sizes, settings.inputs.reaches, keep_facts=settings.dated_paths)
         self._chance = sampling_chance(self._counts, settings.negatives)
 
-    def training_inputs(self, batch: Batch, left_out: Facts | None, rng: np.random.Generator) -> tuple[Slots, Sample]:
+    def training_inputs(
+        self, batch: Batch, left_out: Facts | None, rng: np.random.Generator
+    ) -> tuple[Slots, NegativeSample]:
         candidates = CopyInputs(batch, left_out, self._counts, self._settings.inputs)
         return candidates.slots, candidates.sample(self._chance, rng)
 
-    def loss(self, slots: Slots, sample: Sample, context: Tensor | None = None, threads: int = 1) -> Tensor:
+    def loss(self, slots: Slots, sample: NegativeSample, context: Tensor | None = None, threads: int = 1) -> Tensor:
         """With a `context`, which all heads learn, there can be only one thread."""
         heads = self.heads
         masks = [head.draw_dropout(len(slots.subject)) for head in heads]
@@ -53,14 +55,14 @@ class Members(nn.ModuleList):
         candidates = CopyInputs(batch, left_out, self._counts, self._settings.inputs)
         slots = hardware.move(candidates.slots)
         tables = [head.entities() for head in heads]
-        readings = [head.read(slots, table, context) for head, table in zip(heads, tables, strict=True)]
+        states = [head.read(slots, table, context) for head, table in zip(heads, tables, strict=True)]
         for first in range(0, size, width):
             outside = hardware.move(candidates.outside(np.arange(first, min(first + width, size))))
-            for head, reading in zip(heads, readings, strict=True):
-                logits[:, first : first + width] += head.outside_logits(reading, outside)
-        logits[slots.row, slots.entity] = torch.stack([reading.slot_logits for reading in readings]).sum(0)
-        for table, reading in zip(tables, readings, strict=True):
-            logits.addmm_(reading.vector, table.T, alpha=self._settings.entity_weight)
+            for head, state in zip(heads, states, strict=True):
+                logits[:, first : first + width] += head.outside_logits(state, outside)
+        logits[slots.row, slots.entity] = torch.stack([state.slot_logits for state in states]).sum(0)
+        for table, state in zip(tables, states, strict=True):
+            logits.addmm_(state.vector, table.T, alpha=self._settings.entity_weight)
         return logits.div_(len(heads))
 
     def judge(self, batch: Batch, left_out: Facts | None, hardware: Hardware) -> Tensor:
@@ -69,9 +71,9 @@ class Members(nn.ModuleList):
         The softmax's sum is estimated as in training, on one sample for all batches.
         """
         slots, sample = hardware.move(self.training_inputs(batch, left_out, np.random.default_rng(0)))
-        readings = [head.read(slots, head.entities(), None) for head in self.heads]
-        inside = torch.stack([reading.slot_logits for reading in readings]).mean(0)
-        outside = [head.outside_logits(own, sample.outside) for head, own in zip(self.heads, readings, strict=True)]
+        states = [head.read(slots, head.entities(), None) for head in self.heads]
+        inside = torch.stack([state.slot_logits for state in states]).mean(0)
+        outside = [head.outside_logits(own, sample.outside) for head, own in zip(self.heads, states, strict=True)]
         return -cross_entropy(inside, torch.stack(outside).mean(0) + sample.correction, slots.row, sample.answer)
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.variants.copy.inputs import Sample, Slots
+from stoke_train.variants.copy.inputs import NegativeSample, Slots
 from stoke_train.variants.copy.members import Members
 
 
@@ -29,10 +29,12 @@ class CopyModel(Model):
         self.members.count(facts)
         return super().place(hardware, facts)
 
-    def training_inputs(self, batch: Batch, left_out: Facts | None, rng: np.random.Generator) -> tuple[Slots, Sample]:
+    def training_inputs(
+        self, batch: Batch, left_out: Facts | None, rng: np.random.Generator
+    ) -> tuple[Slots, NegativeSample]:
         return self.members.training_inputs(batch, left_out, rng)
 
-    def forward(self, inputs: tuple[Slots, Sample]) -> Tensor:
+    def forward(self, inputs: tuple[Slots, NegativeSample]) -> Tensor:
         return self.members.loss(*inputs, threads=self.hardware.cores if self.hardware.on_host else 1)
 
     def score(self, batch: Batch, left_out: Facts | None) -> Tensor:

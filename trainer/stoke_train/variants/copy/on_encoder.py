@@ -11,11 +11,11 @@ from stoke_prep.shards import Batch, Catalog
 from stoke_train.config.settings import Settings
 from stoke_train.model import Encoder, Padded
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.variants.copy.inputs import Sample, Slots
+from stoke_train.variants.copy.inputs import NegativeSample, Slots
 from stoke_train.variants.copy.members import Members
 from stoke_train.variants.mini import MiniEncoding
 
-_Inputs = tuple[Padded, Slots, Sample]
+_Inputs = tuple[Padded, Slots, NegativeSample]
 
 
 class CopyOnEncoder(MiniEncoding):

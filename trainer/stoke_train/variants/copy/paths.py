@@ -16,7 +16,7 @@ from stoke_common.facts import NO_FACT, Facts, Queries
 from stoke_common.packed_ids import pack_cell, pack_pair
 from stoke_train.config.families import FeatureSettings
 from stoke_train.counting.sparse import places
-from stoke_train.variants.copy.counts import Counts, Named
+from stoke_train.variants.copy.counts import FactCounts, Named
 
 LASTING = ("paths_via_rare", "paths_via_recent")
 DATED = ("paths_both_today", "paths_today", "paths_near", "paths_via_partner", "paths_as_asked")
@@ -27,7 +27,7 @@ class LastingPaths:
     """Second steps at any time. One sum favours objects with few facts, the other those with recent branches."""
 
     def __init__(
-        self, counts: Counts, queries: Queries, row: Ints, entity: Ints, degree: Floats, recent: Floats
+        self, counts: FactCounts, queries: Queries, row: Ints, entity: Ints, degree: Floats, recent: Floats
     ) -> None:
         self._counts, self._subject = counts, queries.subject
         self._via, via = np.unique(entity, return_inverse=True)
@@ -65,7 +65,7 @@ class DatedPaths:
 
     def __init__(
         self,
-        counts: Counts,
+        counts: FactCounts,
         queries: Queries,
         left_out: Facts | None,
         row: Ints,

@@ -50,12 +50,12 @@ class Network(nn.Module):
             rows = values.new_full((size, inputs.widest), -torch.inf).index_put((row, inputs.column), values)
             return torch.cat([rows, last], 1)
 
-        # Each slot is judged again, now against a summary of its rivals.
+        # Each slot is judged again, now against a summary of all its query's slots.
         total = in_rows(rough, query.new_zeros(size, 1)).logsumexp(1, keepdim=True)
         share = rough - total.squeeze(1).index_select(0, row)
         pooled = sum_by(share.exp()[:, None] * x, row, size)
-        rivals, gate, someone_else = self.summary(torch.cat([pooled, query, total / 4], 1)).split(x.shape[1], 1)
-        x = F.silu(self.mix(x) + rivals.index_select(0, row))
+        summary, gate, someone_else = self.summary(torch.cat([pooled, query, total / 4], 1)).split(x.shape[1], 1)
+        x = F.silu(self.mix(x) + summary.index_select(0, row))
         second = (x * (self.logit.weight + gate / 8).index_select(0, row)).sum(1)
         return in_rows(share + 2 * second, someone_else)
 

@@ -21,14 +21,14 @@ _SCORES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Rivals:
+class RankingProtocol:
     """By default both directions of each fact are ranked, among all entities but those that the filter leaves out."""
 
     filter: Filter
     name: str  # the same for rankings that compare
     objects_only: bool = False  # whether the queries for subjects are left out
-    is_rival: Bools | None = None  # [E], where not every entity is one
-    negatives: Negatives | None = None  # each query's own rivals, in place of those
+    is_candidate: Bools | None = None  # [E], where not every entity is a candidate
+    negatives: Negatives | None = None  # each query's own candidates, in place of those
 
     @classmethod
     def of_all(cls, catalog: Catalog, filter: str = "time") -> Self:
@@ -47,7 +47,7 @@ class Rivals:
         is_ever_object = np.zeros(catalog.manifest.num_entities, bool)
         for facts in map(Facts.from_array, catalog.fact_chunks()):
             is_ever_object[facts.object] = True
-        tgb = cls(Filter(catalog), "tgb", objects_only=True, is_rival=is_ever_object)
+        tgb = cls(Filter(catalog), "tgb", objects_only=True, is_candidate=is_ever_object)
         if negatives is None:
             return tgb
         file = Negatives(Path(negatives), catalog, split)
@@ -55,7 +55,7 @@ class Rivals:
             tgb,
             name=f"tgb, negatives {file.id}",
             objects_only=not file.has_subjects,
-            is_rival=None if file.has_subjects or file.lists_answers else is_ever_object,
+            is_candidate=None if file.has_subjects or file.lists_answers else is_ever_object,
             negatives=None if file.lists_answers else file,
         )
 
@@ -68,11 +68,11 @@ class Rivals:
         if self.negatives:
             return _ranks_among(scores, batch.answer, *self.negatives.of(batch.queries))
         offsets, others = self.filter.others(batch)
-        if self.is_rival is None:
+        if self.is_candidate is None:
             return filtered_ranks(scores, batch.answer, offsets, others)
-        column = np.cumsum(self.is_rival) - 1
-        of_rivals = scores.index_select(1, torch.tensor(np.flatnonzero(self.is_rival), device=scores.device))
-        return filtered_ranks(of_rivals, column[batch.answer], offsets, column[others])
+        column = np.cumsum(self.is_candidate) - 1
+        of_candidates = scores.index_select(1, torch.tensor(np.flatnonzero(self.is_candidate), device=scores.device))
+        return filtered_ranks(of_candidates, column[batch.answer], offsets, column[others])
 
 
 def _of_answers(scores: Tensor, answer: Ints) -> Tensor:
@@ -82,9 +82,9 @@ def _of_answers(scores: Tensor, answer: Ints) -> Tensor:
     return scores.gather(1, torch.tensor(answer, dtype=torch.long, device=scores.device)[:, None])
 
 
-def _half_places(rivals: Tensor, own: Tensor) -> Tensor:
-    """2 for a rival that is ahead, and 1 for one that is level, so that a tie's half place is a whole number."""
-    return (rivals > own).to(torch.int8) + (rivals >= own)
+def _half_places(candidates: Tensor, own: Tensor) -> Tensor:
+    """2 for a candidate that is ahead, and 1 for one that is level, so that a tie's half place is a whole number."""
+    return (candidates > own).to(torch.int8) + (candidates >= own)
 
 
 def _half_places_of_lists(scores: Tensor, own: Tensor, offsets: Ints, entities: Ints) -> Tensor:
@@ -99,14 +99,14 @@ def filtered_ranks(scores: Tensor, answer: Ints, other_offsets: Ints, other_answ
     own, rows = _of_answers(scores, answer), max(1, _SCORES_AT_ONCE // scores.shape[1])
     blocks = zip(scores.split(rows), own.split(rows), strict=True)
     of_all = torch.cat([_half_places(*block).sum(1, dtype=torch.int32) for block in blocks])
-    of_rivals = of_all - _half_places_of_lists(scores, own, other_offsets, other_answers)
-    ranks: Doubles = (of_rivals.cpu().numpy() + 1) / 2  # the answer has been counted as level with itself
+    of_candidates = of_all - _half_places_of_lists(scores, own, other_offsets, other_answers)
+    ranks: Doubles = (of_candidates.cpu().numpy() + 1) / 2  # the answer has been counted as level with itself
     return ranks
 
 
-def _ranks_among(scores: Tensor, answer: Ints, offsets: Ints, rivals: Ints) -> Doubles:
-    """[B]. The rival E is an entity without facts, and gets the query's lowest score."""
+def _ranks_among(scores: Tensor, answer: Ints, offsets: Ints, candidates: Ints) -> Doubles:
+    """[B]. The candidate E is an entity without facts, and gets the query's lowest score."""
     with_unknown = torch.cat([scores, scores.amin(1, keepdim=True)], 1)
-    of_rivals = _half_places_of_lists(with_unknown, _of_answers(scores, answer), offsets, rivals)
-    ranks: Doubles = 1 + of_rivals.cpu().numpy() / 2
+    of_candidates = _half_places_of_lists(with_unknown, _of_answers(scores, answer), offsets, candidates)
+    ranks: Doubles = 1 + of_candidates.cpu().numpy() / 2
     return ranks
