@@ -36,7 +36,7 @@ def _backtest(name: str, *flags: str) -> dict:
     kept = {key: found.get(key) for key in ("stated", "came_true", "squared_error", "coverage", "clear_win")}
     return (
         kept
-        | {"cuts": len(found["cuts"]), "best": [best, found["baselines"][best][figure]]}
+        | {"cuts": len(found["periods"]), "best": [best, found["baselines"][best][figure]]}
         | {"seconds": done.seconds, "gib": done.gib}
     )
 

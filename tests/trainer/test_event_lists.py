@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from stoke_apps.cli.forecast import main
+from stoke_apps.forecasting.backtest import verdicts
+from stoke_apps.forecasting.backtest.backtest import Backtest, Measure, Outcome
+from stoke_apps.forecasting.backtest.trials import Trial
 from stoke_apps.forecasting.counts.smoothing import Smoothing, Tally
 from stoke_apps.forecasting.lists import chances
-from stoke_apps.forecasting.lists.backtest import ListBacktest, Trial
 from stoke_apps.forecasting.lists.baselines import CountingLists
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter
@@ -134,7 +136,7 @@ def test_noise_claims_no_win(quick, rows, names, days):
         noise = pl.DataFrame(columns, [*ROLES, "time"], orient="row")
         for question in ({}, {"by": "subject"}):
             found = Forecast(noise, **question)
-            wins[tuple(question)] += found.clear_win or "does better" in found.verdict
+            wins[tuple(question)] += found.clear_win or found.outcome == "better" or "does better" in found.verdict
     assert not wins.total()
 
 
@@ -147,10 +149,7 @@ def test_the_command_on_a_graph_with_regularities(tmp_path):
     assert (found["from"], found["to"]) == ("2024-06-29", "2024-07-05")
     backtest, chance = found["backtest"], [event["chance"] for event in found["events"]]
     assert len(chance) == 50 and chance == sorted(chance, reverse=True) and 0 < chance[-1] < chance[0] < 1
-    assert (
-        abs(backtest["stated"] - backtest["came_true"]) < 0.08
-        and len(backtest["cuts"]) == len(backtest["periods"]) == 16
-    )
+    assert abs(backtest["stated"] - backtest["came_true"]) < 0.08 and len(backtest["periods"]) == 16
     assert backtest["came_true"] > max(baseline["came_true"] for baseline in backtest["baselines"].values())
     assert pl.read_csv(tmp_path / "list.csv").drop("from", "to").to_dicts() == found["events"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["events.csv", "list.csv"]
@@ -214,29 +213,33 @@ def test_a_list_of_nothing(tmp_path, quick, caplog):
 
 def backtest_of(hits, stated, counted=5, listed=10):
     waits = [np.where(np.arange(listed) < count, 1, 9) for count in hits]
-    trials = [Trial(cut, np.full((listed, 1), stated), wait, {"a": 0, "b": counted}) for cut, wait in enumerate(waits)]
-    return ListBacktest(trials, ["a", "b"], (1,), 99, lambda cut: {"from": str(cut), "to": str(cut)})
+    baselines, chances = {"a": {"came_true": 0}, "b": {"came_true": counted / listed}}, np.full((listed, 1), stated)
+    trials = [
+        Trial(cut, {"stated": stated, "came_true": np.mean(wait == 1)}, baselines, chances, wait)
+        for cut, wait in enumerate(waits)
+    ]
+    return Backtest(Measure.HIT_RATE, trials, (1,), 99, lambda cut: {"from": str(cut), "to": str(cut)})
 
 
 @pytest.mark.parametrize(
-    ("backtest", "words", "is_unreliable"),
+    ("backtest", "outcome", "words", "is_unreliable"),
     [
-        (backtest_of([5, 5, 5, 5], 0.5), "no better than", False),
-        (backtest_of([9, 2, 9, 3], 0.5), "may be luck", False),
-        (backtest_of([6, 6, 6, 6], 0.5), "may be luck", False),
-        (backtest_of([7, 8, 7, 8], 0.7), "does better", False),
-        (backtest_of([9], 0.5), "too short", False),
-        (backtest_of([1] * 8, 0.99, counted=1, listed=1), "Every listed fact came true", False),
-        (backtest_of([1, 2, 1, 2], 0.15), "clearly worse", True),
-        (backtest_of([0, 1, 0, 0], 0.02, counted=1), "Too few", True),
-        (backtest_of([4, 5, 4, 5], 0.2, counted=5, listed=200), "Far less came true", True),
+        (backtest_of([5, 5, 5, 5], 0.5), "no_better", "no better than", False),
+        (backtest_of([9, 2, 9, 3], 0.5), "ahead", "not statistically significant", False),
+        (backtest_of([6, 6, 6, 6], 0.5), "ahead", "not statistically significant", False),
+        (backtest_of([7, 8, 7, 8], 0.7), "better", "does better", False),
+        (backtest_of([9], 0.5), "too_short", "too short", False),
+        (backtest_of([1] * 8, 0.99, counted=1, listed=1), "no_better", "Every listed fact came true", False),
+        (backtest_of([1, 2, 1, 2], 0.15), "worse", "clearly worse", True),
+        (backtest_of([0, 1, 0, 0], 0.02, counted=1), "too_few_hits", "Too few", True),
+        (backtest_of([4, 5, 4, 5], 0.2, counted=5, listed=200), "no_better", "Far less came true", True),
     ],
 )
-def test_verdicts(backtest, words, is_unreliable):
-    assert words in backtest.verdict and backtest.best == "b"
-    assert backtest.clear_win == (words == "does better")
-    assert json.loads(json.dumps(backtest.as_json()))["clear_win"] is (words == "does better")
-    assert ("Do not rely on this list" in " ".join(backtest.warnings)) == is_unreliable
+def test_verdicts(backtest, outcome, words, is_unreliable):
+    found = json.loads(json.dumps(verdicts.as_json(backtest)))
+    assert backtest.outcome is Outcome(outcome) and backtest.best == "b"
+    assert found["outcome"] == outcome and words in found["verdict"] and found["clear_win"] is (outcome == "better")
+    assert ("Do not rely on this list" in " ".join(verdicts.warnings_of(backtest))) == is_unreliable
 
 
 @pytest.mark.parametrize(
@@ -249,8 +252,9 @@ def test_verdicts(backtest, words, is_unreliable):
         (backtest_of([0, 190, 10, 0, 20, 180], 0.5, listed=200), None),  # the periods differ by far more
     ],
 )
-def test_chances_are_judged_by_ratio_and_by_luck(backtest, words):
-    assert words in backtest.calibration_warning if words else backtest.calibration_warning is None
+def test_chances_are_judged_by_ratio_and_by_significance(backtest, words):
+    found = [warning for warning in verdicts.warnings_of(backtest) if "chances were" in warning]
+    assert words in found[0] if words else not found
 
 
 @pytest.mark.parametrize("options", [TINY_FORECAST, TINY])

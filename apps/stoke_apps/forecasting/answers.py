@@ -7,14 +7,12 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from stoke_apps.forecasting.backtests import CUTS, at_each_cut
-from stoke_apps.forecasting.counts import backtest as counts_backtest
-from stoke_apps.forecasting.counts.backtest import CountBacktest
+from stoke_apps.forecasting.backtest import trials
+from stoke_apps.forecasting.backtest.backtest import Backtest, Measure
+from stoke_apps.forecasting.backtest.trials import CUTS, at_each_cut
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.counts.smoothing import Quantity, Tally
 from stoke_apps.forecasting.event_log import EventLog
-from stoke_apps.forecasting.lists import backtest as lists_backtest
-from stoke_apps.forecasting.lists.backtest import ListBacktest
 from stoke_apps.forecasting.lists.listing import EventList, EventLister
 from stoke_apps.forecasting.lists.proposals import ListFilter
 from stoke_apps.forecasting.question import ForecastRequest
@@ -31,8 +29,8 @@ from stoke_train.runtime.prefetch import torch_threads
 class ListAnswer:
     frame: pl.DataFrame
     facts: Triples
-    backtest: ListBacktest
-    amounts: CountBacktest | None  # of the facts that had occurred, if amounts are asked for
+    backtest: Backtest
+    amounts: Backtest | None  # of the facts that had occurred, if amounts are asked for
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class CountAnswer:
     name_columns: list[str]
     tally: Tally
     groups: Ints  # of each row
-    backtest: CountBacktest
+    backtest: Backtest
 
 
 def unit_of(events: EventLog) -> Quantity:
@@ -59,12 +57,11 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Run | None) -> 
     if run:
         cuts = _after_fitting(run, cuts, events.cut)
     at_each_cut("reading the past", lister.prepare, lister.cuts_to_prepare([events.cut, *cuts]))
-    trials = at_each_cut("backtest", partial(lists_backtest.trial, lister, wanted, question.top), cuts)
+    tried = at_each_cut("backtest", partial(trials.of_list, lister, wanted, question.top), cuts)
     with torch_threads(1):
         listed, baselines = lister.listing(events.cut, wanted, question.top)
-    backtest = ListBacktest(
-        trials, baselines.names, question.horizons, events.cut, partial(events.span, steps=tally.period)
-    )
+    span = partial(events.span, steps=tally.period)
+    backtest = Backtest(Measure.HIT_RATE, tried, question.horizons, events.cut, span, baselines.names)
     if not len(listed.facts):
         log.warning("Nothing in the past suggests such a fact. Narrow the list less.")
     sizes, of_amounts = {"expected": listed.expected_rows}, None
@@ -79,7 +76,7 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Run | None) -> 
 
 def _amounts_of_facts(
     events: EventLog, tally: Tally, listed: EventList, wanted: ListFilter
-) -> tuple[dict[str, Doubles], CountBacktest]:
+) -> tuple[dict[str, Doubles], Backtest]:
     """Each fact is a group. One that has never occurred gets its expected rows, at the usual amount of a row."""
     forecaster = CountForecaster(tally, "amounts")
     is_wanted = wanted.allows(tally.history.facts[tally.groups.first_fact].triples, ROLES)
@@ -122,11 +119,11 @@ def count_groups(events: EventLog, question: ForecastRequest) -> CountAnswer:
     return CountAnswer(frame, list(columns), tally, groups, backtest)
 
 
-def _backtest(events: EventLog, forecaster: CountForecaster, choose: Callable[[Doubles], Ints]) -> CountBacktest:
+def _backtest(events: EventLog, forecaster: CountForecaster, choose: Callable[[Doubles], Ints]) -> Backtest:
     tally = forecaster.tally
-    trials = (counts_backtest.trial(forecaster, cut, choose) for cut in reversed(tally.cuts_before(events.cut, CUTS)))
+    tried = (trials.of_counts(forecaster, choose, cut) for cut in reversed(tally.cuts_before(events.cut, CUTS)))
     span = partial(events.span, steps=tally.period)
-    return CountBacktest(list(filter(None, trials)), tally.horizons, events.cut, span)
+    return Backtest(Measure.SQUARED_ERROR, tried, tally.horizons, events.cut, span)
 
 
 def _span(events: EventLog, tally: Tally, rows: int) -> dict[str, pl.Series]:

@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 import polars as pl
 
+from stoke_apps.forecasting.backtest.verdicts import verdict
 from stoke_apps.forecasting.flags import FORECAST, ForecastKeywords
 from stoke_apps.forecasting.outputs import Report
 from stoke_apps.forecasting.result import work_out
@@ -24,8 +25,10 @@ class Forecast(Report):
         groups (polars.DataFrame | None): With `by`, a row for each group.
         backtest (polars.DataFrame): The figures of each earlier period.
         baselines (polars.DataFrame): Those of each simple rule, over all these periods.
-        verdict (str): The backtest's finding, in words.
-        clear_win (bool): Whether it leads the best simple rule by more than luck explains.
+        outcome (str): How it did against the best simple rule: "better", "ahead" (but not significantly), "no_better"
+            or "worse"; or "too_short" or "too_few_hits", where the backtest cannot tell.
+        clear_win (bool): Whether the outcome is "better".
+        verdict (str): The outcome in words.
         warnings (list[str]): All that were given.
     """
 
@@ -33,12 +36,14 @@ class Forecast(Report):
         source, out, html = locate(events), keywords["out"], keywords["html"]
         super().__init__(source, out, html)
         self._result = work_out(source, keywords)
-        answer, figures = self._result.answer, self._result.answer.backtest.as_json()
+        answer, figures = self._result.answer, self._result.answer.backtest.figures()
         self.events = answer.frame if keywords["by"] is None else None
         self.groups = None if keywords["by"] is None else answer.frame
         self.backtest = pl.DataFrame(figures["periods"])
         self.baselines = pl.DataFrame([{"baseline": name, **own} for name, own in figures["baselines"].items()])
-        self.verdict, self.clear_win = answer.backtest.verdict, answer.backtest.clear_win
+        self.outcome: str = figures["outcome"]
+        self.clear_win: bool = figures["clear_win"]
+        self.verdict = verdict(answer.backtest)
         self.warnings = self._result.warnings
         self._write_all(out, html)
 

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from stoke_apps.forecasting.answers import CountAnswer, ListAnswer, count_groups, list_facts
+from stoke_apps.forecasting.backtest import verdicts
 from stoke_apps.forecasting.event_log import EventLog
 from stoke_apps.forecasting.question import ForecastRequest
 from stoke_common.console import StokeError, log, warnings_heard
@@ -38,14 +39,14 @@ class ForecastResult:
         return "happened" in frame and not frame["happened"].has_nulls() and not frame.is_empty()
 
     def as_json(self) -> dict[str, Any]:
-        frame, backtest = self.answer.frame.drop("from", "to"), self.answer.backtest.as_json()
+        frame, backtest = self.answer.frame.drop("from", "to"), verdicts.as_json(self.answer.backtest)
         if len(horizons := self.question.horizons) > 1:
             chances = {str(horizon): f"chance_{horizon}" for horizon in horizons}
             frame = frame.with_columns(
                 chances=pl.struct(pl.col(name).alias(key) for key, name in chances.items())
             ).drop(chances.values())
         if isinstance(self.answer, ListAnswer) and self.answer.amounts:
-            backtest["amounts"] = self.answer.amounts.as_json()
+            backtest["amounts"] = verdicts.as_json(self.answer.amounts)
         return self.span | {self.key: frame.to_dicts(), "backtest": backtest}
 
 
@@ -57,7 +58,7 @@ def work_out(events: Source, arguments: Mapping[str, Any]) -> ForecastResult:
         by, amount, as_of = question.by or (), question.amount, question.as_of
         read = EventLog(events, options, by=by, amount=amount, as_of=as_of, run=run)
         answer = list_facts(read, question, run) if question.by is None else count_groups(read, question)
-        for warning in answer.backtest.warnings:
+        for warning in verdicts.warnings_of(answer.backtest):
             log.warning("%s", warning)
     return ForecastResult(read, question, answer, warnings)
 

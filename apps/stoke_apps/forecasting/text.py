@@ -6,8 +6,9 @@ from typing import Any
 import polars as pl
 
 from stoke_apps.forecasting.answers import CountAnswer, ListAnswer
-from stoke_apps.forecasting.counts.backtest import MANY_ROWS, CountBacktest
-from stoke_apps.forecasting.lists.backtest import ListBacktest
+from stoke_apps.forecasting.backtest import verdicts
+from stoke_apps.forecasting.backtest.backtest import Backtest
+from stoke_apps.forecasting.backtest.trials import MANY_ROWS
 from stoke_apps.forecasting.result import ForecastResult
 from stoke_common.console import counted, printable
 
@@ -55,7 +56,7 @@ def forecast_text(result: ForecastResult, most_rows: int | None) -> str:
     lines = [f"{title} from {result.span['from']} to {result.span['to']}", *aligned(figures, names), *more]
     lines += filter(None, [outcome(result)])
     lines += _of_list(answer.backtest) if isinstance(answer, ListAnswer) else _of_counts(answer.backtest)
-    return "\n".join(map(printable, [*lines, answer.backtest.verdict]))
+    return "\n".join(map(printable, [*lines, verdicts.verdict(answer.backtest)]))
 
 
 def _columns(result: ForecastResult, rows: list[dict[str, Any]]) -> dict[str, list[str]]:
@@ -85,21 +86,21 @@ def outcome(result: ForecastResult) -> str | None:
     return f"{true:,} of these {len(frame):,} came true, and their chances add up to {number(stated)}."
 
 
-def _of_list(backtest: ListBacktest) -> list[str]:
+def _of_list(backtest: Backtest) -> list[str]:
     if not backtest.trials:
         return []
     return [
         "",
         f"Came true, of such a list in each of {counted(len(backtest.trials), 'earlier period')}",
         f"{backtest.came_true.mean():7.1%}  the model, which stated {backtest.stated.mean():.1%}",
-        f"{backtest.by_counting.mean():7.1%}  the best baseline ({backtest.best})",
+        f"{backtest.best_scores.mean():7.1%}  the best baseline ({backtest.best})",
     ]
 
 
-def _of_counts(backtest: CountBacktest) -> list[str]:
+def _of_counts(backtest: Backtest) -> list[str]:
     if not backtest.trials:
         return []
-    errors = [[number(errors.mean() ** 0.5)] for errors in (backtest.errors, backtest.best_errors)]
+    errors = [[number(errors.mean() ** 0.5)] for errors in (backtest.scores, backtest.best_scores)]
     return [
         "",
         f"Typical error (root mean square), in {counted(len(backtest.trials), 'earlier period')}",
@@ -108,7 +109,7 @@ def _of_counts(backtest: CountBacktest) -> list[str]:
     ]
 
 
-def coverage(backtest: CountBacktest) -> str:
+def coverage(backtest: Backtest) -> str:
     if backtest.coverage is None:
         return f"The intervals held {backtest.coverage_of_all:.0%} of the time."
     return f"Where {MANY_ROWS} or more rows were expected, the intervals held {backtest.coverage:.0%} of the time."

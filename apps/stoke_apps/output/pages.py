@@ -33,6 +33,13 @@ def write_page(path: Path, page: str) -> None:
         partial.write_text(page, encoding="utf-8")
 
 
+def percent(chance: float) -> str:
+    """No chance is shown as 0% or as 100%."""
+    if not 0.0005 <= chance <= 0.995:
+        return "<0.1%" if chance < 0.5 else ">99%"
+    return f"{chance:.1%}" if chance < 0.095 else f"{chance:.0%}"
+
+
 def direction(names: Iterable[str]) -> str:
     """Of a line of these names: "rtl" if most of their letters are written from the right, as Arabic is."""
     text = "".join(names)
@@ -50,5 +57,6 @@ def _environment() -> Environment:
     script = files("stoke_apps.output").joinpath("find.js").read_text(encoding="utf-8")
     # A browser runs this one script, and no other.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment.globals |= {"direction": direction, "script": Markup(script), "script_digest": digest}
+    environment.globals |= {"direction": direction, "percent": percent}
+    environment.globals |= {"script": Markup(script), "script_digest": digest}
     return environment

@@ -9,7 +9,8 @@ import polars as pl
 
 from stoke_apps.auditing.auditing import named, suspects
 from stoke_apps.forecasting.answers import unit_of
-from stoke_apps.forecasting.backtests import CUTS, FEWEST_CUTS
+from stoke_apps.forecasting.backtest.backtest import FEWEST_CUTS
+from stoke_apps.forecasting.backtest.trials import CUTS
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.event_log import EventLog, Grouping, group_columns
 from stoke_apps.reviewing.unusual import Flagged, surges_and_silences

@@ -11,8 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from stoke_apps.forecasting.counts.backtest import CountBacktest
-from stoke_apps.forecasting.lists.backtest import ListBacktest
+from stoke_apps.forecasting.backtest.backtest import Backtest
 
 _INK, _BLUE, _ORANGE, _GREY = "#1c2530", "#2f6db5", "#c47a00", "#8a97a6"
 _IN_THE_PAGE = {_INK: "var(--ink)", _BLUE: "var(--blue)", _ORANGE: "var(--orange)", _GREY: "var(--grey)"}
@@ -57,24 +56,25 @@ def _side_by_side(axes: Axes, model: Sequence[float], baseline: Sequence[float])
     axes.bar(at + 0.2, baseline, 0.4, color=_GREY, label="Best baseline")
 
 
-def of_list(backtest: ListBacktest) -> list[Chart]:
+def of_list(backtest: Backtest) -> list[Chart]:
     if not backtest.trials:
         return []
     with _default_style():
         return [_against_counting(backtest), _stated_against_true(backtest)]
 
 
-def _against_counting(backtest: ListBacktest) -> Chart:
+def _against_counting(backtest: Backtest) -> Chart:
     figure, axes = _chart("Share of the list that came true")
-    _side_by_side(axes, backtest.came_true.tolist(), backtest.by_counting.tolist())
+    _side_by_side(axes, backtest.came_true.tolist(), backtest.best_scores.tolist())
     axes.plot(np.arange(len(backtest.trials)) - 0.2, backtest.stated, "D", color=_ORANGE, ms=4, label="Stated chance")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     _date_the_periods(axes, backtest.spans)
     return _svg(figure), "The share that came true in each period, for the model and the best baseline."
 
 
-def _stated_against_true(backtest: ListBacktest) -> Chart:
-    chance, came_true = np.concatenate(backtest.chances), np.concatenate(backtest.outcomes)
+def _stated_against_true(backtest: Backtest) -> Chart:
+    chance = np.concatenate([trial.chances[:, 0] for trial in backtest.trials])
+    came_true = np.concatenate([trial.wait <= backtest.horizons[0] for trial in backtest.trials])
     groups = np.array_split(np.argsort(chance, kind="stable"), max(1, min(_BINS, len(chance) // 20)))
     stated, true = ([values[group].mean() for group in groups] for values in (chance, came_true))
     figure, axes = _chart("Share that came true")
@@ -88,16 +88,16 @@ def _stated_against_true(backtest: ListBacktest) -> Chart:
     return _svg(figure), "All listed facts, grouped by their chance. Points under the line were overstated."
 
 
-def of_counts(backtest: CountBacktest) -> list[Chart]:
+def of_counts(backtest: Backtest) -> list[Chart]:
     if not backtest.trials:
         return []
     with _default_style():
         errors, axes = _chart("Typical error")
-        _side_by_side(axes, np.sqrt(backtest.errors).tolist(), np.sqrt(backtest.best_errors).tolist())
+        _side_by_side(axes, np.sqrt(backtest.scores).tolist(), np.sqrt(backtest.best_scores).tolist())
         _date_the_periods(axes, backtest.spans)
         sums, axes = _chart("Sum over the listed groups")
-        axes.plot(backtest.happened, "o-", color=_BLUE, ms=4, label="Happened")
-        axes.plot(backtest.expected, "D--", color=_ORANGE, ms=4, label="Expected")
+        axes.plot(backtest.came_true, "o-", color=_BLUE, ms=4, label="Happened")
+        axes.plot(backtest.stated, "D--", color=_ORANGE, ms=4, label="Expected")
         _date_the_periods(axes, backtest.spans)
         return [
             (_svg(errors), "The typical error in each period, for the model and the best baseline. Lower is better."),

@@ -3,11 +3,12 @@
 from itertools import pairwise
 
 from stoke_apps.forecasting.answers import ListAnswer, unit_of
+from stoke_apps.forecasting.backtest import verdicts
 from stoke_apps.forecasting.pages import charts
 from stoke_apps.forecasting.pages.rows import Row, fact_rows, group_rows
 from stoke_apps.forecasting.result import ForecastResult
 from stoke_apps.forecasting.text import coverage, number, outcome
-from stoke_apps.output.pages import fill
+from stoke_apps.output.pages import fill, percent
 from stoke_common.console import counted
 
 
@@ -41,6 +42,8 @@ def render(result: ForecastResult) -> str:
         outcome=outcome(result),
         has_happened=result.has_happened,
         backtest=answer.backtest,
+        verdict=verdicts.verdict(answer.backtest),
+        verdict_is_a_warning=verdicts.is_bad_news(answer.backtest),
         charts=drawn,
         number=number,
         coverage=coverage,
@@ -51,17 +54,13 @@ def _more_figures(result: ForecastResult, row: Row) -> str:
     """All but the row's leading one."""
     question, parts = result.question, []
     if question.by is not None:
-        parts += [f"between {number(row['low'])} and {number(row['high'])}", f"any at all: {_percent(row['chance'])}"]
+        parts += [f"between {number(row['low'])} and {number(row['high'])}", f"any at all: {percent(row['chance'])}"]
     elif question.amount is not None:
         parts.append(
             f"{question.amount}: {number(row['expected'])}, between {number(row['low'])} and {number(row['high'])}"
         )
     for horizon in question.horizons[1:]:
-        parts.append(f"within {counted(horizon, result.events.axis.unit)}: {_percent(row[f'chance_{horizon}'])}")
+        parts.append(f"within {counted(horizon, result.events.axis.unit)}: {percent(row[f'chance_{horizon}'])}")
     if result.has_happened:
         parts.append(f"happened: {number(row['happened'])}")
     return "; ".join(parts)
-
-
-def _percent(chance: float) -> str:
-    return "<1%" if chance < 0.005 else ">99%" if chance > 0.995 else f"{chance:.0%}"

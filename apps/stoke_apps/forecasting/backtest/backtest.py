@@ -1,0 +1,174 @@
+"""What the trials at earlier cuts come to, beside simple rules. `verdicts.py` puts that into words."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from stoke_apps.forecasting.backtest.trials import Trial
+from stoke_apps.forecasting.counts.uncertainty import HELD
+from stoke_common.arrays import Doubles
+
+FEWEST_CUTS = 4
+_SIGNIFICANCE = 0.025  # of each one-sided t-test
+_FEWEST_HITS = 10  # of a list, over all cuts
+_FAR_FEWER_HITS, _FAR_MORE_ERROR = 0.9, 1.25  # times the best baseline's
+_NEGLIGIBLE_ERROR = 0.1  # a typical error, as a share of what a group has
+_WELL_STATED, _BADLY_STATED = 1.25, 2.0  # ratios between what was stated and what came true
+_TOO_NARROW = 0.7
+
+
+class Measure(StrEnum):
+    """The figure of a trial by which it is set beside its baselines."""
+
+    HIT_RATE = "came_true"  # of a list
+    SQUARED_ERROR = "squared_error"  # of counts
+
+
+class Outcome(StrEnum):
+    """How the forecast did against the best baseline."""
+
+    TOO_SHORT = "too_short"  # too few cuts could be tested
+    TOO_FEW_HITS = "too_few_hits"
+    WORSE = "worse"  # significantly, and by much
+    NO_BETTER = "no_better"
+    AHEAD = "ahead"  # but not significantly
+    BETTER = "better"
+
+
+def is_significant(differences: Doubles, least_error: float = 0) -> bool:
+    """Whether their mean is above 0, by a t-test over the cuts. `least_error` bounds its standard error from below."""
+    if len(differences) < FEWEST_CUTS:
+        return False
+    error = max(differences.std(ddof=1) / math.sqrt(len(differences)), least_error)
+    return bool(differences.mean() > max(1e-12, stdtrit(len(differences) - 1, 1 - _SIGNIFICANCE) * error))
+
+
+def _mean(values: Sequence[Any] | Doubles) -> float | None:
+    return float(np.mean(values)) if len(values) else None
+
+
+class Backtest:
+    """`now` is the forecast's own cut, and `span` spells the period after a cut. Arrays have a value for each trial.
+
+    `baselines` names those that are listed even if no cut could be tested.
+    """
+
+    def __init__(
+        self,
+        measure: Measure,
+        trials: Iterable[Trial | None],
+        horizons: tuple[int, ...],
+        now: int,
+        span: Callable[[int], dict[str, str]],
+        baselines: Iterable[str] = (),
+    ) -> None:
+        self.measure, self.horizons, self._now = measure, horizons, now
+        self.trials = sorted(filter(None, trials), key=lambda trial: trial.cut)
+        self.spans = [span(trial.cut) for trial in self.trials]
+        self.listed = np.array([len(trial.wait) for trial in self.trials])
+        self.stated, self.came_true, self.scores = (
+            np.array([trial.figures[name] for trial in self.trials]) for name in ("stated", "came_true", measure)
+        )
+        self.baselines = {
+            name: np.array([trial.baselines[name][measure] for trial in self.trials])
+            for name in (self.trials[0].baselines if self.trials else baselines)
+        }
+        sign = 1 if measure is Measure.HIT_RATE else -1
+        self.best = max(self.baselines, key=lambda name: sign * self.baselines[name].sum(), default="")  # in hindsight
+        self.best_scores: Doubles = self.baselines.get(self.best, np.empty(0))
+        self._lead = sign * (self.scores - self.best_scores)
+        self._held = [trial.held[trial.has_many_rows] for trial in self.trials]
+        self.coverage = _mean(np.concatenate([np.empty(0), *self._held]))
+        self.coverage_of_all = _mean(np.concatenate([np.empty(0), *(trial.held for trial in self.trials)]))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        if len(self.trials) < FEWEST_CUTS:
+            return Outcome.TOO_SHORT
+        if self.measure is Measure.HIT_RATE:
+            hits, of_best = self.scores @ self.listed, self.best_scores @ self.listed
+            if max(hits, of_best) < min(_FEWEST_HITS, self.listed.sum() / 2):
+                return Outcome.TOO_FEW_HITS
+            is_far_behind = self.scores.mean() < _FAR_FEWER_HITS * self.best_scores.mean()
+            is_worth_a_win = (
+                self._lead @ self.listed >= _FEWEST_HITS / 2
+            )  # one more fact in each of four periods is not
+        else:
+            is_large = self.scores.mean() ** 0.5 > _NEGLIGIBLE_ERROR * np.mean(abs(self.came_true) / self.listed)
+            is_far_behind, is_worth_a_win = (
+                is_large and self.scores.sum() > _FAR_MORE_ERROR * self.best_scores.sum(),
+                True,
+            )
+        if is_far_behind and is_significant(-self._lead):
+            return Outcome.WORSE
+        if is_worth_a_win and is_significant(self._lead):
+            return Outcome.BETTER
+        return Outcome.AHEAD if self._lead.mean() > 1e-12 else Outcome.NO_BETTER
+
+    @cached_property
+    def is_miscalibrated(self) -> bool:
+        """Whether a list's chances were too high or too low: by the ratio of the odds, and significantly."""
+        if self.measure is not Measure.HIT_RATE or self.outcome is Outcome.TOO_SHORT:
+            return False
+        stated, true = self.stated.mean(), self.came_true.mean()
+        low, high = sorted((stated, true))
+        if high * (1 - low) <= _WELL_STATED * low * (1 - high) or (low > 0.5 and high - low < 0.05):
+            return False
+        # The standard error is at least that of independent facts.
+        variances = [(own * (1 - own)).sum() / len(own) ** 2 for own in (trial.chances[:, 0] for trial in self.trials)]
+        gaps = (self.stated - self.came_true) * np.sign(stated - true)
+        return is_significant(gaps, math.sqrt(sum(variances)) / len(gaps))
+
+    @property
+    def is_far_overstated(self) -> bool:
+        return self.is_miscalibrated and bool(self.stated.mean() > _BADLY_STATED * self.came_true.mean())
+
+    @property
+    def has_narrow_intervals(self) -> bool:
+        misses = np.array([HELD - held.mean() for held in self._held if len(held)])
+        return self.coverage is not None and self.coverage < _TOO_NARROW and is_significant(misses)
+
+    @property
+    def by_horizon(self) -> dict[str, dict[str, float | None]]:
+        """The mean chance of any row, and the share that had one, over the cuts whose horizon had passed by now."""
+        found = {}
+        for number, horizon in enumerate(self.horizons):
+            ended = [trial for trial in self.trials if trial.cut + horizon <= self._now]
+            found[str(horizon)] = {
+                "stated": _mean([trial.chances[:, number].mean() for trial in ended]),
+                "came_true": _mean([np.mean(trial.wait <= horizon) for trial in ended]),
+            }
+        return found
+
+    def figures(self) -> dict[str, Any]:
+        """As JSON."""
+        of_counts = self.measure is Measure.SQUARED_ERROR
+        periods = [
+            span
+            | {"listed": len(trial.wait), "stated": trial.figures["stated"], "came_true": trial.figures["came_true"]}
+            | trial.figures
+            | {"best_baseline": float(best)}
+            | ({"coverage": _mean(held)} if of_counts else {})
+            for span, trial, best, held in zip(self.spans, self.trials, self.best_scores, self._held, strict=True)
+        ]
+        kept = ("stated", self.measure.value) if of_counts else (self.measure.value,)
+        found: dict[str, Any] = {
+            "stated": _mean(self.stated),
+            "came_true": _mean(self.came_true),
+            "baselines": {
+                name: {figure: _mean([trial.baselines[name][figure] for trial in self.trials]) for figure in kept}
+                for name in self.baselines
+            },
+            "outcome": self.outcome.value,
+            "clear_win": self.outcome is Outcome.BETTER,
+            "periods": periods,
+        }
+        if of_counts:
+            found["squared_error"] = _mean(self.scores)
+            found |= {"coverage": self.coverage, "coverage_of_all": self.coverage_of_all}
+        return found | ({"horizons": self.by_horizon} if of_counts or len(self.horizons) > 1 else {})
