@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.accuracy import METRICS, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_apps.prediction.explanation import attention_path
 from stoke_apps.prediction.loading import load_model
 from stoke_read.options import ReadOptions
 from stoke_read.questions import Questions
@@ -62,7 +63,7 @@ def case() -> None:
     question = loaded.vocabulary.question(subject, relation, "?", time, ReadOptions())
     query = Questions.from_rows([question]).as_queries(run.manifest.num_relations)
     tree, scores = context.rows(query), context.scores(query)
-    layers, names = context.model.attention(tree), run.decode(tree.tokens)
+    layers, names = attention_path(context.model, tree), run.decode(tree.tokens)
     last = max(tree.branch_id.nonzero()[0], key=lambda token: layers[-1][1][token])
     days = tree.displacement[[token for token, _ in layers] + ([last] if layers[-1][1][last] else [])]
     dates = ["", *(run.manifest.time.label(question.first + shift) for shift in tree.displacement[1:-1]), ""]

@@ -134,9 +134,9 @@ def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
         # In `from,to,subject`, the usual name is not the one that belongs with `to`.
         (own,), (mate,) = found[role], found[opposite]
         if role not in chosen and mate in named(sample.header, opposite)[1]:
-            for other in named(header, role)[1]:
-                if other != own and sample.shared(other, mate) >= sample.shared(own, mate):
-                    raise sample.ask(f"column {sample.title(own)} or {sample.title(other)} could be the {role}")
+            for second in named(header, role)[1]:
+                if second != own and sample.shared(second, mate) >= sample.shared(own, mate):
+                    raise sample.ask(f"column {sample.title(own)} or {sample.title(second)} could be the {role}")
     if "time" not in chosen and len(found["time"]) == 1 and names[found["time"][0]] in ("year", "month", "day"):
         _check_best_time(sample, found)
         _check_is_whole_time(sample, found)

@@ -83,7 +83,7 @@ def test_the_best_epoch_is_kept_and_patience_stops(shards, tmp_path, monkeypatch
 @pytest.mark.slow
 def test_a_changed_eval_limit_compares_like_with_like(shards, tmp_path, monkeypatch):
     rank = Loop.rank
-    with monkeypatch.context() as patch:  # a lucky sample must not keep the first weights the best for ever
+    with monkeypatch.context() as patch:  # an easy sample must not keep the first weights the best for ever
         patch.setattr(Loop, "rank", lambda *arguments, **named: rank(*arguments, **named) | {"mrr": 1.0})
         train(shards.folder, tmp_path, max_steps=1, eval_limit=3, **TINY)
     train(shards.folder, tmp_path, resume=True)

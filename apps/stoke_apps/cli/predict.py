@@ -113,6 +113,10 @@ def _as_json(answers: list["Answer"], explain: bool) -> str:
     return json.dumps([{k: v for k, v in row if v is not None and (explain or k != "evidence")} for row in rows])
 
 
+def _fall(drop: float) -> str:
+    return f"-{drop:.4f}" if drop >= 0.00005 else f"{-drop:7.0e}"
+
+
 def _lines(answers: list["Answer"], explain: bool) -> list[str]:
     lines = []
     for rank, answer in enumerate(answers, 1):
@@ -124,7 +128,7 @@ def _lines(answers: list["Answer"], explain: bool) -> list[str]:
         lines.append(line)
         if explain:
             facts = [
-                f"-{e.drop:.4f}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence
+                f"{_fall(e.drop)}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence
             ]
             lines += [" " * 8 + fact for fact in facts or ["no single fact of the tree supports it"]]
     if answers and answers[0].someone_else is not None:

@@ -7,7 +7,9 @@ import numpy as np
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Ints, slices
 from stoke_common.facts import NO_FACT, Facts, inverse_of
+from stoke_prep.shards import Batch
 from stoke_read.questions import Question, Questions
+from stoke_train.interface import Model
 
 _SHOWN = 5
 _NEGLIGIBLE = 1e-3  # of the answer's score
@@ -86,14 +88,18 @@ class Explanation:
         return tuple(Evidence(*fact, drop) for fact, drop in found.items())[:_SHOWN]
 
     def attention(self) -> list[tuple[int, list[float]]]:
-        """As in the paper's Table 3, from the last layer down: a token, and its attention to every token.
+        return attention_path(self._context.model, self.tree)
 
-        The last layer's token is `[MASK]`. Each layer below follows the other token that was attended to most.
-        """
-        rows, token = [], int(self.tree.mask_position[0])
-        for weights in reversed(self._context.model.attention(self.tree)):
-            row = weights[token].clone()
-            rows.append((token, row.tolist()))
-            row[token] = -1
-            token = int(row.argmax())
-        return rows
+
+def attention_path(model: Model, tree: Batch) -> list[tuple[int, list[float]]]:
+    """As in the paper's Table 3, from the last layer down: a token, and its attention to every token.
+
+    The last layer's token is `[MASK]`. Each layer below follows the other token that was attended to most.
+    """
+    rows, token = [], int(tree.mask_position[0])
+    for weights in reversed(model.attention(tree)):
+        row = weights[token].clone()
+        rows.append((token, row.tolist()))
+        row[token] = -1
+        token = int(row.argmax())
+    return rows

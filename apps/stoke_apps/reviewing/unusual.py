@@ -48,7 +48,7 @@ def surges_and_silences(forecaster: CountForecaster, cut: int) -> tuple[Flagged,
 
 
 def _benjamini_hochberg(p: Doubles, size: Doubles) -> Bools:
-    """[tails, groups]. It is weighted by each group's `size`, so that thousands of tiny ones do not drown the others."""
+    """[tails, groups]. It is weighted by each group's `size`, so that thousands of tiny ones do not drown the rest."""
     weight = 0.2 + 0.8 * len(size) * size / max(size.sum(), 1e-12)  # its mean is 1
     adjusted: Doubles = false_discovery_control(np.minimum(p / weight, 1), axis=None).reshape(p.shape)
     return adjusted <= FALSE_DISCOVERY_RATE

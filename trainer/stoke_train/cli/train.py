@@ -1,8 +1,6 @@
 """stoke-train"""
 
-import os
 import sys
-from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +9,11 @@ import click
 from stoke_common.commands import flags_given, with_flags
 from stoke_common.shell import command_line
 from stoke_train.cli.options import GroupedCommand
-from stoke_train.config.flags import flags_of
-from stoke_train.config.settings import KEYWORDS, Execution
+from stoke_train.config.settings import KEYWORDS
 from stoke_train.runtime.allocator import restart_without_small_caches
 
 if TYPE_CHECKING:
     from stoke_train.runs.folder import Run
-    from stoke_train.runtime.stopping import Stopped
 
 
 @click.command(cls=GroupedCommand)
@@ -35,6 +31,7 @@ def main(config: str | None, **flags: Any) -> None:
     The preset fast is another method, which takes minutes. The preset sets every flag that is not given.
     """
     from stoke_common.console import command
+    from stoke_train.cli.going_on import say_how_to_go_on
     from stoke_train.config.files import seed_list
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.stopping import Stopped
@@ -58,7 +55,7 @@ def main(config: str | None, **flags: Any) -> None:
             else:
                 _train_one(options)
         except Stopped as stop:
-            _say_how_to_go_on(stop, options, several)
+            say_how_to_go_on(stop, options, several)
             sys.exit(128 + stop.signal if stop.signal else 0)
 
 
@@ -71,36 +68,6 @@ def _options_in(config: Path) -> dict[str, Any]:
     return (Run(config.parent).implied if is_a_runs else {}) | read_config(config)
 
 
-def _resuming(shards: str, folder: Path, several: bool = False, without: Collection[str] = ()) -> str:
-    """The command that goes on with a run, or with the runs of `several` seeds."""
-    # A run remembers its settings, but the seeds that have not started need them again.
-    names = click.get_current_context().params.keys() if several else {"config", *flags_of(Execution)}
-    flags = flags_given(names - {"shards", "out", "resume", "overwrite", *without})
-    return command_line("stoke-train", "--shards", shards, "--out", folder, "--resume", *flags)
-
-
-def _say_how_to_go_on(stop: "Stopped", options: dict[str, Any], several: bool) -> None:
-    from stoke_common.console import log
-    from stoke_train.runs.checkpoint import read_progress
-    from stoke_train.runs.folder import Run
-    from stoke_train.runtime.team import is_leader
-
-    if not is_leader():
-        return
-    run = Run(stop.run)
-    step = read_progress(run).step
-    log.info("%s The checkpoint is saved, after step %d of %d.", stop, step, run.planned_steps)
-    if 0 < step < run.planned_steps:
-        ranking = _resuming(options["shards"], run.folder, without=("config", "max_steps", "max_minutes"))
-        test = "" if options.get("test", True) or "--no-test" in ranking else " --no-test"
-        log.info("To rank with what it has learnt so far: %s%s --max-steps %d", ranking, test, step)
-    log.info("Next%s: %s", _launcher(), _resuming(options["shards"], stop.folder, several))
-
-
-def _launcher() -> str:
-    return ", under the same torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else ""
-
-
 def _show_results(run: "Run", title: str) -> dict[str, Any]:
     from stoke_train.cli.text import metrics_table, warn_unless_ahead
     from stoke_train.evaluation.published import published_for
@@ -111,21 +78,9 @@ def _show_results(run: "Run", title: str) -> dict[str, Any]:
     return results
 
 
-def _say_if_cut_short(run: "Run", options: dict[str, Any], folder: Path, several: bool = False) -> None:
-    from stoke_common.console import log
-    from stoke_train.runs.checkpoint import read_progress
-
-    step, planned = read_progress(run).step, run.planned_steps
-    if options.get("max_steps", planned) <= step < planned:
-        # Only a flag can lift the max_steps of a --config.
-        lifted = f" --max-steps {planned}" if flags_given(["config"]) else ""
-        going_on = _resuming(options["shards"], folder, several, without=["max_steps"])
-        log.info("--max-steps ended it after step %d of %d, so the figures are not the whole run's.", step, planned)
-        log.info("To go on%s: %s%s", _launcher(), going_on, lifted)
-
-
 def _train_one(options: dict[str, Any]) -> None:
     from stoke_common.console import log
+    from stoke_train.cli.going_on import say_if_cut_short
     from stoke_train.cli.text import example_question
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.team import is_leader
@@ -136,7 +91,7 @@ def _train_one(options: dict[str, Any]) -> None:
         return
     run = Run(folder)
     results = _show_results(run, run.title)
-    _say_if_cut_short(run, options, folder)
+    say_if_cut_short(run, options, folder)
     if results:
         split = ["--split", "valid"] if "test" not in results else []
         moved_shards = ["shards"] if options.get("resume") else []
@@ -148,6 +103,7 @@ def _train_one(options: dict[str, Any]) -> None:
 
 def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
     from stoke_common.console import log
+    from stoke_train.cli.going_on import say_if_cut_short
     from stoke_train.runs.folder import Run
     from stoke_train.runtime.team import is_leader
     from stoke_train.training.seeds import train_seeds
@@ -157,7 +113,7 @@ def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
         return
     for seed, run in zip(seeds, runs, strict=True):
         results = _show_results(run, f"{run.title}, seed {seed}")
-    _say_if_cut_short(runs[-1], options, runs[-1].folder.parent, several=True)
+    say_if_cut_short(runs[-1], options, runs[-1].folder.parent, several=True)
     if results:
         split = ["--split", "valid"] if "test" not in results else []
         flags = [*split, *flags_given(["eval_limit", "device"])]

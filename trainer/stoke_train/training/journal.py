@@ -5,7 +5,7 @@ import time
 
 from tqdm import tqdm
 
-from stoke_common.console import log
+from stoke_common.console import counted, log
 from stoke_train.config.settings import FLAGS
 from stoke_train.runs.folder import Run
 from stoke_train.runs.log import Log
@@ -83,4 +83,4 @@ def _duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
-    return f"{seconds:.0f} seconds"
+    return counted(round(seconds), "second")

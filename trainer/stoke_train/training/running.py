@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from stoke_common.console import counted, log
 from stoke_common.files import PathLike
@@ -39,13 +40,14 @@ def start_or_resume(
     overwrite: bool = False,
     callback: Callback | None = None,
     settings: Settings | None = None,
+    device: torch.device | None = None,
 ) -> Path:
     """The work of `train`. A new run takes `settings`, or without them its preset's, changed by `options`."""
     given, execution = split_options(options)
     if resume and (out is None or overwrite):
         raise StokeError("--resume needs --out with the run's folder, and does not go with --overwrite.")
     folder = Path(out or "")
-    device = choose_device(execution.device)
+    device = device or choose_device(execution.device)
     if execution.device == "auto" and (advice := cards.unseen_card()):
         log.warning("%s", advice)
     earlier = Run(folder) if resume and (folder / RECORD).exists() else None

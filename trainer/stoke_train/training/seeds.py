@@ -25,11 +25,9 @@ def train_seeds(
     if out is None and (resume or int(os.environ.get("WORLD_SIZE", "1")) > 1):
         raise StokeError("--seeds needs --out, to resume and under torchrun.")
     data, (given, execution) = Shards(shards), split_options(options)
-    if out:
-        parent = Path(out)
-    else:
-        on_gpu = choose_device(execution.device).type != "cpu"
-        parent = preparing.new_folder(data.folder, given.get("preset") or default_preset(data.manifest, on_gpu))
+    device = choose_device(execution.device)
+    preset = given.get("preset") or default_preset(data.manifest, on_gpu=device.type != "cpu")
+    parent = Path(out) if out else preparing.new_folder(data.folder, preset)
     folders = preparing.seed_folders(parent, seeds)
     for folder in () if resume else folders:  # now, and not after hours of the seeds before it
         preparing.check_free(folder, data, overwrite)
@@ -42,7 +40,13 @@ def train_seeds(
         settings = None if shared is None else replace(shared, run=replace(shared.run, seed=seed))
         try:
             start_or_resume(
-                shards, folder, options | {"seed": seed}, resume=resume, overwrite=overwrite, settings=settings
+                shards,
+                folder,
+                options | {"seed": seed},
+                resume=resume,
+                overwrite=overwrite,
+                settings=settings,
+                device=device,
             )
         except Stopped as stop:
             raise Stopped(parent, stop.signal, folder) from None

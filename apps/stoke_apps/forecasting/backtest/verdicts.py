@@ -24,10 +24,10 @@ _OF_COUNTS = {
 def verdict(backtest: Backtest) -> str:
     is_list = backtest.measure is Measure.HIT_RATE
     if backtest.outcome is Outcome.TOO_SHORT:
+        periods, doubted = counted(len(backtest.trials), "earlier period"), "chances" if is_list else "figures"
         return (
-            f"The data is too short to tell how good this forecast is: {counted(len(backtest.trials), 'earlier period')}"
-            f" could be tested, and that takes {FEWEST_CUTS}. Do not rely on its {'chances' if is_list else 'figures'}."
-            " A smaller --ahead makes more periods."
+            f"The data is too short to tell how good this forecast is: {periods} could be tested, and that takes "
+            f"{FEWEST_CUTS}. Do not rely on its {doubted}. A smaller --ahead makes more periods."
         )
     return _verdict_of_list(backtest) if is_list else _verdict_of_counts(backtest)
 

@@ -4,8 +4,8 @@
 train facts with the candidate, a tenth as much where the relation is not the query's. Both break ties by the train
 facts `(anyone, r, candidate)`.
 
-Places are counted in *half places*, so that a tie stays a whole number: a candidate ahead of the answer counts 2, and one
-level with it 1.
+Places are counted in *half places*, so that a tie stays a whole number: a candidate ahead of the answer counts 2, and
+one level with it 1.
 """
 
 from collections.abc import Iterator
