@@ -15,15 +15,23 @@ from tests.support import ROOT, python
 
 def test_help_imports_no_heavy_library():
     code = """import sys, stoke_prep.cli
-from stoke_apps.cli import audit
-from stoke_apps.cli import compare
-from stoke_apps.cli import export
-from stoke_apps.cli import forecast
-from stoke_apps.cli import predict
-from stoke_apps.cli import review
+from stoke_apps.cli import audit, compare, export, forecast, predict, review
 from stoke_train.cli import evaluate, train
 print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
     assert python(code).stdout == "set()\n"
+
+
+@pytest.mark.slow
+def test_the_papers_method_loads_nothing_that_it_does_not_use(shards, tmp_path):
+    code = """import sys, stoke_prep, stoke_train
+stoke_prep.build(input=sys.argv[1], out=sys.argv[2], window=3)
+tiny = {"encoder": "random", "layers": 1, "hidden_size": 12, "intermediate_size": 4, "max_steps": 1}
+stoke_train.train(sys.argv[2], sys.argv[3], preset="paper", **tiny)
+print(*sys.modules)"""
+    loaded = python(code, shards.folder.parent / "facts.tsv", tmp_path / "shards", tmp_path / "run").stdout.split()
+    assert {"stoke_prep.trees.window", "stoke_train.model"} < set(loaded)
+    unused = ("stoke_prep.candidates.", "stoke_train.variants", "stoke_train.counting.history", "stoke_apps")
+    assert [name for name in loaded if name.startswith(unused)] == []
 
 
 @pytest.mark.slow

@@ -2,12 +2,15 @@
 
 import inspect
 import re
+from dataclasses import fields
 
 import pytest
 
 import stoke_prep
 import stoke_prep.shards
 import stoke_train
+from stoke_read.flags import READING
+from stoke_read.options import ReadOptions
 from stoke_train.config.settings import FLAGS
 
 
@@ -38,6 +41,12 @@ def test_keywords_are_explicit_typed_and_described(name):
 def test_train_has_a_keyword_for_each_flag():
     others = {"shards", "out", "resume", "overwrite", "callback"}
     assert inspect.signature(stoke_train.train).parameters.keys() - others == FLAGS.keys()
+
+
+def test_every_reader_has_a_keyword_for_each_option_of_reading():
+    assert {field.name for field in fields(ReadOptions)} == READING.keys()
+    for name in ("build", "Forecast", "forecast", "Review", "Predictor", "audit"):
+        assert READING.keys() < inspect.signature(public_functions()[name]).parameters.keys()
 
 
 def test_a_wrong_keyword_is_blamed_on_the_function_that_was_called():

@@ -5,19 +5,27 @@ import math
 import shutil
 
 import numpy as np
+import polars as pl
 import pytest
+from safetensors.numpy import load_file
 
 from stoke_prep import build
 from stoke_prep.rows import RowBuilder
-from stoke_prep.shards import Shards
-from stoke_train import Predictor, evaluate, export_vectors, train
+from stoke_prep.shards import Shards, StokeError
+from stoke_train import Predictor, compare, evaluate, export_vectors, train
+from stoke_train.config.families import FeatureSettings
+from stoke_train.config.flags import flat
+from stoke_train.config.settings import GROUPS
+from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
-from tests.support import ROOT, evaluated, named_facts, read_log, results, rows, write_splits
+from tests.support import ROOT, edit_json, evaluated, named_facts, read_log, results, rows, write_splits
 
 V1, RELEASE = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/release-1"
 QUESTIONS, RUNS = json.loads((RELEASE / "expected.json").read_text()).values()
-SECOND = ROOT / "tests/fixtures/release-2"
-SECOND_EXPECTED = json.loads((SECOND / "expected.json").read_text())
+LATER = {name: ROOT / "tests/fixtures" / name for name in ("release-2", "release-3")}
+EXPECTED = {name: json.loads((folder / "expected.json").read_text()) for name, folder in LATER.items()}
+LATER_RUNS = [(release, name) for release, expected in EXPECTED.items() for name in expected["runs"]]
+EVERY_RUN = sorted(record.parent for record in ROOT.glob("tests/fixtures/*/*/run.json"))
 SPLITS = ("train", "valid", "test")
 
 
@@ -27,7 +35,9 @@ def assert_scores(predictor, questions, expected, tolerance):
         assert found == pytest.approx(best, abs=tolerance), question
 
 
-@pytest.mark.parametrize("folder", [V1 / "shards", RELEASE / "rff", RELEASE / "aff", RELEASE / "wide"])
+@pytest.mark.parametrize(
+    "folder", [V1 / "shards", RELEASE / "rff", RELEASE / "aff", RELEASE / "wide", LATER["release-3"] / "wide"]
+)
 def test_shards_open_and_the_same_facts_give_the_same_trees(folder, tmp_path):
     shards = Shards(folder)
     shards.verify()
@@ -39,12 +49,28 @@ def test_shards_open_and_the_same_facts_give_the_same_trees(folder, tmp_path):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_runs_give_their_recorded_scores(name, tmp_path):
+def test_runs_give_their_recorded_scores(name):
     for split, metrics in json.loads((RELEASE / name / "metrics.json").read_text()).items():
         assert evaluate(RELEASE / name, split, device="cpu").metrics() == pytest.approx(metrics, abs=1e-4)
     for context in ("train", "all"):
         assert_scores(Predictor(RELEASE / name, context=context), QUESTIONS, RUNS[name][context], 1e-4)
-    assert all(path.stat().st_size for path in export_vectors(RELEASE / name, tmp_path))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_runs_export_the_vectors_that_they_stored(name, tmp_path):
+    run, weights = Run(RELEASE / name), load_file(RELEASE / name / "model.safetensors")
+    if "encoder.embedding.token.weight" in weights:
+        of_entities, of_relations = np.split(weights["encoder.embedding.token.weight"][4:], [len(run.entities)])
+    else:
+        model = best_model(run)  # an entity's vector includes those of the words of its name
+        words = [0 if head.names is None else head.names().detach().numpy() for head in model.members]
+        of_entities = np.hstack([weights[f"members.{i}.entity_table"] + own for i, own in enumerate(words)])
+        of_relations = np.hstack([weights[f"members.{i}.relation_table"] for i in range(len(words))])
+    entities, relations = map(pl.read_parquet, export_vectors(run.folder, tmp_path))
+    assert entities.select("id", "name").rows() == list(enumerate(run.entities))
+    assert relations.select("id", "name").rows() == list(enumerate(run.relations))
+    np.testing.assert_array_equal(entities["vector"], of_entities)
+    np.testing.assert_array_equal(np.vstack([relations["vector"], relations["inverse_vector"]]), of_relations)
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -77,19 +103,35 @@ def test_a_run_without_a_recorded_definition_gets_the_releases():
     assert (values["reaches"], values["crowd"], values["farthest"]) == ((0, 2, 10, 60), 512, 4096)
 
 
+@pytest.mark.parametrize("folder", EVERY_RUN, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
+def test_no_stored_run_depends_on_a_default(folder, monkeypatch):
+    before = Run(folder).settings.values()
+    for group in (*GROUPS, FeatureSettings):
+        monkeypatch.setattr(group.__init__, "__defaults__", ("changed",) * len(group.__init__.__defaults__))
+    assert set(flat(GROUPS[0]()).values()) == {"changed"}
+    assert Run(folder).settings.values() == before
+
+
+def test_a_run_that_lacks_a_setting_is_called_damaged(tmp_path):
+    run = shutil.copytree(LATER["release-3"] / "mini", tmp_path / "run")
+    edit_json(run / "run.json", lambda record: record["settings"].pop("layer_norm_eps"))
+    with pytest.raises(StokeError, match=r"damaged \(it lacks the setting layer_norm_eps"):
+        Run(run)
+
+
 def flattened(metrics):
     baselines = {f"{name} {key}": x for name, own in metrics["baselines"].items() for key, x in own.items()}
     return {key: x for key, x in metrics.items() if key != "baselines"} | baselines
 
 
-@pytest.mark.parametrize("name", ["forecast", "forecast-rff"])
+@pytest.mark.parametrize("name", ["release-2/forecast", "release-2/forecast-rff", "release-3/forecast"])
 def test_forecast_shards_open_and_the_same_facts_give_the_same_rows(name, tmp_path):
-    stored = Shards(SECOND / name)
+    stored = Shards(ROOT / "tests/fixtures" / name)
     stored.verify()
     manifest = stored.manifest
     source = write_splits(tmp_path / "in", **{split: named_facts(stored, split) for split in SPLITS})
     options = {"task": "forecast", "horizon": manifest.horizon, "max_train_queries": 96, **vars(manifest.tree)}
-    again = build(input=source, out=tmp_path / "out", **options)
+    again = build(input=source, out=tmp_path / "out", granularity=manifest.time.unit, **options)
     by_its_definition = RowBuilder.like(stored, stored.events())
     for split in SPLITS:
         old, new = next(stored.batches(split)), next(again.batches(split))
@@ -99,23 +141,35 @@ def test_forecast_shards_open_and_the_same_facts_give_the_same_rows(name, tmp_pa
             assert getattr(again.manifest, kind)[: len(getattr(manifest, kind))] == getattr(manifest, kind)
 
 
-@pytest.mark.parametrize("name", SECOND_EXPECTED["runs"])
-def test_runs_of_the_second_release_give_their_recorded_scores(name):
-    for split, metrics in results(SECOND / name).items():
-        recorded, found = flattened(metrics), flattened(evaluated(SECOND / name, split, device="cpu"))
+@pytest.mark.parametrize(("release", "name"), LATER_RUNS)
+def test_runs_of_later_releases_give_their_recorded_scores(release, name):
+    run, expected = LATER[release] / name, EXPECTED[release]
+    for split, metrics in results(run).items():
+        recorded, found = flattened(metrics), flattened(evaluated(run, split, device="cpu"))
+        if Run(run).manifest.time.unit == "hour":  # that release's `recency` took counts that underflowed as ties
+            recorded = {key: value for key, value in recorded.items() if not key.startswith("recency")}
         assert {key: found[key] for key in recorded} == pytest.approx(recorded, abs=1e-4)
-    assert_scores(Predictor(SECOND / name), SECOND_EXPECTED["questions"], SECOND_EXPECTED["runs"][name]["all"], 1e-4)
+    assert_scores(Predictor(run), expected["questions"], expected["runs"][name]["all"], 1e-4)
 
 
-@pytest.mark.parametrize("name", SECOND_EXPECTED["runs"])
-def test_runs_of_the_second_release_resume_to_where_it_ended(name, tmp_path):
-    expected, run = SECOND_EXPECTED["runs"][name], shutil.copytree(SECOND / name, tmp_path / "run")
-    train(SECOND / expected["shards"], run, resume=True, log_every=1, device="cpu")
+@pytest.mark.parametrize(("release", "name"), LATER_RUNS)
+def test_runs_of_later_releases_resume_to_where_they_ended(release, name, tmp_path):
+    expected, run = EXPECTED[release]["runs"][name], shutil.copytree(LATER[release] / name, tmp_path / "run")
+    train(LATER[release] / expected["shards"], run, resume=True, log_every=1, device="cpu")
     losses = [line["loss"] for line in read_log(run) if line["split"] == "train"]
     assert losses == pytest.approx(expected["losses"], abs=1e-3)
-    assert_scores(Predictor(run), SECOND_EXPECTED["questions"][::4], expected["resumed"], 2e-3)
+    assert_scores(Predictor(run), EXPECTED[release]["questions"][::4], expected["resumed"], 2e-3)
 
 
-def test_shards_of_the_second_release_keep_their_built_in_weights():
-    ranking = evaluate(shards=SECOND / "forecast", zero_shot=True, device="cpu")
-    assert ranking.ranks.tolist() == SECOND_EXPECTED["zero_shot_ranks"]
+@pytest.mark.parametrize(("release", "name"), LATER_RUNS)
+def test_stored_ranks_are_compared_as_they_are(release, name, caplog):
+    run = LATER[release] / name
+    caplog.set_level("INFO", "stoke")
+    table = compare([run, run / "test_ranks.parquet"])
+    assert table["mrr"].to_list() == pytest.approx([results(run)["test"]["mrr"]] * 2) and "Ranking" not in caplog.text
+
+
+@pytest.mark.parametrize("release", LATER)
+def test_shards_of_later_releases_keep_their_built_in_weights(release):
+    ranking = evaluate(shards=LATER[release] / "forecast", zero_shot=True, device="cpu")
+    assert ranking.ranks.tolist() == EXPECTED[release]["zero_shot_ranks"]

@@ -181,27 +181,21 @@ def plain_candidates(known, query, horizon, num_relations, limits, most_objects=
 
 def plain_baselines(known, query, num_entities, num_relations, settings):
     """Each entity's score under each baseline: a pair, whose second part breaks ties."""
-    s, r, t = query
+    s, r, _ = query
 
-    def score(c, own_life, life):
-        ages = [(a, t - when) for a, p, b, when in known if (p, b) == (r, c)]
-        sums = sum(0.5 ** (age / own_life) for a, age in ages if a == s), sum(0.5 ** (age / life) for _, age in ages)
-        return tuple(float(f"{value:.11g}") for value in sums)
-
-    lives = {"recency": (5, 30), "frequency": (inf, inf)}
-    scores = {name: [score(c, *both) for c in range(num_entities)] for name, both in lives.items()}
+    def decayed(life, c):
+        facts = [fact for fact in known if fact[1:3] == (r, c)]
+        own = [fact for fact in facts if fact[0] == s]
+        return round(log_of_decayed_count(own, life), 10), round(log_of_decayed_count(facts, 6 * life), 10)
 
     def last_contact(c):
         either = settings["last_contact"]["either_direction"]
         facts = [fact for fact in known if fact[2] == c and (either or fact[1] // num_relations == r // num_relations)]
         return tuple(max([-1, *(fact[3] for fact in facts if own in (None, fact[0]))]) for own in (s, None))
 
-    def tuned_recency(c):
-        life, facts = settings["tuned_recency"]["half_life"], [fact for fact in known if fact[1:3] == (r, c)]
-        own = [fact for fact in facts if fact[0] == s]
-        return log_of_decayed_count(own, life), log_of_decayed_count(facts, 6 * life)
-
-    return scores | {rule.__name__: list(map(rule, range(num_entities))) for rule in (last_contact, tuned_recency)}
+    lives = {"recency": 5, "frequency": inf, "tuned_recency": settings["tuned_recency"]["half_life"]}
+    scores = {name: [decayed(life, c) for c in range(num_entities)] for name, life in lives.items()}
+    return scores | {"last_contact": list(map(last_contact, range(num_entities)))}
 
 
 def log_of_decayed_count(facts, half_life):

@@ -1,6 +1,9 @@
 """stoke-forecast --by and --amount, and the files that it writes."""
 
+import csv
 import json
+import zipfile
+from xml.etree import ElementTree
 
 import numpy as np
 import polars as pl
@@ -101,11 +104,20 @@ def test_the_command_writes_names_as_text_and_prints_the_head(tmp_path):
     assert list(groups[0]) == ["from (column)", "chance", "expected", "low", "high", "chances"]
     assert list(groups[0]["chances"]) == ["7", "14"]
     printed = invoke(main, file, "--by", "subject", "--out", tmp_path / "week.xlsx").stdout
+    head = printed.split("\n... and 40 more")[0].splitlines()[2:]
+    assert [line.split("  ")[-1] for line in head] == [group["from (column)"] for group in groups[:20]]
     assert (
         "... and 40 more" in printed and "more" not in invoke(main, file, "--by", "subject").stdout.split("Typical")[0]
     )
     sheet = pl.read_excel(tmp_path / "week.xlsx", sheet_name="groups")
     assert sheet["subject"].to_list() == [group["from (column)"] for group in groups]
     assert set(names.values()) < set(sheet["subject"])
+    with zipfile.ZipFile(tmp_path / "week.xlsx") as workbook:
+        cells = ElementTree.fromstring(workbook.read("xl/worksheets/sheet1.xml"))
+    assert {cell.get("t") for cell in cells.iterfind(".//{*}c") if cell.get("r").startswith("A")} == {"s"}  # strings
+    assert cells.find(".//{*}f") is None and cells.find(".//{*}hyperlink") is None
     invoke(main, file, "--by", "subject", "--out", tmp_path / "week.csv")
+    with (tmp_path / "week.csv").open(encoding="utf-8-sig", newline="") as written:
+        first_column = [row[0] for row in csv.reader(written)][1:]
+    assert first_column == ["'=1+1" if name == "=1+1" else name for name in sheet["subject"]]
     assert "being output of stoke-forecast: week.csv" in invoke(main, tmp_path, "--by", "total").stderr
