@@ -32,5 +32,6 @@ lint: install
 	PYTHONPATH=pipeline:trainer:apps $(BIN)/lint-imports --no-cache
 
 docs: install
+	$(BIN)/python docs/reference.py --check
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . artifacts/site
 	cp artifacts/site/README.html artifacts/site/index.html

@@ -3,7 +3,7 @@
 from sphinx.application import Sphinx
 
 project = html_title = "stoke-tkg"
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_click"]
+extensions = ["myst_parser"]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "docs/reference/*.md"]
 exclude_patterns = [".*", "artifacts"]
@@ -11,16 +11,12 @@ html_theme = "furo"
 html_show_copyright = html_copy_source = False
 myst_heading_anchors = 3
 smartquotes = False  # they would turn the two hyphens of a flag into a dash
-default_role = "code"
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
-napoleon_use_ivar = True
 
 SECTIONS = {
     "Start": ["install", "getting-started", "input"],
     "Questions": ["stoke-forecast", "review", "predict", "audit"],
     "Training": ["build", "training", "forecast", "experiments", "python"],
-    "How it works": ["method", "trees", "models", "format", "forecast-format"],
+    "How it works": ["walkthrough", "trees", "models", "format", "forecast-format", "method"],
     "Results": ["results", "performance"],
     "Reference": ["reference/commands", "reference/python", "glossary", "../CHANGELOG"],
     "The code": ["../CONTRIBUTING", "architecture"],
