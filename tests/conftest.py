@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before torch loads: results repeat bit for bit only at one thread count, and tests run side by side.
@@ -11,10 +12,16 @@ import stoke_train
 from tests.shapes import facts_of
 from tests.support import TINY, TINY_FAST, TINY_FORECAST, random_facts, write_facts
 
+gc.set_threshold(20_000)  # as the commands do
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The examples take longest. They go first, so that the processes finish together."""
+    items.sort(key=lambda item: (item.path.name != "test_examples.py", "the_demo" not in item.name))
 
 
 def _build(factory, **options):
@@ -67,6 +74,12 @@ def quick(monkeypatch):
     monkeypatch.setattr(chances, "_STEPS", 10)
     for name in ("_LIKELIEST", "_REPEATED", "_NEW", "_OTHERS"):
         monkeypatch.setattr(listing, name, 30)
+
+
+@pytest.fixture
+def no_backtest(monkeypatch):
+    """A forecast is tried at no earlier cut. That changes nothing else in it."""
+    monkeypatch.setattr("stoke_apps.forecasting.answers.CUTS", 0)
 
 
 @pytest.fixture

@@ -163,6 +163,7 @@ def flags(options):
 
 
 def python(code, *arguments):
+    code = f"import atexit, gc; gc.set_threshold(20_000); atexit.register(gc.freeze)\n{code}"  # as the commands do
     return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT)
 
 

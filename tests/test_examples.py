@@ -1,15 +1,20 @@
-"""The commands of the README and of docs/getting-started.md work as they stand."""
+"""The commands of the README and of docs/getting-started.md work as they stand.
+
+To save time, the synthetic log is cut to one month, and training stops after a few steps. Only the demo runs in full.
+"""
 
 import ast
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, python, results
+from stoke_prep.shards import Shards
+from tests.support import ROOT, python, results, rows
 
 _, *EXAMPLES = (ROOT / "docs/getting-started.md").read_text(encoding="utf-8").split("\n## ")
 WRITTEN = {
@@ -22,10 +27,20 @@ def code_in(text, language="sh"):
     return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
+FEW_STEPS = 'stoke-train() { command stoke-train "$@" --max-steps 3 --eval-limit 200; }\n'
+ONE_MONTH = f"""import runpy, sys, pathlib
+runpy.run_path({str(ROOT / "examples/demo_events.py")!r})
+file = pathlib.Path(sys.argv[1])
+header, *rows = file.read_text().splitlines(keepends=True)
+file.write_text(header + "".join(row for row in rows if ",2024-03-" in row))
+"""
+
+
 def run_in_a_clone(folder, script):
-    (folder / "examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    (folder / "examples/demo_events.py").write_text(ONE_MONTH)
     path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    done = subprocess.run(["sh", "-ec", script], cwd=folder, env=os.environ | path, capture_output=True, text=True)
+    done = subprocess.run(["bash", "-ec", script], cwd=folder, env=os.environ | path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -33,15 +48,27 @@ def run_in_a_clone(folder, script):
 @pytest.mark.parametrize(("example", "folder"), list(zip(EXAMPLES, WRITTEN, strict=True)), ids=list(WRITTEN))
 @pytest.mark.slow
 def test_a_worked_example(tmp_path, example, folder):
-    run_in_a_clone(tmp_path, code_in(example))
+    run_in_a_clone(tmp_path, FEW_STEPS + code_in(example))
     for name, text in WRITTEN[folder].items():
         assert text in (tmp_path / "artifacts" / folder / name).read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
+def test_the_walkthrough_shows_what_its_commands_give(tmp_path):
+    page = (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8")
+    line, tree, columns = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
+    printed = run_in_a_clone(tmp_path, code_in(page).replace("examples/", f"{ROOT}/examples/"))
+    assert line in (tmp_path / "events.csv").read_text() and printed.endswith(tree)
+    row = rows(Shards(tmp_path / "shards"), "test").row(386, named=True)
+    assert [row[name] for name in ("subject", "relation", "answer", "time")] == [11, 6, 37, 176]
+    for name, *values in map(str.split, columns.splitlines()[1:]):
+        assert row[name] == list(map(int, values))
+
+
+@pytest.mark.slow
 def test_the_demo_beats_the_simple_rules_and_the_readme_goes_on_from_it(tmp_path):
     first_screen, rest = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Results")
-    printed = run_in_a_clone(tmp_path, "sh examples/demo.sh\n" + code_in(rest))
+    printed = run_in_a_clone(tmp_path, "sh examples/demo.sh\n" + FEW_STEPS + code_in(rest))
     test = results(tmp_path / "artifacts/runs/demo")["test"]
     assert test["preset"] == "mini" and all(test["mrr"] > rule["mrr"] + 0.01 for rule in test["baselines"].values())
     assert re.search(r"has not seen\.\n +1 +[\d.]+ +Galvmark\n.*without 2024-03-11", printed)

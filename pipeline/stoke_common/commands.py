@@ -1,5 +1,7 @@
 """What all commands do with their flags."""
 
+import atexit
+import gc
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -14,21 +16,30 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 version_option = click.version_option(VERSION, message="stoke-tkg %(version)s")
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _NAMES_A_PATH = re.compile("FILE|DIR|RUN")  # in a parameter's metavar
 
 
-class _KeepsItsWords(click.Command):
+class _Program(click.Command):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As a program. Importing torch makes a million objects, and by default Python spends over a second walking
+        them for garbage, again and again and once more on exit.
+        """
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **kwargs)
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         # On Windows, click would expand every word: our "?" would become the names of files with one letter.
         kwargs["windows_expand_args"] = False
         return super().main(*args, **kwargs)
 
 
-class Group(_KeepsItsWords, click.Group):
+class Group(_Program, click.Group):
     pass
 
 
-class Command(_KeepsItsWords):
+class Command(_Program):
     """Has --version, and warns of a flag that is given twice, where click would keep the last value without a word."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

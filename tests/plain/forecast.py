@@ -29,8 +29,11 @@ def relation_features(known, r, size, most_lift):
         so_far = {fact for fact in known if fact[3] <= step}
         counted = so_far if len(so_far) > 1.1 * len(counted) else counted
     facts, events, met, continued = Counter(fact[1] for fact in counted), [], 0, 0
+    of_pair = defaultdict(list)
+    for s, p, o, when in counted:
+        of_pair[s, o].append((p, when))
     for s, later, o, t in counted:
-        before = [(p, when) for a, p, b, when in counted if (a, b) == (s, o) and when < t]
+        before = [(p, when) for p, when in of_pair[s, o] if when < t]
         met += later == r and bool(before)
         before = [(p, when) for p, when in before if when in sorted({when for _, when in before})[-4:]]
         if len(before) <= 32:

@@ -27,7 +27,7 @@ def log_of(**times):
 
 
 @pytest.mark.slow
-def test_working_days():
+def test_working_days(no_backtest):
     log = log_of(Ana=[day for day in DAYS[:75] if day.weekday() < 5])
     for question in ({}, {"by": "subject"}):
         saturday = forecast(log, ahead=(1, 3), **question).row(0, named=True)
@@ -37,7 +37,7 @@ def test_working_days():
 
 
 @pytest.mark.slow
-def test_a_subject_may_have_a_rhythm_of_its_own():
+def test_a_subject_may_have_a_rhythm_of_its_own(no_backtest):
     log = log_of(
         Ana=[day for day in DAYS[:140] if day.weekday() < 5], Cy=[day for day in DAYS[:140] if day.weekday() > 4]
     )

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from stoke_apps.cli.forecast import main
+from stoke_apps.forecasting import answers
 from stoke_apps.forecasting.backtest import verdicts
 from stoke_apps.forecasting.backtest.backtest import Backtest, Measure, Outcome
 from stoke_apps.forecasting.backtest.trials import Trial
@@ -119,7 +120,8 @@ def test_expected_rows_and_amounts_of_a_fact(quick):
 
 
 @pytest.mark.slow
-def test_replies_are_foreseen_where_nothing_repeats():
+def test_replies_are_foreseen_where_nothing_repeats(monkeypatch):
+    monkeypatch.setattr(answers, "CUTS", 4)
     pairs = [(f"a{i}", f"b{i}", i // 4) for i in range(240)]
     rows = [(a, "rates", b, t) for a, b, t in pairs] + [(b, "rates", a, t + 1) for a, b, t in pairs if t < 59]
     found = Forecast(pl.DataFrame(rows, [*ROLES, "time"], orient="row"), ahead=1, top=4)

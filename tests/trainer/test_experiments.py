@@ -2,11 +2,12 @@
 
 import io
 import json
+import runpy
 import shlex
 import shutil
-import subprocess
 import sys
 import tomllib
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -109,9 +110,11 @@ def test_a_callback_can_stop_the_run_which_then_resumes(shards, small_run, tmp_p
 
 
 @pytest.mark.slow
-def test_the_optuna_example_prints_a_config(wide_shards):
-    command = [sys.executable, ROOT / "examples/search.py", wide_shards.folder, "2"]
-    found = tomllib.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+def test_the_optuna_example_prints_a_config(wide_shards, monkeypatch, capsys):
+    monkeypatch.setattr("stoke_train.train", partial(train, epochs=2, members=1))
+    monkeypatch.setattr(sys, "argv", ["search.py", str(wide_shards.folder), "2"])
+    runpy.run_path(ROOT / "examples/search.py", run_name="__main__")
+    found = tomllib.loads(capsys.readouterr().out)
     assert found.keys() == {"preset", "head_learning_rate", "weight_decay"}
 
 
