@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from stoke_apps.forecasting.backtest.trials import Trial
 from stoke_apps.forecasting.counts.uncertainty import HELD
-from stoke_common.arrays import Bools, Doubles
+from stoke_common.arrays import Doubles
 
 FEWEST_CUTS = 4
 _SIGNIFICANCE = 0.025  # of each one-sided t-test
@@ -48,7 +49,7 @@ def is_significant(differences: Doubles, least_error: float = 0) -> bool:
     return bool(differences.mean() > max(1e-12, stdtrit(len(differences) - 1, 1 - _SIGNIFICANCE) * error))
 
 
-def _mean(values: Sequence[Any] | Doubles | Bools) -> float | None:
+def _mean(values: Sequence[Any] | NDArray[Any]) -> float | None:
     return float(np.mean(values)) if len(values) else None
 
 
