@@ -31,6 +31,11 @@ def _build(factory, **options):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_their_own(tmp_path_factory):
+    os.environ["STOKE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def shards(tmp_path_factory):
     return _build(tmp_path_factory, window=3)

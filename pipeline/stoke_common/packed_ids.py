@@ -1,6 +1,6 @@
 """Several numbers packed into one 64-bit integer, which sorts and compares as the numbers would, in their order.
 
-All packing is here. The widths rely on the limits in `stoke_common.limits`. The functions above `row_keys` take
+All packing is here. The widths rely on the limits in `stoke_common.limits`. The functions above `fact_hashes` take
 single numbers or arrays of them, and work inside Numba kernels too.
 """
 
@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints, changes
+from stoke_common.facts import Facts
 
 Numbers = Any  # one whole number, or an array of them
 
@@ -87,6 +89,20 @@ USABLE_IN_KERNELS = (
     pack_cell, cell_row, cell_column,
     pack_placed, placed_value, placed_place,
 )  # fmt: skip
+
+
+def fact_hashes(facts: Facts) -> NDArray[np.int64]:
+    """A 64-bit hash of each fact. Stored digests are sums of these, so it never changes."""
+    triples = pack_triple(facts.subject, facts.relation, facts.object).astype(np.uint64)
+    return _split_mix(_split_mix(triples) + facts.time.astype(np.uint64)).view(np.int64)
+
+
+def _split_mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The SplitMix64 hash."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
 
 
 def row_keys(columns: Sequence[Ints]) -> Ints:

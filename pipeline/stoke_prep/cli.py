@@ -56,12 +56,13 @@ def _say_next(shards: "Shards") -> None:
 @click.option("--max-train-queries", type=int, help="A forecast stores the latest so many.  [default: 400000]")
 @click.option(
     "--strategy",
-    type=click.Choice(["rff", "aff", "wide"]),
-    help="rff and aff are the paper's; wide suits `stoke-train --preset fast`.  [default: rff; wide in a forecast]",
+    metavar="[rff|aff|wide|MODULE:NAME]",
+    help="rff and aff are the paper's; wide suits `stoke-train --preset fast`; MODULE:NAME is your own function.  "
+    "[default: rff; wide in a forecast]",
 )
 @click.option("--window", type=int, metavar="M", help="Steps to either side.  [default: the dataset's, or 10]")
 @click.option("--facts-per-step", type=int, metavar="N", help="Branches in a layer.  [default: 2]")
-@click.option("--budget", type=int, metavar="K", help="Facts in a wide tree.  [default: 64]")
+@click.option("--budget", type=int, metavar="K", help="The most facts in a wide tree, or in your own.  [default: 64]")
 @click.option("--seed", default=0, show_default=True, help="Seeds the split and the order of train.")
 @click.option("--overwrite", is_flag=True, help="Replace the shards in --out.")
 @with_flags(READING)
@@ -122,14 +123,16 @@ def info(folder: str, as_json: bool) -> None:
 @main.command(cls=Command)
 @click.argument("folder", metavar="DIR")
 def verify(folder: str) -> None:
-    """Check every file against the manifest."""
+    """Check every file against the manifest, and every row against the rules of the format."""
     from stoke_common.console import command
     from stoke_prep.shards import Shards
 
     with command():
         shards = Shards(folder)
         shards.verify()
-        click.echo(f"{shards.manifest.title}: all {len(shards.manifest.checksums())} files match the manifest.")
+        manifest = shards.manifest
+        click.echo(f"{manifest.title}: all {len(manifest.checksums())} files match the manifest.")
+        click.echo(f"All {sum(map(manifest.rows, manifest.shards)):,} rows keep the rules of the format.")
         _say_next(shards)
 
 

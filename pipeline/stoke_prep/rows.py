@@ -14,6 +14,7 @@ from stoke_prep.indexing.timeline import index_graph, objects_at
 from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import TreeBuilder
+from stoke_prep.trees.own import OwnTrees, Strategy
 from stoke_read.names import by_name
 
 
@@ -25,7 +26,7 @@ class _NameOrder:
 
     def __init__(self, entities: Sequence[str], relations: Sequence[str]) -> None:
         self.entity_id, relation_id = by_name(entities), by_name(relations)
-        relation_id = np.concatenate([relation_id, relation_id + len(relations)])
+        self.relation_id = relation_id = np.concatenate([relation_id, relation_id + len(relations)])
         self._entity_place = np.argsort(self.entity_id).astype(np.int32)
         self._relation_place = np.argsort(relation_id).astype(np.int32)
         tokens = [np.arange(FIRST_ENTITY), FIRST_ENTITY + self.entity_id, FIRST_ENTITY + len(entities) + relation_id]
@@ -46,7 +47,7 @@ class RowBuilder:
     """Builds from `facts`, whose times are 0 or later. Up to `threads` threads may call it at once.
 
     In a forecast, rows have candidates too, as `definition` says or else as this release chooses them. Some of their
-    features count a fact as often as `facts` repeats it.
+    features count a fact as often as `facts` repeats it. `choose` is the strategy, if it is a user's own.
     """
 
     def __init__(
@@ -58,22 +59,32 @@ class RowBuilder:
         visibility: Visibility = COMPLETION,
         definition: "candidates.CandidateDefinition | None" = None,
         threads: int = 1,
+        choose: Strategy | None = None,
     ) -> None:
         self._visibility = visibility
         self._name_order = _NameOrder(entities, relations) if visibility.task == Task.FORECAST else None
         facts = self._as_indexed(facts)
         self.graph = index_graph(facts, len(entities), len(relations))
-        self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads)
+        own = self._own_trees(choose, tree.budget or 0) if choose else None
+        self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads, own)
         self._candidates = None
         if visibility.task == Task.FORECAST:
             self._candidates = candidates.CandidateBuilder(facts, self.graph, definition or candidates.CURRENT)
 
+    def _own_trees(self, choose: Strategy, budget: int) -> OwnTrees:
+        graph, order = self.graph, self._name_order
+        if order:
+            return OwnTrees(graph, choose, budget, order.entity_id, order.relation_id)
+        return OwnTrees(graph, choose, budget, np.arange(graph.num_entities), np.arange(2 * graph.num_relations))
+
     @classmethod
-    def like(cls, catalog: Catalog, facts: Facts) -> "RowBuilder":
+    def like(cls, catalog: Catalog, facts: Facts, choose: Strategy | None = None) -> "RowBuilder":
         """One that makes of `facts` the kind of rows that the catalog's manifest records."""
         manifest = catalog.manifest
         definition = candidates.CandidateDefinition.of(manifest) if manifest.task == Task.FORECAST else None
-        return cls(facts, catalog.entities, catalog.relations, manifest.tree, manifest.visibility, definition)
+        return cls(
+            facts, catalog.entities, catalog.relations, manifest.tree, manifest.visibility, definition, choose=choose
+        )
 
     @property
     def longest_tree(self) -> int:

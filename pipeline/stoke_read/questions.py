@@ -13,7 +13,10 @@ UNKNOWN = -1  # the id of `?`
 
 
 class Question(NamedTuple):
-    """Exactly one of its subject, relation and object is UNKNOWN. It asks about the steps from `first` to `last`."""
+    """One of its subject, relation and object is UNKNOWN, and it asks about the steps from `first` to `last`.
+
+    Where none of the three is, it asks for the time, and `first` and `last` mean nothing.
+    """
 
     subject: int
     relation: int
@@ -23,14 +26,12 @@ class Question(NamedTuple):
 
     @property
     def unknown_role(self) -> str:
-        if self.subject == UNKNOWN:
-            return "subject"
-        return "relation" if self.relation == UNKNOWN else "object"
+        return next((role for role in ("subject", "relation", "object") if getattr(self, role) == UNKNOWN), "time")
 
     @property
     def is_one_query(self) -> bool:
         """Whether it asks for an entity at one step."""
-        return self.relation != UNKNOWN and self.first == self.last
+        return UNKNOWN in (self.subject, self.object) and self.first == self.last
 
     def at(self, step: int) -> "Question":
         return self._replace(first=step, last=step)

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -36,6 +36,7 @@ from stoke_read.table import Table, distinct, from_rows, where
 from stoke_read.times import Times
 
 _UP_TO = ".."
+_ASKS_TIME = pl.col("time").cast(pl.String) == "?"
 _SIMILAR_FROM = 50_000  # among more names than this, look only at those that start like the one given
 
 
@@ -47,7 +48,8 @@ class _Clock(NamedTuple):
 class Vocabulary:
     """The names and the time axis of a dataset, which was read under the options `recorded`.
 
-    If it `grows`, the new names in a file of facts are added to its own copies of the names.
+    `grows` has the kinds of name, "entity" and "relation", of which a file of facts may bring new ones. They are added
+    to its own copies of the names.
     """
 
     def __init__(
@@ -56,13 +58,12 @@ class Vocabulary:
         relations: Sequence[str],
         axis: TimeAxis,
         recorded: Mapping[str, Any],
-        grows: bool = False,
-        of_run: bool = True,
+        grows: Collection[str] = (),
+        holder: str = "the run",
     ) -> None:
         self._axis, self._recorded, self._grows = axis, recorded, grows
         self.entities, self.relations = list(entities), list(relations)
-        self._holder = "the run" if of_run else "the data"
-        self._remedy = "a fact" if not of_run else "a fact in --add-facts" if grows else "a new build and run"
+        self._holder, self._where_to_add = holder, " in --add-facts" if holder == "the run" else ""
         self._two_sided = bool(recorded.get("two_sided"))
         self._names = {"entity": self.entities, "relation": self.relations}
         self._ids = {kind: {name: i for i, name in enumerate(names)} for kind, names in self._names.items()}
@@ -86,7 +87,7 @@ class Vocabulary:
         summarise(tables, [at_first_step], self.entities, self.relations, self._axis, "question")
         return questions
 
-    def facts(self, given: Any, options: ReadOptions) -> Graph:
+    def facts(self, given: Any, options: ReadOptions, may_grow: bool = True) -> Graph:
         """They are not split."""
         source = self._source(given)
         tables = read_parts(source.parts, self._sided(options))
@@ -95,14 +96,13 @@ class Vocabulary:
         if options.intervals:
             tables = [_as_events(intervals.with_steps(table, times, axis), options.intervals) for table in tables]
             check_filled(tables, "rows")
-        if self._grows:
+        if may_grow and "entity" in self._grows:
             self._add("entity", tables, ("subject", "object"), limits.ENTITIES)
+        if may_grow and "relation" in self._grows:
             self._add("relation", tables, ("relation",), limits.RELATIONS)
-        facts = self._number(tables, times, gaps=False)
-        summary, ending = (
-            summarise(tables, [facts], self.entities, self.relations, axis),
-            ending_of(tables, times, axis),
-        )
+        facts = self._number(tables, self._steps(tables, times), gaps=False)
+        summary = summarise(tables, [facts], self.entities, self.relations, axis)
+        ending = ending_of(tables, times, axis)
         return Graph(
             self.entities, self.relations, {WHOLE: facts}, axis, summary=summary, title=source.title, ending=ending
         )
@@ -175,16 +175,20 @@ class Vocabulary:
         def place(row: int) -> str:
             return next(islice((table.place(line) for table in tables for line in table.frame["line"]), row, None))
 
-        ends = tables if any(_UP_TO in form for clock in clocks for form in clock.forms) else _range_ends(tables)
-        numbered = self._number(ends, self._times(ends, clocks), gaps=True)
-        count = sum(len(table.frame) for table in tables)
-        firsts, lasts = numbered[:count], numbered[-count:]
-        questions = Questions(firsts.subject, firsts.relation, firsts.object, firsts.time, lasts.time)
-        unknowns = np.count_nonzero(firsts.triples.to_array() == UNKNOWN, axis=1)
+        asks_time = np.concatenate([table.frame.select(_ASKS_TIME).to_series().to_numpy() for table in tables])
+        first, last = np.zeros((2, len(asks_time)), np.int32)
+        if not asks_time.all():
+            dated = [replace(table, frame=table.frame.filter(~_ASKS_TIME)) for table in tables]
+            ends = dated if any(_UP_TO in form for clock in clocks for form in clock.forms) else _range_ends(dated)
+            steps, count = np.concatenate(self._steps(ends, self._times(ends, clocks))), np.count_nonzero(~asks_time)
+            first[~asks_time], last[~asks_time] = steps[:count], steps[-count:]
+        named_ids = self._number(tables, [np.zeros(len(table.frame), np.int32) for table in tables], gaps=True).triples
+        questions = Questions(named_ids.subject, named_ids.relation, named_ids.object, first, last)
+        unknowns = np.count_nonzero(named_ids.to_array() == UNKNOWN, axis=1) + asks_time
         if len(odd := np.flatnonzero(unknowns != 1)):
             named = " Write \\? for the entity whose name is ?." if "?" in self._ids["entity"] else ""
             raise StokeError(
-                f"{place(odd[0])}: put ? for exactly one of the subject, the relation and the object "
+                f"{place(odd[0])}: put ? for exactly one of the subject, the relation, the object and the time "
                 f"(in a shell, as {in_quotes('?')}).{named}"
             )
         if len(odd := np.flatnonzero(questions.first > questions.last)):
@@ -200,15 +204,15 @@ class Vocabulary:
                 errors.append(error)
         raise errors[0]
 
-    def _number(self, tables: list[Table], times: Times, gaps: bool) -> Facts:
+    def _steps(self, tables: list[Table], times: Times) -> list[Ints]:
+        step, frames = Lookup(times.text, to_steps(times, self._axis)), (table.frame for table in tables)
+        return [frame["step"].to_numpy() if "step" in frame else step(frame["time"]) for frame in frames]
+
+    def _number(self, tables: list[Table], steps: list[Ints], gaps: bool) -> Facts:
         """With `gaps`, a `?` is UNKNOWN, unless a relation has that name. So is an empty subject or object."""
         entities = self._look_up("entity", tables, ("subject", "object"), ("?", "") if gaps else ())
         relation_gaps = ("?",) if gaps and "?" not in self._ids["relation"] else ()
         relations = self._look_up("relation", tables, ("relation",), relation_gaps)
-        step = Lookup(times.text, to_steps(times, self._axis))
-        steps = (
-            table.frame["step"].to_numpy() if "step" in table.frame else step(table.frame["time"]) for table in tables
-        )
         return Facts.concatenate(
             to_facts(table, entities, relations, own) for table, own in zip(tables, steps, strict=True)
         )
@@ -219,10 +223,11 @@ class Vocabulary:
             found = UNKNOWN if name in gaps else self._find(kind, name)
             if found is None:
                 close = ", ".join(map(repr, _closest(name, list(known))))
+                remedy = f"a fact{self._where_to_add}" if kind in self._grows else "a new build and run"
                 raise StokeError(
                     f"{where(tables, name, *columns)}: {self._holder} knows no {kind} {name!r}. "
                     + (f"Closest: {close}." if close else "None is close.")
-                    + f" A new {kind} needs {self._remedy}."
+                    + f" A new {kind} needs {remedy}."
                 )
             ids.append(found)
         return Lookup(text, np.array(ids))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from stoke_prep import build
-from stoke_train import Predictor, export_vectors, train
+from stoke_train import Predictor, check_model, export_vectors, train
 from stoke_train.config.families import FAMILIES
 from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
@@ -32,7 +32,7 @@ from tests.support import (
 CPU = {"device": "cpu", "precision": "float32"}
 
 
-@pytest.fixture(params=[*FAMILIES, "mini"])
+@pytest.fixture(params=[*(name for name in FAMILIES if name != "own"), "mini"])
 def family(request):
     return request.param
 
@@ -46,6 +46,10 @@ def shards(request, family):
 def options(family, shards):
     assert resolve(TINY_FAMILIES[family], shards.manifest).family == ("decoder" if family == "mini" else family)
     return TINY_FAMILIES[family]
+
+
+def test_it_passes_the_checks_that_users_get(shards, options):
+    assert check_model(None, shards, **options) is None
 
 
 def test_scores_depend_on_neither_the_batch_nor_the_answers(shards, options):
@@ -114,10 +118,10 @@ def test_it_resumes_ranks_predicts_and_exports(shards, tmp_path, options):
         named_facts(shards, "test")[0],
     )
     predictor = Predictor(run, context="all" if shards.manifest.horizon else "train")
-    answers = predictor.predict(s, r, "?", t, top=3, html=tmp_path / "page.html")
-    expected = scores.probability(scores.logits.topk(3).values)[0].tolist()
-    assert [answer.score for answer in answers] == pytest.approx(expected, abs=1e-5)
-    if not model.takes_new_names:
+    answers = predictor.predict(s, r, "?", t, top=3, hide_known=True, html=tmp_path / "page.html")
+    expected = scores.probability(scores.logits[:, [shards.entities.index(answer.entity) for answer in answers]])
+    assert [answer.score for answer in answers] == pytest.approx(expected[0].tolist(), abs=1e-5)
+    if not model.takes_new_relations:
         entities, relations = map(pl.read_parquet, export_vectors(run))
         assert (entities["name"].to_list(), relations["name"].to_list()) == (shards.entities, shards.relations)
         assert relations["vector"].dtype == relations["inverse_vector"].dtype

@@ -62,8 +62,15 @@ def test_a_range_is_the_mean_of_its_steps(predictor, question):
     for answer in answers:
         each = [by_name(step)[answer.entity] for step in steps]
         assert answer.score == pytest.approx(sum(each) / 3, rel=1e-3)
-        assert each[DAYS.index(answer.likeliest_time)] == pytest.approx(max(each), rel=1e-3)
-        assert answer.known == any(a.known for step in steps for a in step if a.entity == answer.entity)
+        recorded = {
+            day: a.score
+            for day, step in zip(DAYS, steps, strict=True)
+            for a in step
+            if a.known and a.entity == answer.entity
+        }
+        among = recorded or dict(zip(DAYS, each, strict=True))
+        assert among[answer.likeliest_time] == pytest.approx(max(among.values()), rel=1e-3)
+        assert answer.known == bool(recorded)
     best = predictor.predict(*question, f"{DAYS[0]}..{DAYS[-1]}", top=1, explain=True)[0]
     alone = predictor.predict(*question, best.likeliest_time, candidates=[best.entity], explain=True)[0]
     assert best.evidence == alone.evidence

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from stoke_train import train
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.training.loop import Loop
-from tests.support import TINY, TINY_FAST, TINY_FORECAST, evaluated, flags, read_log, wait_for_step
+from tests.support import ROOT, TINY, TINY_FAST, TINY_FORECAST, evaluated, flags, read_log, wait_for_step
 
 BIN = Path(sys.executable).parent
 CPU = {"device": "cpu", "precision": "float32"}
@@ -106,6 +106,16 @@ def test_accumulation_and_two_processes_give_one_processs_gradients(request, dat
     alone = evaluated(tmp_path / "two", eval_limit=43)
     assert shared.pop("baselines") == alone.pop("baselines")
     assert shared == pytest.approx(alone)
+
+
+@pytest.mark.slow
+def test_two_processes_train_a_users_model(wide_shards, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    options = {"model": "examples.own_model:DistMult", "device": "cpu", "batch_size": 33, "max_steps": 1}
+    with torchrun("--shards", wide_shards.folder, "--out", tmp_path / "two", *flags(options)) as job:
+        one = gradients(train(wide_shards.folder, tmp_path / "one", **options))
+        assert job.communicate(timeout=120)[0].count("Hits@10") == 1
+    torch.testing.assert_close(gradients(tmp_path / "two"), one, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.slow

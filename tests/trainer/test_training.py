@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from examples import distmult
+from examples import own_loop
 from stoke_apps.cli.export import main as stoke_export
 from stoke_prep import build
 from stoke_prep.shards import StokeError
@@ -47,7 +47,7 @@ def test_fast_and_the_example_learn_the_demo(tmp_path):
     frequency = evaluator.result().metrics()["mrr"]
     run = train(shards.folder, tmp_path / "run", preset="fast", epochs=1, members=1)
     assert results(run)["valid"]["mrr"] > frequency + 0.5
-    assert distmult.main(shards.folder)["mrr"] > frequency + 0.3
+    assert own_loop.main(shards.folder)["mrr"] > frequency + 0.3
 
 
 def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):

@@ -16,9 +16,12 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not run the tables 
     from stoke_apps.forecasting.forecast import forecast as forecast
     from stoke_apps.prediction.explanation import Answer as Answer
     from stoke_apps.prediction.explanation import Evidence as Evidence
+    from stoke_apps.prediction.export import export_model as export_model
     from stoke_apps.prediction.export import export_vectors as export_vectors
     from stoke_apps.prediction.predictor import Predictor as Predictor
+    from stoke_apps.prediction.ranking import evaluate_questions as evaluate_questions
     from stoke_apps.reviewing.review import Review as Review
+    from stoke_train.checks import check_model as check_model
     from stoke_train.dataset import TreeDataset as TreeDataset
     from stoke_train.evaluation.evaluate import evaluate as evaluate
     from stoke_train.evaluation.ranking import Evaluator as Evaluator
@@ -28,6 +31,7 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not run the tables 
 _of_trainer, _, _TRAINER = lazy_loader.attach(
     "stoke_train",
     submod_attrs={
+        "checks": ["check_model"],
         "dataset": ["TreeDataset"],
         "evaluation.evaluate": ["evaluate"],
         "evaluation.ranking": ["Evaluator", "Ranking"],
@@ -41,7 +45,8 @@ _of_applications, _, _APPLICATIONS = lazy_loader.attach(
         "comparison.comparing": ["compare"],
         "forecasting.forecast": ["Forecast", "forecast"],
         "prediction.explanation": ["Answer", "Evidence"],
-        "prediction.export": ["export_vectors"],
+        "prediction.export": ["export_model", "export_vectors"],
+        "prediction.ranking": ["evaluate_questions"],
         "prediction.predictor": ["Predictor"],
         "reviewing.review": ["Review"],
     },

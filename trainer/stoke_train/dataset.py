@@ -1,14 +1,16 @@
 """The shards as a torch dataset, for other people's models."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
-from stoke_prep.shards import Shards, structural_mask
+from stoke_common.arrays import slices
+from stoke_prep.shards import Batch, Shards, structural_mask
 
 _QUERY_COLUMNS = ("subject", "relation", "time", "answer", "mask_position")
 
@@ -25,6 +27,7 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
         batch_size: Rows in a batch.
         seed: None for row order, or else the seed of a shuffle, which `set_epoch` changes.
         mask: Add the structural mask.
+        rows: The numbers of the rows to give, in their order, or a boolean for each row. By default all.
     """
 
     def __init__(
@@ -35,9 +38,11 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
         *,
         seed: int | None = None,
         mask: bool = False,
+        rows: Iterable[int] | None = None,
     ) -> None:
         self.shards = shards if isinstance(shards, Shards) else Shards(shards)
         self._split, self._batch_size, self._seed, self._mask = split, batch_size, seed, mask
+        self._rows = None if rows is None else self.shards.row_numbers(split, rows)
         # In shared memory, since persistent workers keep their own copy of everything else.
         self._epoch = torch.zeros((), dtype=torch.long).share_memory_()
 
@@ -46,16 +51,26 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
         self._epoch.fill_(epoch)
 
     def __len__(self) -> int:
-        return -(-self.shards.manifest.rows(self._split) // self._batch_size)
+        rows = self.shards.manifest.rows(self._split) if self._rows is None else len(self._rows)
+        return -(-rows // self._batch_size)
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
-        batches = self.shards.batches(self._split, self._batch_size, seed=self._seed, epoch=int(self._epoch))
+        batches = self._batches()
         if worker := get_worker_info():
             batches = islice(batches, worker.id, None, worker.num_workers)
-        for batch in batches:
-            trees = batch.padded()
-            arrays = {name: getattr(batch, name) for name in _QUERY_COLUMNS} | trees._asdict()
-            tensors = {name: torch.tensor(array, dtype=torch.long) for name, array in arrays.items()}
-            if self._mask:
-                tensors["structural_mask"] = torch.from_numpy(structural_mask(trees))
-            yield tensors
+        return (as_tensors(batch, self._mask) for batch in batches)
+
+    def _batches(self) -> Iterator[Batch]:
+        if self._rows is None:
+            return self.shards.batches(self._split, self._batch_size, seed=self._seed, epoch=int(self._epoch))
+        taken, order = self.shards.take(self._split, self._rows), np.arange(len(self._rows))
+        if self._seed is not None:
+            np.random.default_rng([self._seed, int(self._epoch)]).shuffle(order)
+        return (taken.take(order[part]) for part in slices(len(order), self._batch_size))
+
+
+def as_tensors(batch: Batch, mask: bool) -> dict[str, Tensor]:
+    trees = batch.padded()
+    arrays = {name: getattr(batch, name) for name in _QUERY_COLUMNS} | trees._asdict()
+    tensors = {name: torch.tensor(array, dtype=torch.long) for name, array in arrays.items()}
+    return tensors | ({"structural_mask": torch.from_numpy(structural_mask(trees))} if mask else {})

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog, Shards
+from stoke_train.config.families import RANDOM
 from stoke_train.config.settings import Settings
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import encoder_bytes
@@ -36,21 +37,23 @@ class Model(nn.Module, ABC):
     replayable = False
     # Whether it has an `encoder`, to which --precision and --compile apply.
     has_layers = False
-    # Whether it holds nothing per entity or relation, and so can score those that its data did not have.
-    takes_new_names = False
+    # Whether it can score those that its data did not have. One that takes new relations holds nothing per name.
+    takes_new_entities = takes_new_relations = False
+    # Whether a step may leave some weights without a gradient.
+    may_skip_weights = False
     # Whether it chooses among a row's candidates and "someone else", and not among all entities.
     has_someone_else = False
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__()
-        self.settings, self.manifest = settings, catalog.manifest
+        self.settings, self.catalog, self.manifest = settings, catalog, catalog.manifest
         self.hardware = Hardware(torch.device("cpu"))
         self.temperature = 1.0  # the calibration, which is fitted on valid and changes no rank
 
     @property
     def starts_trained(self) -> bool:
         """Whether its first weights are worth ranking. Training must then beat them on valid."""
-        return False
+        return self.settings.run.start != RANDOM
 
     @property
     def cpu_threads(self) -> int:
@@ -84,6 +87,10 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         """The peak rate and the weight decay of a parameter, whose decay would otherwise be `decay`."""
+
+    def word_rows(self) -> dict[str, list[str]]:
+        """By name, the weights that have a row for each of some words, with those words."""
+        return {}
 
     def bytes_per_query(self, tokens: int, training: bool) -> int:
         """About what a tree of this length costs in memory, where that matters."""

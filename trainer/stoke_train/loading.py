@@ -1,17 +1,22 @@
 """The model that some settings describe: new, or from a run. A variant is imported only when it is used."""
 
+from functools import partial
 from pkgutil import resolve_name
 
 import torch
 
+from stoke_common.console import and_more
 from stoke_common.task import Task
-from stoke_prep.shards import Catalog, Manifest, Shards
+from stoke_prep.shards import Catalog, Manifest, Shards, StokeError
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model
 from stoke_train.model import SToKE
+from stoke_train.own_model import ModelClass, OwnModel
 from stoke_train.packed import PackedEncoder
 from stoke_train.runs.checkpoint import load_weights
-from stoke_train.runs.folder import Run
+from stoke_train.runs.folder import Trained
+from stoke_train.runs.model_folder import open_trained
+from stoke_train.transfer import copy_weights
 
 _VARIANTS = {
     "decoder": "mini:Mini",
@@ -22,6 +27,8 @@ _VARIANTS = {
 
 
 def model_class(settings: Settings, manifest: Manifest) -> type[Model]:
+    if settings.own_model:
+        return OwnModel
     name = _VARIANTS[settings.family]
     if settings.family == "decoder":
         if manifest.task == Task.FORECAST:
@@ -32,30 +39,55 @@ def model_class(settings: Settings, manifest: Manifest) -> type[Model]:
     return variant
 
 
-def blank_model(settings: Settings, catalog: Catalog) -> Model:
+def blank_model(settings: Settings, catalog: Catalog, own: ModelClass | None = None) -> Model:
+    """`own` is the user's class, if the model is theirs."""
+    if own:
+        return OwnModel(settings, catalog, own)
     kind = model_class(settings, catalog.manifest)
     if issubclass(kind, SToKE) and settings.model.encoder.packed:
         return kind(settings, catalog, PackedEncoder)
     return kind(settings, catalog)
 
 
-def initial_model(settings: Settings, shards: Shards) -> Model:
+def initial_model(settings: Settings, shards: Shards, own: ModelClass | None = None) -> Model:
+    source = best_model(open_trained(settings.run.start), own=own) if settings.run.starts_from_folder else None
     torch.manual_seed(settings.run.seed)
-    model = blank_model(settings, shards)
-    model.start(shards)
+    model = blank_model(settings, shards, own)
+    if source:
+        copy_weights(source, model, lambda catalog: blank_model(settings, catalog, own), draw_new_rows=True)
+    else:
+        model.start(shards)
     return model
 
 
-def best_model(run: Run, catalog: Catalog | None = None) -> Model:
-    """`catalog` describes the rows that it will read, where those may have more features or names than the run's."""
-    run.warn_of_later_settings()
-    model = blank_model(run.settings, catalog or run)
-    load_best(run, model)
-    return model.eval()
+def best_model(trained: Trained, catalog: Catalog | None = None, own: ModelClass | str | None = None) -> Model:
+    """`catalog` describes the rows that it will read, where those may have other features or names than its own."""
+    trained.warn_of_later_settings()
+    make = partial(blank_model, trained.settings, own=trained.own_class(own))
+    kind, catalog = model_class(trained.settings, trained.manifest), catalog or trained
+    reads_as_it_is = kind.takes_new_relations or trained.has_the_rows_of(catalog)
+    model = make(catalog if reads_as_it_is else trained)
+    load_best(trained, model)
+    if reads_as_it_is:
+        return model.eval()
+    _check_knows(trained, "relation", trained.relations, catalog.relations)
+    if not kind.takes_new_entities:
+        _check_knows(trained, "entity", trained.entities, catalog.entities)
+    adapted = make(catalog)
+    copy_weights(model, adapted, make, draw_new_rows=False)
+    return adapted.eval()
 
 
-def load_best(run: Run, model: Model) -> None:
-    model.temperature = load_weights(run, model).get("temperature", 1.0)
+def _check_knows(trained: Trained, kind: str, known: list[str], wanted: list[str]) -> None:
+    if new := sorted(set(wanted) - set(known)):
+        raise StokeError(
+            f"{trained.name} knows no {kind} {new[0]!r}{and_more(len(new))}. "
+            "To fine-tune it on this graph, give it to stoke-train as --start."
+        )
+
+
+def load_best(trained: Trained, model: Model) -> None:
+    model.temperature = load_weights(trained, model).get("temperature", 1.0)
 
 
 def built_in_model(catalog: Catalog) -> Model:

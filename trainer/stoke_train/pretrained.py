@@ -1,4 +1,4 @@
-"""Pretrained BERT weights enter here, through one table of names."""
+"""Pretrained weights enter here, through a table of names for each kind of encoder."""
 
 import sys
 from collections.abc import Iterator
@@ -23,6 +23,17 @@ LAYER_NAMES = {
     "output": ["output.dense"],
     "output_norm": ["output.LayerNorm"],
 }
+_OF_DISTILBERT = {
+    "query": ["attention.q_lin"],
+    "key_value": ["attention.k_lin", "attention.v_lin"],
+    "attention_output": ["attention.out_lin"],
+    "attention_norm": ["sa_layer_norm"],
+    "intermediate": ["ffn.lin1"],
+    "output": ["ffn.lin2"],
+    "output_norm": ["output_layer_norm"],
+}
+# By transformers' `model_type`. All of them compute the function of a BERT layer.
+_KINDS = {"bert": "BERT", "roberta": "RoBERTa", "xlm-roberta": "XLM-R", "distilbert": "DistilBERT"}
 
 
 @contextmanager
@@ -51,41 +62,66 @@ def loading(name: str) -> Iterator[None]:
 
 
 def shape(name: str) -> dict[str, Any]:
-    """The settings that a pretrained encoder fixes."""
-    from transformers import AutoConfig
+    """The settings that a pretrained encoder fixes. Refuses one whose layers are not BERT's."""
+    from transformers import AutoConfig, PreTrainedConfig
 
     with loading(name):
+        described = PreTrainedConfig.get_config_dict(name)[0]
+        if not described:
+            raise ValueError("it has no config.json.")
+    if unlike := _unlike_bert(described):
+        raise StokeError(
+            f"The encoder {name!r} cannot be used: {unlike}. Choose one of the kinds {', '.join(_KINDS.values())}."
+        )
+    with loading(name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if config.model_type != "bert" or config.hidden_act != "gelu":
-            raise ValueError(f"it is not a BERT with GELU (its type is {config.model_type}).")
+    is_distilled = config.model_type == "distilbert"
     return {
         "layers": config.num_hidden_layers,
         "hidden_size": config.hidden_size,
         "attention_heads": config.num_attention_heads,
-        "intermediate_size": config.intermediate_size,
-        "layer_norm_eps": config.layer_norm_eps,
+        "intermediate_size": config.hidden_dim if is_distilled else config.intermediate_size,
+        "layer_norm_eps": 1e-12 if is_distilled else config.layer_norm_eps,
     }
+
+
+def _unlike_bert(config: dict[str, Any]) -> str | None:
+    if (kind := config.get("model_type")) not in _KINDS:
+        return f"it is of the kind {kind!r}, and we know how to load only layers that are built like BERT's"
+    if (activation := config.get("hidden_act", config.get("activation", "gelu"))) != "gelu":
+        return f"its activation is {activation}, where our layers have GELU"
+    if config.get("position_embedding_type", "absolute") != "absolute":
+        return "its attention reads relative positions, which our layers do not"
+    return "it is a decoder, whose tokens see only those before them" if config.get("is_decoder") else None
+
+
+def stock_model(name: str) -> Any:
+    from transformers import AutoModel
+
+    with loading(name):
+        loaded: Any = AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
+        model, report = loaded
+        if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
+            raise ValueError(f"its weights lack {min(missing)}.")
+    return model
 
 
 @torch.no_grad()
 def load(encoder: Any, name: str) -> None:
     """Into a `model.Encoder`."""
-    from transformers import BertModel
-
-    with loading(name):
-        loaded: Any = BertModel.from_pretrained(name, add_pooling_layer=False, output_loading_info=True)
-        bert, report = loaded
-        if report["missing_keys"]:
-            raise ValueError(f"its weights lack {min(report['missing_keys'])}.")
-    source = bert.state_dict()
-    embedding = encoder.embedding
-    embedding.segment.weight.copy_(source["embeddings.token_type_embeddings.weight"][:2])
+    stock, embedding = stock_model(name), encoder.embedding
+    source, kind = stock.state_dict(), stock.config.model_type
+    # Only the first segment is used. DistilBERT has none, which is the same as one of zeros.
+    segments = source.get("embeddings.token_type_embeddings.weight", torch.zeros(1, 1))
+    embedding.segment.weight.copy_(segments[:2])
     if embedding.absolute:
-        positions = source["embeddings.position_embeddings.weight"][: len(embedding.position.weight)]
+        first = stock.config.pad_token_id + 1 if kind.endswith("roberta") else 0  # RoBERTa counts from there
+        positions = source["embeddings.position_embeddings.weight"][first:][: len(embedding.position.weight)]
         embedding.position.weight[: len(positions)] = positions
-    for kind in ("weight", "bias"):
-        embedding.get_parameter(f"norm.{kind}").copy_(source[f"embeddings.LayerNorm.{kind}"])
+    stack, names = ("transformer", _OF_DISTILBERT) if kind == "distilbert" else ("encoder", LAYER_NAMES)
+    for part in ("weight", "bias"):
+        embedding.get_parameter(f"norm.{part}").copy_(source[f"embeddings.LayerNorm.{part}"])
         for i, layer in enumerate(encoder.layers):
-            for ours, theirs in LAYER_NAMES.items():
-                parts = [source[f"encoder.layer.{i}.{part}.{kind}"] for part in theirs]
-                layer.get_parameter(f"{ours}.{kind}").copy_(torch.cat(parts))
+            for ours, theirs in names.items():
+                stacked = torch.cat([source[f"{stack}.layer.{i}.{module}.{part}"] for module in theirs])
+                layer.get_parameter(f"{ours}.{part}").copy_(stacked)

@@ -11,6 +11,7 @@ from stoke_apps.auditing.judging import among, as_facts, as_frame, plausibility
 from stoke_apps.auditing.unrecorded import likeliest, proposals
 from stoke_apps.output.table_files import named_triples, write_table
 from stoke_apps.prediction.context import Context
+from stoke_apps.prediction.gap_filler import gap_filler
 from stoke_apps.prediction.loading import CONTEXTS, load_model
 from stoke_common.console import counted, log
 from stoke_common.facts import FACT_COLUMNS, Facts
@@ -19,10 +20,13 @@ from stoke_common.keywords import spelled_out
 from stoke_common.task import Task
 from stoke_common.values import one_of, whole
 from stoke_prep.shards import Catalog, StokeError
+from stoke_prep.trees.own import Strategy
 from stoke_read.flags import READING, Reading
 from stoke_read.options import ReadOptions
 from stoke_read.sources import Input, locate
+from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run
+from stoke_train.runs.model_folder import open_trained
 from stoke_train.runs.outputs import TABLE, check_output
 
 _PROPOSED = 20_000  # or more, for a longer list
@@ -31,48 +35,66 @@ _CHECKED = (100, 1000)
 
 @spelled_out(READING)
 def audit(
-    run: PathLike,
+    run: PathLike | None = None,
     *,
+    events: Input | None = None,
     facts: Input | None = None,
     unrecorded: bool = False,
     subject: str | None = None,
     context: str = "all",
     top: int | None = None,
     out: PathLike | None = None,
+    model: ModelClass | str | None = None,
+    strategy: Strategy | str | None = None,
     device: str = "auto",
     **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """Facts with their `plausibility`, beside `subject`, `relation`, `object` and `time`. This is `stoke-audit`.
 
     Args:
-        run: The folder that training wrote. Its own facts are listed, least plausible first.
-        facts: Judge these instead: a path; a Polars, pandas or Arrow table; or a list of these.
+        run: The folder that training wrote. Its own facts are listed, least plausible first. With `events`, it is a
+            model's folder, or its name on the Hugging Face hub.
+        events: In place of a run's facts: a path; a Polars, pandas or Arrow table; or a list of these. Without `run`,
+            a model is fitted to them, and kept in your cache folder.
+        facts: Judge these in the light of the others, instead of the others themselves.
         unrecorded: List likely facts that the context lacks instead, likeliest first.
         subject: List only its facts.
         context: The facts that the model sees: "all", or "train".
         top: How many to list. By default all.
         out: A .csv, .xlsx or .parquet file to write the list to.
+        model: If the run is of your own model: its class, or its name as "package.module:Class".
+        strategy: If the run's trees are your own: the function that chose them, or its name.
         device: "auto", "cpu", "cuda" or "mps".
     """
     options = ReadOptions(**reading)
     one_of("--context", context, CONTEXTS)
     top = None if top is None else whole("--top", top, 1, math.inf)
+    if run is not None and events is None and Path(run).is_file():  # a run is never a file
+        run, events = None, run
+    if run is None and events is None:
+        events, facts = facts, None
     if unrecorded and facts is not None:
         raise StokeError("--unrecorded proposes facts, and --facts judges yours. Give one of them.")
-    given = None if facts is None else locate(facts)
+    known, given = (None if source is None else locate(source) for source in (events, facts))
     if out is not None:
-        check_output(out, TABLE, given.paths if given else ())
-    opened = Run(run)
-    if unrecorded and opened.manifest.task == Task.FORECAST:
+        check_output(out, TABLE, [path for source in (known, given) if source for path in source.paths])
+    opened = None if run is None else open_trained(run, on_the_hub=known is not None)
+    if (opened is None and known is None) or (isinstance(opened, Run) and known):
+        raise StokeError("Give either --run, or a file of events. --facts judges a file's facts by a run.")
+    if unrecorded and opened and opened.manifest.task == Task.FORECAST:
         raise StokeError(f"{run} forecasts, and --unrecorded fills gaps. Use a completion run, or stoke-forecast.")
-    loaded = load_model(opened, options, context=context, to_judge=given, device=device)
+    loaded = load_model(
+        opened, options, facts=known, context=context, to_judge=given, device=device, model=model, strategy=strategy
+    )
     only = None if subject is None else loaded.vocabulary.id_of("subject", str(subject))
+    loaded = loaded if opened else gap_filler(loaded)
+    own = Facts.from_array(opened.facts()) if isinstance(opened, Run) else loaded.known
     if unrecorded:
-        found = _unrecorded(opened, loaded.context, only, top, check=context == "train")
+        found = _unrecorded(loaded.context, only, top, own if context == "train" else None)
     elif loaded.to_judge is None:
-        found = suspects(loaded.context, Facts.from_array(opened.facts()), only)
+        found = suspects(loaded.context, own, only)
     else:
-        _warn_of_new_names(opened, loaded.to_judge)
+        _warn_of_new_names(own, loaded.to_judge)
         found = suspects(loaded.context, loaded.to_judge, only)
     if not len(found):
         log.warning("There is no such fact%s.", "" if subject is None else " with that --subject")
@@ -82,9 +104,12 @@ def audit(
     return frame
 
 
-def _warn_of_new_names(run: Run, facts: Facts) -> None:
-    has_new_entity = np.maximum(facts.subject, facts.object) >= run.manifest.num_entities
-    if count := int(np.count_nonzero(has_new_entity | (facts.relation >= run.manifest.num_relations))):
+def _warn_of_new_names(known: Facts, facts: Facts) -> None:
+    entities = np.union1d(known.subject, known.object)
+    has_past = (
+        np.isin(facts.subject, entities) & np.isin(facts.object, entities) & np.isin(facts.relation, known.relation)
+    )
+    if count := int(np.count_nonzero(~has_past)):
         log.warning(
             "The run has no past for a name in %s, so their plausibility says little: it cannot tell a newcomer from "
             "a misspelling.", counted(count, "fact"),
@@ -102,12 +127,12 @@ def suspects(context: Context, facts: Facts, subject: int | None = None) -> pl.D
     return scored.sort("plausibility", maintain_order=True)
 
 
-def _unrecorded(run: Run, context: Context, subject: int | None, top: int | None, check: bool) -> pl.DataFrame:
-    """With `check`, each says whether it is `held_out`, and the log says how many of the best are."""
+def _unrecorded(context: Context, subject: int | None, top: int | None, truth: Facts | None) -> pl.DataFrame:
+    """With `truth`, each says whether it is `held_out`, and the log says how many of the best are."""
     proposed = proposals(context, subject, min(max(_PROPOSED, 4 * (top or 0)), 2**31))
-    if not check:
+    if truth is None:
         return likeliest(context, proposed).select(*FACT_COLUMNS, "plausibility")
-    proposed = proposed.with_columns(held_out=among(as_facts(proposed), Facts.from_array(run.facts())))
+    proposed = proposed.with_columns(held_out=among(as_facts(proposed), truth))
     found = likeliest(context, proposed)
     for count in sorted({min(count, len(found)) for count in _CHECKED} - {0}):
         ours, by_rule = (frame["held_out"].head(count).sum() for frame in (found, proposed))

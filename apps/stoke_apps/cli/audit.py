@@ -8,30 +8,38 @@ import click
 from stoke_common.commands import Command, flags_given, with_flags
 from stoke_common.shell import command_line
 from stoke_read.flags import READING
-from stoke_train.cli.options import run_option
+from stoke_train.cli.options import model_option, run_option, strategy_option
 from stoke_train.config.settings import DEVICES
 
 _SHOWN = 20
 
 
 @click.command(cls=Command)
-@run_option(required=True)
-@click.option("--facts", metavar="FILE", multiple=True, help="Judge these, in place of the run's own; can be repeated.")
+@click.argument("events", nargs=-1)
+@run_option(required=False, help="The folder that stoke-train wrote; or, for EVENTS, an exported model.")
+@click.option(
+    "--facts", metavar="FILE", multiple=True, help="Judge these, in the light of the others; can be repeated."
+)
 @click.option("--unrecorded", is_flag=True, help="List likely facts that the context lacks, likeliest first.")
 @click.option("--subject", metavar="NAME", help="List only its facts.")
 @click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
 @click.option("--top", type=int, metavar="K", help=f"How many to list.  [default: print {_SHOWN}, and write all]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--out", metavar="FILE", help="Write the list as .csv, .xlsx or .parquet.")
+@model_option
+@strategy_option
 @with_flags(READING)
 @click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
-def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def main(events: tuple[str, ...], run: str | None, facts: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """List the facts that look wrong, least plausible first. Each is judged with itself taken out of the context.
 
     \b
+    stoke-audit events.csv
     stoke-audit --run RUN --out suspects.csv
     stoke-audit --run RUN --unrecorded --subject China
     """
+    if not (events or run or facts):
+        raise click.UsageError("Give a file of events, or --run.")
     from stoke_apps.auditing.auditing import audit
     from stoke_common.console import command, log, printable, spelled
     from stoke_train.cli.text import check_named_output, question_words
@@ -42,10 +50,10 @@ def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> Non
     tune_allocator()
     with command():
         check_named_output("--out", options["out"], TABLE)
-        for name in () if facts else READING:
+        for name in () if facts or events else READING:
             if words := flags_given([name]):
                 log.warning("%s has no effect: it describes the files of --facts.", words[0])
-        rows = audit(run, facts=facts or None, **options)
+        rows = audit(run, events=events or None, facts=facts or None, **options)
         shown = (rows if options["top"] else rows.head(_SHOWN)).to_dicts()
         if as_json:
             click.echo(json.dumps(shown))
@@ -59,7 +67,9 @@ def main(run: str, facts: tuple[str, ...], as_json: bool, **options: Any) -> Non
             log.info("Next: open %s", command_line(options["out"]))
         elif shown and not facts:
             question = [spelled(shown[0]["subject"]), shown[0]["relation"], "?", shown[0]["time"]]
-            words = [*flags_given(["run", "context", "device"]), *question_words(Run(run).manifest.options, question)]
+            words = flags_given(["run", "context", "model", "strategy", "device", *(READING if events else ())])
+            words += [word for file in events for word in ("--facts", file)]
+            words += question_words(options if events else Run(run or "").manifest.options, question)
             log.info("Next: %s", command_line("stoke-predict", "--explain", *words))
 
 

@@ -15,6 +15,9 @@ from stoke_train.config.settings import KEYWORDS
 @filter_option
 @click.option("--baselines", is_flag=True, help="Add a row for each untrained baseline.")
 @click.option("--format", type=click.Choice(["text", "markdown", "csv", "latex"]), default="text", show_default=True)
+@click.option(
+    "--model", metavar="MODULE:CLASS", multiple=True, help="Your own, for each run that must be ranked again."
+)
 @with_flags(KEYWORDS, "eval_limit", "device")
 def main(runs: tuple[str, ...], format: str, **options: Any) -> None:
     """Put runs in one table: mean and spread over seeds, the settings that differ, and each one's gap to the first.

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stoke_common.commands import Command, flags_given, with_flags
+from stoke_common.own_code import is_importable_name
 from stoke_common.shell import command_line
+from stoke_common.task import Task
 from stoke_read.flags import READING
-from stoke_train.cli.options import run_option
+from stoke_train.cli.options import run_option, strategy_option
 from stoke_train.config.settings import DEVICES
 
 if TYPE_CHECKING:
@@ -19,7 +21,13 @@ if TYPE_CHECKING:
 
 @click.command(cls=Command)
 @run_option(required=False)
-@click.option("--facts", metavar="FILE", multiple=True, help="In place of a run: your events, for the built-in model.")
+@click.option("--facts", metavar="FILE", multiple=True, help="In place of a run: your events. They need no training.")
+@click.option(
+    "--model",
+    metavar="FOLDER|CLASS",
+    help="For --facts: an exported model, or its name on the hub. For a run of your own model: its class.",
+)
+@strategy_option
 @click.argument("question", nargs=-1, metavar="SUBJECT RELATION OBJECT TIME")
 @click.option("--top", default=10, show_default=True, help="Answers to each question.")
 @click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
@@ -32,6 +40,11 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
 @click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv, .xlsx or .parquet.")
+@click.option(
+    "--task",
+    type=click.Choice([task.value for task in Task]),
+    help="For --facts: answer from all of them, or from the earlier ones.  [default: by the question's time]",
+)
 @with_flags(READING)
 @click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
 def main(
@@ -49,15 +62,17 @@ def main(
     candidates: str | None,
     **options: Any,
 ) -> None:
-    """Rank what is missing of a fact. Write "?" for the SUBJECT, the RELATION or the OBJECT.
+    """Rank what is missing of a fact. Write "?" for the SUBJECT, the RELATION, the OBJECT or the TIME.
 
     \b
     stoke-predict --run RUN China "Sign formal agreement" "?" 2014-12-30
     stoke-predict --run RUN China "?" Japan 2014-12-01..2014-12-07
-    stoke-predict --facts events.csv China "Sign formal agreement" "?" 2015-01-01
+    stoke-predict --facts events.csv China "Sign formal agreement" Japan "?"
     """
-    if bool(run) == bool(facts):
-        raise click.UsageError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
+    if not run and options["model"] and (Path(options["model"]).is_dir() or not is_importable_name(options["model"])):
+        run, options["model"] = options["model"], None
+    if not (run or facts):
+        raise click.UsageError("Give either --run, or --facts to predict without one.")
     if candidate and candidates:
         raise click.UsageError("Give --candidate or --candidates, not both.")
     if queries and (question or explain or html):
@@ -94,7 +109,7 @@ def main(
                 for text in csv_parts(frame):
                     click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
             first = frame.select("subject", "relation", "object", "time").head(1).rows()
-            again = question_words(Run(run).manifest.options if run else options, first[0]) if first else []
+            again = question_words(options if facts else Run(run or "").manifest.options, first[0]) if first else []
         else:
             answers = predictor.predict(
                 *question, top=top, hide_known=hide_known, explain=explain, html=html, candidates=among
@@ -103,7 +118,7 @@ def main(
             again = ["--", *question]
         if html or out:
             log.info("Next: open %s", command_line(html or out or ""))
-        elif again and again[-3] != "?" and ".." not in again[-1]:
+        elif again and "?" not in (again[-3], again[-1]) and ".." not in again[-1]:
             flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
             log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
 

@@ -15,12 +15,14 @@ from stoke_common.arrays import Doubles
 from stoke_common.console import log
 from stoke_common.facts import Queries
 from stoke_common.files import PathLike
+from stoke_common.own_code import imported
 from stoke_prep.shards import StokeError
 from stoke_read.sources import several
 from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.rank_files import queries_of
 from stoke_train.evaluation.ranking import METRICS, per_query
+from stoke_train.own_model import ModelClass
 
 
 def compare(
@@ -31,6 +33,7 @@ def compare(
     baselines: bool = False,
     eval_limit: int | None = None,
     device: str = "auto",
+    model: ModelClass | str | Iterable[ModelClass | str] = (),
 ) -> pl.DataFrame:
     """Runs in one table, as the CSV of `stoke-compare`: a row for each group that differs by seed alone.
 
@@ -41,10 +44,13 @@ def compare(
         baselines: Add a row for each untrained baseline.
         eval_limit: Rank a seeded sample of so many queries.
         device: Where a run is ranked, if it has not kept its ranks: "auto", "cpu", "cuda" or "mps".
+        model: The classes of your own models, or their names. Only a run that must be ranked again needs its class.
     """
     if not (paths := [Path(path) for path in several(runs)]):
         raise StokeError("Give at least one run.")
-    entries = read_entries(paths, split, filter, eval_limit, device)
+    entries = read_entries(
+        paths, split, filter, eval_limit, device, [imported("--model", own) for own in several(model)]
+    )
     groups, setup = _grouped(entries), entries[0].setup
     names, settings = [_name(group) for group in groups], [group[0].settings for group in groups]
     ranks = [np.stack([entry.ranks["rank"].to_numpy() for entry in group]) for group in groups]

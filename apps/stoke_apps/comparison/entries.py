@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from stoke_apps.comparison.settings import deciding_settings
 from stoke_common.console import log
+from stoke_common.own_code import is_named
 from stoke_prep.shards import StokeError
 from stoke_train.evaluation.evaluate import evaluate
 from stoke_train.evaluation.rank_files import NAMED_QUERY, RankingSetup, read_ranks
@@ -32,7 +33,12 @@ class Entry:
 
 
 def read_entries(
-    given: Sequence[Path], split: str | None, filter: str | None, eval_limit: int | None, device: str
+    given: Sequence[Path],
+    split: str | None,
+    filter: str | None,
+    eval_limit: int | None,
+    device: str,
+    models: Sequence[Any],
 ) -> list[Entry]:
     """Their ranks are all in the first one's order. Runs are ranked only once all are known to be comparable."""
     paths = [path for each in given for path in _runs_in(each)]
@@ -46,7 +52,10 @@ def read_entries(
             stored = _stored_ranks(entry, entry.run) if (split, filter, eval_limit) == ("test", "time", None) else None
             if stored is None:
                 log.info("Ranking %s", entry.path)
-                stored = evaluate(entry.path, split, filter=filter, eval_limit=eval_limit, device=device).table()
+                own = next((code for code in models if is_named(code, entry.run.settings.own_model)), None)
+                stored = evaluate(
+                    entry.path, split, filter=filter, eval_limit=eval_limit, device=device, model=own
+                ).table()
             entry.ranks = stored
         entry.ranks = _in_order_of(entries[0], entry)
     return entries

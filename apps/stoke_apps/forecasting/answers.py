@@ -21,7 +21,7 @@ from stoke_common.arrays import Doubles, Ints
 from stoke_common.console import log
 from stoke_common.facts import Facts, Triples
 from stoke_train.counting.history import ROLES
-from stoke_train.runs.folder import Run
+from stoke_train.runs.folder import Run, Trained
 from stoke_train.runtime.prefetch import torch_threads
 
 
@@ -50,12 +50,17 @@ def _filter_of(events: EventLog, question: ForecastRequest) -> ListFilter:
     return ListFilter(**events.ids_of(question.narrowed), new_only=question.new_only, each=question.each)
 
 
-def list_facts(events: EventLog, question: ForecastRequest, run: Run | None) -> ListAnswer:
+def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None) -> ListAnswer:
     assert question.top is not None
     tally, wanted = events.whole_facts(question.horizons), _filter_of(events, question)
     lister, cuts = EventLister(tally, events.loaded.context), tally.cuts_before(events.cut, CUTS)
-    if run:
+    if isinstance(run, Run):
         cuts = _after_fitting(run, cuts, events.cut)
+    elif run:
+        log.warning(
+            "%s has no record of the facts that it was trained on. If yours are among them, the backtest flatters it.",
+            run.name,
+        )
     at_each_cut("reading the past", lister.prepare, lister.cuts_to_prepare([events.cut, *cuts]))
     tried = at_each_cut("backtest", partial(trials.of_list, lister, wanted, question.top), cuts)
     with torch_threads(1):

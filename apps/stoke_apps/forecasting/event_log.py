@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,7 @@ from stoke_read.names import by_name
 from stoke_read.options import LogOptions, ReadOptions
 from stoke_read.sources import Source
 from stoke_train.counting.history import ROLES, History
-from stoke_train.runs.folder import Run
+from stoke_train.runs.folder import Trained
 
 TOTAL = "total"
 _RESULT_COLUMNS = ("chance", "chances", "expected", "low", "high", "happened", "from", "to", "seen", "p", "list")
@@ -63,7 +63,8 @@ class EventLog:
         by: Sequence[str] = (),
         amount: str | None = None,
         as_of: object = None,
-        run: Run | None = None,
+        run: Trained | None = None,
+        own_code: Mapping[str, Any] | None = None,
     ) -> None:
         if amount is not None and options.intervals:
             raise StokeError("--amount does not go with --intervals, which makes several facts of one row.")
@@ -71,7 +72,7 @@ class EventLog:
         wanted = [(role, column) for column, role in self._extra.items()]
         wanted += [] if amount is None else [(AMOUNT, str(amount))]
         with_extra = LogOptions(**asdict(options), extra=tuple(wanted))
-        self.loaded = load_model(run, with_extra, facts=events, device="cpu", explains=False)
+        self.loaded = load_model(run, with_extra, facts=events, device="cpu", explains=False, **own_code or {})
         assert self.loaded.given is not None
         self._given, self.amount = self.loaded.given, amount
         self.rows, self.axis = Facts.concatenate(self._given.facts.values()), self._given.time

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from datetime import date
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from stoke_common.keywords import Flag, flags_in
 from stoke_read.flags import Reading
@@ -43,7 +43,11 @@ class _OfForecast(TypedDict, total=False):
         int | None,
         Flag("How many to list, and to backtest. By default 20 facts, 5 for each name, or all groups.", None, int, "K"),
     ]
-    run: Annotated[_Path, Flag("The folder of a trained forecaster, in place of the built-in model.", metavar="RUN")]
+    run: Annotated[
+        _Path, Flag("In place of the built-in model: a forecaster's run, or its exported model.", metavar="RUN")
+    ]
+    model: Annotated[Any, Flag("If the run is of a model of your own: its class.", metavar="MODULE:CLASS")]
+    strategy: Annotated[Any, Flag("If the run's trees are your own: their function.", metavar="MODULE:NAME")]
 
 
 class _OfReview(TypedDict, total=False):

@@ -15,7 +15,8 @@ from stoke_common.files import PathLike
 from stoke_common.task import Task
 from stoke_read.options import ReadOptions
 from stoke_read.sources import Source
-from stoke_train.runs.folder import Run
+from stoke_train.runs.folder import Trained
+from stoke_train.runs.model_folder import open_trained
 
 
 @dataclass(frozen=True)
@@ -56,17 +57,23 @@ def work_out(events: Source, arguments: Mapping[str, Any]) -> ForecastResult:
     with warnings_heard() as warnings:
         run = None if arguments["run"] is None else _forecast_run(arguments["run"])
         by, amount, as_of = question.by or (), question.amount, question.as_of
-        read = EventLog(events, options, by=by, amount=amount, as_of=as_of, run=run)
+        read = EventLog(
+            events,
+            options,
+            by=by,
+            amount=amount,
+            as_of=as_of,
+            run=run,
+            own_code={name: arguments[name] for name in ("model", "strategy")},
+        )
         answer = list_facts(read, question, run) if question.by is None else count_groups(read, question)
         for warning in verdicts.warnings_of(answer.backtest):
             log.warning("%s", warning)
     return ForecastResult(read, question, answer, warnings)
 
 
-def _forecast_run(folder: PathLike) -> Run:
-    run = Run(folder)
+def _forecast_run(folder: PathLike) -> Trained:
+    run = open_trained(folder)
     if run.manifest.task != Task.FORECAST:
-        raise StokeError(
-            f"{run.folder} fills gaps, and cannot forecast. Build with --task forecast, or leave --run out."
-        )
+        raise StokeError(f"{run.name} fills gaps, and cannot forecast. Build with --task forecast, or leave --run out.")
     return run

@@ -1,13 +1,17 @@
 """A model with the facts that it predicts from, and the rows and scores that they give."""
 
+import copy
 from functools import cached_property
+
+import numpy as np
 
 from stoke_common import limits
 from stoke_common.arrays import Floats, Ints
-from stoke_common.facts import Facts, Queries
+from stoke_common.facts import Fact, Facts, Queries
 from stoke_common.packed_ids import distinct_rows
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Candidates, Catalog
+from stoke_prep.trees.own import Strategy
 from stoke_train.counting.history import NEVER, History
 from stoke_train.interface import Model, Scores
 from stoke_train.runtime.hardware import Hardware
@@ -16,10 +20,14 @@ from stoke_train.runtime.hardware import Hardware
 class Context:
     """Times are on the catalog's axis. Wherever a method takes `left_out`, it is as in `RowBuilder.build`.
 
-    The `facts` that it is given keep their repeats, which a forecast's features count.
+    The `facts` that it is given keep their repeats, which a forecast's features count. `choose` is the strategy, if it
+    is a user's own.
     """
 
-    def __init__(self, catalog: Catalog, model: Model, facts: Facts, hardware: Hardware) -> None:
+    def __init__(
+        self, catalog: Catalog, model: Model, facts: Facts, hardware: Hardware, choose: Strategy | None = None
+    ) -> None:
+        self._choose = choose
         self.catalog, self.visibility = catalog, catalog.manifest.visibility
         self.first_step, self.last_step = int(facts.time.min()), int(facts.time.max())
         limits.check(
@@ -29,8 +37,15 @@ class Context:
         self._shift = max(0, -self.first_step)
         indexed = Facts(*distinct_rows(facts.shifted(self._shift).columns()))
         self.facts = indexed.shifted(-self._shift)  # each once
-        self._builder = RowBuilder.like(catalog, facts.shifted(self._shift))
+        self._builder = RowBuilder.like(catalog, facts.shifted(self._shift), choose)
         self.model = model.place(hardware, [indexed])
+
+    def without(self, fact: Fact) -> "Context":
+        """In completion: as if this one fact had never been. All is indexed again, which `left_out` does not need."""
+        others = self.facts[(self.facts.to_array() != np.array(fact)).any(axis=1)]
+        shared = (self.model.catalog, *self.model.parameters())
+        model = copy.deepcopy(self.model, {id(part): part for part in shared})
+        return Context(self.catalog, model, others, self.model.hardware, self._choose)
 
     def _shifted(self, left_out: Facts | None) -> Facts | None:
         return None if left_out is None else left_out.shifted(self._shift)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stoke_apps.prediction.context import Context
-from stoke_common.arrays import Ints, slices
-from stoke_common.facts import NO_FACT, Facts, inverse_of
+from stoke_common.arrays import Floats, Ints, slices
+from stoke_common.facts import NO_FACT, Facts, Queries, inverse_of
+from stoke_common.task import Task
 from stoke_prep.shards import Batch
 from stoke_read.questions import Question, Questions
 from stoke_train.interface import Model
@@ -37,12 +38,12 @@ class Answer:
     """One answer to a question.
 
     Attributes:
-        entity: Its name, or the relation's where that was asked for.
-        score: Its probability, among all entities or all relations.
-        known: Whether the fact is in the context already. Its score then says nothing of its truth.
+        entity: Its name, or the relation's or the time's where that was asked for.
+        score: Its probability, among all entities, all relations or all steps.
+        known: Whether the fact is in the context already. It is then scored with that fact taken out.
         evidence: With `explain`, the facts that support it most.
         someone_else: From a forecaster, the probability that the question's answer is none of its candidates.
-        likeliest_time: Where the question gave a range, the step at which it is likeliest.
+        likeliest_time: Where the question gave a range, the step at which it is recorded, or else is likeliest.
     """
 
     entity: str
@@ -63,15 +64,18 @@ class Explanation:
         branches = self.tree.branches(self._catalog.manifest.num_entities)
         subject = query.subject.repeat(len(branches.object))
         self._facts = Facts(subject, branches.relation, branches.object, self.time + branches.displacement)
-        # The first row does without nothing. Leaving a fact out rebuilds the tree, so another may take its place.
-        left_out = Facts.concatenate([replace(query.as_facts(), relation=np.array([NO_FACT], np.int32)), self._facts])
-        repeated, parts = query[np.zeros(len(left_out), np.int64)], []
-        for part in slices(len(left_out), min(_TREES_AT_ONCE, context.model.most_queries)):
-            found = context.scores(repeated[part], left_out[part])
-            parts.append(found.probability(found.logits[:, entities]).numpy())
-        scores = np.concatenate(parts)
-        drops = scores[0] - scores[1:]
-        self.drops = np.where(drops > _NEGLIGIBLE * scores[0], drops, 0).T  # [answers, facts]
+        self.drops = _drops(context, query, self._facts, entities)  # [answers, facts]
+        if context.visibility.task == Task.COMPLETE and len(context.facts) > 1:
+            for answer in np.flatnonzero(np.isin(entities, context.known_answers(query)[0])):
+                self.drops[answer] = self._drops_of_known(query, entities[[answer]])
+
+    def _drops_of_known(self, query: Queries, entity: Ints) -> Floats:
+        """It was scored without its own fact, so the others are taken out of a context that lacks that too."""
+        both = replace(query.as_facts(), object=entity).in_both_directions(len(self._catalog.relations))
+        is_other = (self._facts.to_array()[:, None] != both.to_array()).any(axis=2).all(axis=1)
+        as_stated, drops = both.row(int(both.relation.argmin())), np.zeros(len(self._facts), np.float32)
+        drops[is_other] = _drops(self._context.without(as_stated), query, self._facts[is_other], entity)[0]
+        return drops
 
     def fact(self, branch: int) -> tuple[str, str, str, str]:
         """A fact of the tree, in the direction in which it was stated."""
@@ -89,6 +93,19 @@ class Explanation:
 
     def attention(self) -> list[tuple[int, list[float]]]:
         return attention_path(self._context.model, self.tree)
+
+
+def _drops(context: Context, query: Queries, facts: Facts, entities: Ints) -> Floats:
+    """[entities, facts]: how far each probability falls without each fact, whose place in the tree another may take."""
+    nothing = replace(query.as_facts(), relation=np.array([NO_FACT], np.int32))
+    left_out = Facts.concatenate([nothing, facts])
+    repeated, parts = query[np.zeros(len(left_out), np.int64)], []
+    for part in slices(len(left_out), min(_TREES_AT_ONCE, context.model.most_queries)):
+        found = context.scores(repeated[part], left_out[part])
+        parts.append(found.probability(found.logits[:, entities]).numpy())
+    scores = np.concatenate(parts)
+    drops = scores[0] - scores[1:]
+    return np.where(drops > _NEGLIGIBLE * scores[0], drops, 0).T
 
 
 def attention_path(model: Model, tree: Batch) -> list[tuple[int, list[float]]]:

@@ -1,6 +1,8 @@
-"""A run's entity and relation vectors as Parquet."""
+"""What is taken out of a run: its entity and relation vectors as Parquet, or its model without the facts."""
 
+import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +11,19 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from stoke_common.files import WriteError, replacing
-from stoke_train.loading import best_model
-from stoke_train.runs.folder import VECTORS, Run
+from stoke_apps.prediction.model_card import model_card
+from stoke_common.console import StokeError
+from stoke_common.facts import SPLITS
+from stoke_common.files import WriteError, replacing, write_json
+from stoke_train.loading import best_model, model_class
+from stoke_train.runs.checkpoint import read_weights
+from stoke_train.runs.folder import BEST, DATASET, VECTORS, Run
+from stoke_train.runs.model_folder import MODEL_RECORD, model_record
 from stoke_train.runs.outputs import PARQUET, check_output
+from stoke_train.runs.tensors import Writer
+
+_CARD = "README.md"
+_OPTIONS_KEPT = ("time_format", "time_zone", "two_sided")  # how facts and questions for it are read
 
 
 @torch.no_grad()
@@ -40,6 +51,43 @@ def export_vectors(run: str | os.PathLike[str], out: str | os.PathLike[str] | No
         _write(folder / VECTORS[0], opened.entities, vector=entities),
         _write(folder / VECTORS[1], opened.relations, vector=forward, inverse_vector=inverse),
     ]
+
+
+def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) -> Path:
+    """Write a run's best weights as a model folder, which has no facts, ranks or paths. Returns the folder.
+
+    It has the settings, the names that the weights need and a model card. A forecaster needs no names.
+
+    Args:
+        run: The folder that training wrote.
+        folder: A new or empty folder.
+    """
+    opened, folder = Run(run), Path(folder)
+    if folder.is_file() or any(folder.glob("[!.]*")):  # a fresh clone of a repository has only hidden files
+        raise WriteError(f"{folder} is there already, and not an empty folder. Give --model a new one.")
+    if not opened.has(BEST):
+        raise StokeError(f"{opened.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`.")
+    weights, valid = read_weights(opened)
+    has_names = not model_class(opened.settings, opened.manifest).takes_new_relations
+    entities, relations = (opened.entities, opened.relations) if has_names else ([], [])
+    record = model_record(opened.settings, entities, relations)
+    manifest = replace(
+        opened.manifest,
+        num_entities=len(entities),
+        num_relations=len(relations),
+        inputs={},
+        shards={split: [] for split in SPLITS},
+        tables={},
+        options={name: opened.manifest.options.get(name) for name in _OPTIONS_KEPT},
+        statistics={},
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    Writer(record["id"], background=False).write(folder / BEST, weights, {"valid": json.dumps(valid)})
+    manifest.write(folder / DATASET)
+    with replacing(folder / _CARD) as partial:
+        partial.write_text(model_card(opened, has_names), encoding="utf-8")
+    write_json(folder / MODEL_RECORD, record)
+    return folder
 
 
 def _write(path: Path, names: list[str], **vectors: Tensor) -> Path:

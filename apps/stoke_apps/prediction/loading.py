@@ -5,7 +5,7 @@ and only then is the model made.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,12 @@ import numpy as np
 from stoke_apps.prediction.context import Context
 from stoke_common.console import and_more, log
 from stoke_common.facts import Facts
+from stoke_common.own_code import given_again
 from stoke_common.packed_ids import row_keys
+from stoke_common.task import Task
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
-from stoke_prep.shards import Catalog, Manifest
+from stoke_prep.shards import Catalog, Manifest, StokeError
+from stoke_prep.trees.own import Strategy
 from stoke_read.graph import Graph
 from stoke_read.options import ReadOptions
 from stoke_read.reading import read_graph
@@ -23,13 +26,15 @@ from stoke_read.sources import Source, find_source
 from stoke_read.summary import Summary
 from stoke_read.vocabulary import Vocabulary
 from stoke_train.loading import best_model, built_in_model, model_class
-from stoke_train.runs.folder import Run
+from stoke_train.own_model import ModelClass
+from stoke_train.runs.folder import Run, Trained
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory
 from stoke_train.variants.forecaster import built_in
 
 CONTEXTS = ("all", "train")
-_TREE_BUDGET = 64  # for the built-in model. It reads no tree, so only explanations need one.
+TREE_BUDGET = 64  # where there is no run. The built-in model reads no tree, but its explanations need one.
+TOO_LARGE = "The model and its facts do not fit. On a GPU, give --device cpu."
 
 
 @dataclass(frozen=True)
@@ -40,17 +45,20 @@ class LoadedModel:
     data_name: str
     summary: Summary  # of what was read
     given: Graph | None  # the `facts`, as they were read
+    known: Facts  # all that the model predicts from
     to_judge: Facts | None
+    hardware: Hardware
     make_context: Callable[[], Context]
 
     @cached_property
     def context(self) -> Context:
         """Made on first use, since it indexes the facts and may have to compile the kernels."""
-        return self.make_context()
+        with out_of_memory(TOO_LARGE):
+            return self.make_context()
 
 
 def load_model(
-    run: Run | None,
+    trained: Trained | None,
     options: ReadOptions | None = None,
     *,
     facts: Source | None = None,
@@ -59,55 +67,87 @@ def load_model(
     to_judge: Source | None = None,
     device: str = "auto",
     explains: bool = True,
+    model: ModelClass | str | None = None,
+    strategy: Strategy | str | None = None,
 ) -> LoadedModel:
-    """The model of `run` or, without one, the built-in model.
+    """The model of a run or of a model folder or, without one, the built-in model.
 
     Args:
         options: How all inputs are read.
-        facts: The facts to predict from. The built-in model needs them, and for a run they replace its own.
+        facts: The facts to predict from. A run has its own, which these replace.
         context: Which of a run's own facts to predict from: "all" or "train".
         add_facts: More facts to predict from.
         to_judge: Facts that are read under the same ids, but which the model does not see.
         explains: False saves the built-in model from building trees.
+        model, strategy: The user's own code, if `trained` was made with it.
     """
-    options, summary = options or ReadOptions(), Summary()
+    options, summary, hardware = options or ReadOptions(), Summary(), Hardware.choose(device, "float32")
+    holder = trained.name if trained else "The built-in model"
+    own = given_again("--model", model, trained.settings.own_model if trained else None, holder)
+    choose = given_again("--strategy", strategy, trained.manifest.tree.own_strategy if trained else None, holder)
+    if not isinstance(trained, Run):
+        if facts is None:
+            raise StokeError(f"{holder} holds no facts. Give it yours to predict from.")
+        if context != "all":
+            raise StokeError("--context train belongs to a run: your own facts have no splits.")
 
-    def read(given: Source) -> Graph:
-        if run and options.granularity not in (None, run.manifest.time.unit):
-            log.warning("--granularity has no effect: the run's unit is the %s.", run.manifest.time.unit)
-        found = vocabulary.facts(given, options)
+    def read(given: Source, may_grow: bool = True) -> Graph:
+        if trained and options.granularity not in (None, source.manifest.time.unit):
+            log.warning("--granularity has no effect: the run's unit is the %s.", source.manifest.time.unit)
+        found = vocabulary.facts(given, options, may_grow)
         summary.extend(found.summary)
         return found
 
     source: Catalog
     given: Graph | None
-    if run is None:
+    if (
+        trained is None or not trained.entities
+    ):  # no weight belongs to a name, so the names and the steps are the data's
         given = read_graph(find_source(facts), options, to_forecast=True)
-        source = forecast_catalog(given, options, built_in.newest().definition, _TREE_BUDGET if explains else 1)
-        vocabulary = _vocabulary(source, grows=True)
+        source = forecast_catalog(given, options, built_in.newest().definition, TREE_BUDGET if explains else 1)
+        if trained:
+            source.manifest = _on_other_data(trained, source.manifest)
+        vocabulary = _vocabulary(source, ("entity", "relation"), "the data")
         summary.extend(given.summary)
         known = [_all_facts(given)]
     else:
-        source, vocabulary = run, _vocabulary(run, grows=model_class(run.settings, run.manifest).takes_new_names)
+        kind, source = model_class(trained.settings, trained.manifest), trained
+        grows = ["entity"] * kind.takes_new_entities + ["relation"] * kind.takes_new_relations
+        vocabulary = _vocabulary(trained, grows, "the run" if isinstance(trained, Run) else "the model")
         given = None if facts is None else read(facts)
-        known = [run.events(None if context == "all" else context) if given is None else _all_facts(given)]
-    known += [_all_facts(read(more)) for more in add_facts]
-    judged = None if to_judge is None else _all_facts(read(to_judge))
+        known = [trained.events(None if context == "all" else context) if given is None else _all_facts(given)]
+    merged = _merged([*known, *(_all_facts(read(more)) for more in add_facts)])
+    # A forecaster has a probability for someone new. Another model would judge a name of which it knows nothing.
+    forecasts = trained is not None and trained.manifest.task == Task.FORECAST
+    judged = None if to_judge is None else _all_facts(read(to_judge, may_grow=forecasts))
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
 
     def make_context() -> Context:
-        with out_of_memory("The model and its facts do not fit. On a GPU, give --device cpu."):
-            model = built_in_model(catalog) if run is None else best_model(run, catalog)
-            return Context(catalog, model, _merged(known), Hardware.choose(device, "float32"))
+        network = built_in_model(catalog) if trained is None else best_model(trained, catalog, own)
+        return Context(catalog, network, merged, hardware, choose)
 
-    model_name = "the built-in model" if run is None else f"the run {run.folder}"
+    model_name = "the built-in model"
+    if trained:
+        model_name = f"the {'run' if isinstance(trained, Run) else 'model'} {trained.name}"
     data_name = _name_of_data(source.manifest) if given is None else given.title
-    return LoadedModel(catalog, vocabulary, model_name, data_name, summary, given, judged, make_context)
+    return LoadedModel(
+        catalog, vocabulary, model_name, data_name, summary, given, merged, judged, hardware, make_context
+    )
 
 
-def _vocabulary(catalog: Catalog, grows: bool) -> Vocabulary:
-    axis, options = catalog.manifest.time, catalog.manifest.options
-    return Vocabulary(catalog.entities, catalog.relations, axis, options, grows, of_run=isinstance(catalog, Run))
+def _on_other_data(trained: Trained, data: Manifest) -> Manifest:
+    ours = trained.manifest
+    if ours.time.unit != data.time.unit:
+        log.warning(
+            "%s learned distances in %ss, and your facts count %ss.", trained.name, ours.time.unit, data.time.unit
+        )
+    return replace(ours, dataset=None, synthetic=False, time=data.time, options=data.options)
+
+
+def _vocabulary(catalog: Catalog, grows: Sequence[str], holder: str) -> Vocabulary:
+    return Vocabulary(
+        catalog.entities, catalog.relations, catalog.manifest.time, catalog.manifest.options, grows, holder
+    )
 
 
 def _name_of_data(manifest: Manifest) -> str:

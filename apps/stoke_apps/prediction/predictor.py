@@ -1,10 +1,12 @@
-"""Asking a trained run questions."""
+"""`Predictor`: questions in, answers out."""
 
 import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date, datetime
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -13,22 +15,27 @@ import polars as pl
 
 from stoke_apps.output.table_files import write_table
 from stoke_apps.prediction.explanation import Answer, Evidence, Explanation
-from stoke_apps.prediction.loading import CONTEXTS, load_model
-from stoke_apps.prediction.probabilities import QuestionScorer
+from stoke_apps.prediction.loading import CONTEXTS, LoadedModel, load_model
+from stoke_apps.prediction.probabilities import Distribution, QuestionScorer
 from stoke_apps.prediction.question_warnings import QuestionWarnings
 from stoke_common.arrays import Bools, Floats, Ints, owners, ranges
 from stoke_common.console import log, spelled, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.keywords import spelled_out
+from stoke_common.task import Task
 from stoke_common.values import one_of, whole
 from stoke_prep.shards import StokeError
+from stoke_prep.shards.manifest import TASKS
+from stoke_prep.trees.own import Strategy
 from stoke_read.flags import READING, Reading
 from stoke_read.options import ReadOptions
 from stoke_read.questions import UNKNOWN, Question
 from stoke_read.sources import Input, locate, several
 from stoke_read.table import Table, from_rows
 from stoke_read.vocabulary import read_names
+from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run
+from stoke_train.runs.model_folder import open_trained
 from stoke_train.runs.outputs import PAGE, TABLE, check_output
 from stoke_train.runtime.memory import check_memory
 
@@ -49,17 +56,31 @@ class _Best(NamedTuple):
     someone_else: float | None
 
 
+class _Answerer:
+    """One model, and what is worked out once for its facts."""
+
+    def __init__(self, loaded: LoadedModel) -> None:
+        self.name, self.context = loaded.model_name, loaded.context
+        self.scorer, self.warnings = QuestionScorer(self.context, self.name), QuestionWarnings(self.context)
+
+
 @spelled_out(READING)
 class Predictor:
-    """Answers questions from a run folder alone or, with the built-in model, from `facts` alone.
+    """Answers questions from a run alone, from a model with your `facts`, or from `facts` alone.
+
+    With `facts` alone, a question about a time after them goes to the built-in forecaster. Any other goes to a model
+    that is fitted to them on first use, and kept in your cache folder.
 
     Wherever facts or questions are read, give a path; a Polars, pandas or Arrow table; or a list of these.
 
     Args:
-        run: The folder that training wrote.
-        facts: In place of a run: your events, for the built-in model.
+        run: The folder that training wrote; or a model's folder, or its name on the Hugging Face hub.
+        facts: Your events, for a model's folder or in place of one. A run has its own.
         context: "all" for every fact of the run, or "train" for its train facts alone.
-        add_facts: More facts to use. Their names must be known, unless the model is a forecaster.
+        add_facts: More facts to use. `fast` takes new entities in them, and a forecaster new relations too.
+        task: With `facts` alone: "forecast" answers every question from the facts before it, and "complete" from all.
+        model: If the run is of your own model: its class, or its name as "package.module:Class".
+        strategy: If the run's trees are your own: the function that chose them, or its name.
         device: "auto", "cpu", "mps", "cuda", or a card such as "cuda:1".
     """
 
@@ -70,28 +91,49 @@ class Predictor:
         facts: Input | None = None,
         context: str = "all",
         add_facts: Input = (),
+        task: str | None = None,
+        model: ModelClass | str | None = None,
+        strategy: Strategy | str | None = None,
         device: str = "auto",
         **reading: Unpack[Reading],
     ) -> None:
         self._options = ReadOptions(**reading)
         one_of("--context", context, CONTEXTS)
-        if (run is None) == (facts is None):
-            raise StokeError("Give either --run, or --facts for the built-in model. --add-facts adds facts to a run.")
-        if run is None and context != "all":
-            raise StokeError("--context train belongs to a run: the facts of --facts have no splits.")
+        self._task = task and one_of("--task", task, TASKS)
+        trained = None if run is None else open_trained(run, on_the_hub=facts is not None)
+        if (trained is None and facts is None) or (isinstance(trained, Run) and facts is not None):
+            raise StokeError("Give either --run, or --facts to predict without one. --add-facts adds facts to a run.")
+        if trained and task not in (None, trained.manifest.task):
+            raise StokeError(f"{trained.name} was trained for --task {trained.manifest.task}. Leave --task out.")
         given, added = None if facts is None else locate(facts), list(map(locate, several(add_facts)))
         self._files = [path for source in (given, *added) if source for path in source.paths]
         with warnings_heard() as self._warnings_of_reading:
-            opened = None if run is None else Run(run)
-            loaded = load_model(opened, self._options, facts=given, context=context, add_facts=added, device=device)
-            if loaded.given and loaded.given.lost_order:
-                log.warning("%s", loaded.given.lost_order)
-        self._data_name, self._model_name, self._run = loaded.data_name, loaded.model_name, [Path(run)] if run else []
-        self._context, self._catalog, self._vocabulary = loaded.context, loaded.catalog, loaded.vocabulary
-        self._scorer, self._warnings = (
-            QuestionScorer(loaded.context, loaded.model_name),
-            QuestionWarnings(loaded.context),
-        )
+            self._loaded = load_model(
+                trained, self._options, facts=given, context=context, add_facts=added, device=device, model=model,
+                strategy=strategy,
+            )  # fmt: skip
+        self._run, self._last_step = [trained.folder] if trained else [], int(self._loaded.known.time.max())
+        self._catalog, self._vocabulary = self._loaded.catalog, self._loaded.vocabulary
+        if trained:
+            _ = self._as_loaded  # weights that cannot be read are reported now
+
+    @cached_property
+    def _as_loaded(self) -> _Answerer:
+        if self._loaded.given and self._loaded.given.lost_order:
+            log.warning("%s", self._loaded.given.lost_order)
+            self._warnings_of_reading.append(self._loaded.given.lost_order)
+        return _Answerer(self._loaded)
+
+    @cached_property
+    def _gap_filler(self) -> _Answerer:
+        from stoke_apps.prediction.gap_filler import gap_filler  # only a fit pays for importing the optimiser
+
+        return _Answerer(gap_filler(self._loaded))
+
+    def _answerer(self, question: Question) -> _Answerer:
+        is_gap = question.unknown_role == "time" or question.first <= self._last_step
+        fills_gap = self._task == Task.COMPLETE if self._task else is_gap
+        return self._gap_filler if fills_gap and not self._run else self._as_loaded
 
     def predict(
         self,
@@ -109,10 +151,10 @@ class Predictor:
         """The answers to a question, best first.
 
         Args:
-            subject: A name, or "?" to ask for it. Exactly one of these three is "?".
+            subject: A name, or "?" to ask for it. Exactly one of these four is "?".
             relation: A name, or "?".
             object: A name, or "?".
-            time: A time as in the data, or a range as "FIRST..LAST".
+            time: A time as in the data, a range as "FIRST..LAST", or "?".
             top: How many answers to give.
             hide_known: Leave out answers that are in the context already.
             explain: Fill in each answer's evidence.
@@ -141,7 +183,7 @@ class Predictor:
             return answers
         if not question.is_one_query:
             return [replace(answer, evidence=self._evidence(question, best, i)) for i, answer in enumerate(answers)]
-        explanation = Explanation(self._context, question, best.choices)
+        explanation = Explanation(self._answerer(question).context, question, best.choices)
         answers = [replace(answer, evidence=explanation.evidence(i)) for i, answer in enumerate(answers)]
         if html:
             from stoke_apps.output import pages  # only a page pays for importing Jinja
@@ -152,10 +194,10 @@ class Predictor:
                 self._spell(question),
                 answers,
                 explanation,
-                data=self._data_name,
-                model=self._model_name,
+                data=self._loaded.data_name,
+                model=self._answerer(question).name,
                 paths=[*self._files, *self._run, *_file_of(candidates)],
-                warnings=[*self._warnings_of_reading, *warnings],
+                warnings=list(dict.fromkeys([*self._warnings_of_reading, *warnings])),
             )
             pages.write_page(Path(html), text)
         return answers
@@ -217,14 +259,19 @@ class Predictor:
 
         relation = "?" if question.relation == UNKNOWN else self._catalog.relations[question.relation]
         time = "..".join(map(self._catalog.manifest.time.label, sorted({question.first, question.last})))
-        return entity(question.subject), relation, entity(question.object), time
+        return (
+            entity(question.subject),
+            relation,
+            entity(question.object),
+            "?" if question.unknown_role == "time" else time,
+        )
 
     def _columns(self, question: Question, best: _Best) -> dict[str, list[Any]]:
         """Those of `_ANSWERED`, for one question."""
         names = self._catalog.relations if question.relation == UNKNOWN else self._catalog.entities
         label = self._catalog.manifest.time.label
         return {
-            "entity": [names[choice] for choice in best.choices],
+            "entity": [label(choice) if question.unknown_role == "time" else names[choice] for choice in best.choices],
             "score": best.scores.tolist(),
             "known": best.known.tolist(),
             "likeliest_time": [None] * len(best.choices) if best.steps is None else list(map(label, best.steps)),
@@ -232,13 +279,13 @@ class Predictor:
 
     def _evidence(self, question: Question, best: _Best, answer: int) -> tuple[Evidence, ...]:
         """For the single query nearest to this question: at the answer's step, and with its relation."""
-        entity = int(best.choices[answer])
+        context, choice = self._answerer(question).context, int(best.choices[answer])
         if best.steps is not None:
             question = question.at(int(best.steps[answer]))
-        if question.relation == UNKNOWN:
-            relation, entity = entity, question.object
-            question = question._replace(relation=relation, object=UNKNOWN)
-        return Explanation(self._context, question, np.array([entity])).evidence(0)
+        if not question.is_one_query:
+            filled = question.at(choice) if question.unknown_role == "time" else question._replace(relation=choice)
+            question, choice = filled._replace(object=UNKNOWN), question.object
+        return Explanation(context, question, np.array([choice])).evidence(0)
 
     def _candidates(self, given: _Names) -> Table:
         if files := _file_of(given):
@@ -255,24 +302,35 @@ class Predictor:
         allowed: dict[str, Ints] = {}  # by the role that is asked for
         if candidates is not None:
             names, roles = self._candidates(candidates), dict.fromkeys(question.unknown_role for question in questions)
+            if "time" in roles:
+                raise StokeError("Candidates are names, so they do not go with ? for the time. Leave them out.")
             allowed = {role: np.unique(self._vocabulary.ids_of(role, names)) for role in roles}
-        self._warnings.warn(questions)
-        for question, found in zip(questions, self._scorer.distributions(questions), strict=True):
-            among = allowed.get(question.unknown_role)
-            order = found.order if among is None else found.order[among]
-            choices = order.topk(min(top + len(found.known), len(order))).indices.numpy()
-            if among is not None:
-                choices = among[choices]
-            if hide_known:
-                choices = choices[~np.isin(choices, found.known)]
-            choices = choices[:top]
-            yield _Best(
-                choices=choices,
-                scores=found.probability.numpy()[choices],
-                known=np.isin(choices, found.known),
-                steps=None if found.likeliest_step is None else found.likeliest_step[choices],
-                someone_else=found.someone_else,
-            )
+        answerers = list(map(self._answerer, questions))
+        for answerer in dict.fromkeys(answerers):
+            answerer.warnings.warn(questions, [own is answerer for own in answerers])
+        for answerer, group in groupby(questions, self._answerer):
+            asked = list(group)
+            for question, found in zip(asked, answerer.scorer.distributions(asked), strict=True):
+                best = _best_of(found, top, hide_known, allowed.get(question.unknown_role))
+                asks_time = question.unknown_role == "time"
+                yield best._replace(choices=answerer.scorer.steps[best.choices]) if asks_time else best
+
+
+def _best_of(found: Distribution, top: int, hide_known: bool, among: Ints | None) -> _Best:
+    order = found.order if among is None else found.order[among]
+    choices = order.topk(min(top + len(found.known), len(order))).indices.numpy()
+    if among is not None:
+        choices = among[choices]
+    if hide_known:
+        choices = choices[~np.isin(choices, found.known)]
+    choices = choices[:top]
+    return _Best(
+        choices=choices,
+        scores=found.probability.numpy()[choices],
+        known=np.isin(choices, found.known),
+        steps=None if found.likeliest_step is None else found.likeliest_step[choices],
+        someone_else=found.someone_else,
+    )
 
 
 def _file_of(candidates: _Names | None) -> list[Path]:

@@ -1,6 +1,11 @@
-"""From questions to the probabilities of what may fill their gaps. The K *choices* are entities or relations."""
+"""From questions to the probabilities of what may fill their gaps. The K *choices* are entities, relations or steps.
 
-from collections.abc import Iterator
+Each choice is scored as training scored a fact: from a context that does not have that fact itself.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,8 +14,9 @@ import torch
 from torch import Tensor
 
 from stoke_apps.prediction.context import Context
-from stoke_common.arrays import Ints, slices
-from stoke_common.facts import Queries, inverse_of
+from stoke_common.arrays import Bools, Doubles, Ints, owners, slices
+from stoke_common.facts import NO_FACT, Facts, Queries
+from stoke_common.task import Task
 from stoke_prep.shards import StokeError
 from stoke_read.questions import UNKNOWN, Question, Questions
 from stoke_train.interface import Scores
@@ -19,6 +25,8 @@ from stoke_train.runtime.memory import out_of_memory
 _QUERIES_AT_ONCE = 256
 _MOST_QUERIES = 100_000  # that one question may take
 _PRIOR_FACTS = 10  # how many of an entity's facts the relations' overall frequencies are worth
+_MOST_STEPS = 10_000  # that are all tried for a question's time
+_PRIOR_AT_A_STEP = 0.1  # facts that each entity and each pair is taken to have at any step
 
 
 class Distribution(NamedTuple):
@@ -36,6 +44,23 @@ class QuestionScorer:
         self._context, self._model_name = context, model_name
         self._num_relations = context.catalog.manifest.num_relations
 
+    @cached_property
+    def steps(self) -> Ints:
+        """The choices for a time: every step of the data or, if those are very many, the ones that have facts."""
+        context = self._context
+        if context.visibility.task == Task.FORECAST:
+            raise StokeError(
+                f"? for the time needs a model that fills gaps, and {self._model_name} forecasts. Use a completion "
+                "run, or --facts alone. `stoke-forecast --ahead` says by when something may happen."
+            )
+        first, last = min(0, context.first_step), max(context.last_step, context.catalog.manifest.time.steps - 1)
+        if last - first < _MOST_STEPS:
+            return np.arange(first, last + 1)
+        with_facts = np.unique(context.facts.time)
+        if 2 * len(with_facts) > _MOST_QUERIES:
+            raise StokeError(f"{len(with_facts):,} steps are too many to choose among. Use a coarser --granularity.")
+        return with_facts
+
     def distributions(self, questions: list[Question]) -> Iterator[Distribution]:
         for question in questions:
             self._check_range(question)
@@ -43,7 +68,8 @@ class QuestionScorer:
             if are_single_queries:
                 yield from self._of_entities(list(run_of_questions))
             else:
-                yield from map(self._over_steps, run_of_questions)
+                for question in run_of_questions:
+                    yield self._of_times(question) if question.unknown_role == "time" else self._over_steps(question)
 
     def _check_range(self, question: Question) -> None:
         queries_per_step = 2 * self._num_relations if question.relation == UNKNOWN else 1
@@ -51,13 +77,27 @@ class QuestionScorer:
         if steps > most:
             raise StokeError(f"A range of {steps:,} steps is too long for this question. Keep it to {most:,}.")
 
-    def _scores(self, queries: Queries) -> Iterator[tuple[Queries, Scores]]:
+    def _scores(self, queries: Queries, left_out: Facts | None = None) -> Iterator[tuple[Queries, Scores]]:
         for part in slices(len(queries), min(_QUERIES_AT_ONCE, self._context.model.most_queries)):
             with out_of_memory("On a GPU, give --device cpu."):
-                scores = self._context.scores(queries[part])
+                scores = self._context.scores(queries[part], None if left_out is None else left_out[part])
             if scores.logits.amax().isnan():
                 raise StokeError(f"The weights of {self._model_name} give NaN scores. Train the run again.")
             yield queries[part], scores
+
+    def _are_known(self, facts: Facts) -> Bools:
+        objects = self._context.known_answers(facts.as_queries())
+        return np.array([target in known for target, known in zip(facts.object, objects, strict=True)], bool)
+
+    def _log_likelihood(self, facts: Facts, is_known: Bools) -> Tensor:
+        """Of each fact's object. A forecast sees nothing of a fact's own step, so it has nothing to leave out."""
+        left_out = None
+        if self._context.visibility.task == Task.COMPLETE and is_known.any():
+            left_out = replace(facts, relation=np.where(is_known, facts.relation, NO_FACT))
+        return torch.cat([
+            scores.logits[np.arange(len(queries)), queries.answer] - scores.choices.logsumexp(1)
+            for queries, scores in self._scores(facts.as_queries(), left_out)
+        ])  # fmt: skip
 
     def _of_entities(self, questions: list[Question]) -> Iterator[Distribution]:
         """Each question asks for an entity at one step."""
@@ -65,31 +105,47 @@ class QuestionScorer:
             someone_else: list[float | None] = [None] * len(queries)
             if scores.someone_else is not None:
                 someone_else = scores.probability(scores.someone_else[:, None]).flatten().tolist()
-            known = self._context.known_answers(queries)
-            yield from map(Distribution, scores.logits, scores.probability(scores.logits), known, someone_else)
+            known, logits = self._context.known_answers(queries), scores.logits.clone()
+            row = owners(np.array(list(map(len, known))))
+            if len(row) and self._context.visibility.task == Task.COMPLETE:
+                facts = replace(queries.as_facts()[row], object=np.concatenate(known))
+                own = self._log_likelihood(facts, np.ones(len(row), bool))
+                logits[row, facts.object] = own + scores.choices.logsumexp(1)[row]
+            yield from map(Distribution, logits, scores.probability(logits).clamp(max=1), known, someone_else)
+
+    def _from_both_ends(self, facts: Facts, log_prior: Callable[[Facts, Bools], Doubles]) -> Distribution:
+        """Of facts that differ in their relation or in their time, by Bayes' rule, from each end in turn.
+
+        `log_prior` says how likely each is for its subject, and the model how likely its object then is.
+        """
+        is_known, logits = self._are_known(facts), torch.zeros(len(facts))
+        for ends in (facts, facts.inverted(self._num_relations)):
+            logits += (self._log_likelihood(ends, is_known) + torch.tensor(log_prior(ends, is_known))) / 2
+        return Distribution(logits, logits.softmax(0), np.flatnonzero(is_known))
 
     def _of_relations(self, question: Question) -> Distribution:
-        """By Bayes' rule, from each end: how often it has the relation, times how likely the other end then is."""
+        """The prior is how often the subject has the relation."""
         context, count, time = self._context, self._num_relations, question.first
-        relations = np.arange(count)
-        seen = context.history.as_of(context.visibility.cut(time))
-        overall = np.bincount(seen.relation, minlength=2 * count)[relations] + 1
+        overall = np.bincount(context.history.as_of(context.visibility.cut(time)).relation, minlength=2 * count)[:count]
 
-        def queries_of(entity: int, asked: Ints) -> Queries:
-            return Queries.unanswered(np.full(count, entity), asked, np.full(count, time))
+        def log_prior(ends: Facts, is_known: Bools) -> Doubles:
+            own = is_known * (context.visibility.task == Task.COMPLETE)
+            had = np.bincount(context.facts_seen_of(ends.subject[0], time).relation, minlength=2 * count)[ends.relation]
+            log_prior: Doubles = np.log(had - own + _PRIOR_FACTS * (overall + 1 - own) / (overall + 1).sum())
+            return log_prior
 
-        def from_one_end(entity: int, asked: Ints, other_end: int) -> Tensor:
-            parts = self._scores(queries_of(entity, asked))
-            likelihood = torch.cat([scores.logits[:, other_end] - scores.choices.logsumexp(1) for _, scores in parts])
-            had = np.bincount(context.facts_seen_of(entity, time).relation, minlength=2 * count)[asked]
-            return likelihood + torch.tensor(had + _PRIOR_FACTS * overall / overall.sum()).log()
+        return self._from_both_ends(_completed(question, relation=np.arange(count)), log_prior)
 
-        logits = torch.zeros(count)
-        logits += from_one_end(question.subject, relations, question.object) / 2
-        logits += from_one_end(question.object, inverse_of(relations, count), question.subject) / 2
-        objects = context.known_answers(queries_of(question.subject, relations))
-        known = np.flatnonzero([question.object in of_relation for of_relation in objects])
-        return Distribution(logits, logits.softmax(0), known)
+    def _of_times(self, question: Question) -> Distribution:
+        """The prior is how many facts the subject has at the step."""
+        context, steps = self._context, self.steps
+
+        def log_prior(ends: Facts, is_known: Bools) -> Doubles:
+            start, end = context.history.groups("subject").span(ends, steps, steps)
+            log_prior: Doubles = np.log(end - start - is_known + _PRIOR_AT_A_STEP)
+            return log_prior
+
+        return self._from_both_ends(_completed(question, time=steps), log_prior)
 
     def _over_steps(self, question: Question) -> Distribution:
         """The mean of the steps' probabilities: the fact is taken to be at any one of them, each as likely."""
@@ -99,13 +155,27 @@ class QuestionScorer:
         first = next(found)
         if len(steps) == 1:
             return first
-        total, highest, known = first.probability.double(), first.probability, first.known
+        total, highest, known = first.probability.double(), _claims(first), first.known
         likeliest_step, someone_else = np.full(len(highest), steps[0]), first.someone_else or 0.0
         for step, later in zip(steps[1:], found, strict=True):
-            likeliest_step[(later.probability > highest).numpy()] = step
-            highest = torch.maximum(highest, later.probability)
+            claims = _claims(later)
+            likeliest_step[(claims > highest).numpy()] = step
+            highest = torch.maximum(highest, claims)
             total += later.probability
             known = np.union1d(known, later.known)
             someone_else += later.someone_else or 0.0
         mean_someone_else = None if first.someone_else is None else someone_else / len(steps)
         return Distribution(total, total / len(steps), known, mean_someone_else, likeliest_step)
+
+
+def _claims(at_a_step: Distribution) -> Tensor:
+    """To be each choice's likeliest step. One at which its fact is recorded comes before any at which it is not."""
+    claims = at_a_step.probability.double()
+    claims[at_a_step.known] += 2
+    return claims
+
+
+def _completed(question: Question, **choices: Ints) -> Facts:
+    """The question's fact, once with each of the choices for its gap."""
+    fact = Facts.from_rows([(question.subject, question.relation, question.object, question.first)])
+    return replace(fact.repeated(np.array([len(*choices.values())])), **choices)

@@ -22,11 +22,13 @@ class QuestionWarnings:
         self._context, self._catalog, self._manifest = context, context.catalog, context.catalog.manifest
         self._overlap_of_relation: dict[int, float] = {}
 
-    def warn(self, questions: list[Question]) -> None:
-        """Each kind of warning is given once."""
-        self._warn_of_times(questions)
+    def warn(self, questions: list[Question], is_ours: list[bool]) -> None:
+        """Each kind of warning is given once. Questions are numbered among all, though only some are this model's."""
+        numbered = enumerate(zip(questions, is_ours, strict=True), 1)
+        dated = {number: question for number, (question, ours) in numbered if ours and question.unknown_role != "time"}
+        self._warn_of_times(list(dated.values()))
         for check in (self.looks_reversed, self.has_no_facts_near):
-            found = [(number, text) for number, question in enumerate(questions, 1) if (text := check(question))]
+            found = [(number, text) for number, question in dated.items() if (text := check(question))]
             if found:
                 number, text = found[0]
                 log.warning("%s", f"Question {number}{and_more(len(found))}: {text}" if len(questions) > 1 else text)
@@ -35,8 +37,9 @@ class QuestionWarnings:
         first, last, axis = self._context.first_step, self._context.last_step, self._manifest.time
         horizon = self._context.visibility.horizon
         if self._manifest.task == Task.COMPLETE:
-            first, last = min(first, 0), max(last, axis.steps - 1)
-            advice = "The model learned to fill gaps. To predict what comes next, build with --task forecast."
+            if self._manifest.shards["train"]:  # a run's context may be only a part of its data
+                first, last = min(first, 0), max(last, axis.steps - 1)
+            advice = "The model learned to fill gaps. To predict what comes next, use one made with --task forecast."
         else:
             advice = (
                 f"The model learned to look {horizon} {axis.unit}(s) ahead, and takes a longer gap for a time in which "
@@ -89,7 +92,9 @@ class QuestionWarnings:
             times = self._context.facts_seen_of(entity, question.last).time.astype(np.int64)
             distances = np.maximum(question.first - horizon - times, times - question.last)
             if not len(times) or distances.min() > self._near:
-                nearest = f"its nearest is at {label(times[distances.argmin()])}" if len(times) else "it has none"
+                nearest = "it has none before then" if horizon else "it has none"
+                if len(times):
+                    nearest = f"its nearest is at {label(times[distances.argmin()])}"
                 return (
                     f"The model sees no facts of {self._name(entity)} near {label(question.first)}: {nearest}. "
                     "The answers have little to rest on, whatever their probabilities."

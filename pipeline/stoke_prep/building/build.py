@@ -2,12 +2,14 @@
 
 import math
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from stoke_common.console import log
 from stoke_common.keywords import spelled_out
+from stoke_common.own_code import name_of
 from stoke_common.task import Task, Visibility
 from stoke_common.values import one_of, real, whole
 from stoke_prep import candidates
@@ -15,7 +17,7 @@ from stoke_prep.building import output
 from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.building.demo import demo_table
 from stoke_prep.building.describe import card
-from stoke_prep.building.request import optional, source_of, task_settings, tree_settings
+from stoke_prep.building.request import optional, own_strategy, source_of, task_settings, tree_settings
 from stoke_prep.building.splits import latest, split_graph
 from stoke_prep.building.tables import write_tables
 from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
@@ -51,7 +53,7 @@ def build(
     task: str = "complete",
     horizon: int | None = None,
     max_train_queries: int | None = None,
-    strategy: str | None = None,
+    strategy: str | Callable[..., Iterable[int]] | None = None,
     window: int | None = None,
     facts_per_step: int | None = None,
     budget: int | None = None,
@@ -72,10 +74,11 @@ def build(
         task: "complete" to fill gaps among known facts, or "forecast" to predict from the past alone.
         horizon: A forecast sees facts at least so many steps old. By default 1.
         max_train_queries: A forecast stores the latest so many. By default 400,000.
-        strategy: "rff" or "aff", the paper's trees, or "wide". By default "rff", and "wide" in a forecast.
+        strategy: "rff" or "aff", the paper's trees; "wide"; or your own function `choose(query, facts)`, or its name
+            as "package.module:choose". By default "rff", and "wide" in a forecast.
         window: Steps to either side, in the paper's trees. By default the dataset's, or 10.
         facts_per_step: Branches in a layer of the paper's trees. By default 2.
-        budget: Facts in a wide tree. By default 64.
+        budget: The most facts in a wide tree, or in one of your own. By default 64.
         seed: Seeds the split and the order of train.
         overwrite: Replace the shards in `out`.
         split: The fractions of train, valid and test for a single table. By default "80/10/10".
@@ -90,7 +93,9 @@ def build(
     is_forecast = task == Task.FORECAST
     visibility, most_queries = task_settings(task, horizon, max_train_queries, split_by)
     source, benchmark = source_of(dataset, input, options, task), BY_TASK[task].get(dataset or "")
-    tree = tree_settings(benchmark, strategy or ("wide" if is_forecast else "rff"), window, facts_per_step, budget)
+    choose = own_strategy(strategy)
+    strategy = name_of(choose) if choose else str(strategy or ("wide" if is_forecast else "rff"))
+    tree = tree_settings(benchmark, strategy, window, facts_per_step, budget)
     recorded = asdict(options) | ({"max_train_queries": most_queries} if is_forecast else {})
     request = _Request(dataset, source.checksums(), recorded, tree, visibility)
     if out is None:
@@ -101,7 +106,10 @@ def build(
         old = output.existing(folder, source.paths)
         return old is not None and not overwrite and _is_up_to_date(folder, old, request)
 
-    if up_to_date():
+    # A user's function may have been edited, and only its trees can tell. So they are built again, and compared.
+    earlier = Manifest.read(folder / MANIFEST) if choose and up_to_date() else None
+
+    if not choose and up_to_date():
         return Shards(folder)
     if benchmark:
         options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
@@ -117,10 +125,16 @@ def build(
         )  # fmt: skip
     longest_tree(tree, graph.time.steps)  # refused before the folder is made
     with output.locked(folder):
-        if up_to_date():  # another build may have finished meanwhile
+        if up_to_date() and not choose:  # another build may have finished meanwhile
             return Shards(folder)
         with output.staging(folder) as new:
-            files, statistics = RowWriter(graph, train, tree, visibility, threads or available_cores()).write(new, seed)
+            writer = RowWriter(graph, train, tree, visibility, threads or available_cores(), choose)
+            files, statistics = writer.write(new, seed)
+            if earlier and earlier.shards != files:
+                raise StokeError(
+                    f"{folder} has other trees than {strategy} now chooses. Replace it with --overwrite, or choose "
+                    "another --out."
+                )
             has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
             manifest = Manifest(
                 dataset=dataset,
@@ -180,11 +194,12 @@ def _is_up_to_date(folder: Path, old: Manifest, request: _Request) -> bool:
             f"{folder} was built with {'; '.join(differences)}. Replace it with --overwrite, or choose another --out."
         )
     try:
-        Shards(folder).verify()
+        Shards(folder).verify(most_rows=0)
     except StokeError as error:
         log.warning("Building again: %s", str(error).splitlines()[0])
         return False
-    log.info("%s is up to date.", folder)
+    if not old.tree.own_strategy:
+        log.info("%s is up to date.", folder)
     if old.task == Task.FORECAST and candidates.CandidateDefinition.of(old) != candidates.CURRENT:
         log.info("It has the candidates and features of an earlier release. --overwrite builds this release's.")
     return True

@@ -8,7 +8,7 @@ from stoke_common.console import printable
 from stoke_common.facts import SPLITS
 from stoke_common.task import Task
 from stoke_prep.building.benchmarks import BY_TASK
-from stoke_prep.shards import Manifest, Shards, StokeError
+from stoke_prep.shards import Manifest, Shards
 
 
 def summary(manifest: Manifest) -> str:
@@ -62,9 +62,7 @@ The inverse of relation `r` is `r + {manifest.num_relations}`. Names are in `ent
 
 def draw_tree(shards: Shards, split: str, row: int) -> str:
     manifest = shards.manifest
-    if not 0 <= row < manifest.rows(split):
-        raise StokeError(f"There is no row {row}: {split} has {manifest.rows(split):,} rows, counted from 0.")
-    (tree,) = shards.select(split, np.array([row]))
+    tree = shards.take(split, [row])
     names, mask, time = shards.decode(tree.tokens), int(tree.mask_position[0]), int(tree.time[0])
     lines = [
         f"{manifest.title}, {split} row {row}",

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from stoke_common import limits
+from stoke_common.own_code import imported
 from stoke_common.task import COMPLETION, Task, Visibility
-from stoke_common.values import one_of, whole
+from stoke_common.values import whole
 from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
+from stoke_prep.trees.own import Strategy
 from stoke_read.options import BuildOptions
 from stoke_read.sources import Source, find_source
 
@@ -21,15 +23,26 @@ def optional(flag: str, value: int | None, least: int) -> int | None:
     return None if value is None else whole(flag, value, least, math.inf)
 
 
+def own_strategy(strategy: Any) -> Strategy | None:
+    """The user's function, unless it is one of our strategies or left to the default."""
+    if strategy is None or (isinstance(strategy, str) and strategy in STRATEGIES):
+        return None
+    if isinstance(strategy, str) and ":" not in strategy:
+        raise StokeError(
+            f"--strategy must be one of {', '.join(STRATEGIES)}, or a function as module:name, not {strategy!r}."
+        )
+    choose: Strategy = imported("--strategy", strategy)
+    return choose
+
+
 def tree_settings(
     benchmark: Benchmark | None, strategy: str, window: int | None, facts_per_step: int | None, budget: int | None
 ) -> TreeSettings:
     window, budget = optional("--window", window, 0), optional("--budget", budget, 1)
     facts_per_step = optional("--facts-per-step", facts_per_step, 1)
-    one_of("--strategy", strategy, STRATEGIES)
-    if strategy == "wide":
+    if strategy not in ("rff", "aff"):
         if window is not None or facts_per_step is not None:
-            raise StokeError("--window and --facts-per-step belong to rff and aff. For wide trees, give --budget.")
+            raise StokeError("--window and --facts-per-step belong to rff and aff. For other trees, give --budget.")
         limits.check("facts in the --budget", budget or 0, limits.BUDGET, "Lower it.")
         return TreeSettings(strategy, budget=budget or 64)
     if budget is not None:

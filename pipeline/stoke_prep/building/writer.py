@@ -24,6 +24,7 @@ from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import SCHEMA, Batch
 from stoke_prep.shards.manifest import ShardFile, TreeSettings
 from stoke_prep.shards.reader import FORECAST_SCHEMA
+from stoke_prep.trees.own import Strategy
 from stoke_read.graph import Graph
 
 UNLISTED = "answers_unlisted"  # among the statistics, the fraction of rows whose `other_answers` is null
@@ -51,14 +52,23 @@ class RowWriter:
     """Writes a row for both directions of each fact of valid and test, and of `train_facts`."""
 
     def __init__(
-        self, graph: Graph, train_facts: Facts, tree: TreeSettings, visibility: Visibility, threads: int
+        self,
+        graph: Graph,
+        train_facts: Facts,
+        tree: TreeSettings,
+        visibility: Visibility,
+        threads: int,
+        choose: Strategy | None,
     ) -> None:
         self._facts, self._num_relations = graph.facts | {"train": train_facts}, len(graph.relations)
-        self._visibility, self._threads = visibility, threads
+        # A user's function need not be safe under threads, and would gain nothing from them.
+        self._visibility, self._threads = visibility, 1 if choose else threads
         self._is_forecast = visibility.task == Task.FORECAST
         self._total_rows = 2 * sum(map(len, self._facts.values()))
         visible = graph.events() if self._is_forecast else graph.facts["train"]
-        self._builder = RowBuilder(visible, graph.entities, graph.relations, tree, visibility, threads=threads)
+        self._builder = RowBuilder(
+            visible, graph.entities, graph.relations, tree, visibility, threads=threads, choose=choose
+        )
         if self._is_forecast:
             all_train = graph.facts["train"]
             self._other_answers = OtherAnswers(graph, all_train[all_train.time >= train_facts.time.min()])

@@ -114,6 +114,11 @@ class Batch:
         )
 
     @staticmethod
+    def empty() -> "Batch":
+        columns = dict.fromkeys((*QUERY_COLUMNS, *TREE_COLUMNS, "other_answers"), np.empty(0, np.int32))
+        return Batch(**columns, offsets=np.zeros(1, np.int32), other_offsets=np.zeros(1, np.int32), candidates=None)
+
+    @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         """The rows of all `batches`, in order."""
         if len(batches) == 1:

@@ -28,12 +28,17 @@ def check_split(split: str) -> str:
 
 @dataclass(frozen=True)
 class TreeSettings:
-    """`window` (m) and `facts_per_step` (n) belong to `rff` and `aff`; `budget` belongs to `wide`."""
+    """`window` (m) and `facts_per_step` (n) belong to `rff` and `aff`; `budget` to `wide` and to a user's own."""
 
     strategy: str
     window: int | None = None
     facts_per_step: int | None = None
     budget: int | None = None
+
+    @property
+    def own_strategy(self) -> str | None:
+        """The name of the user's function that chose the trees, if one did."""
+        return self.strategy if ":" in self.strategy else None
 
     def most_layers(self, steps: int) -> int:
         """The most layers in a tree over facts that span `steps`. The query may lie outside them."""

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stoke_common.arrays import Ints
+from stoke_common.arrays import Ints, offsets_of
 from stoke_common.console import StokeError
 from stoke_common.facts import SPLITS
 from stoke_common.task import Task
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Candidates
 from stoke_prep.shards.catalog import Catalog, as_numpy
 from stoke_prep.shards.manifest import MANIFEST, check_split
+from stoke_prep.shards.named import named_branches
+from stoke_prep.shards.rules import KnownFacts, first_fault
 from stoke_prep.shards.unlisted import UnlistedAnswers
 
 SCHEMA = pa.schema(
@@ -27,6 +29,7 @@ FORECAST_SCHEMA = pa.schema(
     [*SCHEMA, ("candidates", pa.list_(pa.int32())), ("features", pa.binary()), ("query_features", pa.binary())]
 )
 
+Rows = Iterable[int] | Iterable[bool] | Ints
 _GROUPS_MIXED = 4
 
 
@@ -57,16 +60,40 @@ class Shards(Catalog):
         super().__init__(path, MANIFEST)
         self._unlisted = UnlistedAnswers(self)
 
-    def verify(self) -> None:
-        """Raise a `StokeError` that names each missing, damaged, swapped or stray file."""
-        self._check(self._checksums)
-        for split in SPLITS:
+    def verify(self, *, most_rows: int | None = None, splits: Iterable[str] = SPLITS) -> None:
+        """Raise a `StokeError` that names each missing, damaged or stray file, or the first row that breaks a rule.
+
+        Rows are checked against the rules of the format, and their trees against the facts that they may see.
+
+        Args:
+            most_rows: If a split has more, check only about so many, from evenly spaced row groups. If the folder
+                has more facts than this, rows are not compared with them, which would take memory.
+            splits: Those to check.
+        """
+        splits = list(splits)
+        self._check([*self.manifest.tables, *(file.path for split in splits for file in self.manifest.shards[split])])
+        for split in splits:
             for path in sorted((self.folder / split).glob("[!.]*.parquet")):
                 if f"{split}/{path.name}" not in self._checksums:
                     raise StokeError(f"{path} is not in the manifest, yet other readers would load it. Move it away.")
             listed, found = self.manifest.rows(split), sum(group.rows for group in self._row_groups(split))
             if listed != found:
                 raise StokeError(f"{self.folder / MANIFEST} lists {listed} {split} rows, but there are {found}.")
+        if most_rows != 0:
+            fits = most_rows is None or self._open("facts.parquet").metadata.num_rows <= most_rows
+            known = KnownFacts(self) if fits else None
+            for split in splits:
+                self._verify_rows(split, known, 1 if most_rows is None else 1 + self.manifest.rows(split) // most_rows)
+
+    def _verify_rows(self, split: str, known: KnownFacts | None, every: int) -> None:
+        groups = self._row_groups(split)
+        firsts = offsets_of(np.array([group.rows for group in groups], np.int64))
+        for group, first in list(zip(groups, firsts.tolist(), strict=False))[::every]:
+            if group.rows and (fault := first_fault(self._decode(group), split, self.manifest, known)):
+                raise StokeError(
+                    f"{self.folder / group.path}: {split} row {first + fault[1]} breaks the format: {fault[0]}. "
+                    "Build the folder again. For trees of your own, `stoke-prep build --strategy` keeps every rule."
+                )
 
     def batches(
         self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
@@ -118,6 +145,40 @@ class Shards(Catalog):
                 yield self._decode(group).take(rows[low:high] - first)
             first += group.rows
 
+    def take(self, split: str, rows: Rows) -> Batch:
+        """The `rows` of `split` with these numbers, in the order given, as one batch."""
+        distinct, order = np.unique(self.row_numbers(split, rows), return_inverse=True)
+        return Batch.concatenate(list(self.select(split, distinct)) or [Batch.empty()]).take(order)
+
+    def row_numbers(self, split: str, rows: Rows | None) -> Ints:
+        """`rows` as a checked array. It may be a boolean for each row of the split, and None means all."""
+        count = self.manifest.rows(split)
+        numbers = (
+            np.arange(count) if rows is None else np.asarray(list(rows) if isinstance(rows, Iterator | set) else rows)
+        )
+        if numbers.dtype == bool and numbers.shape == (count,):
+            return np.flatnonzero(numbers)
+        if numbers.ndim != 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
+            raise StokeError(
+                f"`rows` must list row numbers, or have a boolean for each of the {count:,} rows of {split}."
+            )
+        if len(outside := numbers[(numbers < 0) | (numbers >= count)]):
+            raise StokeError(f"There is no row {outside[0]}: {split} has {count:,} rows, counted from 0.")
+        return numbers.astype(np.int64)
+
+    def trees(self, split: str, rows: Rows | None = None) -> pa.Table:
+        """The trees in names and dates: a row for each branch but the query's own.
+
+        The columns are `query` (its row in the split), `subject`, `relation`, `object`, `time`, `displacement` and
+        `inverse`. Each fact is in its true direction, so where `inverse` is true, the query's subject is its `object`.
+
+        Args:
+            split: "train", "valid" or "test".
+            rows: The numbers of the queries to take. By default all.
+        """
+        numbers = self.row_numbers(split, rows)
+        return named_branches(self, self.take(split, numbers), numbers)
+
     def _row_groups(self, split: str) -> list[_RowGroup]:
         groups: list[_RowGroup] = []
         for file in self.manifest.shards[check_split(split)]:
@@ -128,6 +189,8 @@ class Shards(Catalog):
     def _decode(self, group: _RowGroup) -> Batch:
         schema = FORECAST_SCHEMA if self.manifest.task == Task.FORECAST else SCHEMA
         table = self._open(group.path).read_row_group(group.number, columns=schema.names, use_threads=False)
+        if fault := _column_fault(table, schema):
+            raise StokeError(f"{self.folder / group.path} breaks the format: {fault}. Build the folder again.")
         (columns,) = table.combine_chunks().to_batches()
         batch = Batch(
             **{name: as_numpy(columns[name]) for name in QUERY_COLUMNS},
@@ -154,6 +217,22 @@ class Shards(Catalog):
             matrix("features", len(entity), len(self.manifest.features)),
             matrix("query_features", len(columns), len(self.manifest.query_features)),
         )
+
+
+def _column_fault(table: pa.Table, schema: pa.Schema) -> str | None:
+    for wanted in schema:
+        if wanted.name not in table.column_names:
+            return f"it has no column {wanted.name}"
+        column = table[wanted.name]
+        found, kind = (getattr(own, "value_type", own) for own in (column.type, wanted.type))
+        if found != kind or (column.type.num_fields, wanted.type.num_fields) not in ((0, 0), (1, 1)):
+            return f"its {wanted.name} is {column.type}, not {wanted.type}"
+        has_null_items = wanted.type.num_fields and any(chunk.values.null_count for chunk in column.chunks)
+        if has_null_items or (column.null_count and wanted.name != "other_answers"):
+            return f"its {wanted.name} has a null"
+    ends = {name: [chunk.offsets for chunk in table[name].chunks] for name in TREE_COLUMNS}
+    unlike = [name for name in TREE_COLUMNS if ends[name] != ends["tokens"]]
+    return f"a row's {unlike[0]} is not as long as its tokens" if unlike else None
 
 
 def _pick(batches: Iterable[Batch], rows: Ints) -> Iterator[Batch]:

@@ -12,6 +12,7 @@ from stoke_prep.shards import StokeError
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.layout import ChosenBranches, TreeBuffers
+from stoke_prep.trees.own import OwnTrees
 from stoke_prep.trees.wide import wide_trees, wide_workspace
 from stoke_prep.trees.window import WindowSettings, WindowWorkspace, window_trees, window_workspace
 
@@ -22,7 +23,7 @@ _SMALLEST_CACHE_BYTES = 1 << 23
 
 def longest_tree(settings: TreeSettings, steps: int) -> int:
     """The most tokens in a tree. Refuses trees that this release cannot build."""
-    if settings.strategy not in STRATEGIES:
+    if settings.strategy not in STRATEGIES and not settings.own_strategy:
         raise StokeError(
             f"This release cannot build {settings.strategy!r} trees, only {', '.join(STRATEGIES)}. Upgrade stoke-tkg."
         )
@@ -32,9 +33,15 @@ def longest_tree(settings: TreeSettings, steps: int) -> int:
 
 
 class TreeBuilder:
-    """The facts of `graph` span `steps`. Up to `threads` threads may call it at once."""
+    """The facts of `graph` span `steps`. Up to `threads` threads may call it at once.
 
-    def __init__(self, graph: GraphIndex, steps: int, settings: TreeSettings, threads: int = 1) -> None:
+    `own` builds the trees, if they are of a user's own strategy.
+    """
+
+    def __init__(
+        self, graph: GraphIndex, steps: int, settings: TreeSettings, threads: int = 1, own: OwnTrees | None = None
+    ) -> None:
+        self._own = own
         self.longest = longest_tree(settings, steps)
         self._graph, self._settings, self._most_layers = graph, settings, settings.most_layers(steps)
         num_facts = len(graph.by_time.pair) // 2
@@ -49,7 +56,9 @@ class TreeBuilder:
             **{name: np.empty(count * self.longest, np.int32) for name in TREE_COLUMNS},
         )
         chosen = ChosenBranches(np.empty(self.longest, np.int64), np.empty(self.longest, np.int64))
-        if settings.strategy == "wide":
+        if self._own:
+            self._own.build(queries, trees)
+        elif settings.strategy == "wide":
             assert settings.budget is not None
             wide_trees(self._graph, queries, wide_workspace(self._graph.num_entities, settings.budget), chosen, trees)
         else:

@@ -5,19 +5,31 @@ from typing import Any
 
 import click
 
+import stoke_train
 from stoke_common.commands import Command, flags_given, with_flags
 from stoke_common.shell import command_line
-from stoke_train.cli.options import filter_option, run_option
+from stoke_train.cli.options import filter_option, model_option, run_option, strategy_option
 from stoke_train.config.settings import KEYWORDS
 
 _RELATIONS_SHOWN = 10
 
 
 @click.command(cls=Command)
-@run_option(required=False)
-@click.option("--shards", metavar="DIR", help="The run's shards, if they have moved; or those for --zero-shot.")
+@run_option(required=False, help="The folder that stoke-train wrote; or a model's folder, or its name on the hub.")
+@click.option(
+    "--shards",
+    metavar="DIR",
+    help="The run's shards, if they have moved; or another graph's, for a forecaster, a model folder or --zero-shot.",
+)
 @click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, on forecast shards.")
 @click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
+@click.option(
+    "--ask",
+    type=click.Choice(["entity", "relation", "time"]),
+    default="entity",
+    show_default=True,
+    help="What to rank. A relation or a time takes many queries, so by default 300 facts are asked about.",
+)
 @filter_option
 @click.option(
     "--protocol", type=click.Choice(["tgb"]), help="As TGB does: objects alone, among those that are ever one."
@@ -26,36 +38,53 @@ _RELATIONS_SHOWN = 10
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 @click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
 @click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank, with names and dates.")
+@model_option
+@strategy_option
 @with_flags(KEYWORDS, "eval_limit", "eval_batch_size", "device", "precision")
-def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any) -> None:
+def main(
+    run: str | None, split: str, ask: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any
+) -> None:
     """Rank a split with a run's best checkpoint or the built-in model, beside untrained baselines."""
-    from stoke_common.console import command, log
-    from stoke_prep.shards import Shards
+    from stoke_common.console import StokeError, command, log
     from stoke_train.cli.text import (
         check_named_output,
         example_question,
         metrics_table,
         warn_unless_ahead,
     )
-    from stoke_train.evaluation.evaluate import evaluate
     from stoke_train.evaluation.published import published_for
     from stoke_train.runs.folder import Run
+    from stoke_train.runs.model_folder import open_trained
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.team import is_leader
 
     tune_allocator()
     with command():
         check_named_output("--ranks", ranks, (".parquet",))
-        ranking = evaluate(run, split, **{name: value for name, value in options.items() if value is not None})
+        given = {name: value for name, value in options.items() if flags_given([name])}
+        others = (
+            {"strategy"} if ask == "entity" else given.keys() - {"filter", "eval_limit", "device", "model", "strategy"}
+        )
+        if words := flags_given(others):
+            log.warning("%s has no effect with --ask %s.", words[0], ask)
+        given = {name: value for name, value in given.items() if name not in others}
+        if ask == "entity":
+            ranking: Any = stoke_train.evaluate(run, split, **given)
+        elif run is None:
+            raise StokeError(f"--ask {ask} needs --run.")
+        else:
+            ranking = stoke_train.evaluate_questions(run, split, ask=ask, **given)
         if not is_leader():
             return
-        opened = Run(run) if run else Shards(options["shards"])
+        opened, data = open_trained(run) if run else None, ranking.catalog
         if ranks:
             ranking.write(ranks)
         result = ranking.metrics() | {"baselines": ranking.baselines()}
-        title = f"{opened.manifest.title}, zero-shot"
-        if isinstance(opened, Run):
-            result, title = result | {"preset": opened.settings.run.preset}, opened.title
+        title = f"{data.manifest.title}, {opened.settings.title if opened else 'zero-shot'}"
+        if opened:
+            result |= {"preset": opened.settings.run.preset}
+        if ask != "entity":
+            result, title = result | {"ask": ask}, f"{title}, --ask {ask}"
         if (kind := options["filter"]) != "time":
             result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
         if options["protocol"] or options["negatives"]:
@@ -65,8 +94,8 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
         if as_json:
             click.echo(json.dumps(result | ({"breakdown": ranking.breakdown()} if breakdown else {})))
         else:
-            as_the_paper = not result.keys() & {"filter", "protocol"}
-            click.echo(metrics_table(title, {split: result}, published_for(opened.manifest) if as_the_paper else None))
+            as_the_paper = not result.keys() & {"filter", "protocol", "ask"}
+            click.echo(metrics_table(title, {split: result}, published_for(data.manifest) if as_the_paper else None))
             for name, groups in ranking.breakdown().items():
                 title, rows = name.replace("_", " "), sorted(groups.items(), key=lambda row: -row[1]["queries"])
                 if len(rows) > _RELATIONS_SHOWN and not breakdown:
@@ -76,7 +105,12 @@ def main(run: str | None, split: str, as_json: bool, breakdown: bool, ranks: str
         if isinstance(opened, Run):
             log.info("Next: %s", example_question(opened, flags_given(["device"])))
         else:
-            log.info("Next: %s", command_line("stoke-train", "--shards", opened.folder))
+            log.info(
+                "Next: %s",
+                command_line(
+                    "stoke-train", "--shards", data.folder, *flags_given(["model"]), *(["--start", run] if run else [])
+                ),
+            )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from stoke_train.runtime.team import is_leader
 def _resuming(shards: str, folder: Path, several: bool = False, without: Collection[str] = ()) -> str:
     """The command that goes on with a run, or with the runs of `several` seeds."""
     # A run remembers its settings, but the seeds that have not started need them again.
-    names = click.get_current_context().params.keys() if several else {"config", *flags_of(Execution)}
+    names = click.get_current_context().params.keys() if several else {"config", "model", *flags_of(Execution)}
     flags = flags_given(names - {"shards", "out", "resume", "overwrite", *without})
     return command_line("stoke-train", "--shards", shards, "--out", folder, "--resume", *flags)
 

@@ -20,12 +20,20 @@ filter_option = click.option(
 )
 
 
-def run_option(*, required: bool) -> Callable[[_Command], _Command]:
-    return click.option("--run", required=required, metavar="RUN", help="The folder that stoke-train wrote.")
+model_option = click.option(
+    "--model", metavar="MODULE:CLASS", help="If the run is of a model of your own: its class, as it was trained."
+)
+strategy_option = click.option(
+    "--strategy", metavar="MODULE:NAME", help="If the run's trees are your own: the function that chose them."
+)
+
+
+def run_option(*, required: bool, help: str = "The folder that stoke-train wrote.") -> Callable[[_Command], _Command]:
+    return click.option("--run", required=required, metavar="RUN", help=help)
 
 
 class GroupedCommand(Command):
-    FIRST = ("shards", "preset", "out", "resume", "epochs", "seeds", "config")
+    FIRST = ("shards", "preset", "out", "resume", "epochs", "seeds", "config", "model")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         left = {str(parameter.name): parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
 @click.option("--config", metavar="FILE.toml", help="These flags as keys. Those on the command line win.")
 @click.option("--seeds", metavar="0,1,2", help="A run for each, in folders seed-0, seed-1, ... of --out.")
+@click.option("--model", metavar="MODULE:CLASS", help="Train a torch module of your own, in place of ours.")
 @with_flags(KEYWORDS)
 def main(config: str | None, **flags: Any) -> None:
     """Train a model, then rank valid and test with its best checkpoint.
@@ -95,7 +96,7 @@ def _train_one(options: dict[str, Any]) -> None:
     if results:
         split = ["--split", "valid"] if "test" not in results else []
         moved_shards = ["shards"] if options.get("resume") else []
-        flags = flags_given(["eval_limit", "eval_batch_size", "device", *moved_shards])
+        flags = flags_given(["eval_limit", "eval_batch_size", "device", "model", *moved_shards])
         log.info("Next: %s", command_line("stoke-eval", "--run", folder, *split, *flags))
     else:
         log.info("Next: %s", example_question(run, flags_given(["device"])))
@@ -116,7 +117,7 @@ def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
     say_if_cut_short(runs[-1], options, runs[-1].folder.parent, several=True)
     if results:
         split = ["--split", "valid"] if "test" not in results else []
-        flags = [*split, *flags_given(["eval_limit", "device"])]
+        flags = [*split, *flags_given(["eval_limit", "device", "model"])]
         log.info("Next: %s", command_line("stoke-compare", runs[0].folder.parent, *flags))
 
 

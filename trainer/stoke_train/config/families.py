@@ -7,7 +7,7 @@ from stoke_train.config.flags import flag, flat
 
 BERT_BASE = "google-bert/bert-base-uncased"
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
-RANDOM, BUILT_IN = "random", "built-in"
+RANDOM, BUILT_IN, OWN = "random", "built-in", "own"
 _SIZE = {"least": 1, "below": 2**20}
 
 
@@ -15,8 +15,10 @@ _SIZE = {"least": 1, "below": 2**20}
 class EncoderSettings:
     """Encoder (presets paper, mini and small)"""
 
-    encoder: str = flag(BERT_BASE, f"A pretrained BERT by name or folder, or '{RANDOM}'.")
-    learning_rate: float = flag(2e-5, "Peak learning rate of the encoder and the decoder.", least=0)
+    encoder: str = flag(BERT_BASE, f"A BERT, RoBERTa, XLM-R or DistilBERT, by name or folder; or '{RANDOM}'.")
+    learning_rate: float = flag(
+        2e-5, "Peak learning rate of the encoder and the decoder, or of your own model.", least=0
+    )
     dropout: float = flag(0.1, "Dropout in the encoder.", least=0, below=1)
     layers: int = flag(12, "Layers; 0 for no encoder. A pretrained BERT gives its first ones.", least=0, below=1000)
     hidden_size: int = flag(768, "Width of the encoder.", **_SIZE)
@@ -101,12 +103,19 @@ class ForecastFamily:
     head_dropout: float = flag(0.25, "Noise on the query's own features, in standard deviations.", least=0, below=1)
     members: int = flag(1, "How many are trained side by side and averaged.", least=1, below=1000)
     head_size: int = flag(64, "Width of its layers.", **_SIZE)
-    start: str = flag(RANDOM, "The forecaster's first weights.", choices=(RANDOM, BUILT_IN))
     burst_damping: float = 0.0  # each of a question's N true answers weighs N to the minus this
     # The features that it reads, by name and in order. Its rows may have more.
     candidate_features: tuple[str, ...] = ()
     query_features: tuple[str, ...] = ()
     built_in_id: str | None = None  # of the built-in weights that it started from
+
+
+@dataclass(frozen=True)
+class OwnFamily:
+    """A model of your own (--model)"""
+
+    learning_rate: float = flag(2e-5, "Peak learning rate.", least=0)
+    class_name: str | None = None  # it is only ever compared and shown, and never imported
 
 
 @dataclass(frozen=True)
@@ -139,8 +148,9 @@ FAMILIES: dict[str, Any] = {
     "copy": CopyFamily,
     "copy_on_encoder": CopyOnEncoderFamily,
     "forecast": ForecastFamily,
+    OWN: OwnFamily,
 }
-HEADS = ("decoder", "copy", "forecast")
+HEADS = ("decoder", "copy", "forecast", OWN)
 
 
 def family_of(head: str, layers: int) -> str:

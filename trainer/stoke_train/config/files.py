@@ -37,6 +37,10 @@ def read_config(path: Path) -> dict[str, Any]:
 def _checked(name: str, value: Any) -> Any:
     if isinstance(value, dict):
         raise StokeError(f"[{name}] is a section. Put all keys at the top, without sections.")
+    if name == "model":
+        raise StokeError(
+            "a file cannot name the model, since that would run its code. Give --model on the command line."
+        )
     if name == "seeds":
         return seed_list(value)
     if name in FLAGS:

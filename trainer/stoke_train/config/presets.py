@@ -5,12 +5,28 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from stoke_common.task import Task
-from stoke_train.config.families import BUILT_IN, RANDOM
+from stoke_train.config.families import BUILT_IN, OWN, RANDOM
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Manifest
 
 _MOST_QUERIES_KEPT = 4_000_000  # past this, the copy head keeps counts alone, so memory stays flat
+_SMALL: dict[str, Any] = {
+    "encoder": RANDOM,
+    "layers": 4,
+    "hidden_size": 64,
+    "attention_heads": 2,
+    "intermediate_size": 128,
+    "echo_init": True,
+    "dropout": 0.0,
+    "learning_rate": 2e-3,
+    "schedule": "linear",
+    "warmup": 0.05,
+    "weight_decay": 0.1,
+    "clip_norm": 1.0,
+    "label_smoothing": 0.1,
+}
+_COPY = _SMALL | {"head": "copy", "layers": 0, "clip_norm": 0.0, "weight_decay": 0.3}
 
 
 def _paper(manifest: "Manifest") -> dict[str, Any]:
@@ -18,22 +34,7 @@ def _paper(manifest: "Manifest") -> dict[str, Any]:
 
 
 def _small(manifest: "Manifest") -> dict[str, Any]:
-    return {
-        "encoder": RANDOM,
-        "layers": 4,
-        "hidden_size": 64,
-        "attention_heads": 2,
-        "intermediate_size": 128,
-        "echo_init": True,
-        "dropout": 0.0,
-        "learning_rate": 2e-3,
-        "schedule": "linear",
-        "warmup": 0.05,
-        "weight_decay": 0.1,
-        "clip_norm": 1.0,
-        "label_smoothing": 0.1,
-        "epochs": max(3, min(20, round(250_000 / manifest.rows("train")))),
-    }
+    return _SMALL | {"epochs": max(3, min(20, round(250_000 / manifest.rows("train"))))}
 
 
 def _mini(manifest: "Manifest") -> dict[str, Any]:
@@ -76,11 +77,7 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
             "epochs": max(2 if rows > 200_000 else 3, min(50, 12_800 // rows)),
             "members": 1 if rows > 200_000 else 2,
         }
-    return _small(manifest) | {
-        "head": "copy",
-        "layers": 0,
-        "clip_norm": 0.0,
-        "weight_decay": 0.3,
+    return _COPY | {
         # A small graph needs small batches to get enough steps. A large one needs fewer passes and heads.
         "batch_size": min(512, max(32, 2 ** round(math.log2(rows / 256)))),
         "epochs": max(1, min(4, round(1_500_000 / rows)), min(50, 12_800 // rows)),
@@ -88,7 +85,17 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
     }
 
 
-PRESETS = {"paper": _paper, "mini": _mini, "small": _small, "fast": _fast}
+def quick_fit_values(rows: int) -> dict[str, Any]:
+    """`fast`, for the few steps that a prediction without a run can wait for. `rows` counts the train queries."""
+    return _COPY | {"preset": "fast", "batch_size": 128, "members": 1, "dated_paths": rows <= _MOST_QUERIES_KEPT}
+
+
+def _own(manifest: "Manifest") -> dict[str, Any]:
+    """For a user's model, of which we know nothing."""
+    return _small(manifest) | {"head": OWN, "batch_size": 256, "learning_rate": 1e-2, "weight_decay": 0.01}
+
+
+PRESETS = {"paper": _paper, "mini": _mini, "small": _small, "fast": _fast, OWN: _own}
 
 
 def default_preset(manifest: "Manifest", on_gpu: bool) -> str:

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from stoke_train.config.families import (
+    BUILT_IN,
     FAMILIES,
     HEADS,
+    RANDOM,
     CopySettings,
     DecoderSettings,
     EncoderSettings,
     ForecastFamily,
     MiniSettings,
+    OwnFamily,
     family_of,
 )
 from stoke_train.config.flags import as_keyword, checked, filled, flag, flags_of, flat
@@ -39,8 +42,17 @@ class RunSettings:
         "auto takes bfloat16 or float16 where the hardware is quick at it.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
-    head: str = flag("decoder", "The paper's decoder, the copy head, or the forecaster.", choices=HEADS)
+    head: str = flag("decoder", "The paper's decoder, the copy head, the forecaster, or your --model.", choices=HEADS)
+    start: str = flag(
+        RANDOM,
+        "The weights to start from: a run's folder, or a model's folder or name on the Hugging Face hub. "
+        f"Or '{RANDOM}'; or '{BUILT_IN}', the default for a forecaster.",
+    )
     calibrated: bool = False  # whether a completion's temperature is fitted on valid, as a forecast's always is
+
+    @property
+    def starts_from_folder(self) -> bool:
+        return self.start not in (RANDOM, BUILT_IN)
 
 
 @dataclass(frozen=True)
@@ -88,6 +100,15 @@ class Settings:
         family = family_of(run.head, values.get("layers", EncoderSettings.layers))
         return cls(run, filled(OptimiserSettings, values), family, filled(FAMILIES[family], values))
 
+    @property
+    def own_model(self) -> str | None:
+        """The name of the user's class, if the model is theirs."""
+        return self.model.class_name if isinstance(self.model, OwnFamily) else None
+
+    @property
+    def title(self) -> str:
+        return f"model {self.own_model}" if self.own_model else f"preset {self.run.preset}"
+
     def values(self) -> dict[str, Any]:
         """By name, those that apply to its family."""
         return flat(self.run) | flat(self.optimiser) | {"layers": 0} | flat(self.model)
@@ -103,6 +124,7 @@ class EverySetting(
     DecoderSettings,
     CopySettings,
     ForecastFamily,
+    OwnFamily,
 ):
     """All groups in one. Where two have a setting of one name, the earlier describes it."""
 

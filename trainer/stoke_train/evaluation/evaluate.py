@@ -20,13 +20,17 @@ from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_ans
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.ranking import Ranking, check_ranked
 from stoke_train.interface import Model
-from stoke_train.loading import best_model, built_in_model
-from stoke_train.runs.folder import Run
+from stoke_train.loading import best_model, built_in_model, model_class
+from stoke_train.own_model import ModelClass
+from stoke_train.runs.folder import Run, Trained
+from stoke_train.runs.model_folder import open_trained
+from stoke_train.runs.overlap import warn_of_overlap
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.prefetch import in_threads, torch_threads
 from stoke_train.runtime.team import Team, assemble
 
+MOST_ROWS_VERIFIED = 2_000_000  # of a split, before the work. `stoke-prep verify` checks any number.
 _MOST_AT_ONCE = 8  # each batch has its own scores in memory
 
 
@@ -43,13 +47,14 @@ def evaluate(
     eval_batch_size: int | None = None,
     device: str = "auto",
     precision: str | None = None,
+    model: ModelClass | str | None = None,
 ) -> Ranking:
     """Rank a split with a run's best weights, or with the built-in model. This is `stoke-eval`.
 
     Args:
-        run: The folder that training wrote.
+        run: The folder that training wrote; or a model's folder, or its name on the Hugging Face hub.
         split: "valid" or "test".
-        shards: The run's shards, if they have moved; or those for `zero_shot`.
+        shards: The run's shards, if they have moved. A forecaster, a model folder and `zero_shot` take any graph's.
         zero_shot: In place of a run: the built-in model, on forecast shards.
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
         protocol: "tgb" ranks objects alone, among the entities that are ever an object, as TGB does.
@@ -58,22 +63,45 @@ def evaluate(
         eval_batch_size: Queries ranked at once. By default 256.
         device: "auto", "cpu", "cuda" or "mps".
         precision: Of an encoder: "auto", "float32", "bfloat16" or "float16". By default the run's.
+        model: If the run is of your own model: its class, or its name as "package.module:Class".
     """
     if bool(zero_shot) == (run is not None) or (zero_shot and shards is None):
         raise StokeError("Give either --run, or --shards with --zero-shot for the built-in model.")
     options = {"eval_limit": eval_limit, "eval_batch_size": eval_batch_size, "device": device, "precision": precision}
     _, execution = split_options(options)
-    opened = None if run is None else Run(run)
-    data = opened.shards(shards) if opened else Shards(shards or "")
+    opened = None if run is None else open_trained(run, on_the_hub=shards is not None)
+    if opened is None and model is not None:
+        raise StokeError("--zero-shot ranks the built-in model. Leave --model out.")
+    model = opened.own_class(model) if opened else None
+    data = _shards_for(opened, shards) if opened else Shards(shards or "")
     check_ranked(data, split)
+    data.verify(most_rows=MOST_ROWS_VERIFIED, splits=[split])
     asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
     with out_of_memory("The model does not fit on the device: give --device cpu."):
-        model = best_model(opened, data) if opened else built_in_model(data)
-        hardware = Hardware.choose(execution.device, precision or model.settings.run.precision)
-        model.place(hardware, data.visible_fact_chunks())
-    warn_of_precision(model, precision)
+        network = best_model(opened, data, model) if opened else built_in_model(data)
+        hardware = Hardware.choose(execution.device, precision or network.settings.run.precision)
+        network.place(hardware, data.visible_fact_chunks())
+    warn_of_precision(network, precision)
     with assemble(hardware) as team:
-        return rank_split(model, data, split, execution, team, protocol=asked)
+        return rank_split(network, data, split, execution, team, protocol=asked)
+
+
+def _shards_for(trained: Trained, folder: str | os.PathLike[str] | None) -> Shards:
+    """A run's own, unless its model has no weights for any one name. A model folder has none of its own."""
+    holds_no_names = model_class(trained.settings, trained.manifest).takes_new_relations
+    if isinstance(trained, Run) and not (holds_no_names and folder and trained.how_shards_differ(Shards(folder))):
+        return trained.shards(folder)
+    if folder is None:
+        raise StokeError(f"{trained.name} is a model without facts. Give the shards to rank it on, as --shards.")
+    shards = Shards(folder)
+    if found := trained.differences(shards, "task", "horizon", *([] if holds_no_names else ["tree"])):
+        raise StokeError(
+            f"{shards.folder} holds other shards than {trained.name} can read ({'; '.join(found)}). Build them as its "
+            "own were built."
+        )
+    log.info("%s was trained on %s, and is ranked on these shards as it is.", trained.name, trained.manifest.title)
+    warn_of_overlap(trained, shards)
+    return shards
 
 
 def warn_of_precision(model: Model, precision: str | None) -> None:
@@ -109,7 +137,7 @@ def rank_split(
     """
     check_ranked(shards, split)
     protocol = protocol or RankingProtocol.of_all(shards)
-    rows = _sample(protocol.rows(shards, split), execution)
+    rows = sample(protocol.rows(shards, split), execution.eval_limit)
     calibrated = model.settings.run.calibrated or shards.manifest.task == Task.FORECAST
     size = min(execution.eval_batch_size, model.most_queries) * team.size
     # Each process fills in its own rows, and leaves the others at 0.
@@ -150,16 +178,16 @@ def rank_split(
     return Ranking(ranks, RankedQueries.concatenate(described), shards, split, protocol, calibration)
 
 
-def _sample(rows: Ints, execution: Execution) -> Ints:
-    if execution.eval_limit is None or execution.eval_limit >= len(rows):
+def sample(rows: Ints, limit: int | None) -> Ints:
+    if limit is None or limit >= len(rows):
         return rows
     # One seed for all runs, so that they are compared on the same sample.
-    return rows[np.sort(np.random.default_rng(0).choice(len(rows), execution.eval_limit, replace=False))]
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), limit, replace=False))]
 
 
 def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:
     """Those that training ranks."""
-    return _sample(np.arange(shards.manifest.rows(split)), execution)
+    return sample(np.arange(shards.manifest.rows(split)), execution.eval_limit)
 
 
 def ranked_queries(shards: Shards, split: str, execution: Execution) -> Queries:

@@ -1,6 +1,7 @@
 """Filtered ranks (Appendix A), and their metrics. B queries, E entities."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from torch import Tensor
 from stoke_common.arrays import Doubles
 from stoke_common.facts import Queries
 from stoke_common.files import PathLike
-from stoke_prep.shards import Shards, StokeError
+from stoke_prep.shards import Catalog, Shards, StokeError
 from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.breakdown import RankedQueries, groupings
 from stoke_train.evaluation.protocol import RankingProtocol
@@ -42,21 +43,21 @@ def baseline_metrics(baselines: Baselines, queries: Queries) -> dict[str, Metric
 
 @dataclass(frozen=True)
 class Ranking:
-    """The rank of each query of a split, or of a sample of them, in row order."""
+    """The rank of each query of a split, or of a subset of them, in the order in which they were ranked."""
 
     ranks: Doubles
     _queries: RankedQueries
-    _shards: Shards
+    catalog: Catalog
     _split: str
     _protocol: RankingProtocol
     _calibration: Metrics = field(default_factory=dict)
 
     def metrics(self) -> Metrics:
-        """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a sample, also `sampled_from`.
+        """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a subset, also the split's size as `sampled_from`.
 
         A calibrated model adds `calibration_error` and `temperature`. All values are plain numbers.
         """
-        rows = len(self._protocol.rows(self._shards, self._split))
+        rows = len(self._protocol.rows(self.catalog, self._split))
         return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
 
     def baselines(self) -> dict[str, Metrics]:
@@ -68,7 +69,7 @@ class Ranking:
 
     @cached_property
     def _baselines(self) -> dict[str, Metrics]:
-        return baseline_metrics(Baselines(self._shards, self._protocol), self._queries)
+        return baseline_metrics(Baselines(self.catalog, self._protocol), self._queries)
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
         """Metrics by `direction`, `answer_in_tree`, `relation` and more. Empty groups are left out.
@@ -78,7 +79,7 @@ class Ranking:
         """
         return {
             name: {labels[group]: metrics(self.ranks[groups == group]) for group in np.unique(groups)}
-            for name, (groups, labels) in groupings(self._shards, self._queries).items()
+            for name, (groups, labels) in groupings(self.catalog, self._queries).items()
         }
 
     def write(self, path: PathLike) -> None:
@@ -86,11 +87,11 @@ class Ranking:
         write_ranks(check_output(path, PARQUET), self.table())
 
     def table(self, run_id: str | None = None) -> pa.Table:
-        setup = RankingSetup.of(self._shards, self._split, self._protocol.name)
-        return rank_table(self._shards, setup, self._queries, self.ranks, run_id)
+        setup = RankingSetup.of(self.catalog, self._split, self._protocol.name)
+        return rank_table(self.catalog, setup, self._queries, self.ranks, run_id)
 
 
-def check_ranked(shards: Shards, split: str) -> None:
+def check_ranked(shards: Catalog, split: str) -> None:
     if split not in ("valid", "test"):
         raise StokeError(f"Only valid and test can be ranked, not {split!r}: train rows have no filter.")
     if not shards.manifest.rows(split):
@@ -104,16 +105,29 @@ class Evaluator:
         shards: A shard folder, or its `Shards`.
         split: "valid" or "test".
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
+        rows: Rank only these: their numbers, in the order of your scores, or a boolean for each row of the split.
+            The metrics then have `sampled_from`.
     """
 
-    def __init__(self, shards: Shards | str | os.PathLike[str], split: str, *, filter: str = "time") -> None:
+    def __init__(
+        self,
+        shards: Shards | str | os.PathLike[str],
+        split: str,
+        *,
+        filter: str = "time",
+        rows: Iterable[int] | None = None,
+    ) -> None:
         self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
         check_ranked(self._shards, split)
         self._protocol = RankingProtocol.of_all(self._shards, filter)
         self._queries: list[RankedQueries] = []
-        self._ranks = np.empty(self._shards.manifest.rows(split))
-        self._done = 0
-        self._groups = self._shards.select(split, np.arange(len(self._ranks)))
+        numbers = self._shards.row_numbers(split, rows)
+        if not len(numbers) or len(np.unique(numbers)) < len(numbers):
+            raise StokeError("`rows` must have at least one row, and none twice.")
+        self._ranks, self._done = np.empty(len(numbers)), 0
+        self._groups = (
+            self._shards.select(split, numbers) if rows is None else iter([self._shards.take(split, numbers)])
+        )
         self._group, self._used = next(self._groups), 0
 
     def add(self, scores: Tensor | NDArray[Any]) -> None:

@@ -13,7 +13,7 @@ from torch import nn
 from stoke_common.console import log
 from stoke_prep.shards import StokeError
 from stoke_train.config.flags import filled
-from stoke_train.runs.folder import BEST, CHECKPOINT, Run
+from stoke_train.runs.folder import BEST, CHECKPOINT, Run, Trained
 from stoke_train.runs.tensors import Tensors, Writer, read_tensors
 from stoke_train.runtime.memory import out_of_memory
 
@@ -46,7 +46,7 @@ def save_weights(writer: Writer, run: Run, model: nn.Module, valid: dict[str, fl
     writer.write(run.folder / BEST, model.state_dict(), {"valid": json.dumps(valid)})
 
 
-def read_weights(run: Run) -> tuple[Tensors, dict[str, float] | None]:
+def read_weights(run: Trained) -> tuple[Tensors, dict[str, float] | None]:
     """The best weights, and their valid metrics."""
     remedy = _COPY_AGAIN
     if run.has(CHECKPOINT):
@@ -56,7 +56,7 @@ def read_weights(run: Run) -> tuple[Tensors, dict[str, float] | None]:
         return tensors, json.loads(metadata["valid"])
 
 
-def load_weights(run: Run, model: nn.Module) -> dict[str, float]:
+def load_weights(run: Trained, model: nn.Module) -> dict[str, float]:
     """The best weights or, where they have been lost, the checkpoint's. Returns their valid metrics, if known."""
     name = BEST if run.has(BEST) else CHECKPOINT
     if name == BEST:
@@ -89,7 +89,7 @@ def save_checkpoint(
     writer.write(run.folder / CHECKPOINT, tensors, {"progress": json.dumps(asdict(progress))})
 
 
-def _read_checkpoint(run: Run) -> tuple[Tensors, Tensors, Progress]:
+def _read_checkpoint(run: Trained) -> tuple[Tensors, Tensors, Progress]:
     """The weights, the optimizer's state, and the progress."""
     tensors, metadata = read_tensors(run.folder / CHECKPOINT, run.id, _COPY_AGAIN)
     weights = {name.removeprefix("model/"): tensors.pop(name) for name in list(tensors) if name.startswith("model/")}

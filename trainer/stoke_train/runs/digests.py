@@ -4,11 +4,10 @@ import hashlib
 import json
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
-from stoke_common.packed_ids import pack_triple
+from stoke_common.packed_ids import fact_hashes
 from stoke_prep.shards import Catalog
 
 
@@ -29,19 +28,11 @@ def unordered_digest(catalog: Catalog) -> str:
     for split in catalog.manifest.shards:
         total = 0  # a sum of the facts' hashes has no order, and needs no more memory than a chunk
         for facts in map(Facts.from_array, catalog.fact_chunks(split)):
-            triples = pack_triple(entity[facts.subject], relation[facts.relation], entity[facts.object])
-            total += int(_scrambled(_scrambled(triples.astype(np.uint64)) + facts.time.astype(np.uint64)).sum())
+            by_name = Facts(entity[facts.subject], relation[facts.relation], entity[facts.object], facts.time)
+            total += int(fact_hashes(by_name).view(np.uint64).sum())
         digest.update(f"{split} {total % 2**64}".encode())
     return digest.hexdigest()
 
 
 def _places_in_order(names: list[str]) -> Ints:
     return np.argsort(sorted(range(len(names)), key=names.__getitem__))
-
-
-def _scrambled(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """By the SplitMix64 hash."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))

@@ -13,6 +13,7 @@ from typing import Any
 from stoke_common import VERSION
 from stoke_common.console import log
 from stoke_common.files import check_version, replacing, write_json
+from stoke_common.own_code import given_again
 from stoke_prep.shards import Catalog, Shards, StokeError
 from stoke_train.config.flags import checked, flat
 from stoke_train.config.settings import FLAGS, EverySetting, Settings
@@ -42,44 +43,87 @@ def create(folder: Path, settings: Settings, shards: Shards) -> None:
     places = [str(shards.folder.resolve())]
     if shards.folder.resolve().anchor == folder.resolve().anchor:
         places.insert(0, os.path.relpath(places[0], folder.resolve()))
+    write_json(folder / RECORD, new_record(settings) | {"shards": places})
+
+
+def new_record(settings: Settings) -> dict[str, Any]:
     values = settings.values()
-    record = {
+    return {
         "format_version": FORMAT_VERSION,
         "version": VERSION,
         "id": uuid.uuid4().hex,
         "settings": {name: value for name, value in values.items() if name in FLAGS},
         "definition": {name: value for name, value in values.items() if name not in FLAGS},
-        "shards": places,
     }
-    write_json(folder / RECORD, record)
 
 
-class Run(Catalog):
+class Trained(Catalog):
+    """Weights in a folder, with their settings and their names: a run, or a model that was exported from one."""
+
+    def __init__(self, folder: Path, record_name: str) -> None:
+        path, self.name = folder / record_name, str(folder)
+        with reading(path):
+            self.stored: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+            check_version(path, self.stored["format_version"], FORMAT_VERSION)
+            _check_flags(path, self.stored["settings"])
+        super().__init__(folder, DATASET)
+        with reading(path):
+            record = upgrade(self.stored, self.manifest)
+            self.id, values = str(record["id"]), record["settings"] | record["definition"]
+            self.settings = Settings.from_values(values)
+            if missing := self.settings.values().keys() - values.keys():
+                raise ValueError(f"it lacks the setting {min(missing)}")
+        self._unknown = sorted(values.keys() - flat(EverySetting()).keys())
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def warn_of_later_settings(self) -> None:
+        """A release whose new setting changes what stored weights mean raises the format version instead."""
+        if self._unknown:
+            log.warning(
+                "%s has settings from a later release, which this one passes over: %s. Upgrade stoke-tkg to use them.",
+                self.name, ", ".join(self._unknown),
+            )  # fmt: skip
+
+    def own_class(self, given: Any) -> Any:
+        """The user's class, which they must give again; or None for one of our models."""
+        return given_again("--model", given, self.settings.own_model, self.name)
+
+    def has_the_rows_of(self, catalog: Catalog) -> bool:
+        """Whether each table of a model has the same rows for both."""
+        ours, theirs = self.manifest, catalog.manifest
+        has_same_sizes = (ours.tree, ours.time.steps) == (theirs.tree, theirs.time.steps)
+        return has_same_sizes and (self.entities, self.relations) == (catalog.entities, catalog.relations)
+
+    def differences(self, shards: Shards, *keys: str) -> list[str]:
+        """In these keys of the two manifests, and in the rules for candidates."""
+        pairs = ((key, getattr(shards.manifest, key), getattr(self.manifest, key)) for key in keys)
+        found = [f"{key}: {here} here, {there} in the run" for key, here, there in pairs if here != there]
+        if not found and shards.manifest.candidates != self.manifest.candidates:
+            return ["their candidates are chosen by the rules of another release"]
+        return found
+
+
+class Run(Trained):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         path = Path(folder)
         if not (path / RECORD).is_file():
             raise StokeError(f"{path} is not a run: it has no {RECORD}. Give the folder that stoke-train printed.")
-        with _reading(path / RECORD):
-            stored = json.loads((path / RECORD).read_text(encoding="utf-8"))
-            check_version(path / RECORD, stored["format_version"], FORMAT_VERSION)
-            _check_flags(path, stored["settings"])
-            self._places = [(path / place).resolve() for place in stored["shards"]]
-        super().__init__(path, DATASET)
-        with _reading(path / RECORD):
-            record = upgrade(stored, self.manifest)
-            self.id, values = str(record["id"]), record["settings"] | record["definition"]
-            self.settings = Settings.from_values(values)
-            applying = self.settings.values()
-            if missing := applying.keys() - values.keys():
-                raise ValueError(f"it lacks the setting {min(missing)}")
-        # The flags that its `config.toml` must be given in order to repeat it.
-        self.implied = {name: applying[name] for name in (applying.keys() & FLAGS.keys()) - stored["settings"].keys()}
-        self._unknown = sorted(values.keys() - flat(EverySetting()).keys())
+        super().__init__(path, RECORD)
+        with reading(path / RECORD):
+            self._places = [(path / place).resolve() for place in self.stored["shards"]]
+
+    @property
+    def implied(self) -> dict[str, Any]:
+        """The flags that its `config.toml` lacks, with the values that repeat it."""
+        values = self.settings.values()
+        return {name: values[name] for name in (values.keys() & FLAGS.keys()) - self.stored["settings"].keys()}
 
     @property
     def title(self) -> str:
-        """What heads its figures. It names the preset, so that one's are never taken for another's."""
-        return f"{self.manifest.title}, preset {self.settings.run.preset}"
+        """What heads its figures. It names the model, so that one's are never taken for another's."""
+        return f"{self.manifest.title}, {self.settings.title}"
 
     @property
     def steps_per_epoch(self) -> int:
@@ -89,19 +133,8 @@ class Run(Catalog):
     def planned_steps(self) -> int:
         return self.steps_per_epoch * self.settings.run.epochs
 
-    def has(self, name: str) -> bool:
-        return (self.folder / name).exists()
-
     def results(self) -> dict[str, Any]:
         return dict(json.loads((self.folder / METRICS).read_text(encoding="utf-8")))
-
-    def warn_of_later_settings(self) -> None:
-        """A release whose new setting changes what stored weights mean raises the format version instead."""
-        if self._unknown:
-            log.warning(
-                "%s has settings from a later release, which this one passes over: %s. Upgrade stoke-tkg to use them.",
-                self.folder, ", ".join(self._unknown),
-            )  # fmt: skip
 
     def shards(self, folder: str | os.PathLike[str] | None = None) -> Shards:
         """Shards with the facts and the trees that this run was trained on: in `folder`, or where they were."""
@@ -109,23 +142,22 @@ class Run(Catalog):
         if folder is None:
             raise StokeError(f"The run's shards are no longer at {self._places[-1]}. Give their folder with --shards.")
         shards = Shards(folder)
-        ours, theirs = self.manifest, shards.manifest
-
-        def differences(*keys: str) -> list[str]:
-            pairs = ((key, getattr(theirs, key), getattr(ours, key)) for key in keys)
-            return [f"{key}: {here} here, {there} in the run" for key, here, there in pairs if here != there]
-
-        found = differences("tree", "num_entities", "num_relations", "time", "task", "horizon")
-        if not found and differences("candidates"):
-            found = ["their candidates are chosen by the rules of another release"]
-        if not found and theirs.tables != ours.tables and not self._has_the_facts_of(shards):
-            found = ["the facts differ", *differences("dataset", "options")]
-        if found:
+        if found := self.how_shards_differ(shards):
             raise StokeError(
                 f"{shards.folder} holds other shards than {self.folder} was trained on ({'; '.join(found)}). "
-                "Give those with --shards, or start a new run."
+                "Give those with --shards. To fine-tune on these, give the run to stoke-train as --start."
             )
         return shards
+
+    def how_shards_differ(self, shards: Shards) -> list[str]:
+        ours, theirs = self.manifest, shards.manifest
+        if found := self.differences(shards, "tree", "num_entities", "num_relations", "time", "task", "horizon"):
+            return found
+        if theirs.tables != ours.tables and not self._has_the_facts_of(shards):
+            return ["the facts differ", *self.differences(shards, "dataset", "options")]
+        if ours.tree.own_strategy and theirs.shards != ours.shards:
+            return [f"{ours.tree.own_strategy} chose other trees for them"]
+        return []
 
     def _has_the_facts_of(self, shards: Shards) -> bool:
         """Under the same ids, in any order."""
@@ -133,21 +165,20 @@ class Run(Catalog):
         return has_same_ids and unordered_digest(shards) == unordered_digest(self)
 
 
-def _check_flags(folder: Path, values: Mapping[str, Any]) -> None:
+def _check_flags(record: Path, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         if name in FLAGS and name != "preset":  # by now the preset is only a label
             try:
                 checked(FLAGS[name], value)
             except StokeError as error:
                 raise StokeError(
-                    f"{folder / RECORD} is from a later release, or damaged: {error} "
-                    "Upgrade stoke-tkg, or copy the run again."
+                    f"{record} is from a later release, or damaged: {error} Upgrade stoke-tkg, or copy the run again."
                 ) from error
 
 
 @contextmanager
-def _reading(record: Path) -> Iterator[None]:
+def reading(record: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise StokeError(f"{record} is damaged ({error}). Copy the run again.") from error
+        raise StokeError(f"{record} is damaged ({error}). Copy its folder again.") from error

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
+from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -35,8 +35,12 @@ def _checksum(tensors: Tensors, metadata: Metadata) -> str:
 
 
 def _save(path: Path, tensors: Tensors, metadata: Metadata) -> None:
-    if not all(np.isfinite(tensor.numpy()).all() for tensor in tensors.values()):
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise diverged("A weight is not finite")
+    uses = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())  # safetensors refuses tied ones
+    tensors = {
+        name: own.clone() if uses[own.untyped_storage().data_ptr()] > 1 else own for name, own in tensors.items()
+    }
     with replacing(path) as partial:
         mode = partial.stat().st_mode
         try:

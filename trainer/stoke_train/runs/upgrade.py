@@ -24,6 +24,7 @@ _SETTINGS = {
     "role_segments": False,
     "average": 0.0,
     "packed": True,
+    "start": "random",
 }
 _DEFINITION = {
     "calibrated": False,

@@ -25,6 +25,8 @@ class Advice(NamedTuple):
 
 def advice_for(model: Model) -> Advice:
     preset = model.settings.run.preset
+    if model.settings.own_model:
+        return Advice("Fewer --epochs make it shorter.")
     if preset == "fast":
         return Advice("Fewer --epochs or --members make it shorter.")
     wide = ", on shards built with `--strategy wide`," if model.manifest.task == Task.COMPLETE else ""

@@ -5,33 +5,35 @@ from pathlib import Path
 from typing import Any
 
 from stoke_common.console import log
+from stoke_common.own_code import name_of
 from stoke_common.task import Task
 from stoke_prep.shards import Manifest, StokeError
 from stoke_train import pretrained
-from stoke_train.config.families import RANDOM, EncoderSettings
+from stoke_train.config.families import BUILT_IN, OWN, RANDOM, EncoderSettings
 from stoke_train.config.flags import flags_of, option
 from stoke_train.config.presets import default_preset, preset_values, with_pretrained_encoder
 from stoke_train.config.settings import GROUPS, Settings
+from stoke_train.runs.model_folder import open_trained
+from stoke_train.training.fine_tuning import kept_settings
 
 # Flags that do for the copy head what others do for the encoder.
 _COUNTERPARTS = {"learning_rate": "head_learning_rate", "dropout": "head_dropout", "hidden_size": "head_size"}
 
 
-def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True) -> Settings:
-    """The settings of a new run."""
-    preset = given.get("preset") or default_preset(manifest, on_gpu)
-    values = {"preset": preset} | preset_values(preset, manifest) | dict(given)
-    _check_task(values, manifest)
-    encoder = values.get("encoder", EncoderSettings.encoder)
-    if encoder != RANDOM and given.get("layers") != 0:
-        fixed = pretrained.shape(encoder)
-        values |= fixed | {"echo_init": False} | with_pretrained_encoder(preset, values, fixed["layers"])
-        values |= {name: value for name, value in given.items() if name != "echo_init"}
-        _check_fits(encoder, fixed, given)
-    if values.get("head") == "forecast":
-        from stoke_train.variants.forecaster.start import starting_settings
-
-        values |= starting_settings(values, given, manifest)
+def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True, own: Any = None) -> Settings:
+    """The settings of a new run. `own` is the user's class, if the model is theirs."""
+    given = _with_whole_path(given)
+    if given.get("start", RANDOM) in (RANDOM, BUILT_IN):
+        values = _from_preset(given, manifest, on_gpu, own)
+    else:
+        source = open_trained(given["start"])
+        source.own_class(own)
+        kept = kept_settings(source, given)
+        of_preset = preset_values(kept["preset"], manifest)
+        values = of_preset | kept | {"dated_paths": kept.get("dated_paths") and of_preset["dated_paths"]} | dict(given)
+        _check_task(values, manifest)
+    if own:
+        values["class_name"] = name_of(own)
     settings = Settings.from_values(values)
     applying = settings.values()
     if applying.get("hidden_size", 0) % applying.get("attention_heads", 1):
@@ -44,6 +46,35 @@ def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True) -
         raise StokeError("--absolute-positions and --full-attention change the encoder: give --layers 1 or more.")
     _warn_of_others(given, applying)
     return settings
+
+
+def _from_preset(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool, own: Any) -> dict[str, Any]:
+    preset = given.get("preset") or (OWN if own else default_preset(manifest, on_gpu))
+    values = {"preset": preset} | preset_values(preset, manifest) | ({"head": OWN} if own else {}) | dict(given)
+    head, encoder = values.get("head"), values.get("encoder", EncoderSettings.encoder)
+    if (head == OWN) != bool(own):
+        remedy = "Leave --head out." if own else "Give its class as --model package.module:Class."
+        raise StokeError(f"--head {OWN} and --preset {OWN} are for a model of your own, and no other head is. {remedy}")
+    _check_task(values, manifest)
+    if encoder != RANDOM and given.get("layers") != 0 and not own:
+        fixed = pretrained.shape(encoder)
+        values |= fixed | {"echo_init": False} | with_pretrained_encoder(preset, values, fixed["layers"])
+        values |= {name: value for name, value in given.items() if name != "echo_init"}
+        _check_fits(encoder, fixed, given)
+    if head == "forecast":
+        from stoke_train.variants.forecaster.start import starting_settings
+
+        return values | starting_settings(values, given, manifest)
+    if given.get("start") == BUILT_IN:
+        log.warning("--start %s has no effect: the built-in model is a forecaster, and this model is none.", BUILT_IN)
+    return values | {"start": RANDOM}
+
+
+def _with_whole_path(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A run records where it started from, and may be resumed from another working directory."""
+    start = given.get("start", RANDOM)
+    is_folder = start not in (RANDOM, BUILT_IN) and Path(start).exists()
+    return {**given, "start": str(Path(start).resolve())} if is_folder else given
 
 
 def _check_fits(encoder: str, fixed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
@@ -64,13 +95,15 @@ def _check_task(values: Mapping[str, Any], manifest: Manifest) -> None:
         raise StokeError("--head forecast needs shards from `stoke-prep build --task forecast`.")
     if head == "copy" and manifest.task == Task.FORECAST:
         raise StokeError("The copy head counts facts after a query, so it cannot forecast. Leave --head out.")
-    if head == "forecast" and (values.get("layers", 1) or values.get("encoder") != RANDOM):
+    if head == "forecast" and (values.get("layers", 1) or values.get("encoder", RANDOM) != RANDOM):
         raise StokeError("The forecaster takes no encoder. Use --preset fast without --layers or --encoder.")
 
 
 def confirm(given: Mapping[str, Any], settings: Settings, folder: Path) -> Settings:
     """The settings of a run that resumes."""
-    applying = settings.values()
+    given, applying = _with_whole_path(given), settings.values()
+    if given.get("start") == BUILT_IN and settings.run.head != "forecast":
+        given = {**given, "start": RANDOM}
     differences = [
         f"{option(name)} is {value}, but the run has {applying[name]}"
         for name, value in given.items()

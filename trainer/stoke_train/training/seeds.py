@@ -19,19 +19,27 @@ from stoke_train.training.running import start_or_resume
 
 
 def train_seeds(
-    seeds: list[int], shards: str, out: str | None = None, resume: bool = False, overwrite: bool = False, **options: Any
+    seeds: list[int],
+    shards: str,
+    out: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    model: str | None = None,
+    **options: Any,
 ) -> list[Path]:
     """One after another. --max-minutes is for all together, and `Stopped` names the folder that holds them."""
     if out is None and (resume or int(os.environ.get("WORLD_SIZE", "1")) > 1):
         raise StokeError("--seeds needs --out, to resume and under torchrun.")
     data, (given, execution) = Shards(shards), split_options(options)
     device = choose_device(execution.device)
-    preset = given.get("preset") or default_preset(data.manifest, on_gpu=device.type != "cpu")
+    preset = (
+        given.get("preset") or ("own" if model else "") or default_preset(data.manifest, on_gpu=device.type != "cpu")
+    )
     parent = Path(out) if out else preparing.new_folder(data.folder, preset)
     folders = preparing.seed_folders(parent, seeds)
     for folder in () if resume else folders:  # now, and not after hours of the seeds before it
         preparing.check_free(folder, data, overwrite)
-    shared = _settings_so_far(parent, folders, data, given) if resume else None
+    shared = _settings_so_far(parent, folders, data, given, model) if resume else None
     minutes = execution.max_minutes
     for seed, folder in zip(seeds, folders, strict=True):
         # Ranking a finished run again does not count, or it could use up the time of every call.
@@ -47,6 +55,7 @@ def train_seeds(
                 overwrite=overwrite,
                 settings=settings,
                 device=device,
+                model=model,
             )
         except Stopped as stop:
             raise Stopped(parent, stop.signal, folder) from None
@@ -55,7 +64,9 @@ def train_seeds(
     return folders
 
 
-def _settings_so_far(parent: Path, folders: list[Path], shards: Shards, given: Mapping[str, Any]) -> Settings | None:
+def _settings_so_far(
+    parent: Path, folders: list[Path], shards: Shards, given: Mapping[str, Any], model: str | None
+) -> Settings | None:
     """Those of the runs in `parent`, which a new seed must share. None if there are no runs, or no new seeds."""
     existing = preparing.runs_of_seeds(parent)
     if not existing or set(folders) <= set(existing):
@@ -67,5 +78,6 @@ def _settings_so_far(parent: Path, folders: list[Path], shards: Shards, given: M
                 f"{first.folder} and {other.folder} have different settings, so a new seed cannot be like both. "
                 "Move one away, or give the new seeds another --out."
             )
+    first.own_class(model)
     first.shards(shards.folder)  # refuses other data
     return recipe.confirm(given, first.settings, first.folder)

@@ -64,7 +64,9 @@ class Stepper:
         ]
         self.optimizer = torch.optim.AdamW(described, fused=True)
         self._scaler = torch.GradScaler(model.hardware.device.type, enabled=_scales_loss(model))
-        self._parallel = DistributedDataParallel(model) if team.size > 1 else None
+        self._parallel = None
+        if team.size > 1:
+            self._parallel = DistributedDataParallel(model, find_unused_parameters=model.may_skip_weights)
         self._replayer: Replayer | None = None
         self._changing_weights = False
         if replay and can_replay(model, accumulate, team):

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, Protocol
 from stoke_common.files import PathLike
 from stoke_common.keywords import spelled_out
 from stoke_train.config.settings import KEYWORDS, EverySetting
+from stoke_train.own_model import ModelClass
 from stoke_train.training.loop import Callback
 from stoke_train.training.running import start_or_resume
 
@@ -21,6 +22,7 @@ class _Train(Protocol[_Settings]):
         resume: bool = False,
         overwrite: bool = False,
         callback: Callback | None = None,
+        model: ModelClass | str | None = None,
         *_: _Settings.args,
         **settings: _Settings.kwargs,
     ) -> Path: ...
@@ -40,6 +42,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     callback: Callback | None = None,
+    model: ModelClass | str | None = None,
     **settings: Any,
 ) -> Path:
     """Train on shards, rank valid and test with the best weights, and return the run's folder. This is `stoke-train`.
@@ -52,5 +55,6 @@ def train(
         resume: Go on from the checkpoint in `out`, or start if there is none.
         overwrite: Replace the run in `out`.
         callback: Gets each validation's metrics, with `epoch`, `step` and `best`. A true result ends training.
+        model: A model of your own, in place of ours: a `torch.nn.Module` class, or its name as "package.module:Class".
     """
-    return start_or_resume(shards, out, settings, resume=resume, overwrite=overwrite, callback=callback)
+    return start_or_resume(shards, out, settings, resume=resume, overwrite=overwrite, callback=callback, model=model)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stoke_train.pretrained import loading
+from stoke_train.pretrained import loading, stock_model
 
 
 @torch.no_grad()
@@ -20,15 +20,13 @@ def mix_in_names(table: Tensor, names: list[str], encoder: str) -> None:
 
 def _name_vectors(encoder: str, names: list[str]) -> Tensor:
     """[names, D]: the mean word vector of each, less that of all, at length 1."""
-    from transformers import AutoTokenizer, BertModel
+    from transformers import AutoTokenizer
 
     with loading(encoder):
         tokenizer: Any = AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ValueError("it has no vocabulary, which --names needs.")
-        words = BertModel.from_pretrained(encoder, add_pooling_layer=False).get_parameter(
-            "embeddings.word_embeddings.weight"
-        )
+    words = stock_model(encoder).get_input_embeddings().weight
     ids = tokenizer([name.replace("_", " ") for name in names], add_special_tokens=False)["input_ids"]
     starts = torch.tensor([0, *map(len, ids)]).cumsum(0)[:-1]
     means = F.embedding_bag(torch.tensor([i for row in ids for i in row], dtype=torch.long), words.float(), starts)

@@ -49,6 +49,7 @@ class NameWords(nn.Module):
         super().__init__()
         split = [sorted(set(re.findall(r"[^\W_]+", name.lower()))) for name in names]
         shared = sorted(word for word, count in Counter(w for words in split for w in words).items() if count > 1)
+        self.vocabulary = shared
         number = {word: i for i, word in enumerate(shared)}
         ids = [[number[word] for word in words if word in number] for words in split]
         self.register_buffer("words", torch.tensor([i for row in ids for i in row], dtype=torch.long), False)

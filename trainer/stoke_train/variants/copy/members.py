@@ -31,6 +31,11 @@ class Members(nn.ModuleList):
     def heads(self) -> list[CopyHead]:
         return cast(list[CopyHead], list(self))
 
+    def word_rows(self) -> dict[str, list[str]]:
+        """As `Model.word_rows`, for a model in which these are called `members`."""
+        named = ((i, head.names) for i, head in enumerate(self.heads) if head.names)
+        return {f"members.{i}.names.word_table": [*names.vocabulary, ""] for i, names in named}  # the last is spare
+
     def count(self, facts: Iterable[Facts]) -> None:
         settings, sizes = self._settings, (self._manifest.num_entities, self._manifest.num_relations)
         self._counts = FactCounts(facts, *sizes, settings.inputs.reaches, keep_facts=settings.dated_paths)

@@ -17,6 +17,8 @@ from stoke_train.variants.copy.members import Members
 
 
 class CopyModel(Model):
+    takes_new_entities = True  # with an entity vector of zeros, they are scored by their facts alone
+
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
         self.members = Members(settings.model.copy, catalog)
@@ -47,6 +49,9 @@ class CopyModel(Model):
     def vectors(self) -> tuple[Tensor, Tensor]:
         heads = self.members.heads
         return torch.cat([head.entities() for head in heads], 1), torch.cat([head.relation_table for head in heads], 1)
+
+    def word_rows(self) -> dict[str, list[str]]:
+        return self.members.word_rows()
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         return self.members.rate_and_decay(name, decay)

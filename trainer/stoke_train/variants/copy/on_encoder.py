@@ -43,6 +43,9 @@ class CopyOnEncoder(MiniEncoding):
             batch, left_out, self.hardware, self.encode(self.hardware.move(self.encoder.inputs(batch)))
         )
 
+    def word_rows(self) -> dict[str, list[str]]:
+        return self.members.word_rows()
+
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         if name.startswith("members."):
             return self.members.rate_and_decay(name, decay)

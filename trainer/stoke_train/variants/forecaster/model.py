@@ -61,7 +61,7 @@ class Network(nn.Module):
 
 
 class Forecaster(Model):
-    takes_new_names = True
+    takes_new_entities = takes_new_relations = True
     has_someone_else = True
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
@@ -71,12 +71,8 @@ class Forecaster(Model):
         self.members = nn.ModuleList(Network(own) for _ in range(own.members))
         self.of_slots, self.of_queries = Whitening(len(own.candidate_features)), Whitening(len(own.query_features))
 
-    @property
-    def starts_trained(self) -> bool:
-        return bool(self.settings.model.start == BUILT_IN)
-
     def start(self, shards: Shards) -> None:
-        if self.starts_trained:
+        if self.settings.run.start == BUILT_IN:
             weights = built_in.with_id(self.settings.model.built_in_id).weights("ranker")
             count = built_in.RANKER_SHAPE["members"]
 

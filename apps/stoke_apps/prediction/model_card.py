@@ -1,0 +1,66 @@
+"""The README of a model folder, in the form that the Hugging Face hub shows."""
+
+from tabulate import tabulate
+
+from stoke_common import VERSION
+from stoke_common.task import Task
+from stoke_train.evaluation.ranking import METRICS
+from stoke_train.runs.folder import METRICS as METRICS_FILE
+from stoke_train.runs.folder import Run
+
+_CARD = """\
+---
+library_name: stoke-tkg
+tags: [temporal-knowledge-graph, link-prediction]
+---
+
+# {title}
+
+A model that {purpose} a temporal knowledge graph, exported by stoke-tkg {version}. Its trees are `{tree}`, and a step
+of time is one {unit}.
+
+It holds no facts, so give it yours:
+
+```sh
+stoke-predict {flags} --facts events.csv SUBJECT RELATION "?" TIME
+```
+
+{names}
+
+{figures}
+"""
+_WITH_NAMES = (
+    "It holds the names of {:,} entities and {:,} relations, and a vector for each. Those were learned from the train "
+    "facts, and can give away who deals with whom."
+)
+_WITHOUT_NAMES = "It holds no names either, and no weight belongs to any one entity or relation."
+
+
+def model_card(run: Run, has_names: bool) -> str:
+    manifest = run.manifest
+    own_code = {"--model": run.settings.own_model, "--strategy": manifest.tree.own_strategy}
+    flags = [f"{flag} {name}" for flag, name in own_code.items() if name]
+    return _CARD.format(
+        title=run.title,
+        purpose="forecasts" if manifest.task == Task.FORECAST else "fills gaps in",
+        version=VERSION,
+        tree=manifest.tree,
+        unit=manifest.time.unit,
+        flags=" ".join(["--run FOLDER" if run.settings.own_model else "--model FOLDER", *flags]),
+        names=_WITH_NAMES.format(manifest.num_entities, manifest.num_relations) if has_names else _WITHOUT_NAMES,
+        figures=_figures(run),
+    )
+
+
+def _figures(run: Run) -> str:
+    results, rows = run.results() if run.has(METRICS_FILE) else {}, []
+    for split in ("valid", "test"):
+        if found := results.get(split):
+            named = {"this model": found} | {
+                f"`{name}`, untrained": own for name, own in found.get("baselines", {}).items()
+            }
+            rows += [[split, name, *(own[metric] for metric in METRICS), own["queries"]] for name, own in named.items()]
+    if not rows:
+        return "The run had not been ranked when it was exported."
+    table = tabulate(rows, ["Split", "", "MRR", "Hits@1", "Hits@3", "Hits@10", "Queries"], "github", floatfmt=".3f")
+    return f"On the data that it was trained on, with the other true answers of a query's own time left out:\n\n{table}"

@@ -1,0 +1,154 @@
+"""Ranking the relation or the time of each fact of a split, as `stoke-predict` answers such questions. K choices."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from tqdm import tqdm
+
+from stoke_apps.prediction.context import Context
+from stoke_apps.prediction.loading import load_model
+from stoke_apps.prediction.probabilities import QuestionScorer
+from stoke_apps.prediction.recency import nearness
+from stoke_common.arrays import Bools, Doubles, Ints
+from stoke_common.facts import Fact, Facts
+from stoke_common.files import PathLike
+from stoke_common.values import one_of, whole
+from stoke_prep.trees.own import Strategy
+from stoke_read.questions import UNKNOWN, Question
+from stoke_train.config.settings import FILTERS
+from stoke_train.evaluation.evaluate import sample
+from stoke_train.evaluation.rank_files import RankingSetup, rank_table, write_ranks
+from stoke_train.evaluation.ranking import Metrics, check_ranked, metrics
+from stoke_train.own_model import ModelClass
+from stoke_train.runs.folder import Run
+from stoke_train.runs.outputs import PARQUET, check_output
+
+_TIE_BREAKER = 1e-9
+
+
+@dataclass(frozen=True)
+class QuestionRanking:
+    """The rank of the relation, or of the time, of each fact that was asked about. Its methods are a `Ranking`'s."""
+
+    ranks: Doubles
+    catalog: Run
+    _facts: Facts
+    _setup: RankingSetup
+    _of_rules: dict[str, Doubles]
+
+    def metrics(self) -> Metrics:
+        facts = self.catalog.manifest.rows(self._setup.split) // 2
+        return metrics(self.ranks) | ({"sampled_from": facts} if len(self.ranks) < facts else {})
+
+    def baselines(self) -> dict[str, Metrics]:
+        return {name: metrics(ranks) for name, ranks in self._of_rules.items()}
+
+    def breakdown(self) -> dict[str, dict[str, Metrics]]:
+        relation, names = self._facts.relation, self.catalog.relations
+        return {"relation": {names[own]: metrics(self.ranks[relation == own]) for own in np.unique(relation)}}
+
+    def write(self, path: PathLike) -> None:
+        write_ranks(
+            check_output(path, PARQUET),
+            rank_table(self.catalog, self._setup, self._facts.as_queries(), self.ranks, None),
+        )
+
+
+def evaluate_questions(
+    run: PathLike,
+    split: str = "test",
+    *,
+    ask: str,
+    filter: str = "time",
+    eval_limit: int | None = 300,
+    device: str = "auto",
+    model: ModelClass | str | None = None,
+    strategy: Strategy | str | None = None,
+) -> QuestionRanking:
+    """Rank each fact's relation among all relations, or its time among all steps. This is `stoke-eval --ask`.
+
+    The result has the `ranks`, `metrics()`, `baselines()`, `breakdown()` and `write(path)` of a `Ranking`.
+
+    Args:
+        run: The folder that training wrote. A forecaster ranks relations alone.
+        split: "valid" or "test".
+        ask: "relation" or "time".
+        filter: Which other true answers to leave out: "time" those that complete the same question, "static" also the
+            relations that the two entities have at other times, "raw" none.
+        eval_limit: Ask about a seeded sample of so many facts, or with None about all. Each takes two queries for
+            every relation or step.
+        device: "auto", "cpu", "cuda" or "mps".
+        model: If the run is of your own model: its class, or its name as "package.module:Class".
+        strategy: If the run's trees are your own: the function that chose them, or its name.
+    """
+    one_of("--ask", ask, ("relation", "time"))
+    one_of("--filter", filter, FILTERS)
+    opened = Run(run)
+    check_ranked(opened, split)
+    limit = None if eval_limit is None else whole("--eval-limit", eval_limit, 1, math.inf)
+    facts, truth = Facts.from_array(opened.facts(split)), Facts.from_array(opened.facts())
+    facts = facts[sample(np.arange(len(facts)), limit)]
+    seen = opened.manifest.visibility.split or "all"
+    loaded = load_model(opened, context=seen, device=device, model=model, strategy=strategy)
+    context = loaded.context
+    scorer = QuestionScorer(context, loaded.model_name)
+    choices: Ints = np.arange(opened.manifest.num_relations)
+    if ask == "time":
+        choices = np.union1d(scorer.steps, facts.time)  # a step that is not offered ranks last
+    ranks: dict[str, list[float]] = {}
+    for fact in tqdm(facts.rows(), split, len(facts), leave=False, disable=None, unit=" facts"):
+        question = Question(
+            fact.subject, UNKNOWN if ask == "relation" else fact.relation, fact.object, fact.time, fact.time
+        )
+        of_model = np.full(len(choices), -np.inf)
+        offered = np.isin(choices, scorer.steps) if ask == "time" else slice(None)
+        of_model[offered] = next(scorer.distributions([question])).order.numpy()
+        of_rules = _rules_for_time(context, fact, choices) if ask == "time" else _rules_for_relation(context, fact)
+        is_answer, is_true = choices == getattr(fact, ask), np.isin(choices, _true_answers(truth, fact, ask, filter))
+        for name, scores in {"model": of_model, **of_rules}.items():
+            ranks.setdefault(name, []).append(_rank(scores[is_answer][0], scores[~(is_answer | is_true)]))
+    found = {name: np.array(own) for name, own in ranks.items()}
+    return QuestionRanking(
+        found.pop("model"), opened, facts, RankingSetup.of(opened, split, f"{filter}, of the {ask}"), found
+    )
+
+
+def _rank(own: float, others: Doubles) -> float:
+    """The mean of its best and its worst place among equal scores."""
+    return float(1 + np.count_nonzero(others > own) + np.count_nonzero(others == own) / 2)
+
+
+def _true_answers(truth: Facts, fact: Fact, ask: str, filter: str) -> Ints:
+    """Those that the filter leaves out."""
+    matches: Bools = (truth.subject == fact.subject) & (truth.object == fact.object) & (filter != "raw")
+    matches &= truth.relation == fact.relation if ask == "time" else (truth.time == fact.time) | (filter == "static")
+    return truth[matches].by_name()[ask]
+
+
+def _rules_for_relation(context: Context, fact: Fact) -> dict[str, Doubles]:
+    """[K] for each rule: by the subject's facts with the object. Ties go by the relation's facts in all."""
+    count, own = context.catalog.manifest.num_relations, context.facts_seen_of(fact.subject, fact.time)
+    pair = own[(own.object == fact.object) & (own.relation < count)]
+    overall = np.bincount(context.history.as_of(context.visibility.cut(fact.time)).relation, minlength=count)[:count]
+    ties: Doubles = _TIE_BREAKER * overall / max(1, overall.sum())
+    return {
+        "recency": np.bincount(pair.relation, nearness(pair.time - fact.time, True), count) + ties,
+        "frequency": np.bincount(pair.relation, minlength=count) + ties,
+    }
+
+
+def _rules_for_time(context: Context, fact: Fact, steps: Ints) -> dict[str, Doubles]:
+    """[K] for each rule: by how near the two entities' facts with each other are, and by how busy both are then."""
+    own, others = (context.facts_seen_of(entity, fact.time) for entity in (fact.subject, fact.object))
+
+    def at_each_step(facts: Facts) -> Ints:
+        return np.searchsorted(facts.time, steps, side="right") - np.searchsorted(facts.time, steps)
+
+    pair, busy = own[own.object == fact.object], (at_each_step(own) + 0.1) * (at_each_step(others) + 0.1)
+    near = nearness(steps[:, None] - pair.time, True).sum(axis=1)
+    return {
+        "recency": near + _TIE_BREAKER * busy / busy.sum(),
+        "frequency": busy,
+        "same_step": at_each_step(pair) + busy / (1 + busy.sum()),
+    }

@@ -1,0 +1,64 @@
+"""A user's own model or tree strategy. Only a name that the user gives is imported, never one that a folder holds."""
+
+import re
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from stoke_common.console import StokeError, printable
+
+_IMPORTABLE = re.compile(r"[\w.]+:[\w.]+")
+
+
+def is_importable_name(given: object) -> bool:
+    return isinstance(given, str) and _IMPORTABLE.fullmatch(given) is not None
+
+
+def imported(flag: str, given: Any) -> Any:
+    """A class or a function: `given` itself, or what it names as "package.module:name"."""
+    found = given
+    if isinstance(given, str):
+        if not is_importable_name(given):
+            raise StokeError(f"{flag} {given}: write it as package.module:name, such as mine:Model for mine.py.")
+        if str(Path.cwd()) not in sys.path:  # as `python -m` would find it, but after the installed packages
+            sys.path.append(str(Path.cwd()))
+        try:
+            found = resolve_name(given)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise StokeError(
+                f"{flag} {given} cannot be imported: {error}. "
+                "Its module must be installed, or in the working directory."
+            ) from error
+    if not callable(found):
+        raise StokeError(f"{flag} must be a class or a function, or name one, and not a {type(found).__name__}.")
+    return found
+
+
+def name_of(code: Any) -> str:
+    """As it is recorded: "package.module:name"."""
+    code = getattr(code, "func", code)  # of a `functools.partial`
+    named = code if hasattr(code, "__qualname__") else type(code)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def is_named(code: Any, recorded: str | None) -> bool:
+    """By the last part alone, since its module may have moved, or have been the running script."""
+    return recorded is not None and re.split("[:.]", name_of(code))[-1] == re.split("[:.]", recorded)[-1]
+
+
+def given_again(flag: str, given: Any, recorded: str | None, holder: object) -> Any:
+    """The code that `holder` was made with, or None if it was made with ours."""
+    if recorded is None:
+        if given is not None:
+            raise StokeError(f"{holder} was made without a {flag} of your own. Leave {flag} out.")
+        return None
+    if given is None:
+        raise StokeError(
+            f"{holder} was made with {flag} {printable(recorded)}. Give that flag again: we never import code just "
+            "because a folder names it."
+        )
+    code = imported(flag, given)
+    if not is_named(code, recorded):
+        raise StokeError(f"{holder} was made with {flag} {printable(recorded)}, not {name_of(code)}. Give that one.")
+    return code

@@ -1,0 +1,157 @@
+"""Checking rows against the rules of docs/format.md, and against what a query may see."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoke_common.arrays import Bools, Ints, find_sorted, owners
+from stoke_common.facts import Facts
+from stoke_common.packed_ids import fact_hashes
+from stoke_common.task import Task
+from stoke_prep.shards.batch import CLS, FIRST_ENTITY, MASK, SEP, Batch
+from stoke_prep.shards.catalog import Catalog
+from stoke_prep.shards.manifest import Manifest
+
+_Faults = Iterator[tuple[str, Ints]]  # each rule, and the rows that break it. A rule may rely on those before it.
+_SHORTEST_TREE = 5
+
+
+class KnownFacts:
+    """A folder's facts in both directions, as sorted hashes."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        facts = {split: Facts.from_array(catalog.facts(split, inverses=True)) for split in catalog.manifest.shards}
+        self.of_split = {split: np.sort(fact_hashes(own)) for split, own in facts.items()}
+        everything = Facts.concatenate(facts.values())
+        self.of_any_split, distinct = np.unique(fact_hashes(everything), return_index=True)
+        self.visible = self.of_split["train"] if catalog.manifest.visibility.split else self.of_any_split
+        self.questions = np.sort(_question_hashes(everything[distinct]))  # each as often as it has answers
+
+
+def first_fault(batch: Batch, split: str, manifest: Manifest, known: KnownFacts | None) -> tuple[str, int] | None:
+    """What is wrong, and in which row of the batch. Without `known`, rows are not compared with the facts."""
+    checks = [_of_queries(batch, manifest), _of_trees(batch, manifest), _of_leaks(batch, split, manifest)]
+    checks += [_of_facts(batch, split, manifest, known)] if known else []
+    return next(((rule, int(rows[0])) for check in checks for rule, rows in check if len(rows)), None)
+
+
+def _rows(is_wrong: Bools, offsets: Ints) -> Ints:
+    """The rows of some items, which `offsets` divides among the rows."""
+    return np.asarray(np.searchsorted(offsets, np.flatnonzero(is_wrong), side="right") - 1)
+
+
+def _outside(values: Ints, size: Ints | int) -> Bools:
+    return (values < 0) | (values >= size)
+
+
+def _of_queries(batch: Batch, manifest: Manifest) -> _Faults:
+    entities = manifest.num_entities
+    sizes = {
+        "subject": entities,
+        "relation": 2 * manifest.num_relations,
+        "time": manifest.time.steps,
+        "answer": entities,
+    }
+    for name, size in sizes.items():
+        yield f"its {name} is not from 0 to {size - 1}", np.flatnonzero(_outside(getattr(batch, name), size))
+    others, row = batch.other_answers, owners(np.diff(batch.other_offsets))
+    yield "one of its other_answers is no entity", row[_outside(others, entities)]
+    yield "its other_answers include its own answer", row[others == batch.answer[row]]
+    yield "its other_answers do not ascend", row[1:][(np.diff(others) <= 0) & (np.diff(row) == 0)]
+    if candidates := batch.candidates:
+        yield "one of its candidates is no entity", _rows(_outside(candidates.entity, entities), candidates.offsets)
+
+
+def _of_trees(batch: Batch, manifest: Manifest) -> _Faults:
+    tokens, offsets, lengths = batch.tokens, batch.offsets, batch.lengths
+    first, last, first_relation = offsets[:-1], offsets[1:] - 1, FIRST_ENTITY + manifest.num_entities
+    longest = manifest.tree.longest(manifest.time.steps)
+    yield (
+        f"its tree has fewer than {_SHORTEST_TREE} tokens, or more than the {longest} that the manifest allows",
+        np.flatnonzero((lengths < _SHORTEST_TREE) | (lengths > longest)),
+    )
+    yield (
+        "a token is not of this dataset",
+        _rows(_outside(tokens, first_relation + 2 * manifest.num_relations), offsets),
+    )
+    yield "its tree does not run from [CLS] to [SEP]", np.flatnonzero((tokens[first] != CLS) | (tokens[last] != SEP))
+    yield "its mask_position is outside its tree", np.flatnonzero(_outside(batch.mask_position - 3, lengths - 4))
+    mask = first + batch.mask_position
+    yield "[MASK] is not at its mask_position", np.flatnonzero(tokens[mask] != MASK)
+    yield "[MASK] does not follow its relation", np.flatnonzero(tokens[mask - 1] != first_relation + batch.relation)
+
+    is_relation = tokens >= first_relation
+    is_object = np.roll(is_relation, 1)
+    is_no_entity = is_object & (is_relation | (tokens < FIRST_ENTITY))
+    is_no_entity[mask] = False
+    yield "a relation is not followed by an entity", _rows(is_no_entity, offsets)
+    is_subject = ~(is_relation | is_object)
+    is_subject[first] = is_subject[last] = False
+    yield "its tree does not start with its subject", np.flatnonzero(~is_subject[first + 1])
+    subjects = np.flatnonzero(is_subject)
+    row = owners(np.diff(np.searchsorted(subjects, offsets)))
+    yield "a layer does not start with its subject", row[tokens[subjects] != FIRST_ENTITY + batch.subject[row]]
+    yield "a layer has no branch", row[~is_relation[subjects + 1]]
+
+    def counted_in_tree(is_counted: Bools) -> Ints:
+        total = np.cumsum(is_counted, dtype=np.int32)
+        return total - np.repeat(total[first], lengths)
+
+    position = 3 * counted_in_tree(is_subject) - 2 * is_subject.view(np.int8) - is_relation
+    position[last] += 1
+    yield "its temporal_index does not follow its layers", _rows(batch.temporal_index != position, offsets)
+    in_branch = is_relation | is_object
+    yield (
+        "its branch_id does not count its branches",
+        _rows(batch.branch_id != counted_in_tree(is_relation) * in_branch, offsets),
+    )
+    shift = batch.displacement
+    yield "[CLS], [MASK] or [SEP] has a displacement", np.flatnonzero(shift[first] | shift[mask] | shift[last])
+    yield "the tokens of a layer differ in displacement", _rows(in_branch & (shift != np.roll(shift, 1)), offsets)
+    yield "its layers do not run from past to future", row[1:][(np.diff(shift[subjects]) <= 0) & (np.diff(row) == 0)]
+    if (window := manifest.tree.window) is not None:
+        yield f"a layer lies outside the window of {window}", row[abs(shift[subjects].astype(np.int64)) > window]
+    time = batch.time[row] + shift[subjects].astype(np.int64)
+    yield "a layer lies outside the data's steps", row[_outside(time, manifest.time.steps)]
+
+
+def _of_leaks(batch: Batch, split: str, manifest: Manifest) -> _Faults:
+    if manifest.task == Task.FORECAST:
+        row, _, _, shift = batch.branches(manifest.num_entities)
+        yield (
+            f"its tree has a fact that is not {manifest.horizon} step(s) old",
+            row[shift > -manifest.visibility.horizon],
+        )
+    elif split == "train":
+        at = np.flatnonzero((batch.displacement == 0) & (batch.tokens >= FIRST_ENTITY + manifest.num_entities))
+        row = owners(np.diff(np.searchsorted(at, batch.offsets)))
+        has_relation = batch.tokens[at] == FIRST_ENTITY + manifest.num_entities + batch.relation[row]
+        yield (
+            "its tree has its own fact",
+            row[has_relation & (batch.tokens[at + 1] == FIRST_ENTITY + batch.answer[row])],
+        )
+
+
+def _of_facts(batch: Batch, split: str, manifest: Manifest, known: KnownFacts) -> _Faults:
+    asked = batch.queries.as_facts()
+    yield f"it is no {split} fact of facts.parquet", np.flatnonzero(_absent(asked, known.of_split[split]))
+    row, relation, target, shift = batch.branches(manifest.num_entities)
+    branches = Facts(batch.subject[row], relation, target, batch.time[row] + shift)
+    kind = "train fact" if manifest.visibility.split else "fact"
+    yield f"its tree has a branch that is no {kind} of facts.parquet", row[_absent(branches, known.visible)]
+    if split != "train":
+        listed = np.diff(batch.other_offsets)
+        row = owners(listed)
+        others = Facts(batch.subject[row], batch.relation[row], batch.other_answers, batch.time[row])
+        yield "one of its other_answers is not true", row[_absent(others, known.of_any_split)]
+        low, high = (np.searchsorted(known.questions, _question_hashes(asked), side) for side in ("left", "right"))
+        yield "its other_answers lack a true one", np.flatnonzero(listed + 1 < high - low)
+
+
+def _question_hashes(facts: Facts) -> NDArray[np.int64]:
+    return fact_hashes(Facts(facts.subject, facts.relation, np.zeros_like(facts.object), facts.time))
+
+
+def _absent(facts: Facts, hashes: Ints) -> Bools:
+    return ~find_sorted(hashes, fact_hashes(facts))[1] if len(hashes) else np.ones(len(facts), bool)

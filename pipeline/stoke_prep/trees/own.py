@@ -1,0 +1,110 @@
+"""Trees whose facts a user's own function chooses: `choose(query, facts)`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoke_common.arrays import Ints, offsets_of
+from stoke_common.console import StokeError, log
+from stoke_common.facts import Columns
+from stoke_common.own_code import name_of
+from stoke_common.packed_ids import layer_time, pair_object, pair_relation
+from stoke_prep.indexing.compiling import entry_kernel
+from stoke_prep.indexing.queries import NO_PAIR, Query, QueryColumns, query_at
+from stoke_prep.indexing.timeline import GraphIndex
+from stoke_prep.trees.layout import ChosenBranches, TreeBuffers, lay_out
+
+
+class OpenQuery(NamedTuple):
+    """A query as a strategy sees it: without its answer."""
+
+    subject: int
+    relation: int
+    time: int
+
+
+@dataclass(frozen=True, eq=False)
+class SubjectFacts(Columns):
+    """The subject's facts that a query may see, inverses included, in order of time. The arrays are its own copies."""
+
+    relation: Ints
+    object: Ints
+    time: Ints
+
+
+Strategy = Callable[[OpenQuery, SubjectFacts], Iterable[int]]
+
+
+class OwnTrees:
+    """`entity_id` and `relation_id` give the dataset's id for each number in the index."""
+
+    def __init__(self, graph: GraphIndex, choose: Strategy, budget: int, entity_id: Ints, relation_id: Ints) -> None:
+        index = graph.by_time
+        self._choose, self._budget, self._num_entities = choose, budget, graph.num_entities
+        self._entity_id, self._relation_id = entity_id, relation_id
+        self._first_fact, self._pair = index.first_pair[index.first_layer], index.pair
+        self._time = np.repeat(layer_time(index.key), np.diff(index.first_pair))
+        self._relation = relation_id[pair_relation(index.pair)].astype(np.int64)
+        self._object = entity_id[pair_object(index.pair)].astype(np.int64)
+        self._has_cut_a_tree = False
+
+    def build(self, queries: QueryColumns, trees: TreeBuffers) -> None:
+        chosen = [self._chosen(Query(*row)) for row in zip(*(column.tolist() for column in queries), strict=True)]
+        counts, facts = np.array(list(map(len, chosen)), np.int64), np.concatenate([np.empty(0, np.int64), *chosen])
+        branches = ChosenBranches(self._time[facts] - np.repeat(queries.time, counts), self._pair[facts])
+        _lay_out_each(queries, offsets_of(counts), branches, self._num_entities, trees)
+
+    def _visible(self, query: Query) -> Ints:
+        """The places in the index of the facts that the query may see."""
+        first, end = self._first_fact[query.subject : query.subject + 2].tolist()
+        time = self._time[first:end]
+        places = np.arange(first, first + time.searchsorted(query.cut, "right"))
+        if query.left_out_pair == NO_PAIR:
+            return places
+        low, high = time.searchsorted([query.left_out_time, query.left_out_time + 1])
+        pairs = self._pair[first + low : first + high]
+        return np.delete(
+            places, low + np.flatnonzero((pairs == query.left_out_pair) | (pairs == query.left_out_inverse))
+        )
+
+    def _chosen(self, query: Query) -> Ints:
+        """The places of its branches, in order of time, and within a time as the strategy gave them."""
+        places = self._visible(query)
+        shown = OpenQuery(int(self._entity_id[query.subject]), int(self._relation_id[query.relation]), query.time)
+        facts = SubjectFacts(self._relation.take(places), self._object.take(places), self._time.take(places))
+        indexes = self._checked(self._choose(shown, facts), shown, len(places))
+        if len(indexes) > self._budget and not self._has_cut_a_tree:
+            self._has_cut_a_tree = True
+            log.info("A tree keeps the first %d facts that the strategy returns (--budget).", self._budget)
+        kept: Ints = places[indexes[: self._budget]]
+        return kept[self._time[kept].argsort(kind="stable")]
+
+    def _checked(self, returned: Any, query: OpenQuery, count: int) -> Ints:
+        is_listed = isinstance(returned, Iterable) and not isinstance(returned, np.ndarray)
+        indexes = np.asarray(list(returned) if is_listed else returned)
+        if indexes.shape == (0,):
+            return indexes.astype(np.int64)
+        if indexes.ndim != 1 or indexes.dtype.kind not in "iu":
+            fault = "a mask (np.flatnonzero gives its indexes)" if indexes.dtype == bool else f"{returned!r:.60}"
+        elif indexes.min() < 0 or indexes.max() >= count:
+            fault = f"the index {indexes.min() if indexes.min() < 0 else indexes.max()}"
+        elif len(set(indexes.tolist())) < len(indexes):
+            fault = "an index twice"
+        else:
+            return indexes
+        raise StokeError(
+            f"--strategy {name_of(self._choose)} returned {fault} for {query}, which has {count} facts. It must return "
+            "the indexes of the facts to keep, counted from 0, and each once."
+        )
+
+
+@entry_kernel
+def _lay_out_each(
+    queries: QueryColumns, offsets: Ints, branches: ChosenBranches, num_entities: int, trees: TreeBuffers
+) -> None:
+    for row in range(len(queries.subject)):
+        first, end = offsets[row], offsets[row + 1]
+        own = ChosenBranches(branches.displacement[first:end], branches.pair[first:end])
+        lay_out(trees, row, query_at(queries, row), own, end - first, num_entities)
