@@ -12,21 +12,20 @@ from statistics import mean
 import numpy as np
 import polars as pl
 
-from benchmarks.accuracy import WIDE, WORK, shards
+from benchmarks.accuracy import METRICS, WIDE, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, table
 from stoke_apps.auditing.judging import among, as_facts, as_frame
 from stoke_apps.auditing.unrecorded import proposals
 from stoke_apps.output.table_files import named_triples
-from stoke_apps.prediction.loading import load_model
-from stoke_apps.prediction.probabilities import QuestionScorer
+from stoke_apps.prediction.loading import CONTEXTS, load_model
 from stoke_apps.prediction.question_warnings import QuestionWarnings
 from stoke_common.facts import FACT_COLUMNS, SPLITS, Facts
 from stoke_prep.shards import Shards
 from stoke_read.questions import UNKNOWN, Question
-from stoke_train import audit
+from stoke_train import Predictor, audit, evaluate_questions
 from stoke_train.runs.folder import Run
 
-RUN, TOPS, ASKED = WORK / "runs" / "icews14-fast-0", (100, 1000), 300
+RUN, TOPS, ASKED = WORK / "runs" / "icews14-fast-0", (100, 1000), 500
 SPOILT = 0.02
 RARE, SUSPECT = 3, 0.02  # an entity with at most so many facts; the share of all facts that someone would look into
 
@@ -106,13 +105,9 @@ def unrecorded() -> None:
 
 
 def questions() -> None:
-    """On a sample of test, with `--context train`: the relation's rank, and how often each warning is given."""
+    """On a sample of test, with `--context train`: ranks of relations and times, and the rate of each warning."""
     run, context = Run(RUN), load_model(Run(RUN), context="train", device="cpu").context
-    warnings, scorer, test = (
-        QuestionWarnings(context),
-        QuestionScorer(context, "the run"),
-        Facts.from_array(run.facts("test")),
-    )
+    warnings, test = QuestionWarnings(context), Facts.from_array(run.facts("test"))
     rightly = [Question(s, r, UNKNOWN, t, t) for s, r, _, t in test.rows()]
     in_reverse = [Question(o, r, UNKNOWN, t, t) for _, r, o, t in test.rows()]
     found: dict = {
@@ -120,20 +115,25 @@ def questions() -> None:
         "reversed, when it is": mean(bool(warnings.looks_reversed(question)) for question in in_reverse),
         "remote": mean(bool(warnings.has_no_facts_near(question)) for question in rightly),
     }
-    ranks: dict[str, list[float]] = {"model": [], "pair": []}
-    facts, known = Facts.from_array(run.facts()), context.facts
-    overall = np.bincount(known.relation, minlength=run.manifest.num_relations) / len(known)
-    for s, r, o, t in test[np.random.default_rng(0).permutation(len(test))[:ASKED]].rows():
-        true_relations = facts.relation[(facts.subject == s) & (facts.object == o) & (facts.time == t)]
-        candidates = np.setdiff1d(np.arange(len(overall)), true_relations)
-        of_pair = known.relation[(known.subject == s) & (known.object == o)]
-        counts = np.bincount(of_pair, minlength=len(overall)) + overall
-        (answers,) = scorer.distributions([Question(s, UNKNOWN, o, t, t)])
-        for name, scores in (("model", answers.order.numpy()), ("pair", counts)):
-            ranks[name].append(
-                1 + ((scores[candidates] > scores[r]).sum() + (scores[candidates] >= scores[r]).sum()) / 2
-            )
-    record("audit", "questions", found | {name: mean(1 / rank for rank in own) for name, own in ranks.items()})
+    for ask in ("relation", "time"):
+        ranking = evaluate_questions(RUN, ask=ask, eval_limit=ASKED, device="cpu")
+        found[ask] = ranking.metrics() | {"baselines": ranking.baselines()}
+    record("audit", "questions", found | {kind: _of_recorded_facts(run, test, kind) for kind in CONTEXTS})
+
+
+def _of_recorded_facts(run: Run, test: Facts, context: str) -> dict[str, float]:
+    """Test facts, which the context "all" has and the context "train" lacks. Nothing is filtered."""
+    predictor, label, found = Predictor(RUN, context=context, device="cpu"), run.manifest.time.label, []
+    for s, r, o, t in test[np.random.default_rng(0).permutation(len(test))[:100]].rows():
+        subject, relation, target = run.entities[s], run.relations[r], run.entities[o]
+        names = [answer.entity for answer in predictor.predict(subject, relation, "?", label(t), top=len(run.entities))]
+        times = [answer.entity for answer in predictor.predict(subject, relation, target, "?", top=365)]
+        month = f"{label(max(0, t - 15))}..{label(min(364, t + 15))}"
+        (in_range,) = predictor.predict(subject, relation, "?", month, candidates=[target])
+        found.append(
+            (1 / (1 + names.index(target)), 1 / (1 + times.index(label(t))), in_range.likeliest_time == label(t))
+        )
+    return dict(zip(("object", "time", "likeliest"), np.mean(found, axis=0).tolist(), strict=True))
 
 
 def report() -> None:
@@ -150,6 +150,12 @@ def report() -> None:
         "rules": "Its rules alone, which only count",
         "turned": "Facts turned round",
     }
+    of_asked = [
+        [f"The {ask}" * (name == "fast"), f"**`{name}`**" if name == "fast" else f"`{name}`, untrained"]
+        + [f"{own[metric]:.3f}" for metric in METRICS]
+        for ask in ("relation", "time")
+        for name, own in ({"fast": asked[ask]} | asked[ask]["baselines"]).items()
+    ]
     fill(
         "results.md",
         wrong=table(header, rows) + f"\n\nAll {spoilt['facts']:,} facts take {spoilt['seconds']:.0f} s and "
@@ -158,8 +164,15 @@ def report() -> None:
             ["Held-out facts", *(f"In the top {top:,}" for top in TOPS)],
             [[name, *missing[key]] for key, name in names.items()],
         ),
-        questions=f"On {ASKED} test facts, `?` for the relation has an MRR of {asked['model']:.3f}, and counting the "
-        f"pair's relations {asked['pair']:.3f}. Of all test facts asked rightly, {asked['reversed']:.1%} are warned of "
+        asked=table(["Asked for", "Ranked by", "MRR", "Hits@1", "Hits@3", "Hits@10"], of_asked),
+        recorded=table(
+            ["The fact is", "MRR of its object", "MRR of its time", "`likeliest_time` is its time"],
+            [
+                [title, f"{asked[key]['object']:.3f}", f"{asked[key]['time']:.3f}", f"{asked[key]['likeliest']:.0%}"]
+                for key, title in (("all", "In the context, so `known`"), ("train", "Not in the context"))
+            ],
+        ),
+        questions=f"Of all test facts asked rightly, {asked['reversed']:.1%} are warned of "
         f"as reversed, and {asked['remote']:.1%} as having no facts near. Asked in reverse, "
         f"{asked['reversed, when it is']:.1%} are warned of: most actors are on both sides of a relation.",
     )

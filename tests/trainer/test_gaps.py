@@ -56,12 +56,13 @@ def test_a_date_inside_the_data_is_filled_from_all_of_it(visits, caplog):
     s, r, o, t = GAP
     predictor = Predictor(facts=visits)
     assert predictor.predict(s, r, "?", t)[0].entity == o and "So the model fills the gaps" in caplog.text
-    assert predictor.predict(s, r, o, "?")[0].entity == str(t) and predictor.predict(s, "?", o, t)[0].entity == r
+    assert predictor.predict(s, r, o, "?", hide_known=True)[0].entity == str(t)
+    assert predictor.predict(s, "?", o, t)[0].entity == r
     assert predictor.predict(s, r, "?", 149)[0].someone_else is None
     assert predictor.predict(s, r, "?", 150)[0].someone_else > 0
     assert Predictor(facts=visits, task="forecast").predict(s, r, "?", t)[0].someone_else > 0
     mixed = pl.DataFrame([(s, r, "?", "150"), (s, r, "?", str(t)), (s, r, o, "?")], orient="row")
-    assert predictor.predict_file(mixed, top=1)["entity"].to_list()[1:] == [o, str(t)]
+    assert predictor.predict_file(mixed, top=1, hide_known=True)["entity"].to_list()[1:] == [o, str(t)]
 
 
 def test_the_fit_is_kept_for_the_same_facts_alone(visits, tmp_path, monkeypatch, caplog):
@@ -203,6 +204,6 @@ def test_the_rules_for_relations_and_times(tmp_path):
     assert ranks(ask="relation") == {"recency": 1, "frequency": 2}
     assert ranks(ask="relation", filter="static")["frequency"] == 1
     # Steps 0 to 4 are nearer to the pair's facts than 6. Steps 0, 1 and 9 are busy, and 6 is level with five others.
-    assert ranks(ask="time") == pytest.approx({"recency": 6, "frequency": 6.5, "same_step": 6.5})
+    assert ranks(ask="time") == pytest.approx({"recency": 6, "frequency": 6.5, "tuned_recency": 5})
     with pytest.raises(StokeError, match="--ask"):
         evaluate_questions(run, ask="entity")

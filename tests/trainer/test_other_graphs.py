@@ -176,7 +176,11 @@ def hub(fast_run, tmp_path, monkeypatch):
 def test_a_model_loads_by_its_name_on_the_hub(hub, fast_run, tmp_path):
     facts = write_facts(tmp_path / "facts.tsv", random_facts(501))
     assert Predictor("someone/fast", facts=facts).predict(*QUESTION) == Predictor(fast_run).predict(*QUESTION)
-    assert {path.rpartition("/")[2] for path in hub if "/resolve/" in path} == {"model.json", "dataset.json", "model.safetensors"}
+    assert {path.rpartition("/")[2] for path in hub if "/resolve/" in path} == {
+        "model.json",
+        "dataset.json",
+        "model.safetensors",
+    }
     with pytest.raises(StokeError, match="neither a folder here nor a model"):
         Predictor("someone/else", facts=facts)
     hub.clear()

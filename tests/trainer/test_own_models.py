@@ -61,7 +61,7 @@ def test_it_predicts_audits_compares_and_exports(run, fast_run, wide_shards, tmp
     printed = invoke(stoke_predict, "--run", run, "--model", NAME, s, r, "?", t, "--json")
     assert [row["score"] for row in json.loads(printed.stdout)] == [answer.score for answer in answers]
     assert len(audit(run, model=DistMult)) == len(set(named_facts(wide_shards)))
-    assert "DistMult" in compare([run, fast_run]).write_csv()
+    assert compare([run, fast_run])["mrr"].to_list() == [results(own)["test"]["mrr"] for own in (run, fast_run)]
     facts = write_facts(tmp_path / "facts.tsv", named_facts(wide_shards))
     shared = Predictor(export_model(run, tmp_path / "model"), facts=facts, model=DistMult)
     assert shared.predict(s, r, "?", t, explain=True) == answers

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from stoke_apps.prediction.context import Context
-from stoke_common.arrays import Bools, Doubles, Ints, owners, slices
+from stoke_common.arrays import Bools, Ints, owners, slices
 from stoke_common.facts import NO_FACT, Facts, Queries
 from stoke_common.task import Task
 from stoke_prep.shards import StokeError
@@ -26,7 +26,6 @@ _QUERIES_AT_ONCE = 256
 _MOST_QUERIES = 100_000  # that one question may take
 _PRIOR_FACTS = 10  # how many of an entity's facts the relations' overall frequencies are worth
 _MOST_STEPS = 10_000  # that are all tried for a question's time
-_PRIOR_AT_A_STEP = 0.1  # facts that each entity and each pair is taken to have at any step
 
 
 class Distribution(NamedTuple):
@@ -81,22 +80,29 @@ class QuestionScorer:
         for part in slices(len(queries), min(_QUERIES_AT_ONCE, self._context.model.most_queries)):
             with out_of_memory("On a GPU, give --device cpu."):
                 scores = self._context.scores(queries[part], None if left_out is None else left_out[part])
-            if scores.logits.amax().isnan():
-                raise StokeError(f"The weights of {self._model_name} give NaN scores. Train the run again.")
+            self._checked(scores.logits)
             yield queries[part], scores
+
+    def _checked(self, logits: Tensor) -> Tensor:
+        if logits.amax().isnan():
+            raise StokeError(f"The weights of {self._model_name} give NaN scores. Train the run again.")
+        return logits
 
     def _are_known(self, facts: Facts) -> Bools:
         objects = self._context.known_answers(facts.as_queries())
         return np.array([target in known for target, known in zip(facts.object, objects, strict=True)], bool)
 
+    def _own_facts(self, facts: Facts, is_known: Bools) -> Facts | None:
+        """As `left_out`. A forecast sees nothing of a fact's own step, so it has nothing to leave out."""
+        if self._context.visibility.task == Task.FORECAST or not is_known.any():
+            return None
+        return replace(facts, relation=np.where(is_known, facts.relation, NO_FACT))
+
     def _log_likelihood(self, facts: Facts, is_known: Bools) -> Tensor:
-        """Of each fact's object. A forecast sees nothing of a fact's own step, so it has nothing to leave out."""
-        left_out = None
-        if self._context.visibility.task == Task.COMPLETE and is_known.any():
-            left_out = replace(facts, relation=np.where(is_known, facts.relation, NO_FACT))
+        """Of each fact's object."""
         return torch.cat([
             scores.logits[np.arange(len(queries)), queries.answer] - scores.choices.logsumexp(1)
-            for queries, scores in self._scores(facts.as_queries(), left_out)
+            for queries, scores in self._scores(facts.as_queries(), self._own_facts(facts, is_known))
         ])  # fmt: skip
 
     def _of_entities(self, questions: list[Question]) -> Iterator[Distribution]:
@@ -113,39 +119,43 @@ class QuestionScorer:
                 logits[row, facts.object] = own + scores.choices.logsumexp(1)[row]
             yield from map(Distribution, logits, scores.probability(logits).clamp(max=1), known, someone_else)
 
-    def _from_both_ends(self, facts: Facts, log_prior: Callable[[Facts, Bools], Doubles]) -> Distribution:
+    def _from_both_ends(self, facts: Facts, log_odds: Callable[[Facts, Bools], Tensor]) -> Distribution:
         """Of facts that differ in their relation or in their time, by Bayes' rule, from each end in turn.
 
-        `log_prior` says how likely each is for its subject, and the model how likely its object then is.
+        `log_odds` is a prior, which says how likely each is for its subject, plus the log-likelihood of its object.
         """
-        is_known, logits = self._are_known(facts), torch.zeros(len(facts))
-        for ends in (facts, facts.inverted(self._num_relations)):
-            logits += (self._log_likelihood(ends, is_known) + torch.tensor(log_prior(ends, is_known))) / 2
+        is_known = self._are_known(facts)
+        logits = (log_odds(facts, is_known) + log_odds(facts.inverted(self._num_relations), is_known)).float() / 2
         return Distribution(logits, logits.softmax(0), np.flatnonzero(is_known))
 
     def _of_relations(self, question: Question) -> Distribution:
         """The prior is how often the subject has the relation."""
         context, count, time = self._context, self._num_relations, question.first
-        overall = np.bincount(context.history.as_of(context.visibility.cut(time)).relation, minlength=2 * count)[:count]
+        overall = np.bincount(context.history.as_of(context.visibility.cut(time)).relation, minlength=count)[:count] + 1
 
-        def log_prior(ends: Facts, is_known: Bools) -> Doubles:
+        def log_odds(ends: Facts, is_known: Bools) -> Tensor:
             own = is_known * (context.visibility.task == Task.COMPLETE)
             had = np.bincount(context.facts_seen_of(ends.subject[0], time).relation, minlength=2 * count)[ends.relation]
-            log_prior: Doubles = np.log(had - own + _PRIOR_FACTS * (overall + 1 - own) / (overall + 1).sum())
-            return log_prior
+            prior = had - own + _PRIOR_FACTS * (overall - own) / overall.sum()
+            return self._log_likelihood(ends, is_known) + torch.tensor(prior).log()
 
-        return self._from_both_ends(_completed(question, relation=np.arange(count)), log_prior)
+        return self._from_both_ends(_completed(question, relation=np.arange(count)), log_odds)
 
     def _of_times(self, question: Question) -> Distribution:
-        """The prior is how many facts the subject has at the step."""
+        """The prior is the square root of one more than the subject's facts at the step.
+
+        The likelihood is the one by which facts are audited. It ranks times as well as the exact one, and is quicker.
+        """
         context, steps = self._context, self.steps
 
-        def log_prior(ends: Facts, is_known: Bools) -> Doubles:
+        def log_odds(ends: Facts, is_known: Bools) -> Tensor:
+            parts = slices(len(ends), min(_QUERIES_AT_ONCE, context.model.most_queries))
+            with out_of_memory("On a GPU, give --device cpu."):
+                judged = [context.judge(ends[p].as_queries(), self._own_facts(ends[p], is_known[p]))[0] for p in parts]
             start, end = context.history.groups("subject").span(ends, steps, steps)
-            log_prior: Doubles = np.log(end - start - is_known + _PRIOR_AT_A_STEP)
-            return log_prior
+            return self._checked(torch.tensor(np.concatenate(judged) + np.log1p(end - start - is_known) / 2))
 
-        return self._from_both_ends(_completed(question, time=steps), log_prior)
+        return self._from_both_ends(_completed(question, time=steps), log_odds)
 
     def _over_steps(self, question: Question) -> Distribution:
         """The mean of the steps' probabilities: the fact is taken to be at any one of them, each as likely."""

@@ -146,9 +146,9 @@ def _rules_for_time(context: Context, fact: Fact, steps: Ints) -> dict[str, Doub
         return np.searchsorted(facts.time, steps, side="right") - np.searchsorted(facts.time, steps)
 
     pair, busy = own[own.object == fact.object], (at_each_step(own) + 0.1) * (at_each_step(others) + 0.1)
-    near = nearness(steps[:, None] - pair.time, True).sum(axis=1)
+    near = nearness(steps[:, None] - pair.time, True)
     return {
-        "recency": near + _TIE_BREAKER * busy / busy.sum(),
+        "recency": near.sum(axis=1) + _TIE_BREAKER * busy / busy.sum(),
         "frequency": busy,
-        "same_step": at_each_step(pair) + busy / (1 + busy.sum()),
+        "tuned_recency": ((near**4).sum(axis=1) + 0.01) * busy**0.3,  # the best of a few on ICEWS14's valid split
     }
