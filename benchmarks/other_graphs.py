@@ -4,6 +4,7 @@ The parts are gaps, start, unseen, own_code and report. Results go to records/ot
 """
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -50,8 +51,9 @@ def gaps() -> None:
     facts, cache, file = named_facts("icews14"), WORK / "cache", WORK / "icews14-train.csv"
     facts.filter(split="train").drop("split").write_csv(file)
     shutil.rmtree(cache, ignore_errors=True)
+    os.environ["STOKE_CACHE"] = str(cache)
     question = ["--facts", file, "China", "Sign formal agreement", "?", "2014-06-30"]
-    first, later = (measure("stoke-predict", *question, environment={"STOKE_CACHE": str(cache)}) for _ in range(2))
+    first, later = (measure("stoke-predict", *question) for _ in range(2))
     found: dict = {"first": first.seconds, "later": later.seconds}
     train, true = facts.filter(split="train"), set(facts.drop("split").rows())
     entities, relations = {*train["subject"], *train["object"]}, set(train["relation"])

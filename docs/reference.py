@@ -18,14 +18,15 @@ ROOT = Path(__file__).resolve().parents[1]
 # Each public name, with its public methods.
 NAMES = {
     "stoke_train": {
-        "train": "", "evaluate": "", "TreeDataset": "set_epoch", "Evaluator": "add result",
-        "Ranking": "metrics baselines breakdown write", "compare": "", "export_vectors": "",
+        "train": "", "check_model": "", "evaluate": "", "evaluate_questions": "",
+        "TreeDataset": "set_epoch", "Evaluator": "add result",
+        "Ranking": "metrics baselines breakdown write", "compare": "", "export_vectors": "", "export_model": "",
         "Predictor": "predict predict_file", "Answer": "", "Evidence": "", "audit": "",
         "Forecast": "as_json text write write_html", "forecast": "", "Review": "as_json text write write_html",
     },
     "stoke_prep": {"build": ""},
     "stoke_prep.shards": {
-        "Shards": "batches select verify", "Catalog": "facts fact_chunks decode", "Manifest": "rows",
+        "Shards": "batches select trees verify", "Catalog": "facts fact_chunks decode", "Manifest": "rows",
         "Batch": "lengths take concatenate padded branches answer_in_tree answer_in_candidates",
         "PaddedTrees": "", "Branches": "", "Candidates": "", "structural_mask": "", "StokeError": "",
     },

@@ -6,15 +6,19 @@ To save time, the synthetic log is cut to one month, and training stops after a 
 import ast
 import os
 import re
+import runpy
+import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
 from stoke_prep.shards import Shards
-from tests.support import ROOT, python, results, rows
+from tests.support import ROOT, invoke, python, results, rows
 
 _, *EXAMPLES = (ROOT / "docs/getting-started.md").read_text(encoding="utf-8").split("\n## ")
 WRITTEN = {
@@ -51,6 +55,28 @@ def test_a_worked_example(tmp_path, example, folder):
     run_in_a_clone(tmp_path, FEW_STEPS + code_in(example))
     for name, text in WRITTEN[folder].items():
         assert text in (tmp_path / "artifacts" / folder / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_building_on_it_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs/building-on-it.md").read_text(encoding="utf-8")
+    commands = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+    monkeypatch.chdir(tmp_path)
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, {"__name__": "page"})
+        for program, *words in map(shlex.split, code.splitlines() if language == "sh" else ()):
+            if program == "python":
+                monkeypatch.setattr(sys, "argv", words)
+                runpy.run_path(str(ROOT / words[0]))
+            else:
+                steps = f"--max-steps={1 if '--encoder' in words else 20}"
+                invoke(
+                    resolve_name(commands[program]), *words, *[steps, "--eval-limit=20"] * (program == "stoke-train")
+                )
+    printed = capsys.readouterr().out
+    assert "'sampled_from'" in printed and "'time': '2024-" in printed and "Answer(entity='Eskland'" in printed
+    assert (ROOT / "examples/own_model.py").read_text().split('"""')[-1].strip() in page
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ def test_keywords_are_explicit_typed_and_described(name):
 
 
 def test_train_has_a_keyword_for_each_flag():
-    others = {"shards", "out", "resume", "overwrite", "callback"}
+    others = {"shards", "out", "resume", "overwrite", "callback", "model"}
     assert inspect.signature(stoke_train.train).parameters.keys() - others == FLAGS.keys()
 
 
