@@ -82,7 +82,7 @@ def start() -> None:
     facts = named_facts("icews14")
     is_kept = pl.Series(np.random.default_rng(0).random(len(facts)) < 0.1) | (facts["split"] == "test")
     target = built("a-tenth", facts.filter(is_kept))
-    result: dict = {"source seconds": found["seconds"], "as it is": evaluate(export(source), shards=target).metrics()}
+    result: dict = {"source seconds": found["seconds"]}
     for name, flags in (("fine-tuned", ["--start", source]), ("from nothing", ["--preset=fast", "--members=1"])):
         result[name] = [trained(target, "a-tenth", *flags, f"--seed={seed}")[1]["test"] for seed in SEEDS]
     result["default"] = [trained(target, "a-tenth", "--preset=fast")[1]["test"]]
@@ -155,7 +155,6 @@ def report() -> None:
             ["A tenth of ICEWS14", *columns],
             [
                 row("**Fine-tuned with `--start`**", *tuned["fine-tuned"]),
-                row("The earlier years' model, as it is", tuned["as it is"]),
                 row("From nothing, one member", *tuned["from nothing"]),
                 row("From nothing, `fast`'s three members", *tuned["default"]),
                 row("`recency`, untrained", tuned["default"][0]["baselines"]["recency"]),

@@ -44,7 +44,7 @@ def _backtest(name: str, *flags: str) -> dict:
 def run(name: str) -> None:
     questions = LISTS | {"Rows by subject": ["--by=subject"], "Rows in total": ["--by=total"]}
     if amount := LOGS[name].amount:
-        questions["Amounts by subject"] = ["--by=subject", f"--amount={amount}"]
+        questions["Amounts by subject"] = ["--by=subject", f"--amount={amount}", "--empty-as-zero"]
     record("questions", name, {title: _backtest(name, *flags) for title, flags in questions.items()})
 
 

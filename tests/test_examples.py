@@ -11,7 +11,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -60,7 +59,9 @@ def test_a_worked_example(tmp_path, example, folder):
 @pytest.mark.slow
 def test_building_on_it_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs/building-on-it.md").read_text(encoding="utf-8")
-    commands = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+    modules = ("prep.cli", "train.cli.train", "train.cli.evaluate", "apps.cli.predict", "apps.cli.export")
+    names = ("stoke-prep", "stoke-train", "stoke-eval", "stoke-predict", "stoke-export")
+    commands = {name: f"stoke_{module}:main" for name, module in zip(names, modules, strict=True)}
     monkeypatch.chdir(tmp_path)
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", page, re.DOTALL):
         if language == "python":

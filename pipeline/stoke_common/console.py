@@ -7,8 +7,22 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-log = logging.getLogger("stoke")
+_logger = logging.getLogger("stoke")
+_listeners: dict[object, list[str]] = {}
+
+
+class _Log(logging.LoggerAdapter[logging.Logger]):
+    """Warnings are a part of a result, so they are heard even where logging is turned down."""
+
+    def warning(self, msg: object, *args: object, **keywords: Any) -> None:
+        for heard in list(_listeners.values()):
+            heard.append(str(msg) % args if args else str(msg))
+        self.logger.warning(msg, *args, stacklevel=2, **keywords)
+
+
+log = _Log(_logger)
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # On Linux; on a GPU, Apple's too; on Windows, and there when a file is mapped; from C++.
@@ -53,18 +67,11 @@ class _Formatter(logging.Formatter):
 @contextmanager
 def warnings_heard() -> Iterator[list[str]]:
     """The warnings that are logged meanwhile. They go wherever they would have gone, too."""
-    heard: list[str] = []
-
-    def hear(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
-            heard.append(record.getMessage())
-        return True
-
-    log.addFilter(hear)
+    key = object()
     try:
-        yield heard
+        yield _listeners.setdefault(key, [])
     finally:
-        log.removeFilter(hear)
+        del _listeners[key]
 
 
 @contextmanager
@@ -72,10 +79,10 @@ def command() -> Iterator[None]:
     """Run a command's body: messages go to standard error, and a user's mistake ends without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
-    handler, level = logging.StreamHandler(), log.level
+    handler, level = logging.StreamHandler(), _logger.level
     handler.setFormatter(_Formatter())
-    log.addHandler(handler)
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    _logger.addHandler(handler)
+    _logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         yield
     except BrokenPipeError:
@@ -84,5 +91,5 @@ def command() -> Iterator[None]:
         log.error("%s", error)
         sys.exit(1)
     finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
+        _logger.removeHandler(handler)
+        _logger.setLevel(level)

@@ -17,6 +17,7 @@ CALENDAR_UNITS = {
     "month": ("M", 1),
     "year": ("Y", 1),
 }
+_STEPS_IN_A_WEEK = {"second": 604_800, "minute": 10_080, "hour": 168, "day": 7, "week": 1, "month": 0, "year": 0}
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class TimeAxis:
     @property
     def unit_in_words(self) -> str:
         return f"{self.unit} ({self.stride} in the input's numbers)" if self.stride > 1 else self.unit
+
+    @property
+    def week(self) -> int | None:
+        """The steps in a week: 0 if a step is longer, and None for plain numbers of an unknown unit."""
+        return _STEPS_IN_A_WEEK.get(self.unit)
 
     def label(self, step: int) -> str:
         """How `step` is written: as a date, or as a number of the input's own."""

@@ -47,7 +47,8 @@ class RowBuilder:
     """Builds from `facts`, whose times are 0 or later. Up to `threads` threads may call it at once.
 
     In a forecast, rows have candidates too, as `definition` says or else as this release chooses them. Some of their
-    features count a fact as often as `facts` repeats it. `choose` is the strategy, if it is a user's own.
+    features count a fact as often as `facts` repeats it. `choose` is the strategy, if it is a user's own, and `week`
+    is as in a manifest.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class RowBuilder:
         definition: "candidates.CandidateDefinition | None" = None,
         threads: int = 1,
         choose: Strategy | None = None,
+        week: int | None = None,
     ) -> None:
         self._visibility = visibility
         self._name_order = _NameOrder(entities, relations) if visibility.task == Task.FORECAST else None
@@ -69,7 +71,7 @@ class RowBuilder:
         self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads, own)
         self._candidates = None
         if visibility.task == Task.FORECAST:
-            self._candidates = candidates.CandidateBuilder(facts, self.graph, definition or candidates.CURRENT)
+            self._candidates = candidates.CandidateBuilder(facts, self.graph, definition or candidates.CURRENT, week)
 
     def _own_trees(self, choose: Strategy, budget: int) -> OwnTrees:
         graph, order = self.graph, self._name_order
@@ -83,7 +85,14 @@ class RowBuilder:
         manifest = catalog.manifest
         definition = candidates.CandidateDefinition.of(manifest) if manifest.task == Task.FORECAST else None
         return cls(
-            facts, catalog.entities, catalog.relations, manifest.tree, manifest.visibility, definition, choose=choose
+            facts,
+            catalog.entities,
+            catalog.relations,
+            manifest.tree,
+            manifest.visibility,
+            definition,
+            choose=choose,
+            week=manifest.week,
         )
 
     @property

@@ -29,7 +29,7 @@ def _ask(tables: list[Table], value: str, doubt: str, flags: str) -> StokeError:
 
 
 def _header(tables: list[Table]) -> str:
-    return next((table.time_header for table in tables if table.time_header), "")
+    return next((header for table in tables if (header := table.headers.get("time"))), "")
 
 
 def check_are_months(tables: list[Table], given: pl.Series) -> None:
@@ -56,18 +56,35 @@ def check_are_steps(tables: list[Table], given: pl.Series, numbers: pl.Series) -
             raise _ask(tables, given[0], "a date", time_formats.as_flags(fitting))
 
 
+def may_be_hours(tables: list[Table], numbers: pl.Series) -> bool:
+    return bool((numbers % 24 == 0).all()) and numbers.max() != 0 and not _COUNTS_STEPS.fullmatch(_header(tables))
+
+
+def check_are_hours(tables: list[Table], given: pl.Series, values: Ints) -> None:
+    """Of multiples of 24. Benchmarks count their days in hours, and have facts on most days."""
+    gaps = np.sort(np.diff(np.unique(values)))
+    if len(gaps) and gaps[(len(gaps) - 1) // 2] != 24 and "hour" not in _header(tables):
+        raise StokeError(
+            f"{where(tables, given[0], 'time', 'end')}: the times are all multiples of 24, up to {values.max()}. "
+            "For a step of one day, add --granularity day if they are hours, or --granularity 86400 if they are "
+            "seconds. --granularity 1 takes them as they are."
+        )
+
+
 def _gives_likely_years(given: pl.Series, form: str) -> bool:
     years = 1970 + time_formats.read_form(given.head(5000), form)["seconds"] // YEAR
     return bool(years.is_between(1800, 2100).all())
 
 
 def are_years(tables: list[Table], given: pl.Series, numbers: pl.Series) -> bool:
-    header = _header(tables)
-    if (
-        not numbers.is_between(1000, 2999).all()
-        or _COUNTS_STEPS.fullmatch(header)
-        or _LESS_THAN_A_YEAR.fullmatch(header)
-    ):
+    header, is_year = _header(tables), numbers.is_between(1000, 2999)
+    if _COUNTS_STEPS.fullmatch(header) or _LESS_THAN_A_YEAR.fullmatch(header):
+        return False
+    if not is_year.all():
+        others, years = numbers.filter(~is_year), numbers.filter(is_year)
+        if len(others) == 1 and others[0] in (0, -1) and len(years) > 2 and years.is_between(1500, 2100).all():
+            value = given.filter(~is_year)[0]
+            raise _ask(tables, value, "an unknown year", f"--missing time={value}")
         return False
     values = numbers.drop_nulls().to_numpy()
     if "year" not in header and (values.min() == 1000 or np.median(values) > 2100):

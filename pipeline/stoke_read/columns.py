@@ -2,7 +2,6 @@
 
 import re
 from functools import partial
-from typing import NamedTuple
 
 from stoke_common.console import StokeError, counted
 from stoke_common.facts import FACT_COLUMNS
@@ -17,13 +16,8 @@ _YEAR_NAME, _MONTH_NAME = re.compile("year|^(yr|y|yy|yyyy)$"), re.compile("month
 _USUAL: Roles = {"subject": [0], "relation": [1], "object": [2], "time": [3]}
 
 
-class Layout(NamedTuple):
-    roles: Roles
-    doubt: str = ""  # a warning
-
-    @property
-    def is_usual(self) -> bool:
-        return all(self.roles[role] == columns for role, columns in _USUAL.items())
+def is_usual(roles: Roles) -> bool:
+    return all(roles[role] == columns for role, columns in _USUAL.items())
 
 
 def wanted_columns(options: ReadOptions) -> dict[str, str]:
@@ -50,10 +44,14 @@ def wanted_columns(options: ReadOptions) -> dict[str, str]:
     return given
 
 
+def wanted_names(options: ReadOptions) -> set[str]:
+    """The headers that --columns gives, without their case."""
+    return {name.casefold() for name in wanted_columns(options).values() if name and not name.isdecimal()}
+
+
 def names_columns(row: list[str], options: ReadOptions) -> bool:
     """Whether the row is a header by its words."""
-    fields = {field.casefold() for field in row}
-    if any(name.casefold() in fields for name in wanted_columns(options).values() if name and not name.isdecimal()):
+    if {field.casefold() for field in row} & wanted_names(options):
         return True
     # A row of data has a time in it, and no time is without digits.
     roles = sum(any(named(row, role)) for role in FACT_COLUMNS)
@@ -81,26 +79,26 @@ def chosen_columns(sample: Sample, options: ReadOptions) -> Roles:
     return chosen
 
 
-def find_layout(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
+def find_layout(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
     """`judge` is false for rows that need not look like a graph of their own, such as questions."""
     layout = _layout_of_facts(sample, options, judge)
     for role, name in options.extra_columns.items():
         flag, found = "--amount" if role == AMOUNT else "--by", _find(sample, name)
         if len(found) != 1:
             raise sample.ask(f"{flag} asks for {name!r}, which is not one column", "Give its header or its number.")
-        if found == layout.roles["time"]:
+        if found == layout["time"]:
             raise StokeError(f"{flag} {name} is the column of times. Choose another.")
-        layout = layout._replace(roles=layout.roles | {role: found})
+        layout = layout | {role: found}
     return layout
 
 
-def _layout_of_facts(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
+def _layout_of_facts(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
     chosen = chosen_columns(sample, options)
     roles = (*FACT_COLUMNS, "end") if options.intervals else FACT_COLUMNS
     if len(chosen) == len(roles):
-        return Layout({role: chosen[role] for role in roles})
+        return {role: chosen[role] for role in roles}
     if sample.header and not (is_numbering(sample.header) and sample.header[0] and sample.rows and not chosen):
-        return Layout(_by_header(sample, chosen, roles))
+        return _by_header(sample, chosen, roles)
     if chosen:
         raise sample.ask("this is not a header, so --columns must give every column")
     return _by_position(sample, options, judge)
@@ -195,12 +193,12 @@ def _check_best_time(sample: Sample, roles: Roles) -> None:
                 raise sample.ask(f"column {sample.title(column)} looks more like times than {sample.title(time)}")
 
 
-def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
+def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
     first = sample.rows[0]
     count = len(first) - 1 if options.intervals else len(first)
     if count == 3 and sample.look(2) == DATE:
-        return Layout(
-            {"subject": [0], "relation": [], "object": [1], "time": [2]} | ({"end": [3]} if options.intervals else {})
+        return {"subject": [0], "relation": [], "object": [1], "time": [2]} | (
+            {"end": [3]} if options.intervals else {}
         )
     if count < 3:
         raise sample.ask(
@@ -218,19 +216,27 @@ def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Layout:
     if not re.search(r"\d|####|^$", first[3]):
         raise sample.ask(f"{first[3]!r} is not a time like those below it, and the row is not a header that is known")
     if options.intervals:
-        return Layout(_USUAL | {"end": [4]})
+        return _USUAL | {"end": [4]}
     if count > 4 and _is_end(sample):
         raise _intervals(sample, 3, 4, "1,2,3,")
-    if not judge:
-        return Layout(_USUAL)
-    _check_best_time(sample, _USUAL)
-    relations, objects = len(sample.values(1)), len(sample.values(2))
-    if relations <= max(objects, 3) and not sample.has_weights(2):
-        return Layout(_USUAL)
-    cause = "column 2 looks more like the objects than column 3 does"
-    if (sample.shared(0, 1) >= 3 and not sample.shared(0, 2)) or (objects == 1 and sample.shared(0, 1)):
-        raise sample.ask(cause)
-    return Layout(_USUAL, f"{sample.where}: {cause}. If it is, add --columns 1,3,2,4, or 1,2,4 for no relation.")
+    if judge:
+        _check_best_time(sample, _USUAL)
+        _check_usual_order(sample)
+    return _USUAL
+
+
+def _check_usual_order(sample: Sample) -> None:
+    """Subject, relation, object and time is the field's order. It holds unless the values speak against it."""
+    cause, relations, objects = "", len(sample.values(1)), len(sample.values(2))
+    if relations > max(objects, 5) or sample.has_weights(2):
+        cause = "column 2 looks more like the objects than column 3 does"
+    for first, second in ((0, 1), (1, 2)):
+        if sample.hold_the_same(first, second) and sample.shared(first, second) > 2 * sample.shared(0, 2):
+            cause = f"columns {first + 1} and {second + 1} hold the same names, as subjects and objects do"
+    if sample.hold_the_same(1, 2) and relations > 0.8 * objects and sample.ascends(0) and not sample.ascends(3):
+        cause = "column 1 rises as times do, and columns 2 and 3 hold the same names"
+    if cause:
+        raise sample.ask(f"{cause}, so the order may not be the usual --columns 1,2,3,4")
 
 
 def _is_end(sample: Sample) -> bool:

@@ -18,7 +18,7 @@ _WEEKDAY = r"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 _NAME, _DAY = r"(?<m>[A-Za-z]{3,9})\.?", r"(?<d>[0-9]{1,2})(?:st|nd|rd|th)?"
 # Other spellings, and how to make the first of them.
 _SPELLINGS = (
-    (rf"{_WEEKDAY}{_DAY}[ -]?{_NAME},?[ -]?(?<y>[0-9]{{4}})\b", "${y}-${m}-${d}"),
+    (rf"{_WEEKDAY}{_DAY}[ /-]?{_NAME},?[ /-]?(?<y>[0-9]{{4}})\b", "${y}-${m}-${d}"),
     (rf"{_WEEKDAY}{_NAME} +{_DAY},? (?<y>[0-9]{{4}})\b", "${y}-${m}-${d}"),
     (rf"{_WEEKDAY}{_NAME} +{_DAY} (?<clock>[0-9:]{{8}}) (?<y>[0-9]{{4}})\b", "${y}-${m}-${d} ${clock}"),
     (rf"^{_NAME},?[ -](?<y>[0-9]{{4}})$", "${y}-${m}"),

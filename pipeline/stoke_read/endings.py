@@ -26,7 +26,6 @@ class Ending:
     last_step_is_left_out: bool = False
     partly_recorded: str | None = None
     stray_time: str | None = None
-    coarser_unit: str | None = None
 
 
 def ending_of(tables: list[Table], times: Times, axis: TimeAxis) -> Ending:
@@ -42,7 +41,6 @@ def ending_of(tables: list[Table], times: Times, axis: TimeAxis) -> Ending:
         last_step_is_left_out=is_partial and axis.unit != "day",
         partly_recorded=_partly_recorded(recent.text[-1], int(steps[-1]), axis) if is_partial else None,
         stray_time=_stray_time(tables, recent, steps, axis),
-        coarser_unit=_coarser_unit(recent, axis),
     )
 
 
@@ -76,21 +74,6 @@ def _stray_time(tables: list[Table], recent: Times, steps: Ints, axis: TimeAxis)
                 f"{where(tables, value, 'time')}: the time {value} comes {gaps[-strays]:,} {axis.unit}s after the one "
                 f"before it, and the forecast starts later still. If it is mistyped, mend it, or add --as-of {before}."
             )
-    return None
-
-
-def _coarser_unit(recent: Times, axis: TimeAxis) -> str | None:
-    """If the dates stand for whole months or years."""
-    if not recent.calendar or axis.unit != "day":
-        return None
-    days = np.unique(recent.values // _DAY).astype("datetime64[D]")
-    for unit, code in (("year", "Y"), ("month", "M")):
-        for which, dates in (("first", days), ("last", days + 1)):
-            if len(days) > 2 and (dates.astype(f"datetime64[{code}]") == dates).all():
-                return (
-                    f"Every date is the {which} day of a {unit}, and --ahead and --last count days. "
-                    f"To count {unit}s, add --granularity {unit}."
-                )
     return None
 
 

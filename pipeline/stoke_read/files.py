@@ -16,7 +16,8 @@ from stoke_common.console import StokeError
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # Dask calls its files of CSV 0.part, 1.part and so on.
 _ENDINGS = re.compile(
-    r"(\.(txt|tsv|tab|csv|jsonl|ndjson|parquet|xls[xmb]?|ods)|(?<=^\d)\.part|(?<=\d\d)\.part)?(\.gz|\.zip)?$"
+    r"(\.(txt|tsv|tab|csv|dat|del|edges|jsonl|ndjson|parquet|pq|xls[xmb]?|ods)|(?<=^\d)\.part|(?<=\d\d)\.part)?"
+    r"(\.gz|\.gzip|\.zip|\.snappy)?$"
 )
 _PACKED = (".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst")
 _EXPORT = "Export the events as CSV, with a row for each"
@@ -29,7 +30,6 @@ _NOT_TEXT = {
     rb"ARROW1\x00|Obj\x01|ORC[\x00-\x08\x0a-\x1f]": f"Feather, Avro or ORC, which are not read. {_EXPORT}",
     rb"\x89HDF|\x93NUMPY|\x80[\x02-\x05]": f"HDF5, a NumPy array or a pickle, which are not read. {_EXPORT}",
     rb"%PDF-\d": f"a PDF, which is not read. {_EXPORT}",
-    rb"PAR1\x15": "Parquet. Let its name end in .parquet",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip. Let its name end in .xlsx, .xls or .zip",
 }
 
@@ -55,7 +55,16 @@ class File:
 
     @property
     def ending(self) -> str:
-        return PurePosixPath(self.name.lower().removesuffix(".gz")).suffix
+        return PurePosixPath(self.name.lower().removesuffix(".gz").removesuffix(".gzip")).suffix
+
+    @property
+    def is_parquet(self) -> bool:
+        """Hive gives its files no ending, and pandas' manual ends them in .parquet.gzip."""
+        return self.ending == ".parquet" or self.start(5) == b"PAR1\x15"
+
+    def start(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.content.read(size)
 
     @property
     def partition(self) -> dict[str, str]:
@@ -67,7 +76,7 @@ class File:
     def open(self) -> Iterator[Stream]:
         if self.ending in _PACKED:
             raise StokeError(f"{self} is packed in another way than gzip or zip. Unpack it.")
-        zipped = self.name.lower().endswith(".gz")
+        zipped = False
         try:
             with ExitStack() as stack:
                 if self.member:
@@ -75,15 +84,15 @@ class File:
                     stored, size = _open_member(archive, self), archive.getinfo(self.member).file_size
                 else:
                     stored, size = self.path.open("rb"), self.path.stat().st_size
-                stack.enter_context(stored)
+                zipped = stack.enter_context(stored).read(2) == b"\x1f\x8b"
+                stored.seek(0)
                 yield Stream(cast(IO[bytes], gzip.GzipFile(fileobj=stored)) if zipped else stored, stored, size)
         except (gzip.BadGzipFile, zipfile.BadZipFile, EOFError, zlib.error) as error:
             kind = "gzip" if zipped else "zip"
             raise StokeError(f"{self} is not a whole {kind} file ({error}). Copy it again.") from error
 
     def check_is_text(self) -> None:
-        with self.open() as stream:
-            start = stream.content.read(64)
+        start = self.start(64)
         for pattern, kind in _NOT_TEXT.items():
             if re.match(pattern, start):
                 raise StokeError(f"{self} is {kind}.")

@@ -36,7 +36,8 @@ class Reading(TypedDict, total=False):
     time_zone: Annotated[
         str | None,
         Flag(
-            'The zone in which days begin, such as "Europe/Berlin" or "+05:30"; or "as-written". By default UTC.',
+            'The zone in which days begin, such as "Europe/Berlin" or "+05:30". By default a time has the date that is '
+            "written, and steps shorter than a day count in UTC.",
             metavar="ZONE",
         ),
     ]
@@ -44,10 +45,22 @@ class Reading(TypedDict, total=False):
         str | None,
         Flag("The length of a step: second, minute, hour, day, week, month or year. For plain numbers, a number."),
     ]
-    missing: Annotated[
-        str | None, Flag('Words that mean no value, as in "NA,NULL". Their rows are left out.', metavar="NA,NULL")
+    latest_year: Annotated[
+        int | None, Flag("For years of two digits: the latest that they can mean.", kind=int, metavar="YEAR")
     ]
-    two_sided: Annotated[bool | None, Flag("Subject 1 is not object 1, as with users and items.", False, kind=bool)]
+    missing: Annotated[
+        str | None,
+        Flag(
+            'Words that mean no value, as in "NA,NULL", or in one column, as in "time=0". Their rows are left out.',
+            metavar="NA,NULL",
+        ),
+    ]
+    not_missing: Annotated[
+        str | None, Flag('Words such as "NA" that are names, though they often mean no value.', metavar="NA")
+    ]
+    two_sided: Annotated[
+        bool | None, Flag("Whether subject 1 is another thing than object 1, as with users and items.", kind=bool)
+    ]
     intervals: Annotated[
         str | None,
         Flag(

@@ -1,4 +1,7 @@
-"""The files of a folder or a zip. Each is read, or is named in a warning, unless it only marks a finished job."""
+"""The files of a folder or a zip.
+
+Each is read, or is named in a warning as plainly no facts. Where one may hold facts that we would miss, we ask.
+"""
 
 import os
 import re
@@ -15,17 +18,28 @@ from stoke_common.console import StokeError
 from stoke_read import workbooks
 from stoke_read.files import WORKBOOK_ENDINGS, File, stem
 from stoke_read.own_output import command_that_wrote, header_names
+from stoke_read.records import JSON_ENDINGS
 
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("valid", "validation", "val", "dev"), "valid"
 )
-MAPS = {"entity2id": "entities", "relation2id": "relations"}
+MAPS = {"entity2id": "entities", "relation2id": "relations", "entity_ids": "entities", "relation_ids": "relations"}
 _NOTES = ("stat", "stats", "readme", "license", "licence")
 # What Spark, Dask, Hadoop, macOS, Windows and Office leave beside the data.
 _MARKER = re.compile(
     r"_(SUCCESS|(common_)?metadata|(started|committed)_.*)|.*\.crc|\._.*|\.DS_Store|Thumbs\.db|desktop\.ini|~\$.*|\.~lock.*"
 )
-_FIRST_LINE = 4096  # bytes
+_NO_DATA = re.compile(
+    r".*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|gif|svg|py|ipynb|r|sh|sql|ya?ml|toml|cfg|ini|bib|cff|tex|md5|sha\d*)"
+    r"|.*(meta|package|schema|config|info|croissant).*\.json"
+)
+# For each kind of versioned table: where it records its versions, and what reads it.
+_VERSIONED = {
+    "a Delta": (r"(^|/)_delta_log(/|$)", "polars.read_delta"),
+    "an Iceberg": (r"(^|/)metadata/[^/]*\.metadata\.json$", "polars.scan_iceberg"),
+    "a Hudi": (r"(^|/)\.hoodie(/|$)", "its own library"),
+}
+_FIRST_LINES = 4096  # bytes
 _MOST_NAMED = 20
 
 
@@ -45,25 +59,58 @@ def contents(path: Path) -> Contents:
         return [file for file in kept if file not in left_out]
 
     found = list(_walk(path, unread)) if path.is_dir() else _members(path)
+    check_has_no_versions(path, [file.relative for file in found] + unread.get("being hidden", []))
     kept = [file for file in found if not _MARKER.fullmatch(file.name)]
     kept = leave_out("being hidden", [file for file in kept if any(map(_is_hidden, file.relative.split("/")))])
-    kept = leave_out("being of another kind", [file for file in kept if not _may_be_a_table(file)])
-    kept = leave_out("being notes", _notes(kept))
-    kept = leave_out("being of another kind", _beside_plain_tables(kept))
+    kept = leave_out("being no data", [file for file in kept if _NO_DATA.fullmatch(file.name.lower())])
+    kept = leave_out("being notes or lookup tables", _notes(kept))
     for command, files in _our_output(kept).items():
         kept = leave_out(f"being output of {command}", files)
     maps = _one_of_each(path, [(MAPS[_stem(file)], file) for file in kept if _stem(file) in MAPS])
     kept = [file for file in kept if file not in maps.values()]
     if not kept:
         others = _listed([name for names in unread.values() for name in names]) or "no other file"
-        raise StokeError(
-            f"{path} has no data file (it has: {others}). Their names end in .txt, .tsv, .tab, .csv, .jsonl, .parquet, "
-            ".xlsx, .gz, .zip or nothing."
-        )
+        raise StokeError(f"{path} has no data file (it has: {others}).")
     facts = _by_split(path, kept)
+    for files in facts.values():
+        _check_are_parts(path, files)
     read = {file for files in facts.values() for file in files}
-    leave_out("as their names give no split", [file for file in kept if file not in read])
+    leave_out("being beside the splits", [file for file in kept if file not in read])
     return Contents(facts, maps, [f"Not read, {why}: {_listed(names)}." for why, names in unread.items() if names])
+
+
+def check_has_no_versions(path: Path, names: list[str]) -> None:
+    """A versioned table keeps the files that it has replaced. `names` are within `path`, which may be in one."""
+    names = [*names, *(name for folder in path.resolve().parents[:3] for name in _records_of_versions(folder))]
+    for kind, (pattern, remedy) in _VERSIONED.items():
+        if any(re.search(pattern, name) for name in names):
+            raise StokeError(
+                f"{path} holds files of {kind} table, which may include rows that were deleted or replaced. Export the "
+                f"table as Parquet or CSV, or from Python give us the frame that {remedy} reads."
+            )
+
+
+def _records_of_versions(folder: Path) -> list[str]:
+    with suppress(OSError):
+        found = [*folder.glob("_delta_log"), *folder.glob(".hoodie"), *folder.glob("metadata/*.metadata.json")]
+        return [own.relative_to(folder).as_posix() for own in found]
+    return []
+
+
+def _check_are_parts(path: Path, files: list[File]) -> None:
+    """Plain tables are parts of one. A file in another format may as well be a copy of them, or be about them."""
+
+    def kind(file: File) -> str:
+        is_plain = _stem(file) != file.name.lower() or "." not in file.name
+        return "plain" if is_plain and file.ending not in (".zip", *JSON_ENDINGS, *WORKBOOK_ENDINGS) else file.ending
+
+    places = [stem(file.relative) for file in files]
+    if len(set(map(kind, files))) > 1 or len(set(places)) < len(places):
+        raise StokeError(
+            f"{path} has files of several formats, which may be parts of the data or copies of it: "
+            f"{_listed([file.relative for file in sorted(files, key=lambda file: kind(file) == 'plain')])}. "
+            "Give those that hold the facts by their names."
+        )
 
 
 def _listed(names: list[str]) -> str:
@@ -76,7 +123,7 @@ def _stem(file: File) -> str:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("_temporary", "_delta_log", "_spark_metadata")
+    return name.startswith(".") or name in ("_temporary", "_spark_metadata")
 
 
 def is_ours(folder: Path) -> bool:
@@ -115,38 +162,30 @@ def _members(path: Path) -> list[File]:
     return [File(path, name, PurePosixPath(name.lstrip("/")).as_posix().replace("../", "")) for name in names]
 
 
-def _may_be_a_table(file: File) -> bool:
-    return _stem(file) != file.name.lower() or "." not in file.name
-
-
-def _first_line(file: File) -> str:
-    """Or "" of a file that cannot be read, which is reported later."""
-    with suppress(StokeError, OSError), file.open() as stream:
-        return stream.content.readline(_FIRST_LINE).decode(errors="replace")
-    return ""
+def _first_lines(file: File) -> list[str]:
+    """Or an empty one, of a file that cannot be read, which is reported later."""
+    with suppress(StokeError, OSError):
+        return file.start(_FIRST_LINES).decode(errors="replace").splitlines() or [""]
+    return [""]
 
 
 def _notes(files: list[File]) -> list[File]:
-    """Such as README and stat.txt. A stats.csv that is as wide as the other tables is one of them."""
+    """Such as README, stat.txt, or a table of two columns beside wider ones. A stats.csv may hold facts."""
+    lines = {file: _first_lines(file) for file in files if _stem(file) not in MAPS and file.ending != ".parquet"}
+    width = {file: 1 + max(len(re.findall("[,;\t|]", line)) for line in own) for file, own in lines.items()}
+    named = [file for file in lines if _stem(file).split(".")[0] in _NOTES]
+    others = [file for file in files if file not in named and _stem(file) not in MAPS]
 
-    def width(file: File) -> int:
-        return len(re.findall("[,;\t|]", _first_line(file)))
-
-    suspects = [file for file in files if _stem(file).split(".")[0] in _NOTES]
-    others = [file for file in files if file not in suspects and _stem(file) not in MAPS]
-
-    def is_a_table(file: File) -> bool:
+    def is_like_the_others(file: File) -> bool:
         if file.ending in ("", ".txt"):
-            return any(_first_line(file) == _first_line(other) for other in others)
-        return file.ending == ".parquet" or not others or any(1 < width(file) == width(other) for other in others)
+            return any(lines[file][0] == lines.get(other, [None])[0] for other in others)
+        return not others or any(2 < width[file] == width.get(other) for other in others)
 
-    return [file for file in suspects if not is_a_table(file)]
-
-
-def _beside_plain_tables(files: list[File]) -> list[File]:
-    """A zip, a workbook or JSON beside plain tables is mostly a copy of them, or about them."""
-    others = [file for file in files if file.ending in (".zip", ".jsonl", ".ndjson", *WORKBOOK_ENDINGS)]
-    return others if any(_stem(file) not in MAPS for file in set(files) - set(others)) else []
+    has_wider = any(width.get(file, 3) > 2 for file in others)
+    lookups = [
+        file for file in others if has_wider and width.get(file) == 2 and not file.partition and not split_of(file)
+    ]
+    return [file for file in named if not is_like_the_others(file)] + lookups
 
 
 def command_behind(file: File) -> str | None:
@@ -154,8 +193,8 @@ def command_behind(file: File) -> str | None:
     with suppress(StokeError, OSError, pa.ArrowException):
         if file.ending in WORKBOOK_ENDINGS:
             return command_that_wrote(workbooks.first_row(file))
-        if file.ending != ".parquet":
-            return command_that_wrote(header_names(_first_line(file)))
+        if not file.is_parquet:
+            return command_that_wrote(header_names(_first_lines(file)[0]))
         with file.open() as stream:
             return command_that_wrote(pq.read_schema(stream.content).names)
     return None
@@ -186,17 +225,28 @@ def _one_of_each(path: Path, roles: list[tuple[str, File]]) -> dict[str, File]:
     return found
 
 
-def _by_split(path: Path, files: list[File]) -> dict[str | None, list[File]]:
-    def split_among(words: list[str]) -> str | None:
-        splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
-        return splits.pop() if len(splits) == 1 else None
+def _split_among(words: list[str]) -> str | None:
+    splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
 
+
+def split_of(file: File) -> str | None:
+    """By a word of its own name."""
+    return _split_among(re.split(r"[\W_]+", _stem(file)))
+
+
+def _by_split(path: Path, files: list[File]) -> dict[str | None, list[File]]:
     by_folder: dict[str | None, list[File]] = {}
     for file in files:
         folders = [name.lower().removeprefix("split=") for name in file.relative.split("/")[:-1]]
-        by_folder.setdefault(split_among(folders), []).append(file)
+        by_folder.setdefault(_split_among(folders), []).append(file)
+    named = [(split, file) for file in by_folder.get(None, []) if (split := split_of(file))]
+    # Beside train.txt, a train_graphs.txt was made from it. A train_2.txt may be more of it.
+    exact = {split for split, file in named if _stem(file) in _SPLIT_WORDS}
     named = [
-        (split, file) for file in by_folder.get(None, []) if (split := split_among(re.split(r"[\W_]+", _stem(file))))
+        (split, file)
+        for split, file in named
+        if split not in exact or re.fullmatch(r"[a-z]+([\W_]*(part)?\d+)*", _stem(file))
     ]
     by_name = _one_of_each(path, named)
     if len(files) > 1 and "train" in by_name:

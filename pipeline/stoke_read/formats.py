@@ -10,7 +10,7 @@ import polars as pl
 from stoke_common.console import StokeError, counted
 from stoke_common.facts import FACT_COLUMNS
 from stoke_read import lines, records, workbooks
-from stoke_read.columns import Layout, Roles, find_layout
+from stoke_read.columns import Roles, find_layout, is_usual
 from stoke_read.files import WORKBOOK_ENDINGS, File
 from stoke_read.heading import Heading, find_heading
 from stoke_read.options import ReadOptions
@@ -42,12 +42,14 @@ def _read(part: Part, options: ReadOptions, judge: bool, literal: int, most: int
     """With the flags that bear on its format."""
     if not isinstance(part, File):
         return _from_records(part, {}, options, judge, most), []
-    if part.ending == ".parquet":
+    if part.is_parquet:
         return _from_records(records.Parquet(part), part.partition, options, judge, most), []
     if part.ending in WORKBOOK_ENDINGS:
         sheet = workbooks.Sheet(part, options.sheet_name, options.skip_lines or 0)
         table = _from_text(f"{part}, sheet {sheet.name}", sheet, part.partition, options, judge, most)
-        return table, ["header", "sheet", "skip-lines"]
+        if "excel" in options.time_formats and sheet.counts_from_1904:
+            table = workbooks.counted_from_1900(table)
+        return replace(table, has_types=True), ["header", "sheet", "skip-lines"]
     part.check_is_text()
     if most is None:
         lines.check_count(part)
@@ -80,11 +82,10 @@ def _picked(roles: Roles, own: Callable[[int], pl.Expr], width: int, partition: 
     }
 
 
-def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, layout: Layout) -> Table:
-    words = ", ".join(f"{role} = {' + '.join(map(sample.title, at)) or 'none'}" for role, at in layout.roles.items())
-    warnings = (layout.doubt,) if layout.doubt else ()
-    time_header = plain(sample.header[layout.roles["time"][0]]) if layout.roles["time"][0] < len(sample.header) else ""
-    return Table(source, frame, unit, words, {}, warnings, layout.is_usual, bool(sample.header), time_header)
+def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, roles: Roles) -> Table:
+    words = ", ".join(f"{role} = {' + '.join(map(sample.title, at)) or 'none'}" for role, at in roles.items())
+    headers = {role: plain(sample.header[at[0]]) for role, at in roles.items() if at and at[0] < len(sample.header)}
+    return Table(source, frame, unit, words, in_usual_order=is_usual(roles), headers=headers)
 
 
 def _beyond(names: Iterable[str], partition: dict[str, str]) -> dict[str, str]:
@@ -103,10 +104,10 @@ def _from_records(
     sample = Sample(given.source, [] if is_numbered else given.names, rows, bool(options.intervals))
     sample = sample.with_columns(partition)
     layout = find_layout(sample, options, judge)
-    picked = _picked(layout.roles, lambda at: pl.col(str(at)), len(columns), list(partition.values()))
-    used = sorted({at for own in layout.roles.values() for at in own if at < len(columns)}) or [0]
+    picked = _picked(layout, lambda at: pl.col(str(at)), len(columns), list(partition.values()))
+    used = sorted({at for own in layout.values() for at in own if at < len(columns)}) or [0]
     frame = pl.concat(cleaned(part, pl.col("line"), picked) for part in given.read(used, most))
-    return _table(given.source, frame, given.counted_in, sample, layout)
+    return replace(_table(given.source, frame, given.counted_in, sample, layout), has_types=True)
 
 
 def _from_text(
@@ -125,13 +126,11 @@ def _from_text(
     partition, fields, line = _beyond(heading.sample.header, partition), pl.col("fields"), pl.col("line")
     sample, width = heading.sample.with_columns(partition), heading.sample.width
     layout = find_layout(sample, options, judge)
-    picked = _picked(layout.roles, lambda at: fields.list.get(at, null_on_oob=True), width, list(partition.values()))
+    picked = _picked(layout, lambda at: fields.list.get(at, null_on_oob=True), width, list(partition.values()))
     if command_that_wrote(sample.header) and isinstance(text, Delimited):
         picked = {role: unguard_formulas(text) for role, text in picked.items()}
-    widths = _widths(heading.sample, layout.roles)
-    start, time = fields.list.first().str.strip_chars(), picked["time"].fill_null("")
-    is_fact = (fields.list.len() >= widths[0]) & time.str.contains(r"^[^#%]*\d|^####")
-    is_comment = start.str.head(1).is_in(MARKS) & (~is_fact | (start.is_in(MARKS) & (text.separator == " ")))
+    widths = _widths(heading.sample, layout)
+    is_comment = _is_comment(picked["time"], widths[0], heading.line, text.separator)
     frames, skipped, count = list[pl.DataFrame](), dict[str, list[int]](), 0
     for rows in chain([first], blocks):
         reasons = {"as comments": is_comment} if text.has_marks else {}
@@ -155,7 +154,20 @@ def _from_text(
             "Each is read as one row."
         )
         table = replace(table, warnings=(*table.warnings, warning))
-    return _without_headers(table, sample.header, layout.roles)
+    return _without_headers(table, sample.header, layout)
+
+
+def _is_comment(time: pl.Expr, least_fields: int, first_line: int, separator: str) -> pl.Expr:
+    """A line that starts with a mark is still a row if it is as wide as one, unless it reads as prose or as tags."""
+    fields, time = pl.col("fields"), time.fill_null("").str.strip_chars()
+    start = fields.list.first().str.strip_chars()
+    is_prose = start.str.contains(r"^.+\s|^.$") & (time != "") & ~time.str.contains(r"^[^#%]*\d|^####")
+    has_tags = time.str.contains(r"^#[^#]")
+    has_tags |= fields.list.eval(pl.element().str.contains("^#|^$")).list.all()
+    is_no_row = (
+        (fields.list.len() < least_fields) | (pl.col("line") < first_line) | (start.is_in(MARKS) & (separator == " "))
+    )
+    return start.str.head(1).is_in(MARKS) & (is_no_row | is_prose | has_tags)
 
 
 def _without_headers(table: Table, header: list[str], roles: Roles) -> Table:

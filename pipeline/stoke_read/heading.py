@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stoke_common.shell import in_quotes
-from stoke_read.columns import chosen_columns, names_columns, wanted_columns
+from stoke_read.columns import chosen_columns, names_columns, wanted_columns, wanted_names
 from stoke_read.options import ReadOptions
 from stoke_read.sample import DATE, NUMBER, Sample, is_numbering
 from stoke_read.text import MARKS
 
 _Rows = list[tuple[int, list[str]]]
-_LONGEST_TITLE = 20
 
 
 class Heading(NamedTuple):
@@ -29,7 +28,11 @@ def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions)
         return row[0].startswith(MARKS) and (
             (separator == " " and row[0] in MARKS)
             or len(row) < (width[0][0] if width else 3)
-            or not any(re.search(r"\d", field) for field in row[2:])
+            or (
+                all(row)
+                and not any(re.search(r"\d", field) for field in row[2:])
+                and not "".join(row[1:2])[:1].isdecimal()
+            )
             or names_columns(row, options)
         )
 
@@ -62,7 +65,7 @@ def _hint(rows: _Rows, options: ReadOptions) -> str:
     """Where the first row is unlike most, or no row has been parted."""
     widths = [sum(map(bool, row)) for _, row in rows]
     usual = Counter(widths).most_common(1)[0][0]
-    if usual < 3:
+    if usual < 2:
         marks = Counter(re.findall(r"[^\w\s.\-/\"]+", rows[0][1][0])).most_common(1)
         likely = f", as in --separator {in_quotes(marks[0][0])}" if marks and marks[0][1] > 1 else ""
         return "" if options.separator else f"If something else parts the fields, name it with --separator{likely}."
@@ -73,9 +76,12 @@ def _hint(rows: _Rows, options: ReadOptions) -> str:
 
 
 def _named_header(body: _Rows, options: ReadOptions) -> int | None:
-    """Its place. Shorter rows above it are a title."""
-    longest = 0
-    for at, (_, row) in enumerate(body[:_LONGEST_TITLE]):
+    """Its place. It has all the names that --columns gives, or else only shorter rows are above it."""
+    longest, wanted = 0, wanted_names(options)
+    for at, (_, row) in enumerate(body if len(wanted) > 1 else []):
+        if wanted <= {field.casefold() for field in row}:
+            return at
+    for at, (_, row) in enumerate(body):
         filled = sum(map(bool, row))
         if filled > longest and (filled > 2 or not at) and names_columns(row, options):
             return at

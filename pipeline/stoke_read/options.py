@@ -8,6 +8,10 @@ from stoke_common.console import StokeError
 from stoke_common.values import one_of, whole
 from stoke_read.zones import check_zone
 
+# Raise it when the same files and flags come to give other facts. A build then reads them again, to see if its folder
+# still holds what they say.
+READER_REVISION = 2
+
 
 def as_forms(time_format: object) -> list[str]:
     """What --time-format gave, as a keyword or a manifest has it: None, one form, or a list of several."""
@@ -15,6 +19,10 @@ def as_forms(time_format: object) -> list[str]:
     if not all(isinstance(form, str) for form in forms):
         raise StokeError(f"--time-format must be a string, as on the command line, or several, not {time_format!r}.")
     return list(dict.fromkeys(str(form) for form in forms if form))
+
+
+def _words(listed: str | None) -> list[str]:
+    return [] if listed is None else [word.strip() for word in listed.split(",")]
 
 
 @dataclass(frozen=True)
@@ -33,9 +41,11 @@ class ReadOptions:
     sheet: str | int | None = None
     separator: str | None = None
     skip_lines: int | None = None
+    not_missing: str | None = None
+    latest_year: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("columns", "missing", "split", "time_zone", "separator"):
+        for name in ("columns", "missing", "not_missing", "split", "time_zone", "separator"):
             if not isinstance(text := getattr(self, name, None), str | None):
                 raise StokeError(f"--{name.replace('_', '-')} must be a string, as on the command line, not {text!r}.")
         if self.header not in (None, True, False):
@@ -43,7 +53,9 @@ class ReadOptions:
         if self.intervals is not None:
             one_of("--intervals", self.intervals, ("span", "ends"))
         object.__setattr__(self, "granularity", None if self.granularity is None else str(self.granularity))
-        object.__setattr__(self, "two_sided", bool(self.two_sided) or None)
+        object.__setattr__(self, "two_sided", None if self.two_sided is None else bool(self.two_sided))
+        if self.latest_year is not None:
+            object.__setattr__(self, "latest_year", whole("--latest-year", self.latest_year, 1000, 9999))
         object.__setattr__(self, "sheet", self.sheet_name)
         object.__setattr__(self, "skip_lines", whole("--skip-lines", self.skip_lines or 0, 0) or None)
         if self.time_zone is not None:
@@ -70,7 +82,11 @@ class ReadOptions:
 
     @property
     def missing_words(self) -> list[str]:
-        return [] if self.missing is None else [word.strip() for word in self.missing.split(",")]
+        return _words(self.missing)
+
+    @property
+    def names_like_missing(self) -> list[str]:
+        return _words(self.not_missing)
 
     @property
     def keeps_exact_times(self) -> bool:
@@ -88,6 +104,13 @@ class LogOptions(ReadOptions):
     """For questions about groups and amounts."""
 
     extra: tuple[tuple[str, str], ...] = ()
+    decimal: str | None = None
+    empty_as_zero: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.decimal is not None:
+            one_of("--decimal", self.decimal, (".", ","))
 
     @property
     def extra_columns(self) -> dict[str, str]:

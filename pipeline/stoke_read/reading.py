@@ -12,12 +12,11 @@ from stoke_read import intervals, names, steps
 from stoke_read.amounts import AMOUNT, read_amounts
 from stoke_read.endings import ending_of
 from stoke_read.graph import Graph
-from stoke_read.options import ReadOptions
-from stoke_read.rows import read_parts
+from stoke_read.options import LogOptions, ReadOptions
+from stoke_read.rows import check_are_one_side, read_parts
 from stoke_read.sources import WHOLE, Source
 from stoke_read.summary import summarise
 from stoke_read.table import Table
-from stoke_read.times import read_times
 
 PREVIEWED = 10_000  # rows
 
@@ -54,12 +53,9 @@ def to_graph(
     """Its facts are in the splits that the input came in. The tables are those that they were made from."""
     main, tables = "train" if "train" in by_split else WHOLE, [table for part in by_split.values() for table in part]
     check_filled(by_split[main])
-    times = read_times(tables, options.time_formats, options.time_zone)
-    granularity = options.granularity
-    if granularity is None and options.keeps_exact_times and times.calendar:
-        granularity = steps.exact_unit(times)
-    axis = steps.choose_axis(tables, times, granularity)
-    steps.warn_of_zones(tables, times, axis, options.time_zone)
+    times, axis = steps.times_and_axis(tables, options)
+    if options.two_sided is None and not source.maps:
+        check_are_one_side(tables)
     if options.intervals:
         by_split = {split: [intervals.with_steps(t, times, axis) for t in part] for split, part in by_split.items()}
         tables = [table for part in by_split.values() for table in part]
@@ -78,7 +74,11 @@ def to_graph(
     if options.intervals:
         graph = intervals.spread_out(graph, by_split, options.intervals)
     labels = {role: _labels(tables, role, options) for role in options.extra_columns if role != AMOUNT}
-    amounts = read_amounts(tables) if AMOUNT in options.extra_columns else None
+    amounts = (
+        read_amounts(tables, options.decimal)
+        if isinstance(options, LogOptions) and AMOUNT in options.extra_columns
+        else None
+    )
     if to_forecast:
         graph = replace(graph, ending=ending_of(tables, times, axis), lost_order=steps.lost_order(times, axis))
     return replace(graph, labels=labels, amounts=amounts), tables

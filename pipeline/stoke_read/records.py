@@ -9,6 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import date
 from itertools import chain, islice
 from typing import Any
 
@@ -23,6 +24,15 @@ from stoke_read.files import File
 
 JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException)
+# For each kind of pandas' periods: when number 0 begins, how long one is, and how we write it.
+_PERIODS = {
+    "D": ("1970-01-01", 1, "d", "%Y-%m-%d"),
+    "W-SUN": ("1969-12-22", 1, "w", "%G-W%V"),
+    "M": ("1970-01-01", 1, "mo", "%Y-%m"),
+    "Q-DEC": ("1970-01-01", 3, "mo", "%Y-%m"),
+    "Y-DEC": ("1970-01-01", 1, "y", "%Y-##"),
+    "A-DEC": ("1970-01-01", 1, "y", "%Y-##"),
+}
 _Objects = dict[int, dict[str, Any]]  # by line
 
 
@@ -69,8 +79,11 @@ class _Columnar(Records):
 def _from_arrow(table: pa.Table) -> pl.Series:
     values, described = table.column(0), table.field(0)
     kind = getattr(values.type, "extension_name", None) or (described.metadata or {}).get(b"ARROW:extension:name")
+    kind = kind.decode() if isinstance(kind, bytes) else kind
+    if kind == "pandas.period":
+        return _periods(values, described)
     if kind:
-        raise TypeError(f"its type is {kind.decode() if isinstance(kind, bytes) else kind}")
+        raise TypeError(f"its type is {kind}")
     offset = re.fullmatch(r"([+-])(\d\d):(\d\d)", getattr(values.type, "tz", None) or "")
     if not offset:
         return pl.Series(values)
@@ -78,6 +91,19 @@ def _from_arrow(table: pa.Table) -> pl.Series:
     minutes = int(f"{offset[1]}1") * (60 * int(offset[2]) + int(offset[3]))
     in_utc = pl.Series(values.cast(pa.timestamp(values.type.unit)))
     return in_utc.dt.offset_by(f"{minutes}m").cast(pl.String) + offset[0]
+
+
+def _periods(values: pa.ChunkedArray, described: pa.Field) -> pl.Series:
+    """pandas stores a period as a number: how many of its kind have passed since 1970."""
+    if isinstance(values.type, pa.ExtensionType):
+        recorded, values = values.type.__arrow_ext_serialize__(), values.cast(values.type.storage_type)
+    else:
+        recorded = described.metadata[b"ARROW:extension:metadata"]
+    if (kind := json.loads(recorded)["freq"]) not in _PERIODS:
+        raise TypeError(f"its type is a period of the kind {kind}")
+    first, multiple, unit, form = _PERIODS[kind]
+    since_first = (pl.Series(values) * multiple).cast(pl.String) + unit
+    return pl.select(pl.lit(date.fromisoformat(first)).dt.offset_by(pl.lit(since_first)).dt.strftime(form)).to_series()
 
 
 class InMemory(_Columnar):
@@ -131,11 +157,17 @@ class Parquet(_Columnar):
 
     def _column(self, column: int, most: int | None) -> pa.Table:
         name, rows = self.names[column], self._footer.num_rows
-        with pq.ParquetFile(self._content, metadata=self._footer) as opened:
+        # In nanoseconds, Spark's INT96 times would wrap round after the year 2262.
+        with pq.ParquetFile(self._content, metadata=self._footer, coerce_int96_timestamp_unit="us") as opened:
             if most is None or not rows:
                 limits.check(f"rows in {self.source}", rows, limits.FACTS, "Build a part of the graph.")
-                return opened.read([name]).select([name])
-            return pa.Table.from_batches([next(opened.iter_batches(most, columns=[name]))]).select([name])
+                table = opened.read([name]).select([name])
+            else:
+                table = pa.Table.from_batches([next(opened.iter_batches(most, columns=[name]))]).select([name])
+            is_int96 = any((own.path, own.physical_type) == (name, "INT96") for own in opened.schema)
+        if is_int96 and table.field(0).type.tz is None:  # they are moments in UTC, and do not say so
+            return table.cast(pa.schema([(name, pa.timestamp("us", "UTC"))]))
+        return table
 
 
 class JsonLines(Records):

@@ -1,5 +1,6 @@
 """An input's parts as tables whose every row is a fact, or a question."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
@@ -7,19 +8,27 @@ import polars as pl
 from stoke_common import limits
 from stoke_common.console import StokeError, log
 from stoke_common.shell import in_quotes
+from stoke_read.files import File
+from stoke_read.folders import split_of
 from stoke_read.formats import read_part
+from stoke_read.missing import without_missing
 from stoke_read.options import ReadOptions
 from stoke_read.sources import Part
-from stoke_read.table import Table, where
+from stoke_read.table import Table, distinct
 from stoke_read.text import LiteralQuotes
+from stoke_read.time_formats import whole_numbers
 
-_MAY_MEAN_NOTHING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaN", "nan", "\\N", "-")
+_NAMED = 4  # files, in a message
+# Headers that say which end of a fact a column is, and not what kind of thing it holds.
+_NAMES_AN_END = re.compile(
+    "^.$|subj|obj|head|tail|source|src|target|dst|dest|origin|^from|^to|sender|rec[ei]|actor|who|node|parent|child"
+)
 
 
 def read_parts(parts: list[Part], options: ReadOptions, *, gaps: bool = False, most: int | None = None) -> list[Table]:
     """`gaps` keeps rows without a subject or an object, as questions are. `most` is for all parts together."""
     tables = _with_one_quoting(parts, options, not gaps, most and max(1, most // len(parts)))
-    headless = next((table for table in tables if not table.has_header and table.in_usual_order), None)
+    headless = next((table for table in tables if table.columns and not table.headers and table.in_usual_order), None)
     other = next((table for table in tables if not table.in_usual_order), None)
     if headless and other:
         log.warning(
@@ -28,9 +37,7 @@ def read_parts(parts: list[Part], options: ReadOptions, *, gaps: bool = False, m
         )  # fmt: skip
     for warning in (warning for table in tables for warning in table.warnings):
         log.warning("%s", warning)
-    tables = [_complete(table, options, gaps) for table in tables]
-    if not gaps and options.missing is None:
-        _warn_of_missing_words(tables)
+    tables = without_missing(tables, options, gaps)
     return [on_two_sides(table, gaps) for table in tables] if options.two_sided else tables
 
 
@@ -45,39 +52,34 @@ def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most
         except LiteralQuotes:
             tables = tables if literal else []
             literal.add(at)
+        except StokeError as error:
+            part = parts[at]
+            if len(parts) > 1 and isinstance(part, File) and part.relative and not split_of(part):
+                others = " ".join(
+                    in_quotes(str(other)) for other in parts[:_NAMED] if isinstance(other, File) and other != part
+                )
+                raise StokeError(
+                    f"{error}\nIf this file holds no facts, give the others alone, such as: {others}"
+                ) from error
+            raise
         limits.check("facts", sum(len(table.frame) for table in tables), limits.FACTS, "Build a part of the graph.")
     return tables
 
 
-def _complete(table: Table, options: ReadOptions, gaps: bool) -> Table:
-    roles = table.frame.columns[1:]
-    if words := options.missing_words:
-        text = (pl.col(role).cast(pl.String).replace(dict.fromkeys(words, "")).cast(pl.Categorical) for role in roles)
-        table = replace(table, frame=table.frame.with_columns(text))
-    for role in () if gaps else ("subject", "object"):
-        table = table.without(pl.col(role) == "", f"with no {role}")
-    for role in ("relation",) if options.intervals else ("relation", "time"):
-        if words and not gaps:
-            table = table.without(pl.col(role) == "", f"with no {role}")
-        elif place := table.where(role, ""):
-            kind = "undated: it has no time" if role == "time" else "short: it has no relation"
-            remedy = "or remove the row" if gaps else f"or leave such rows out with --missing {in_quotes('')}"
-            raise StokeError(f"{place}: the row is {kind}. Fill it in, {remedy}.")
-    return table
-
-
-def _warn_of_missing_words(tables: list[Table]) -> None:
-    roles = ("subject", "relation", "object")
-    met = pl.concat(
-        table.frame[role].filter(table.frame[role].is_in(_MAY_MEAN_NOTHING)).rename("name")
-        for table in tables
-        for role in roles
-    )
-    if found := met.unique(maintain_order=True).to_list():
-        log.warning(
-            "%s: %r is read as a name. If it means that there is none, --missing='%s' leaves such rows out.",
-            where(tables, found[0], *roles), found[0], ",".join(found),
-        )  # fmt: skip
+def check_are_one_side(tables: list[Table]) -> None:
+    """Under headers such as `user` and `item`, numbers that both columns have may stand for two things."""
+    ends = [tables[0].headers.get(role, "") for role in ("subject", "object")]
+    stems = {re.sub(r"(\d+|[abxy])?(id)?(\d+|[abxy])?$", "", name)[:3] for name in ends}  # `caller` is like `callee`
+    if not all(ends) or len(stems) == 1 or any(map(_NAMES_AN_END.search, ends)):
+        return
+    subjects, objects = (whole_numbers(distinct(tables, role)) for role in ("subject", "object"))
+    if not (subjects.null_count() or objects.null_count()) and len(
+        both := subjects.filter(subjects.is_in(objects.implode()))
+    ):
+        raise StokeError(
+            f"{tables[0].source}: {both[0]} is in the columns {ends[0]!r} and {ends[1]!r}. If those are two things, "
+            "as a user and an item are, add --two-sided. If a number means the same in both, add --no-two-sided."
+        )
 
 
 def on_two_sides(table: Table, gaps: bool) -> Table:

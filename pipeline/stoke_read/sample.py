@@ -24,12 +24,13 @@ _LOOKS = {
     DATE: re.compile(
         r'"?[+-]?[\d#]+([-/.])[\d#]+\1[\d#]+.*|(19|20)\d\d[01]\d[0-3]\d(\d\d){0,3}'
         r"|([5-9]|1\d|2[0-2])\d{8}(\d{3}){0,3}(\.\d+)?|(\d\d?[ -])?[A-Z][a-z]{2,8}[ -](\d\d?,? )?\d{4}( .*)?"
+        r"|\d\d?([ /-])[A-Z][a-z]{2}[ /-]\d\d(\d\d)?([ :].*)?"
     ),
     YEAR: re.compile(r"[12]\d{3}(\.0)?|\d{4}-\d\d"),
     NUMBER: re.compile(r"[+-]?\d+(\.\d*)?"),
 }
 _WEIGHT = re.compile(r"-\d+(\.\d*)?|\d*\.\d*[1-9]\d*")
-_SHOWN, _WIDTH = 64, 50
+_SHOWN, _ROWS_SHOWN, _WIDTH = 64, 3, 30
 
 
 def plain(name: str) -> str:
@@ -70,8 +71,19 @@ class Sample:
     def shared(self, first: int, second: int) -> int:
         return len(self.values(first) & self.values(second))
 
+    def hold_the_same(self, first: int, second: int) -> bool:
+        """Whether they have about as many values, and share a good part of them."""
+        fewer, more = sorted(len(self.values(column)) for column in (first, second))
+        return 2 * fewer >= more and self.shared(first, second) >= max(3, more / 5)
+
+    def ascends(self, column: int) -> bool:
+        if self.look(column) not in (NUMBER, YEAR) or len(self.rows) < 20 or len(self.values(column)) < 2:
+            return False
+        numbers = [float(value) for value in self.columns[column] if _LOOKS[NUMBER].fullmatch(value)]
+        return numbers == sorted(numbers)
+
     def look(self, column: int) -> int:
-        """What nine in ten of its first values are, so that neither a typo nor chance decides."""
+        """What more than four in five of its first values are, so that neither a typo nor chance decides."""
         values = [value for value in self.columns[column][:200] if value]
         fits = (
             look for look, form in _LOOKS.items() if sum(bool(form.fullmatch(v)) for v in values) > 0.8 * len(values)
@@ -97,10 +109,13 @@ class Sample:
         return (usual or other) if len(usual or other) == 1 else []
 
     def _settled_time(self) -> list[int]:
-        """The only column of dates; or else the year, the month and the day, by their names."""
+        """The only column of dates; or else its parts, by their names; or else the only numbers that rise."""
         dated = [i for i in range(min(self.width, _SHOWN)) if self.look(i) == DATE]
         if dated:
             return dated if len(dated) == 1 else [i for i in self._the_one_named("time") if i in dated]
+        if not self.header:
+            rising = [i for i in range(min(self.width, _SHOWN)) if self.ascends(i)]
+            return rising if len(rising) == 1 else []
         parts = [
             [i for i, name in enumerate(self.header) if plain(name).endswith(part)] for part in ("year", "month", "day")
         ]
@@ -111,11 +126,9 @@ class Sample:
         by_name = [i for role in ("subject", "object") for i in self._the_one_named(role)]
         # Under a header, numbers that two columns share are as likely to be quantities.
         columns = [i for i in columns if self.look(i) == OTHER or (not self.header and not self.has_weights(i))]
-        alike = [
-            pair
-            for pair in combinations(columns, 2)
-            if 2 * self.shared(*pair) >= max(4, *(len(self.values(i)) for i in pair))
-        ]
+        alike = [pair for pair in combinations(columns, 2) if self.hold_the_same(*pair)]
+        most = max((self.shared(*pair) for pair in alike), default=0)
+        alike = [pair for pair in alike if 1.5 * self.shared(*pair) > most]
         if len(by_name) == 2 and (not alike or tuple(sorted(by_name)) in alike):
             return tuple(by_name)
         if len(alike) != 1:
@@ -125,7 +138,7 @@ class Sample:
         return (second, first) if is_reversed else (first, second)
 
     def _settled(self) -> dict[str, list[int]]:
-        """The columns by role, or none unless their names or their values settle every role."""
+        """The columns by role, or none unless their names or their values settle the ends and the time."""
         time = self._settled_time()
         rest = [i for i in range(min(self.width, _SHOWN)) if i not in time and self.values(i)]
         ends = self._settled_ends(rest)
@@ -135,26 +148,35 @@ class Sample:
         relation = [i for i in self._the_one_named("relation") if i in rest] or rest
         if len(relation) > 1:
             relation = [i for i in relation if self.look(i) == OTHER] or relation
-        if len(relation) > 1 or any(2 * len(self.values(i)) > max(len(self.rows), 8) for i in relation):
+        is_varied = any(2 * len(self.values(i)) > max(len(self.rows), 8) for i in relation)
+        if len(relation) > 1 or (is_varied and (self.header or self.look(relation[0]) == OTHER)):
             return {}
-        roles = {"subject": [ends[0]], "relation": relation, "object": [ends[1]], "time": time}
-        return {role: columns for role, columns in roles.items() if columns}
+        return {"subject": [ends[0]], "relation": relation, "object": [ends[1]], "time": time}
+
+    def _suggestion(self) -> str:
+        if self.hint or not (settled := self._settled()):
+            return "Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number."
+        doubt = ""
+        for column in settled["relation"]:
+            if self.look(column) == NUMBER and [column] != self._the_one_named("relation"):
+                settled["relation"], doubt = (
+                    [],
+                    f"\nIf column {column + 1} is a relation, and not a weight, put it second.",
+                )
+        roles = {role: "+".join(str(i + 1) for i in columns) for role, columns in settled.items() if columns}
+        return f"If these are the {', '.join(roles)}, add:  --columns {','.join(roles.values())}{doubt}"
 
     def ask(self, cause: str, remedy: str = "") -> StokeError:
         shown = range(min(self.width, _SHOWN))
         titles = [self.title(i)[:_WIDTH] for i in shown]
-        values = [printable(next(filter(None, self.columns[i]), "")[:_WIDTH]) for i in shown]
+        values = [" | ".join(printable(value[:_WIDTH]) for value in self.columns[i][:_ROWS_SHOWN]) for i in shown]
         lines = [
-            f"  {title:{max(map(len, titles))}}  {len(self.values(i)):5,} distinct, such as {value}".removesuffix(
-                ", such as "
-            )
+            f"  {title:{max(map(len, titles))}}  {len(self.values(i)):5,} distinct, starting  {value}"
             for i, title, value in zip(shown, titles, values, strict=True)
         ]
-        if not remedy:
-            remedy = "Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number."
-            if not self.hint and (settled := self._settled()):
-                flag = ",".join("+".join(str(i + 1) for i in columns) for columns in settled.values())
-                remedy = f"If these are the {', '.join(settled)}, add:  --columns {flag}"
-            remedy += "\nEdges need no relation: leave it out. If subject 1 is not object 1, add --two-sided too."
+        remedy = remedy or (
+            f"{self._suggestion()}\nEdges need no relation: leave it out. "
+            "If subject 1 is not object 1, add --two-sided too."
+        )
         heading = f"{self.where}: {cause}. The columns, in the first {counted(len(self.rows), 'row')}:"
         return StokeError("\n".join(filter(None, [heading, *lines, self.hint, remedy])))

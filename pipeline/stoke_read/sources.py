@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -36,6 +36,10 @@ class Source:
     maps: dict[str, File] = field(default_factory=dict)  # for "entities" and "relations"
     name: str = "facts"
     warnings: tuple[str, ...] = ()  # about files that are not read, or perhaps should not be
+    is_listed: bool = False  # whether its files were given one by one
+
+    def pooled(self) -> "Source":
+        return replace(self, facts={WHOLE: self.parts})
 
     @property
     def parts(self) -> list[Part]:
@@ -102,12 +106,25 @@ def locate(given: Any) -> Source:
         raise StokeError(
             f"{mapped[0]} is an id map, which holds for its own folder alone. Put all files in that folder."
         )
+    for folder in {path.parent for path in paths}:
+        folders.check_has_no_versions(folder / "*", [])
     parts = [part for source in sources for part in source.parts]
     warnings = [warning for source in sources for warning in source.warnings]
     for part in parts:  # a pattern such as *.csv brings these in unnoticed
         if isinstance(part, File) and (command := folders.command_behind(part)):
             warnings.append(f"{part} was written by {command}, and is read as facts. Leave it out if it holds none.")
-    return Source({WHOLE: parts}, name=sources[0].name, warnings=tuple(warnings))
+    return Source(_by_their_names(parts), name=sources[0].name, warnings=tuple(warnings), is_listed=True)
+
+
+def _by_their_names(parts: list[Part]) -> dict[str, list[Part]]:
+    """Files that are given one by one are splits if their names say train and another."""
+    splits = [folders.split_of(part) if isinstance(part, File) else None for part in parts]
+    if "train" not in splits or not {"valid", "test"} & set(splits):
+        return {WHOLE: parts}
+    found = {
+        split: [part for part, own in zip(parts, splits, strict=True) if own == split] for split in (*SPLITS, None)
+    }
+    return {split or WHOLE: own for split, own in found.items() if own}
 
 
 def _one_source(given: Any) -> Source:

@@ -1,16 +1,16 @@
 """Times to whole steps on an axis."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from stoke_common import limits
 from stoke_common.arrays import Ints
-from stoke_common.console import StokeError, and_more, log
+from stoke_common.console import StokeError, log
 from stoke_common.time_axis import CALENDAR_UNITS, TimeAxis
 from stoke_read import dates
-from stoke_read.bare_numbers import outliers
+from stoke_read.bare_numbers import check_are_hours, outliers
+from stoke_read.options import ReadOptions
 from stoke_read.table import Table, where
 from stoke_read.times import Times, read_times
 from stoke_read.zones import AS_WRITTEN
@@ -20,8 +20,39 @@ _COARSE = {"month": dates.MONTH, "year": dates.YEAR}
 _SECONDS_IN = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
-def choose_axis(tables: list[Table], times: Times, granularity: str | None) -> TimeAxis:
+def times_and_axis(tables: list[Table], options: ReadOptions) -> tuple[Times, TimeAxis]:
+    granularity = options.granularity
+    is_exact = granularity is None and options.keeps_exact_times
+    zone = options.time_zone or _default_zone("second" if is_exact else granularity)
+    times = read_times(tables, options.time_formats, zone, options.latest_year)
+    if options.time_zone and (times.offsets is None or times.offsets.is_null().all()):
+        log.warning("--time-zone has no effect: the times name no zone, and are taken as they are written.")
+    if is_exact and times.calendar:
+        granularity = exact_unit(times)
+    return times, _choose_axis(tables, times, granularity)
+
+
+def _default_zone(unit: str | None) -> str:
+    """A date is the one that is written. Shorter steps count in UTC, where all clocks keep their order."""
+    return "UTC" if unit in ("second", "minute", "hour") else AS_WRITTEN
+
+
+def _unit_of_dates(times: Times) -> str:
+    """Dates that are all the first day of a month or a year, or all the last, stand for the whole of it."""
+    days = np.unique(times.values // _SECONDS_IN["day"]).astype("datetime64[D]")
+    for unit, code in (("year", "Y"), ("month", "M")) if len(days) > 2 else ():
+        if any((own.astype(f"datetime64[{code}]") == own).all() for own in (days, days + 1)):
+            return unit
+    return "day"
+
+
+def _choose_axis(tables: list[Table], times: Times, granularity: str | None) -> TimeAxis:
     unit, stride = times.unit, times.stride
+    if granularity is None and unit == "day":
+        if times.calendar:
+            unit = _unit_of_dates(times)
+        else:
+            check_are_hours(tables, times.text, times.values)
     if granularity is not None and granularity != unit:
         if times.calendar and granularity in CALENDAR_UNITS:
             unit = granularity
@@ -80,21 +111,6 @@ def lost_order(times: Times, axis: TimeAxis) -> str | None:
     )
 
 
-def warn_of_zones(tables: list[Table], times: Times, axis: TimeAxis, zone: str | None) -> None:
-    if times.offsets is None or times.offsets.is_null().all():
-        if zone is not None:
-            log.warning("--time-zone has no effect: the times name no zone, and are taken as they are written.")
-    elif zone is None and axis.unit not in ("second", "minute", "hour"):
-        as_written = replace(times, values=times.values + times.offsets.fill_null(0).to_numpy())
-        if len(moved := np.flatnonzero(to_steps(as_written, axis) != to_steps(times, axis))):
-            value = times.text[int(moved[0])]
-            log.warning(
-                "%s: %s%s is on another date in UTC, and is read so. --time-zone %s keeps the dates, and a zone such "
-                "as Europe/Berlin says whose midnight parts the days.",
-                where(tables, value, "time", "end"), value, and_more(len(moved)), AS_WRITTEN,
-            )  # fmt: skip
-
-
 def _check_precision(tables: list[Table], times: Times, granularity: str | None) -> None:
     """A few vague dates neither coarsen all others unasked, nor pass for the first day of their month or year."""
     precision = times.precision
@@ -136,7 +152,12 @@ def to_steps(times: Times, axis: TimeAxis, last: bool = False) -> Ints:
 
 def times_on(axis: TimeAxis, tables: list[Table], forms: Sequence[str], zone: str | None) -> Times:
     """The times of `tables`, which must fit an axis that exists already."""
-    times = read_times(tables, ["number"] if isinstance(axis.origin, int) else forms, zone, years=axis.unit == "year")
+    latest_year = None
+    if isinstance(axis.origin, int):
+        forms = ["number"]
+    else:  # a year of two digits is the one nearest to the data
+        latest_year = 1970 + int(axis.start_of(axis.steps // 2).astype("datetime64[Y]").astype(np.int64)) + 50
+    times = read_times(tables, forms, zone or _default_zone(axis.unit), latest_year, years=axis.unit == "year")
     units, at, unit = list(CALENDAR_UNITS), 0, times.unit
     if times.precision is not None:
         at, unit = int(times.precision.argmax()), ("day", *_COARSE)[times.precision.max()]

@@ -12,6 +12,7 @@ import polars as pl
 from stoke_common import limits
 from stoke_common.console import StokeError
 from stoke_read import lines
+from stoke_read.columns import wanted_names
 from stoke_read.files import File
 from stoke_read.options import ReadOptions
 
@@ -24,14 +25,20 @@ class LiteralQuotes(Exception):
     """The quotes of a tab-separated file do not pair up as CSV's do, so they are part of its names."""
 
 
-def _first_lines(block: str) -> list[str]:
-    found = [line for line in block[:100_000].split("\n") if line.strip()]
-    return ([line for line in found if not line.startswith(MARKS)] or found)[:50]
+def _some_lines(block: str) -> list[str]:
+    """From near the start, but below any notes. The last line of all may be a note too, or be cut off."""
+    found = [line for line in block[:100_000].split("\n")[:500] if line.strip()]
+    found = [line for line in found if not line.startswith(MARKS)] or found
+    return found[-51:-1] if len(found) > 50 else found
 
 
-def _separator(block: str, wanted: int) -> str:
-    """The one that most often gives the first lines one width, of `wanted` fields or more if any does."""
-    first = _first_lines(block)
+def _separator(block: str, wanted: int, headers: set[str]) -> str:
+    """The one that parts the `headers`, or most often gives lines one width, of `wanted` fields or more if any does."""
+    for separator in "\t;,|" if len(headers) > 1 else "":
+        rows = (line.casefold().split(separator) for line in block[:100_000].split("\n"))
+        if any(headers <= {field.strip(' "') for field in row} for row in rows):
+            return separator
+    first = _some_lines(block)
 
     def fit(separator: str) -> tuple[int, int]:
         widths = Counter(len(next(csv.reader([line], delimiter=separator, skipinitialspace=True))) for line in first)
@@ -39,7 +46,7 @@ def _separator(block: str, wanted: int) -> str:
 
     if not first:
         return "\t"
-    best = max("\t;,", key=fit)
+    best = max("\t;,\x01", key=fit)  # the last is Hive's
     # Names hold bars and spaces too often for these to count where another separator parts anything.
     return best if fit(best)[0] > 1 or wanted < 3 else next((other for other in "| " if fit(other)[0] > 2), best)
 
@@ -72,9 +79,9 @@ class Delimited:
             if not self.separator:
                 if block[:4].lower() == "sep=" and block[5:6] == "\n":  # Excel's way to name it
                     self.separator, block = block[4], block[5:]
-                self.separator = given or self.separator or _separator(block, self._wanted)
+                self.separator = given or self.separator or _separator(block, self._wanted, wanted_names(self._options))
                 if self.separator == "\t" and self._literal:
-                    plainly = '"""' in block or all(line.count('"') >= 6 for line in _first_lines(block))
+                    plainly = '"""' in block or all(line.count('"') >= 6 for line in _some_lines(block))
                     quoting = self._literal == 1 and plainly
             rows = pl.Series("text", [block]).str.split("\n").explode().to_frame().with_row_index("line", first)
             escaped, text = pl.escape_regex(self.separator), pl.col("text")

@@ -19,9 +19,10 @@ _SUGGESTED = [
     date + clock
     for date in (
         *(f"%{a}{mark}%{b}{mark}%{year}" for year in "yY" for mark in "/.-" for a, b in ("dm", "md")),
-        *("%d %b %Y", "%d %b %y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y", "%Y.%m.%d"),
+        *(f"%d{mark}%b{mark}%{year}" for year in "yY" for mark in " /-"),
+        *("%b %d, %Y", "%d %B %Y", "%B %d, %Y", "%Y.%m.%d"),
     )
-    for clock in ("", " %H:%M", " %H:%M:%S")
+    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", ":%H:%M:%S %z")
 ] + ["%G-%V"]
 
 
@@ -121,7 +122,7 @@ def read_forms(text: pl.Series, forms: Sequence[str]) -> pl.DataFrame:
 
 def fitting(text: pl.Series, forms: Sequence[str] = _SUGGESTED) -> list[str]:
     """Those that read all of these times."""
-    return [form for form in forms if not read_form(text.head(5000), form)["seconds"].null_count()]
+    return [form for form in forms if not any(read_form(text.head(n), form)["seconds"].null_count() for n in (1, 5000))]
 
 
 def as_flags(forms: Sequence[str]) -> str:

@@ -1,13 +1,14 @@
 """A column of times as numbers: seconds for dates, and plain numbers as they are."""
 
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
+import numpy as np
 import polars as pl
 
-from stoke_common.arrays import Ints
+from stoke_common.arrays import Bools, Ints
 from stoke_common.console import StokeError, log
 from stoke_read import bare_numbers, dates, time_formats, zones
 from stoke_read.table import Table, distinct, where
@@ -33,7 +34,7 @@ class Times:
     """The distinct times of some tables, less the unknown ends of intervals. `unit` is the one they suggest."""
 
     text: pl.Series
-    values: Ints  # if `calendar`, seconds since 1970 on the clock of --time-zone or of UTC; else the numbers as written
+    values: Ints  # if `calendar`, seconds since 1970 on the clock of their zone; else the numbers as written
     calendar: bool
     unit: str
     stride: int = 1
@@ -41,24 +42,47 @@ class Times:
     offsets: pl.Series | None = None  # from UTC, as each date was written; null where it has no zone
 
 
-def read_times(tables: list[Table], forms: Sequence[str], zone: str | None, *, years: bool = False) -> Times:
+def read_times(
+    tables: list[Table], forms: Sequence[str], zone: str, latest_year: int | None, *, years: bool = False
+) -> Times:
     """`forms` are those of --time-format. Without any, the form is taken that most times have.
 
     With `years`, a small whole number is known to be a year.
     """
+
+    def read(given: pl.Series) -> Times:
+        reader = _Reader(tables, given, zone)
+        if "number" in forms:
+            return reader.steps(time_formats.numbers_rounded_down(reader.text))
+        return reader.in_forms(forms, latest_year) if forms else reader.in_their_own_form(years)
+
     given = distinct(tables, "time", "end")
-    if "end" in tables[0].frame:
-        given = given.filter(~dates.unwrapped(given).str.contains(_UNKNOWN))
-        if given.is_empty():
-            raise StokeError(f"{tables[0].source}: no interval has a known start or end. Check --columns.")
-    reader = _Reader(tables, given, zone)
-    if "number" in forms:
-        return reader.steps(time_formats.numbers_rounded_down(reader.text))
-    return reader.in_forms(forms) if forms else reader.in_their_own_form(years)
+    if "end" not in tables[0].frame:
+        return read(given)
+    given = given.filter(~dates.unwrapped(given).str.contains(_UNKNOWN))
+    if given.is_empty():
+        raise StokeError(f"{tables[0].source}: no interval has a known start or end. Check --columns.")
+    times = read(given)
+    if "number" in forms or not (is_open := _are_open_ends(times, distinct(tables, "time"))).any():
+        return times
+    value = given.filter(is_open)[0]
+    log.warning('%s: the end %s is read as "still holds", and so as unknown.', where(tables, value, "end"), value)
+    return read(given.filter(~is_open))
+
+
+def _are_open_ends(times: Times, starts: pl.Series) -> Bools:
+    """A far year such as 2100, 2999 or 3000, at which nothing starts, and near which nothing else ends."""
+    years = times.values
+    if times.calendar:
+        years = 1970 + (years + 86_400 // 2).astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64)
+    is_far: Bools = (years >= 2099) & (np.isin(years % 100, (99, 0)) | (years > 2250))
+    others = years[~is_far | times.text.is_in(starts.implode()).to_numpy()]
+    are_years = times.calendar or others.max(initial=0) > 1500
+    return is_far & bool(are_years and others.max(initial=0) < min(2200, years[is_far].min(initial=9999) - 30))
 
 
 class _Reader:
-    def __init__(self, tables: list[Table], given: pl.Series, zone: str | None) -> None:
+    def __init__(self, tables: list[Table], given: pl.Series, zone: str) -> None:
         self._tables, self._given, self._zone, self.text = tables, given, zone, dates.unwrapped(given)
 
     def _first(self, among: pl.Series) -> tuple[str, str]:
@@ -84,7 +108,7 @@ class _Reader:
             unit = _UNITS[dates.YEAR if is_before_year_0 else precision.to_numpy().max()]
         return Times(self._given, seconds.to_numpy(), True, unit, 1, precision.to_numpy(), found["offset"])
 
-    def in_forms(self, forms: Sequence[str]) -> Times:
+    def in_forms(self, forms: Sequence[str], latest_year: int | None = None) -> Times:
         found = time_formats.read_forms(self.text, forms)
         is_unix = all(form.startswith("unix") for form in forms)
         expected = _UNIX_TIME if is_unix else f"a time in the form {' or '.join(forms)}"
@@ -92,13 +116,22 @@ class _Reader:
         if found["is_ambiguous"].any():
             place, value = self._first(found["is_ambiguous"])
             raise StokeError(f"{place}: {value!r} is another time under each --time-format. Give one of them.")
-        is_to_come = found["form"].str.contains("%[ygD]") & (found["seconds"] > time.time() + bare_numbers.YEAR)
-        if is_to_come.any():
-            log.warning(
-                "%s: %r is read as in the future, since a year of two digits is taken to lie from 1970 to 2069. "
-                "If it is of the century before, write the years with four digits.", *self._first(is_to_come),
-            )  # fmt: skip
+        if (is_short := found["form"].str.contains("%[yD]")).any():
+            found = found.with_columns(seconds=self._in_their_century(found["seconds"], is_short, latest_year))
         return self._dates(found, "week" if "week" in map(time_formats.unit_of, found["form"].unique()) else None)
+
+    def _in_their_century(self, seconds: pl.Series, is_short: pl.Series, latest_year: int | None) -> pl.Series:
+        """Years of two digits are not in the future. Where the others lie nearer to that than to the past, we ask."""
+        moments, next_year = pl.from_epoch(seconds), date.today().year + 1
+        centuries = ((latest_year or next_year) - moments.dt.year()) // 100 * is_short
+        moved = moments.dt.offset_by((100 * centuries).cast(pl.String) + "y").dt.epoch("s")
+        if latest_year is None and np.ptp(moved.to_numpy()) > np.ptp(seconds.to_numpy()) + bare_numbers.YEAR:
+            place, value = self._first(moved != seconds)
+            raise StokeError(
+                f"{place}: {value!r} may be in the future, or a century earlier. Add --latest-year 2069 for the first, "
+                f"or --latest-year {next_year}."
+            )
+        return moved
 
     def in_their_own_form(self, years: bool) -> Times:
         text, numbers = self.text, time_formats.numbers_rounded_down(self.text)
@@ -124,7 +157,7 @@ class _Reader:
 
     def _whole_numbers(self, years: bool) -> Times:
         whole = time_formats.whole_numbers(self.text)
-        are_hours = not years and (whole % 24 == 0).all() and whole.max() != 0
+        are_hours = not years and bare_numbers.may_be_hours(self._tables, whole)
         if are_hours and len(whole) > 2:
             return self.steps(whole, "day", 24)
         if whole.abs().lt(10_000).all() if years else bare_numbers.are_years(self._tables, self._given, whole):

@@ -23,6 +23,7 @@ from stoke_read import intervals, lines
 from stoke_read.endings import Ending, ending_of, last_step_by
 from stoke_read.files import File
 from stoke_read.graph import Graph
+from stoke_read.missing import MAY_MEAN_NOTHING
 from stoke_read.names import Lookup, to_facts, warn_of_lookalikes
 from stoke_read.options import ReadOptions, as_forms
 from stoke_read.own_output import unguard_formulas
@@ -80,7 +81,7 @@ class Vocabulary:
 
     def questions(self, given: Any, options: ReadOptions) -> Questions:
         """Of a file or a table. They have one column of time, whatever the facts have."""
-        tables = read_parts(self._source(given).parts, replace(self._sided(options), intervals=None), gaps=True)
+        tables = read_parts(self._source(given).parts, replace(self._settled(options), intervals=None), gaps=True)
         check_filled(tables, "rows")
         questions = self._questions(tables, self._clocks(options))
         at_first_step = Facts(questions.subject, questions.relation, questions.object, questions.first)
@@ -90,7 +91,7 @@ class Vocabulary:
     def facts(self, given: Any, options: ReadOptions, may_grow: bool = True) -> Graph:
         """They are not split."""
         source = self._source(given)
-        tables = read_parts(source.parts, self._sided(options))
+        tables = read_parts(source.parts, self._settled(options))
         check_filled(tables, "rows")
         times, axis = self._times(tables, self._clocks(options)), self._axis
         if options.intervals:
@@ -127,10 +128,12 @@ class Vocabulary:
             raise StokeError(f"{next(iter(source.maps.values()))} is an id map, but these facts must have names.")
         return source
 
-    def _sided(self, options: ReadOptions) -> ReadOptions:
+    def _settled(self, options: ReadOptions) -> ReadOptions:
+        """With what the dataset has settled already."""
         if options.two_sided and not self._two_sided:
             raise StokeError("--two-sided was not given when the run's data was built. Leave it out, or build again.")
-        return replace(options, two_sided=self._two_sided)
+        known = [word for word in MAY_MEAN_NOTHING if any(word in ids for ids in self._ids.values())]
+        return replace(options, two_sided=self._two_sided, not_missing=",".join(options.names_like_missing + known))
 
     def _find(self, kind: str, name: str) -> int | None:
         """Failing its own spelling: as we print or write it, with the quotes that CSV takes off, or as 12 for 12.0."""

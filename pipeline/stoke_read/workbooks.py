@@ -1,6 +1,11 @@
 """A sheet of an Excel or OpenDocument workbook, as rows of text."""
 
+import io
+import re
+import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import fastexcel
@@ -9,6 +14,10 @@ import polars as pl
 from stoke_common.console import StokeError
 from stoke_read.files import File
 from stoke_read.records import LIBRARY_ERRORS
+from stoke_read.table import Table
+
+_DAYS_TO_1904 = 1462
+_XLS_FROM_1904 = b"\x22\x00\x02\x00\x01\x00"  # the record's number, its length, and 1 for yes
 
 
 def _sheets(file: File, **more: Any) -> dict[str, pl.DataFrame]:
@@ -46,15 +55,35 @@ class Sheet:
         sheets = _sheets(file)
         self.name = _chosen(file, sheets, wanted)
         self._cells, self._skipped = sheets[self.name], skipped
+        self.counts_from_1904 = _counts_from_1904(file)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         if self._cells.is_empty():
             return
         # A date comes with a time of day, and a time of day with the date from which Excel counts.
         text = pl.all().cast(pl.String).fill_null("")
-        text = text.str.replace(r"^1899-12-3[01] (\d\d:)|^(\d{4}-\d\d-\d\d) 00:00:00$", "$1$2")
+        first_day = "1904-01-01" if self.counts_from_1904 else "1899-12-3[01]"
+        text = text.str.replace(rf"^{first_day} (\d\d:)|^(\d{{4}}-\d\d-\d\d) 00:00:00$", "$1$2")
         rows = self._cells.select(line=pl.int_range(1, pl.len() + 1), fields=pl.concat_list(text)).slice(self._skipped)
         yield rows.filter(pl.col("fields").list.join("").str.strip_chars() != "")
+
+
+def _counts_from_1904(file: File) -> bool:
+    """As Excel for the Mac used to. The library knows it for cells that are formatted as dates, and does not tell."""
+    with file.open() as stream:
+        content = stream.content.read()
+    if file.ending == ".xls":
+        return _XLS_FROM_1904 in content[: 1 << 16]
+    with suppress(KeyError, zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return re.search(rb"date1904=.(1|true)", archive.read("xl/workbook.xml")) is not None
+    return False
+
+
+def counted_from_1900(table: Table) -> Table:
+    """With the serial numbers among its times as other workbooks would have them."""
+    times = pl.col("^(time|end)$").cast(pl.String)
+    moved = (times.cast(pl.Float64, strict=False) + _DAYS_TO_1904).cast(pl.String).str.strip_suffix(".0")
+    return replace(table, frame=table.frame.with_columns(moved.fill_null(times).cast(pl.Categorical)))
 
 
 def _chosen(file: File, sheets: dict[str, pl.DataFrame], wanted: str | None) -> str:

@@ -30,9 +30,9 @@ def offsets_in(text: pl.Series) -> pl.Series:
     return parts.select(pl.when(pl.col("sign") == "-").then(-size).otherwise(size)).to_series()
 
 
-def on_the_clock(seconds: pl.Series, offsets: pl.Series, zone: str | None) -> pl.Series:
+def on_the_clock(seconds: pl.Series, offsets: pl.Series, zone: str) -> pl.Series:
     """From seconds in UTC. `offsets` are those that the times were written with, and null where they had no zone."""
-    if zone is None:
+    if zone == "UTC":
         return seconds
     if zone == AS_WRITTEN:
         return seconds + offsets.fill_null(0)

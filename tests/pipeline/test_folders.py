@@ -45,7 +45,15 @@ def test_all_tables_are_read_and_markers_are_passed_over(tmp_path, caplog, names
 
 
 def test_every_other_file_is_named(tmp_path, caplog):
-    others = ["README.md", "stat.txt", "stats.csv", "old/plot.png", ".copy.csv", "a.jsonl", ".ipynb_checkpoints/a.csv"]
+    others = [
+        "README.md",
+        "stat.txt",
+        "stats.csv",
+        "old/plot.png",
+        ".copy.csv",
+        "datapackage.json",
+        ".ipynb_checkpoints/a.csv",
+    ]
     write(tmp_path, {"a.csv": part(0, 6)} | {name: f"{name}\n" for name in others})
     build(input=tmp_path / "a.csv", out=tmp_path / "artifacts" / "a", split="100/0/0")
     (tmp_path / "latest.csv").symlink_to("a.csv")

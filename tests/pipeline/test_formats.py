@@ -36,7 +36,7 @@ def test_a_separator_in_a_name_is_still_noticed(read):
 
 
 UNUSED = {
-    "period": pd.period_range("2020-01", periods=6, freq="M"),
+    "period": pd.period_range("2020-01", periods=6, freq="Q-MAR"),
     "interval": pd.interval_range(0, 6),
     "bytes": [b"\xff"] * 6,
     "gap": [timedelta(1)] * 6,

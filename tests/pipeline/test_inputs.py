@@ -32,7 +32,9 @@ def as_csv(rows, **dialect):
 def read(tmp_path):
     def read(content, name="facts.csv", **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return build(input=tmp_path / name, out=tmp_path / "out", **{"split": "100/0/0"} | options)
+        return build(
+            input=tmp_path / name, out=tmp_path / "out", **{"split": "100/0/0", "not_missing": "NA,null"} | options
+        )
 
     return read
 
@@ -61,7 +63,8 @@ FORMS = {
     "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
     "utf-16 gzip": (gzip.compress(CLEAN.encode("utf-16")), {"encoding": "utf-16", "name": "f[1].TXT.gz"}),
     "date-times": (CLEAN.replace("\n", "T13:05:00.5Z\n"), {}),
-    "offsets": (CLEAN.replace("01-13\n", "01-12 23:30-05:00\n"), {}),
+    "offsets": (CLEAN.replace("01-13\n", "01-13 23:30-05:00\n"), {}),
+    "offsets in utc": (CLEAN.replace("01-13\n", "01-12 23:30-05:00\n"), {"time_zone": "UTC"}),
     "yyyymmdd": (CLEAN.replace("-", ""), {}),
     "unix": (
         as_csv([(*f[:3], int(datetime.fromisoformat(f[3]).replace(tzinfo=UTC).timestamp()) + 9) for f in FACTS]),

@@ -76,8 +76,9 @@ def test_other_times(read, times, form, labels):
 
 
 ASKED = {
-    "the object second": (text("{s},{o},{r},{u}", IDS), IDS),
-    "the time first": (text("{u},{s},{o},{r}", IDS), IDS),
+    "the object second": (text("{s},{o},{r},{u}"), NAMES),
+    "the time first": (text("{u},{s},{o},{r}"), NAMES),
+    "a weight last": (text("{u},{s},{o},{r}", IDS), [(s, "links to", o, t) for s, _, o, t in IDS]),
     "many columns": (text("9{n}\t{d:%Y%m%d}\t{d:%Y%m}\t{d.year}\t{d.year}.5\t{s}\t{o}\t{r}"), NAMES),
     "a subject line": ("from,to,subject,type,date\n" + text("{s},{o},Re {n},{r},{t}"), NAMES),
     "a year beside dates": ("year,actor1,event,actor2,seen_on\n" + text("{d.year},{s},{r},{o},{t}"), NAMES),
@@ -92,7 +93,9 @@ ASKED = {
 @pytest.mark.parametrize("name", ASKED)
 def test_a_question_shows_the_columns_and_its_answer_can_be_pasted(read, name):
     content, facts = ASKED[name]
-    with pytest.raises(StokeError, match=rf"(?m)^  \d.* 4 distinct, such as {facts[0][2]}$") as asked:
+    with pytest.raises(
+        StokeError, match=rf"(?m)^  \d.* 4 distinct, starting  {facts[0][2]} \| {facts[1][2]} \| {facts[2][2]}$"
+    ) as asked:
         read(content)
     assert read(content, columns=re.search(r"add:  --columns (\S+)", str(asked.value))[1]) == facts
 
@@ -151,12 +154,9 @@ def test_a_line_that_reads_as_a_fact_is_one(read):
     assert read(text("{s},{t},{r},{o}", [*facts, NAMES[0]]), columns="1,3,4,2") == [*facts, NAMES[0]]
 
 
-def test_warnings_name_the_line_and_the_flag(read, caplog):
-    assert len(read(HEADER + text("{s},{r},{o},{t}").replace("2022-05-17", "1022-05-17").replace("Di", "NA"))) == 6
+def test_a_time_far_from_the_others_gets_a_warning(read, caplog):
+    assert len(read(HEADER + text("{s},{r},{o},{t}").replace("2022-05-17", "1022-05-17"))) == 6
     assert re.search("line 4: the time 1022-05-17 lies far", caplog.text)
-    assert re.search("line 6: 'NA' is read as a name.*--missing='NA'", caplog.text)
-    read("".join(f"u{i},item{i},{i % 2}.5,{DAYS[i]}\n" for i in range(6)))
-    assert "add --columns 1,3,2,4" in caplog.text
 
 
 def test_rows_without_a_subject_or_an_object_are_counted(read, caplog):
@@ -203,11 +203,13 @@ def test_containers(tmp_path):
         facts_of([folder, folder / "b.tab.gz"])
 
 
-def test_a_download_beside_its_content_is_not_read_twice(tmp_path, caplog):
+def test_a_download_beside_its_content_is_not_read_twice(tmp_path):
     (tmp_path / "events.csv").write_text(text("{s},{r},{o},{t}"))
-    with zipfile.ZipFile(tmp_path / "events.zip", "w") as archive:
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         archive.write(tmp_path / "events.csv", "events.csv")
-    assert facts_of(tmp_path) == facts_of(tmp_path.glob("*.csv")) == NAMES and "events.zip" in caplog.text
+    with pytest.raises(StokeError, match=r"parts of the data or copies of it: all\.zip, events\.csv"):
+        facts_of(tmp_path)
+    assert facts_of(tmp_path.glob("*.csv")) == NAMES
     (tmp_path / "events.csv").unlink()
     assert facts_of(tmp_path) == NAMES
 

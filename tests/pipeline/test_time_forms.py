@@ -108,11 +108,17 @@ def test_several_forms_reach_a_run_and_its_questions(tmp_path, read):
     assert answers[0] == answers[1] == answers[2] != predictor.predict("Ana", "meets", "?", "2022-05-02")
 
 
-def test_years_of_two_digits_that_land_in_the_future(labels, caplog):
-    labels("date", ["14/03/99", "20/05/21"], time_format="%d/%m/%y")
-    assert not caplog.records
-    labels("date", ["14/03/72", "20/05/68"], time_format="%d/%m/%y")
-    assert "line 3: '20/05/68' is read as in the future" in caplog.text
+def test_years_of_two_digits_are_not_in_the_future(labels):
+    def years(*given, **flags):
+        return [
+            time[:4] for time in labels("date", [f"14/03/{year}" for year in given], time_format="%d/%m/%y", **flags)
+        ]
+
+    assert years(99, 21) == ["1999", "2021"] and years(72, 68, 65) == ["1972", "1968", "1965"] and years(68) == ["1968"]
+    with pytest.raises(StokeError, match=r"line 3: '14/03/62' may be in the future.*--latest-year 2069"):
+        years(25, 62)
+    assert years(25, 62, latest_year=2069) == ["2025", "2062"] and years(25, 62, latest_year=2025) == ["2025", "1962"]
+    assert years(14, 18, latest_year=1950) == ["1914", "1918"]
 
 
 @pytest.mark.parametrize(
@@ -137,11 +143,10 @@ def test_the_year_9999_is_an_unknown_end(read, start, end, form):
 )
 def test_local_midnights(read, caplog, time, form):
     content = text("{s},{r},{o}," + time)
-    for zone in ("as-written", "Africa/Johannesburg", "+02:00"):
+    for zone in (None, "as-written", "Africa/Johannesburg", "+02:00"):
         assert read(content, time_zone=zone, time_format=form) == NAMES
     assert read(content, time_zone="UTC", time_format=form)[0][3] == "2022-04-30" and not caplog.records
-    assert read(content, time_format=form)[0][3] == "2022-04-30"
-    assert re.search(r"line 1: .* \(and 5 more\) is on another date in UTC.*--time-zone as-written", caplog.text)
+    assert read(content, time_format=form, granularity="hour")[0][3] == "2022-04-30T22"
 
 
 def test_a_zone_moves_unix_times_and_leaves_local_ones(labels, caplog):

@@ -67,7 +67,18 @@ def test_a_question_of_a_file_gets_the_scores_of_the_evaluator(tmp_path, forecas
     file, (s, r, _, t) = write_facts(tmp_path / "f.tsv", random_facts(501)), named_facts(forecast_shards, "test")[0]
     scores = built_in_model(forecast_shards).scores(next(forecast_shards.batches("test", 1)), None, 1.0)
     result = invoke(
-        stoke_predict, "--facts", file, s, r, "?", t, "--json", "--explain", "--html", tmp_path / "why.html"
+        stoke_predict,
+        "--facts",
+        file,
+        "--task=forecast",
+        s,
+        r,
+        "?",
+        t,
+        "--json",
+        "--explain",
+        "--html",
+        tmp_path / "why.html",
     )
     expected = scores.probability(scores.logits.topk(10).values)[0].tolist()
     assert [answer["score"] for answer in json.loads(result.stdout)] == pytest.approx(expected, abs=1e-5)

@@ -80,7 +80,7 @@ def test_amounts_may_be_negative():
         (["$1,234.50", "$2", "($10.00)"], 1226.5),
         (["1.234,50 €", "2", "-10,0"], 1226.5),
         (["1 234,5", "", "-8"], 1226.5),
-        (["1,234", "2", "3"], "may part thousands or decimals"),
+        (["1,234", "2", "3"], "before decimals or between thousands"),
         (["1.5", "two", "3"], "row 2: the amount 'two' is not a number"),
         (["1.5", "inf", "3"], "row 2: the amount 'inf' is not a number"),
     ],
@@ -92,7 +92,7 @@ def test_amounts_as_people_save_them(written, total):
         with pytest.raises(StokeError, match=total):
             forecast(log, by="total", amount="sum", ahead=1, as_of=1)
     else:
-        assert forecast(log, by="total", amount="sum", ahead=1, as_of=1)["happened"].item() == total
+        assert forecast(log, by="total", amount="sum", ahead=1, as_of=1, empty_as_zero=True)["happened"].item() == total
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ def test_half_an_update_is_not_taken_again(shards, monkeypatch):
 
 
 def test_several_processes_are_told_the_flag(shards, monkeypatch):
-    monkeypatch.setattr(step, "DistributedDataParallel", lambda _: SimpleNamespace(train=no_room))
+    monkeypatch.setattr(step, "DistributedDataParallel", lambda _, **__: SimpleNamespace(train=no_room))
     stepper = step.Stepper(new_model(shards, TINY), 9, 1, Team(size=2))
     with pytest.raises(StokeError, match=r"Out of memory\. --accumulate 2"):
         stepper(stepper.prepare(next(shards.batches("train", 8)), 0), 0)

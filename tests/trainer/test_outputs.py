@@ -1,5 +1,6 @@
 """An output harms nothing that is there, and can be given back to us."""
 
+import logging
 import os
 import stat
 
@@ -11,13 +12,14 @@ from hypothesis import strategies as st
 
 from stoke_apps.cli.audit import main as stoke_audit
 from stoke_apps.cli.forecast import main as stoke_forecast
+from stoke_apps.output.table_files import csv_parts, write_table
 from stoke_common.files import replacing
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_read.own_output import guard_formulas, unguard_formulas
-from stoke_train import Predictor, audit, evaluate, forecast
+from stoke_train import Forecast, Predictor, audit, evaluate, forecast
 from stoke_train.runtime.memory import out_of_memory
-from tests.support import invoke, named_facts, random_facts, write_facts
+from tests.support import invoke, named_facts, random_facts, steady_log, write_facts
 
 FORMULAS = [("=a", "+r", "-b", 1), ("@c", "+r", "x;=y", 2), ("'=a", "+r", "'plain", 3)]
 
@@ -121,3 +123,26 @@ def test_a_file_is_not_made_in_a_private_folder(tmp_path):
 def test_each_systems_words_for_no_memory(message):
     with pytest.raises(StokeError, match="Out of memory"), out_of_memory("Use less."):
         raise RuntimeError(message)
+
+
+def test_a_users_column_that_is_named_time_is_guarded_in_csv():
+    frame = pl.DataFrame({"time": ["=1+1", "a,b"], "from": ["-3", "2020-01-02T10:30"]})
+    assert "".join(csv_parts(frame)) == 'time,from\n\'=1+1,-3\n"a,b",2020-01-02T10:30\n'
+
+
+def test_a_name_that_no_cell_can_hold_is_refused_and_loses_no_file(tmp_path):
+    (file := tmp_path / "list.xlsx").write_text("earlier")
+    with pytest.raises(StokeError, match=r"row 3 does not fit a sheet.*\.csv"):
+        write_table(pl.DataFrame({"name": ["a", "b" * 40_000], "chance": [0.5, 0.25]}), file)
+    assert file.read_text() == "earlier"
+
+
+def test_warnings_are_a_part_of_the_result_with_logging_turned_down(tmp_path):
+    events = pl.concat([steady_log(0), steady_log(0).head(1).with_columns(subject=pl.lit(""))])
+    logging.disable()
+    try:
+        found = Forecast(events, by="total", html=tmp_path / "page.html")
+    finally:
+        logging.disable(logging.NOTSET)
+    assert "Left out: 1 row with no subject." in found.warnings
+    assert "1 row with no subject." in (tmp_path / "page.html").read_text(encoding="utf-8")

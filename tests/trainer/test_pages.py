@@ -56,14 +56,15 @@ def log_file(tmp_path):
     days = log.unique("time", maintain_order=True)
     odd = [dict(zip(log.columns, map(pl.lit, names), strict=False)) for names in ((HOSTILE, "<b>r</b>", "NA"), ARABIC)]
     (folder := tmp_path / "private").mkdir()
-    pl.concat([log, *(days.with_columns(**names) for names in odd * 2)]).write_csv(folder / "sales.csv")
+    nameless = log.head(1).with_columns(subject=pl.lit(""))  # for a warning
+    pl.concat([log, nameless, *(days.with_columns(**names) for names in odd * 2)]).write_csv(folder / "sales.csv")
     return folder / "sales.csv"
 
 
 def opened(browser, kind, file, *more):
     """Returns the terminal's warnings."""
     (command, *words), page = COMMANDS[kind], file.with_name("page.html")
-    terminal = invoke(command, *words, file, "--html", page, *more).stderr
+    terminal = invoke(command, *words, file, "--html", page, "--not-missing=NA", *more).stderr
     browser.get(page.as_uri())
     return [line.removeprefix("Warning: ") for line in terminal.splitlines() if line.startswith("Warning: ")]
 

@@ -36,8 +36,9 @@ def test_context_train_gives_the_evaluators_scores(any_run):
     expected = iter(logits.log_softmax(1).numpy())
     for s, r, o, t in named_facts(run, "test")[:8]:
         for question in ((s, r, "?", t), ("?", r, o, t)):
-            found = scores(predictor, *question)
-            np.testing.assert_allclose(np.log([found[name] for name in run.entities]), next(expected), atol=1e-4)
+            answers = predictor.predict(*question, top=1000, hide_known=True)
+            of_evaluator = next(expected)[[run.entities.index(answer.entity) for answer in answers]]
+            np.testing.assert_allclose(np.log([answer.score for answer in answers]), of_evaluator, atol=1e-4)
 
 
 def test_added_facts_count_as_known_ones_do(any_run, tmp_path):

@@ -198,7 +198,9 @@ def test_background_writes_are_of_the_moment_and_none_follows_a_failed_one(tmp_p
 def test_a_samples_baselines_are_those_of_its_queries_across_chunks(shards, tmp_path, monkeypatch):
     whole = type(shards).fact_chunks
     monkeypatch.setattr(
-        type(shards), "fact_chunks", lambda *given: (c[i : i + 7] for c in whole(*given) for i in range(0, len(c), 7))
+        type(shards),
+        "fact_chunks",
+        lambda *given, **more: (c[i : i + 7] for c in whole(*given, **more) for i in range(0, len(c), 7)),
     )
     run = train(shards.folder, tmp_path, max_steps=1, eval_limit=25, **TINY)
     assert results(run)["test"] == evaluated(run, eval_limit=25)

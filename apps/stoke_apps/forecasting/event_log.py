@@ -1,7 +1,7 @@
 """A user's rows, as `stoke-forecast` and `stoke-review` see them: with their groups, their amounts and their cut."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,7 +58,7 @@ class EventLog:
     def __init__(
         self,
         events: Source,
-        options: ReadOptions,
+        options: LogOptions,
         *,
         by: Sequence[str] = (),
         amount: str | None = None,
@@ -68,10 +68,12 @@ class EventLog:
     ) -> None:
         if amount is not None and options.intervals:
             raise StokeError("--amount does not go with --intervals, which makes several facts of one row.")
+        if amount is None and (options.decimal or options.empty_as_zero):
+            log.warning("%s has no effect without --amount.", "--decimal" if options.decimal else "--empty-as-zero")
         self._extra = {column: f"group {n}" for n, column in enumerate((c for c in by if c not in ROLES), 1)}
         wanted = [(role, column) for column, role in self._extra.items()]
         wanted += [] if amount is None else [(AMOUNT, str(amount))]
-        with_extra = LogOptions(**asdict(options), extra=tuple(wanted))
+        with_extra = replace(options, extra=tuple(wanted))
         self.loaded = load_model(run, with_extra, facts=events, device="cpu", explains=False, **own_code or {})
         assert self.loaded.given is not None
         self._given, self.amount = self.loaded.given, amount
@@ -79,7 +81,9 @@ class EventLog:
         self.paths = [*events.paths, *([] if run is None else [Path(run.folder)])]
         self.last = int(self.rows.time.max()) - self._given.ending.last_step_is_left_out
         self.cut = self.last if as_of is None else self._cut_as_of(str(as_of), options)
-        self._warn_of_ending(is_cut_at_the_end=as_of is None)
+        if as_of is None:
+            for warning in filter(None, (self._given.ending.partly_recorded, self._given.ending.stray_time)):
+                log.warning("%s", warning)
 
     def _cut_as_of(self, time: str, options: ReadOptions) -> int:
         cut, first = self.loaded.vocabulary.last_step_by(time, options, self._given.ending), int(self.rows.time.min())
@@ -91,12 +95,6 @@ class EventLog:
             steps = counted(quiet, self.axis.unit)
             log.warning("The data ends %s before --as-of. That is read as a time when nothing happened.", steps)
         return cut
-
-    def _warn_of_ending(self, is_cut_at_the_end: bool) -> None:
-        ending = self._given.ending
-        at_the_end = (ending.partly_recorded, ending.stray_time) if is_cut_at_the_end else ()
-        for warning in filter(None, (*at_the_end, ending.coarser_unit)):
-            log.warning("%s", warning)
 
     @property
     def title(self) -> str:

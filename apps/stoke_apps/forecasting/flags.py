@@ -14,6 +14,11 @@ _COLUMNS = '"subject", "relation", "object", any other column or several; or "to
 
 class _Shared(TypedDict, total=False):
     amount: Annotated[str | None, Flag("A column to sum, in place of counting rows.", metavar="COLUMN")]
+    decimal: Annotated[
+        str | None,
+        Flag("The mark before an amount's decimals, where 1.200 could be read both ways.", choices=(".", ",")),
+    ]
+    empty_as_zero: Annotated[bool, Flag("Count a row without an amount as a row, with the amount 0.", False, bool)]
     out: Annotated[
         _Path, Flag("A .csv, .xlsx or .parquet file to write. The command then prints 20 rows.", metavar="FILE")
     ]

@@ -13,7 +13,7 @@ from stoke_apps.forecasting.question import ForecastRequest
 from stoke_common.console import StokeError, log, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.task import Task
-from stoke_read.options import ReadOptions
+from stoke_read.options import LogOptions
 from stoke_read.sources import Source
 from stoke_train.runs.folder import Trained
 from stoke_train.runs.model_folder import open_trained
@@ -53,7 +53,7 @@ class ForecastResult:
 
 def work_out(events: Source, arguments: Mapping[str, Any]) -> ForecastResult:
     """`arguments` are the keywords of `Forecast`."""
-    options, question = ReadOptions.among(arguments), ForecastRequest.among(arguments)
+    options, question = LogOptions.among({**arguments, "extra": ()}), ForecastRequest.among(arguments)
     with warnings_heard() as warnings:
         run = None if arguments["run"] is None else _forecast_run(arguments["run"])
         by, amount, as_of = question.by or (), question.amount, question.as_of

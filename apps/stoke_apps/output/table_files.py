@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -28,11 +29,17 @@ def named_triples(catalog: Catalog, facts: Triples) -> dict[str, pl.Series]:
 def csv_parts(frame: pl.DataFrame) -> Iterator[str]:
     """The frame as CSV that a spreadsheet cannot run, whether it splits on commas, on semicolons or on tabs."""
     yield ",".join(pl.select(_as_csv(pl.lit(pl.Series(frame.columns)))).to_series()) + "\n"
-    times = ("time", "likeliest_time", "from", "to")
-    names = [pl.nth(at) for at, column in enumerate(frame) if column.dtype == pl.String and column.name not in times]
+    names = [pl.nth(at) for at, column in enumerate(frame) if column.dtype == pl.String and not _holds_times(column)]
     for first in range(0, len(frame), _ROWS_AT_ONCE):
         part = frame.slice(first, _ROWS_AT_ONCE).with_columns(_as_csv(name).name.keep() for name in names)
         yield part.write_csv(include_header=False, quote_style="never")
+
+
+def _holds_times(column: pl.Series) -> bool:
+    """One of ours, in which a step may be negative. A user's own column may have the same name, and hold anything."""
+    return column.name in ("time", "likeliest_time", "from", "to") and bool(
+        column.str.contains(r"^-?\d+$|^-?\d+-\d\d(-[\dT:]+)?$").all()
+    )
 
 
 def _as_csv(name: pl.Expr) -> pl.Expr:
@@ -40,7 +47,7 @@ def _as_csv(name: pl.Expr) -> pl.Expr:
     return pl.when(text.str.contains('[,;"\t\r\n]')).then('"' + text.str.replace_all('"', '""') + '"').otherwise(text)
 
 
-def _workbook(sheets: Mapping[str, pl.DataFrame]) -> bytes:
+def _workbook(path: Path, sheets: Mapping[str, pl.DataFrame]) -> bytes:
     """Text is written as text, so that no name becomes a formula, a link, a number or a date."""
     from xlsxwriter import Workbook
 
@@ -49,9 +56,13 @@ def _workbook(sheets: Mapping[str, pl.DataFrame]) -> bytes:
         for title, frame in sheets.items():
             sheet = workbook.add_worksheet(title)
             sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-            sheet.write_row(0, 0, frame.columns, workbook.add_format({"bold": True}))
-            for number, row in enumerate(frame.iter_rows(), 1):
-                sheet.write_row(number, 0, row)
+            bold = workbook.add_format({"bold": True})
+            for number, row in enumerate(chain([frame.columns], frame.iter_rows())):
+                if sheet.write_row(number, 0, row, None if number else bold):  # it returns a code for an error
+                    raise StokeError(
+                        f"{path}: row {number + 1} does not fit a sheet, whose cells hold up to 32,767 characters. "
+                        "Write a .csv or .parquet file."
+                    )
             sheet.freeze_panes(1, 0)
             sheet.autofilter(0, 0, len(frame), frame.width - 1)
             sheet.autofit(400)
@@ -75,7 +86,7 @@ def write_tables(tables: Mapping[str, pl.DataFrame], path: Path) -> None:
         raise StokeError(f"{path}: {len(frame):,} rows are more than a sheet holds. Write a .csv or .parquet file.")
     with replacing(path) as partial:
         if ending == ".xlsx":
-            partial.write_bytes(_workbook(tables))
+            partial.write_bytes(_workbook(path, tables))
         elif ending == ".parquet":
             content = io.BytesIO()  # Polars would turn a full disk into an error of its own
             frame.write_parquet(content)

@@ -23,7 +23,7 @@ from stoke_train.runs.outputs import PARQUET, check_output
 from stoke_train.runs.tensors import Writer
 
 _CARD = "README.md"
-_OPTIONS_KEPT = ("time_format", "time_zone", "two_sided")  # how facts and questions for it are read
+_OPTIONS_KEPT = ("reader", "time_format", "time_zone", "two_sided")  # how facts and questions for it are read
 
 
 @torch.no_grad()

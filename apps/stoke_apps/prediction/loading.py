@@ -141,7 +141,7 @@ def _on_other_data(trained: Trained, data: Manifest) -> Manifest:
         log.warning(
             "%s learned distances in %ss, and your facts count %ss.", trained.name, ours.time.unit, data.time.unit
         )
-    return replace(ours, dataset=None, synthetic=False, time=data.time, options=data.options)
+    return replace(ours, dataset=None, synthetic=False, time=data.time, week=data.week, options=data.options)
 
 
 def _vocabulary(catalog: Catalog, grows: Sequence[str], holder: str) -> Vocabulary:

@@ -17,7 +17,7 @@ from stoke_apps.reviewing.unusual import Flagged, surges_and_silences
 from stoke_common import limits
 from stoke_common.console import StokeError, counted, log, warnings_heard
 from stoke_common.values import whole
-from stoke_read.options import ReadOptions
+from stoke_read.options import LogOptions
 from stoke_read.sources import Source
 
 _SURPRISES = 20
@@ -54,7 +54,7 @@ class ReviewResult:
 
 def work_out(events: Source, arguments: Mapping[str, Any]) -> ReviewResult:
     """`arguments` are the keywords of `Review`."""
-    options, by = ReadOptions.among(arguments), group_columns(arguments["by"])
+    options, by = LogOptions.among({**arguments, "extra": ()}), group_columns(arguments["by"])
     period = whole("--last", arguments["last"], 1, limits.TIME_STEPS)
     top = None if arguments["top"] is None else whole("--top", arguments["top"], 1)
     with warnings_heard() as warnings:

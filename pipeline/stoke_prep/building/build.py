@@ -4,13 +4,14 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 from stoke_common.console import log
 from stoke_common.keywords import spelled_out
 from stoke_common.own_code import name_of
-from stoke_common.task import Task, Visibility
+from stoke_common.task import Task
 from stoke_common.values import one_of, real, whole
 from stoke_prep import candidates
 from stoke_prep.building import output
@@ -18,30 +19,22 @@ from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.building.demo import demo_table
 from stoke_prep.building.describe import card
 from stoke_prep.building.request import optional, own_strategy, source_of, task_settings, tree_settings
+from stoke_prep.building.reuse import Request, is_up_to_date
 from stoke_prep.building.splits import latest, split_graph
 from stoke_prep.building.tables import write_tables
 from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
 from stoke_prep.building.writer import UNLISTED, RowWriter, available_cores
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import MANIFEST, TASKS, TreeSettings
+from stoke_prep.shards.manifest import MANIFEST, TASKS
 from stoke_prep.trees.builder import longest_tree
 from stoke_read.flags import READING, Reading
 from stoke_read.graph import Graph
-from stoke_read.options import BuildOptions
+from stoke_read.missing import MAY_MEAN_NOTHING
+from stoke_read.options import READER_REVISION, BuildOptions
 from stoke_read.reading import read_graph, read_tables, to_graph
 from stoke_read.sources import WHOLE, Input, Source
 
 _NO_CANDIDATES: dict[str, Any] = {"features": [], "query_features": [], "candidates": {}}
-
-
-class _Request(NamedTuple):
-    """What decides a folder's content, as its manifest records it."""
-
-    dataset: str | None
-    inputs: dict[str, str]
-    options: dict[str, Any]
-    tree: TreeSettings
-    visibility: Visibility
 
 
 @spelled_out(READING)
@@ -96,25 +89,33 @@ def build(
     choose = own_strategy(strategy)
     strategy = name_of(choose) if choose else str(strategy or ("wide" if is_forecast else "rff"))
     tree = tree_settings(benchmark, strategy, window, facts_per_step, budget)
-    recorded = asdict(options) | ({"max_train_queries": most_queries} if is_forecast else {})
-    request = _Request(dataset, source.checksums(), recorded, tree, visibility)
+    recorded = (
+        asdict(options) | {"reader": READER_REVISION} | ({"max_train_queries": most_queries} if is_forecast else {})
+    )
+    request = Request(dataset, source.checksums(), recorded, tree, visibility)
     if out is None:
         out = Path("artifacts", f"{source.name}-forecast" if is_forecast else source.name)
     folder = Path(out)
 
+    if benchmark:
+        options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
+        options = replace(
+            options, split_by=benchmark.split_by or options.split_by, not_missing=",".join(MAY_MEAN_NOTHING)
+        )
+
+    @cache
+    def read() -> Graph:
+        return split_graph(_read(dataset, source, options, task), options, task, benchmark.ends if benchmark else None)
+
     def up_to_date() -> bool:
         old = output.existing(folder, source.paths)
-        return old is not None and not overwrite and _is_up_to_date(folder, old, request)
+        return old is not None and not overwrite and is_up_to_date(folder, old, request, read)
 
     # A user's function may have been edited, and only its trees can tell. So they are built again, and compared.
     earlier = Manifest.read(folder / MANIFEST) if choose and up_to_date() else None
-
     if not choose and up_to_date():
         return Shards(folder)
-    if benchmark:
-        options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
-        options = replace(options, split_by=benchmark.split_by or options.split_by)
-    graph = split_graph(_read(dataset, source, options, task), options, task, benchmark.ends if benchmark else None)
+    graph = read()
     if graph.lost_order:
         log.warning("%s", graph.lost_order)
     train = latest(graph.facts["train"], most_queries // 2) if is_forecast else graph.facts["train"]
@@ -150,6 +151,7 @@ def build(
                 synthetic=dataset == "demo",
                 format_version=2 if is_forecast or has_unlisted_answers else 1,
                 task=task.value,
+                week=graph.time.week if is_forecast else None,
                 horizon=visibility.horizon if is_forecast else None,
                 **(candidates.CURRENT.manifest_keys() if is_forecast else _NO_CANDIDATES),
             )
@@ -168,41 +170,6 @@ def _read(dataset: str | None, source: Source, options: BuildOptions, task: Task
     if dataset in TGB_SETS:
         check_rows(dataset, len(graph.facts[WHOLE]), source.paths[0])
     return graph
-
-
-def _differences(old: Manifest, request: _Request) -> list[str]:
-    if old.task != request.visibility.task:
-        found = [f"task {old.task}, not {request.visibility.task}"]
-    else:
-        was = old.options
-        found = [f"{name} {was.get(name)}, not {now}" for name, now in request.options.items() if was.get(name) != now]
-        if old.tree != request.tree:
-            found.append(f"trees '{old.tree}', not '{request.tree}'")
-        if old.visibility != request.visibility:
-            found.append(f"horizon {old.horizon}, not {request.visibility.horizon}")
-        if old.task == Task.FORECAST and candidates.unknown_parts(old):
-            found.append("the features of a later release")
-    if (old.dataset, old.inputs) != (request.dataset, request.inputs):
-        found.append("other input files")
-    return found
-
-
-def _is_up_to_date(folder: Path, old: Manifest, request: _Request) -> bool:
-    """False if the folder is damaged. One that was built in another way is refused."""
-    if differences := _differences(old, request):
-        raise StokeError(
-            f"{folder} was built with {'; '.join(differences)}. Replace it with --overwrite, or choose another --out."
-        )
-    try:
-        Shards(folder).verify(most_rows=0)
-    except StokeError as error:
-        log.warning("Building again: %s", str(error).splitlines()[0])
-        return False
-    if not old.tree.own_strategy:
-        log.info("%s is up to date.", folder)
-    if old.task == Task.FORECAST and candidates.CandidateDefinition.of(old) != candidates.CURRENT:
-        log.info("It has the candidates and features of an earlier release. --overwrite builds this release's.")
-    return True
 
 
 def _warn_if_unusable(manifest: Manifest) -> None:

@@ -44,6 +44,7 @@ def forecast_catalog(graph: Graph, options: ReadOptions, definition: Mapping[str
         format_version=FORMAT_VERSION,
         task=Task.FORECAST.value,
         horizon=1,
+        week=graph.time.week,
         **definition,
     )
     return InMemoryCatalog(manifest, graph.entities, graph.relations)

@@ -14,7 +14,7 @@ from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
 from stoke_prep.trees.own import Strategy
 from stoke_read.options import BuildOptions
-from stoke_read.sources import Source, find_source
+from stoke_read.sources import WHOLE, Source, find_source
 
 _MOST_TRAIN_QUERIES = 400_000
 
@@ -56,19 +56,31 @@ def source_of(dataset: str | None, path: Any, options: BuildOptions, task: Task)
     if (dataset is None) == (path is None):
         raise StokeError("Give either --dataset (such as icews14 or demo) or --input, and not both.")
     if path is not None:
-        return find_source(path)
+        return _with_its_splits(find_source(path), options)
     if dataset != "demo" and dataset not in BY_TASK[task]:
         if dataset in FORECASTS:
             raise StokeError(f"{dataset} is a benchmark for forecasts: add --task forecast.")
         raise StokeError(f"There is no dataset {dataset!r}: choose from {', '.join(BY_TASK[task])} and demo.")
     benchmark = BY_TASK[task].get(str(dataset))
     published_split = benchmark.split_by if benchmark and benchmark.split_by else "time"
-    if replace(options, seed=0) not in (
+    if replace(options, seed=0, two_sided=options.two_sided or None) not in (
         BuildOptions(),
         BuildOptions(split_by=published_split if task == Task.FORECAST else None),
     ):
         raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
     return Source({}, name="demo") if dataset == "demo" else fetch(str(dataset), task)
+
+
+def _with_its_splits(source: Source, options: BuildOptions) -> Source:
+    """Files that are given one by one keep the splits that their names say, unless they are to be split anew."""
+    if source.is_listed and (options.split or (options.split_by and options.valid_fraction is None)):
+        return source.pooled()
+    if WHOLE in source.facts and len(source.facts) > 1:
+        raise StokeError(
+            f"Some files are named as train, valid or test, and {source.facts[WHOLE][0]} is not. Leave it out to keep "
+            "those splits, or add --split 80/10/10 to pool all files and split them anew."
+        )
+    return source
 
 
 def task_settings(

@@ -67,7 +67,14 @@ class RowWriter:
         self._total_rows = 2 * sum(map(len, self._facts.values()))
         visible = graph.events() if self._is_forecast else graph.facts["train"]
         self._builder = RowBuilder(
-            visible, graph.entities, graph.relations, tree, visibility, threads=threads, choose=choose
+            visible,
+            graph.entities,
+            graph.relations,
+            tree,
+            visibility,
+            threads=threads,
+            choose=choose,
+            week=graph.time.week,
         )
         if self._is_forecast:
             all_train = graph.facts["train"]

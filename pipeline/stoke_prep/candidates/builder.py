@@ -51,11 +51,11 @@ class _StoredFeatures(NamedTuple):
 class CandidateBuilder:
     """`graph` is the index of `facts`. Several threads may call it at once."""
 
-    def __init__(self, facts: Facts, graph: GraphIndex, definition: CandidateDefinition) -> None:
+    def __init__(self, facts: Facts, graph: GraphIndex, definition: CandidateDefinition, week: int | None) -> None:
         self._graph, self._rules = graph, definition.rules
         counts_on_grids = self._rules.revision >= AT_ITS_OWN_PACE
         self._grids = grids_of(facts.time) if counts_on_grids else [Grid(0, 1, last=int(facts.time.max()))]
-        self._indexes = [_index_on(grid, facts, graph) for grid in self._grids]
+        self._indexes = [_index_on(grid, facts, graph)._replace(week=grid.week(week)) for grid in self._grids]
         self._stored = _StoredFeatures(
             of_candidate=np.array([OF_CANDIDATE.names.index(name) for name in definition.features], np.uint32),
             of_query=np.array([OF_QUERY.names.index(name) for name in definition.query_features], np.uint32),

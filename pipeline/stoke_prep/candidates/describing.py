@@ -147,7 +147,7 @@ def describe_pairs(index: CandidateIndex, rules: CandidateRules, work: Workspace
                 features["pair_idle_before"] = 1 + age
             features["pair_steps_all"] += 1
             features["pair_steps_16"] += decay[HALF_LIFE_16]
-            if (query.time - time) % 7 == 0:
+            if index.week and (query.time - time) % index.week == 0:
                 features["pair_weekly"] += decay[HALF_LIFE_16]
 
 

@@ -1,5 +1,6 @@
 """The grid that the times so far lie on. Ages count in its steps, so that multiplying every time changes no feature."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,10 @@ class Grid(NamedTuple):
     origin: int
     stride: int
     last: int
+
+    def week(self, steps: int | None) -> int:
+        """The fewest strides that make whole weeks of so many steps. Of an unknown unit, a stride is taken as a day."""
+        return 7 if steps is None else steps // math.gcd(steps, self.stride)
 
     def facts(self, facts: Facts) -> Facts:
         facts = facts[facts.time <= self.last]

@@ -28,6 +28,7 @@ class CandidateIndex(NamedTuple):
     affinity: Affinity
     stream: StreamIndex
     decay: Doubles  # [age, half-life]
+    week: int = 0  # times that are a multiple of this apart are at the same point of a week; 0 if none are
 
 
 def candidate_index(facts: Facts, graph: GraphIndex) -> CandidateIndex:

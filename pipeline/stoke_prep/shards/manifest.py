@@ -85,6 +85,9 @@ class Manifest:
     features: list[str]
     query_features: list[str]
     candidates: dict[str, float]  # the rules by which they are chosen
+    week: (
+        int | None
+    )  # the steps in a week, as the features count them: 0 for no week, and None for 7 on the data's grid
 
     @property
     def visibility(self) -> Visibility:

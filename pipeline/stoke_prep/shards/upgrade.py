@@ -9,16 +9,37 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-_KEYS: dict[str, Any] = {"task": "complete", "horizon": None, "features": [], "query_features": [], "candidates": {}}
+_KEYS: dict[str, Any] = {
+    "task": "complete",
+    "horizon": None,
+    "features": [],
+    "query_features": [],
+    "candidates": {},
+    "week": None,
+}
 _OPTIONS = dict.fromkeys(
-    ("header", "missing", "two_sided", "intervals", "time_zone", "sheet", "separator", "skip_lines")
+    (
+        "header",
+        "missing",
+        "two_sided",
+        "intervals",
+        "time_zone",
+        "sheet",
+        "separator",
+        "skip_lines",
+        "not_missing",
+        "latest_year",
+    )
 )
 TIME_AXIS_KEY = b"stoke.time"  # in the metadata of facts.parquet
 
 
 def upgrade(record: dict[str, Any]) -> dict[str, Any]:
     """The content of any release's `manifest.json`, as this release would have written it."""
-    return deepcopy(_KEYS) | record | {"options": _OPTIONS | record["options"]}
+    options = _OPTIONS | record["options"]
+    if "reader" not in options:  # the first reader moved every time to UTC, unless it was told otherwise
+        options |= {"reader": 1, "time_zone": options["time_zone"] or "UTC"}
+    return deepcopy(_KEYS) | record | {"options": options}
 
 
 def recorded_time_axis(facts: pq.FileMetaData) -> dict[str, Any]:

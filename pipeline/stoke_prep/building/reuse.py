@@ -1,0 +1,84 @@
+"""Whether a shard folder already holds what a build is asked for."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoke_common.console import log
+from stoke_common.facts import SPLITS
+from stoke_common.task import Task, Visibility
+from stoke_prep import candidates
+from stoke_prep.shards import Manifest, Shards, StokeError
+from stoke_prep.shards.manifest import TreeSettings
+from stoke_read.flags import READING
+from stoke_read.graph import Graph
+
+
+class Request(NamedTuple):
+    """What decides a folder's content, as its manifest records it."""
+
+    dataset: str | None
+    inputs: dict[str, str]
+    options: dict[str, Any]
+    tree: TreeSettings
+    visibility: Visibility
+
+
+def _has_the_reader(old: Manifest, request: Request) -> bool:
+    return bool(old.options["reader"] == request.options["reader"])
+
+
+def _differences(old: Manifest, request: Request) -> list[str]:
+    if old.task != request.visibility.task:
+        found = [f"task {old.task}, not {request.visibility.task}"]
+    else:
+        was = old.options  # under another reader a flag may mean something else, so the facts are compared instead
+        compared = [
+            name for name in request.options if _has_the_reader(old, request) or name not in (*READING, "reader")
+        ]
+        found = [
+            f"{name} {was.get(name)}, not {request.options[name]}"
+            for name in compared
+            if was.get(name) != request.options[name]
+        ]
+        if old.tree != request.tree:
+            found.append(f"trees '{old.tree}', not '{request.tree}'")
+        if old.visibility != request.visibility:
+            found.append(f"horizon {old.horizon}, not {request.visibility.horizon}")
+        if old.task == Task.FORECAST and candidates.unknown_parts(old):
+            found.append("the features of a later release")
+    if (old.dataset, old.inputs) != (request.dataset, request.inputs):
+        found.append("other input files")
+    return found
+
+
+def is_up_to_date(folder: Path, old: Manifest, request: Request, read: Callable[[], Graph]) -> bool:
+    """False if the folder is damaged. One that was built in another way is refused. `read` gives the input's facts."""
+    if differences := _differences(old, request):
+        raise StokeError(
+            f"{folder} was built with {'; '.join(differences)}. Replace it with --overwrite, or choose another --out."
+        )
+    try:
+        Shards(folder).verify(most_rows=0)
+    except StokeError as error:
+        log.warning("Building again: %s", str(error).splitlines()[0])
+        return False
+    if request.dataset is None and not _has_the_reader(old, request) and not _holds(Shards(folder), read()):
+        raise StokeError(
+            f"{folder} was built with other flags, or by a release that read these files differently. Replace it with "
+            "--overwrite, or choose another --out."
+        )
+    if not old.tree.own_strategy:
+        log.info("%s is up to date.", folder)
+    if old.task == Task.FORECAST and candidates.CandidateDefinition.of(old) != candidates.CURRENT:
+        log.info("It has the candidates and features of an earlier release. --overwrite builds this release's.")
+    return True
+
+
+def _holds(shards: Shards, graph: Graph) -> bool:
+    if (shards.manifest.time, shards.entities, shards.relations) != (graph.time, [*graph.entities], [*graph.relations]):
+        return False
+    pairs = ((shards.facts(split), graph.facts[split].to_array()) for split in SPLITS)
+    return all(np.array_equal(np.unique(ours, axis=0), np.unique(theirs, axis=0)) for ours, theirs in pairs)

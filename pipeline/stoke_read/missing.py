@@ -1,0 +1,87 @@
+"""Cells that hold no value: empty ones, and words such as NULL."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from stoke_common.console import StokeError
+from stoke_common.facts import FACT_COLUMNS
+from stoke_common.shell import in_quotes
+from stoke_read.amounts import AMOUNT
+from stoke_read.options import ReadOptions
+from stoke_read.table import Table, distinct, where
+
+MAY_MEAN_NOTHING = (
+    "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "(null)", "None", "NaN", "nan", "NaT", "\\N", "-",
+)  # fmt: skip
+_NAMES, _TIMES = ("subject", "relation", "object"), ("time", "end")
+
+
+def without_missing(tables: list[Table], options: ReadOptions, gaps: bool) -> list[Table]:
+    """`gaps` keeps rows without a subject or an object, as questions are."""
+    words = _words_by_column(tables, options.missing_words)
+    tables = [_complete(_emptied(table, words), options, gaps) for table in tables]
+    if not gaps:
+        _check_are_names(tables, options)
+    return tables
+
+
+def _words_by_column(tables: list[Table], given: list[str]) -> dict[str, list[str]]:
+    """A number such as 0 for an unknown year is also the id of an entity. So it holds for the times alone."""
+    found: dict[str, list[str]] = {column: [] for column in tables[0].frame.columns[1:]}
+    for word in given:
+        role, _, value = word.partition("=")
+        columns = list(found)
+        if role in (*FACT_COLUMNS, AMOUNT) and "=" in word:
+            word, columns = value, list(_TIMES) if role == "time" else [role]
+        elif word.isdecimal() and word in (times := distinct(tables, *_TIMES)):
+            if str(int(word) + 1) in times and word in distinct(tables, *_NAMES):
+                raise StokeError(
+                    f"--missing {word}: that is both a time like the others and a name. Say where it means nothing, as "
+                    f"in --missing time={word} or --missing object={word}."
+                )
+            columns = list(_TIMES)
+        for column in found.keys() & columns:
+            found[column].append(word)
+    return found
+
+
+def _emptied(table: Table, words: dict[str, list[str]]) -> Table:
+    columns = (
+        pl.col(column).cast(pl.String).replace(dict.fromkeys(own, "")).cast(pl.Categorical)
+        for column, own in words.items()
+        if own
+    )
+    return replace(table, frame=table.frame.with_columns(columns))
+
+
+def _complete(table: Table, options: ReadOptions, gaps: bool) -> Table:
+    for role in () if gaps else ("subject", "object"):
+        table = table.without(pl.col(role) == "", f"with no {role}")
+    needed = {"relation": "short: it has no relation"} | (
+        {} if options.intervals else {"time": "undated: it has no time"}
+    )
+    if AMOUNT in table.frame and not getattr(options, "empty_as_zero", False):
+        needed[AMOUNT] = "without an amount"
+    for role, fault in needed.items():
+        is_empty = pl.col(role).is_in(["", "NaN"] if role == AMOUNT else [""])
+        if options.missing is not None and not gaps:
+            table = table.without(is_empty, f"with no {role}")
+        elif len(lines := table.frame.filter(is_empty)["line"]):
+            remedy = "or remove the row" if gaps else f"or leave such rows out with --missing {in_quotes('')}"
+            remedy += ", or count them with --empty-as-zero" * (role == AMOUNT)
+            others = f", like {len(lines) - 1:,} more" * (len(lines) > 1)
+            raise StokeError(f"{table.place(lines[0])}: the row is {fault}{others}. Fill it in, {remedy}.")
+    return table
+
+
+def _check_are_names(tables: list[Table], options: ReadOptions) -> None:
+    names = distinct(tables, *_NAMES)
+    doubted = [word for word in MAY_MEAN_NOTHING if word not in options.names_like_missing]
+    if found := names.filter(names.is_in(doubted)).to_list():
+        missing, kept = (",".join([*given, *found]) for given in (options.missing_words, options.names_like_missing))
+        raise StokeError(
+            f"{where(tables, found[0], *_NAMES)}: {found[0]!r} may be a name, or mean that there is none.\n"
+            f"To leave such rows out, add:  --missing={in_quotes(missing)}\n"
+            f"If it is a name, as NA is for Namibia, add:  --not-missing={in_quotes(kept)}"
+        )
