@@ -1,6 +1,7 @@
 """stoke-forecast on real logs, by its own backtests: `python -m benchmarks.questions [PART ...]`.
 
-The parts are the logs' names; `scale`; and `report`, which only rewrites the page. Results go to
+The parts are `lists`, `counts`, `library` (after `pip install statsforecast`), `scale`, and `report`, which only
+rewrites the page. Results go to
 records/questions.json and docs/results.md.
 """
 
@@ -8,6 +9,7 @@ import json
 import sys
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from benchmarks.accuracy import WORK
@@ -41,11 +43,35 @@ def _backtest(name: str, *flags: str) -> dict:
     )
 
 
-def run(name: str) -> None:
-    questions = LISTS | {"Rows by subject": ["--by=subject"], "Rows in total": ["--by=total"]}
+def lists(name: str) -> None:
+    _keep(name, {title: _backtest(name, *flags) for title, flags in LISTS.items()})
+
+
+def counts(name: str) -> None:
+    questions = {"Rows by subject": ["--by=subject"], "Rows in total": ["--by=total"]}
     if amount := LOGS[name].amount:
         questions["Amounts by subject"] = ["--by=subject", f"--amount={amount}", "--empty-as-zero"]
-    record("questions", name, {title: _backtest(name, *flags) for title, flags in questions.items()})
+    _keep(name, {title: _backtest(name, *flags) for title, flags in questions.items()})
+
+
+def _keep(name: str, found: dict) -> None:
+    record("questions", name, read_record("questions").get(name, {}) | found)
+
+
+def library(name: str) -> None:
+    """statsforecast's squared error on the total, in the same periods. It is fitted to the days before each."""
+    from statsforecast.models import AutoETS, SeasonalNaive
+
+    log, errors = LOGS[name], {}
+    graph = read_graph(find_source(path_of(name)), ReadOptions(columns=log.columns, time_format=log.time_format))
+    daily = np.bincount(np.concatenate([part.time for part in graph.facts.values()])).astype(float)
+    ends = len(daily) - log.days * np.arange(1, 1 + read_record("questions")[name]["Rows in total"]["cuts"])
+    for model in (AutoETS(season_length=7), SeasonalNaive(season_length=7)):
+        stated = [model.forecast(daily[:end], log.days)["mean"].clip(min=0).sum() for end in ends]
+        errors[str(model)] = float(
+            np.mean((np.array(stated) - [daily[end : end + log.days].sum() for end in ends]) ** 2)
+        )
+    _keep(name, {"library": errors})
 
 
 def scale() -> None:
@@ -76,16 +102,16 @@ def report() -> None:
     def share(value: float) -> str:
         return f"{value:.{3 if value >= 0.01 else 4}f}"
 
-    lists = []
+    of_lists = []
     for question in LISTS:
-        lists += [
+        of_lists += [
             row(f"**{question}**", question, lambda own: share(own["came_true"]) + " ✓" * own["clear_win"]),
             row("the best baseline", question, lambda own: share(own["best"][1])),
             row("as stated", question, lambda own: share(own["stated"])),
         ]
-    counts = []
+    of_counts = []
     for question in ("Rows by subject", "Amounts by subject", "Rows in total"):
-        counts += [
+        of_counts += [
             row(
                 f"**{question}**",
                 question,
@@ -93,6 +119,13 @@ def report() -> None:
             ),
             row("its intervals held", question, lambda own: f"{own['coverage']:.0%}"),
         ]
+    of_counts += [
+        [
+            f"{model}, on the total",
+            *(f"{found[name]['library'][model] / found[name]['Rows in total']['best'][1]:.2f}" for name in names),
+        ]
+        for model in ("AutoETS", "SeasonalNaive")
+    ]
     costs = [
         [
             title,
@@ -104,14 +137,19 @@ def report() -> None:
     ]
     fill(
         "results.md",
-        lists=table(["Share that came true", *titles], lists),
-        counts=table(["Squared error, over the best baseline's", *titles], counts),
+        lists=table(["Share that came true", *titles], of_lists),
+        counts=table(["Squared error, over the best baseline's", *titles], of_counts),
         costs=table(["ICEWS14, with its page", "Seconds", "GiB", "Ten copies: time", "Memory"], costs)
         + f"\n\nOn {found['scale']['machine']}.",
     )
 
 
-PARTS = {name: partial(run, name) for name in LOGS} | {"scale": scale}
+def _on_every_log(part) -> None:
+    for name in LOGS:
+        part(name)
+
+
+PARTS = {part.__name__: partial(_on_every_log, part) for part in (lists, counts, library)} | {"scale": scale}
 
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)

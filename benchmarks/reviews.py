@@ -66,6 +66,8 @@ def _planted_subjects(before: pl.DataFrame, period: pl.DataFrame, cut: int, days
         "review": [set(frame["subject"].cast(int)) for frame in (review.surges, review.silences)],
         "z-score": [set(np.flatnonzero(z > 3).tolist()), set(np.flatnonzero(z < -3).tolist())],
     }
+    largest = review.movers.head(sum(map(len, flags["z-score"]))).with_columns(rose=pl.col("seen") > pl.col("expected"))
+    flags["movers"] = [set(largest.filter(rose=rose)["subject"].cast(int)) for rose in (True, False)]
     found = Counter(tripled=len(tripled), stopped=len(stopped))
     for rule, (surges, silences) in flags.items():
         found[f"{rule}, tripled"], found[f"{rule}, stopped"] = len(surges & tripled), len(silences & stopped)
@@ -128,17 +130,23 @@ def report() -> None:
     def row(title: str, cell) -> list[str]:
         return [title, *map(cell, results.values())]
 
-    def both(kind: str, own: Counter) -> str:
-        return f"{own[f'review, {kind}']}, {own[f'z-score, {kind}']} of {own[kind]}" if own[kind] else ""
+    def planted(rule: str, own: Counter) -> str:
+        count = own["tripled"] + own["stopped"]
+        return f"{own[f'{rule}, tripled'] + own[f'{rule}, stopped']} of {count}" if count else ""
+
+    def flags(rule: str, own: Counter) -> str:
+        return f"{sum(own[f'{rule}, {kind}'] for kind in ('tripled', 'stopped', 'others')) / _PERIODS:.1f}"
 
     rows = [
-        row("Tripled, and found", partial(both, "tripled")),
-        row("Stopped, and found", partial(both, "stopped")),
+        row("The z-score's flags in a period", partial(flags, "z-score")),
+        row("Planted changes among those", partial(planted, "z-score")),
+        row("**Among as many of the largest movers**", partial(planted, "movers")),
+        row("Significant movers in a period", partial(flags, "review")),
+        row("Planted changes among those", partial(planted, "review")),
         row(
-            "Others flagged in a period",
-            lambda own: ", ".join(f"{own[f'{rule}, others'] / _PERIODS:.1f}" for rule in ("review", "z-score")),
+            "AUC for wrong objects: ours, and counting",
+            lambda own: f"{own['plausibility']:.2f}, {own['pair_count']:.2f}",
         ),
-        row("AUC for wrong objects", lambda own: f"{own['plausibility']:.2f}, {own['pair_count']:.2f}"),
     ]
     text = (
         f"On {_STEADY_RUNS} synthetic steady logs with a weekly rhythm, of 60 subjects and 16 weeks, {{any}} reviews "
@@ -147,7 +155,7 @@ def report() -> None:
     )
     fill(
         "results.md",
-        reviews=table(["The review, then the simple rule", *results], rows) + "\n\n" + text.format_map(found["steady"]),
+        reviews=table(["Four periods of", *results], rows) + "\n\n" + text.format_map(found["steady"]),
     )
 
 

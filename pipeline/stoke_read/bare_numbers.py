@@ -8,6 +8,7 @@ import polars as pl
 from stoke_common.arrays import Ints
 from stoke_common.console import StokeError, log
 from stoke_read import time_formats
+from stoke_read.sample import plain
 from stoke_read.table import Table, where
 
 YEAR = 365 * 86_400
@@ -29,7 +30,7 @@ def _ask(tables: list[Table], value: str, doubt: str, flags: str) -> StokeError:
 
 
 def _header(tables: list[Table]) -> str:
-    return next((header for table in tables if (header := table.headers.get("time"))), "")
+    return next((plain(header) for table in tables if (header := table.headers.get("time"))), "")
 
 
 def check_are_months(tables: list[Table], given: pl.Series) -> None:

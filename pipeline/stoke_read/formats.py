@@ -15,7 +15,7 @@ from stoke_read.files import WORKBOOK_ENDINGS, File
 from stoke_read.heading import Heading, find_heading
 from stoke_read.options import ReadOptions
 from stoke_read.own_output import command_that_wrote, unguard_formulas
-from stoke_read.sample import DATE, Sample, plain
+from stoke_read.sample import DATE, Sample
 from stoke_read.sources import Part
 from stoke_read.table import Table, cleaned, from_rows
 from stoke_read.text import MARKS, Delimited
@@ -84,7 +84,7 @@ def _picked(roles: Roles, own: Callable[[int], pl.Expr], width: int, partition: 
 
 def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, roles: Roles) -> Table:
     words = ", ".join(f"{role} = {' + '.join(map(sample.title, at)) or 'none'}" for role, at in roles.items())
-    headers = {role: plain(sample.header[at[0]]) for role, at in roles.items() if at and at[0] < len(sample.header)}
+    headers = {role: sample.header[at[0]] for role, at in roles.items() if at and at[0] < len(sample.header)}
     return Table(source, frame, unit, words, in_usual_order=is_usual(roles), headers=headers)
 
 

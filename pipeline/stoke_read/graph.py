@@ -22,6 +22,7 @@ class Graph:
     lost_order: str | None = None  # a warning for forecasts, where times that differ share a step
     train_events: Ints | None = None  # how many rows each train fact was, once a forecast's train holds each once
     title: str = ""  # what the input is called
+    headers: dict[str, str] = field(default_factory=dict)  # of the columns that were read, by role
     ending: Ending = field(default_factory=Ending)
     # Of the options' `extra_columns`, with a value for each fact of each split in turn:
     labels: dict[str, pl.Series] = field(default_factory=dict)

@@ -30,7 +30,7 @@ def read_graph(source: Source, options: ReadOptions, most: int | None = None, *,
     summary = summarise(tables, list(graph.facts.values()), graph.entities, graph.relations, graph.time)
     names.warn_of_lookalikes("entities", graph.entities)
     names.warn_of_lookalikes("relations", graph.relations)
-    return replace(graph, summary=summary, title=source.title)
+    return replace(graph, summary=summary, title=source.title, headers=tables[0].headers)
 
 
 def read_tables(source: Source, options: ReadOptions, most: int | None = None) -> dict[str, list[Table]]:

@@ -13,6 +13,7 @@ from stoke_read.folders import split_of
 from stoke_read.formats import read_part
 from stoke_read.missing import without_missing
 from stoke_read.options import ReadOptions
+from stoke_read.sample import plain
 from stoke_read.sources import Part
 from stoke_read.table import Table, distinct
 from stoke_read.text import LiteralQuotes
@@ -68,7 +69,8 @@ def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most
 
 def check_are_one_side(tables: list[Table]) -> None:
     """Under headers such as `user` and `item`, numbers that both columns have may stand for two things."""
-    ends = [tables[0].headers.get(role, "") for role in ("subject", "object")]
+    headers = [tables[0].headers.get(role, "") for role in ("subject", "object")]
+    ends = list(map(plain, headers))
     stems = {re.sub(r"(\d+|[abxy])?(id)?(\d+|[abxy])?$", "", name)[:3] for name in ends}  # `caller` is like `callee`
     if not all(ends) or len(stems) == 1 or any(map(_NAMES_AN_END.search, ends)):
         return
@@ -77,8 +79,9 @@ def check_are_one_side(tables: list[Table]) -> None:
         both := subjects.filter(subjects.is_in(objects.implode()))
     ):
         raise StokeError(
-            f"{tables[0].source}: {both[0]} is in the columns {ends[0]!r} and {ends[1]!r}. If those are two things, "
-            "as a user and an item are, add --two-sided. If a number means the same in both, add --no-two-sided."
+            f"{tables[0].source}: {both[0]} is in the columns {headers[0]!r} and {headers[1]!r}. If those are two "
+            "things, as a user and an item are, add --two-sided. "
+            "If a number means the same in both, add --no-two-sided."
         )
 
 

@@ -19,7 +19,7 @@ class Table:
     left_out: dict[str, tuple[int, int]] = field(default_factory=dict)  # by reason: how many rows, and the first
     warnings: tuple[str, ...] = ()
     in_usual_order: bool = True
-    headers: dict[str, str] = field(default_factory=dict)  # by role: in lower case, and letters and digits alone
+    headers: dict[str, str] = field(default_factory=dict)  # by role
     has_types: bool = False  # whether its file stores numbers as numbers
 
     def where(self, column: str, value: str) -> str:

@@ -105,7 +105,14 @@ class Vocabulary:
         summary = summarise(tables, [facts], self.entities, self.relations, axis)
         ending = ending_of(tables, times, axis)
         return Graph(
-            self.entities, self.relations, {WHOLE: facts}, axis, summary=summary, title=source.title, ending=ending
+            self.entities,
+            self.relations,
+            {WHOLE: facts},
+            axis,
+            summary=summary,
+            title=source.title,
+            headers=tables[0].headers,
+            ending=ending,
         )
 
     def last_step_by(self, time: str, options: ReadOptions, ending: Ending) -> int:

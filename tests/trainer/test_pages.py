@@ -133,11 +133,89 @@ def test_axis_labels_stay_apart(browser, quick, log_file):
 def test_one_name_is_found_among_thousands_of_rows(browser, quick, tmp_path):
     log = steady_log(0, subjects=600, weeks=2)
     found = Forecast(log, each="subject", html=tmp_path / "page.html")
-    assert len(found.events) > 2500 and (tmp_path / "page.html").stat().st_size < 1_200_000
+    assert len(found.events) > 2500 and (tmp_path / "page.html").stat().st_size < 4_000_000
     browser.get((tmp_path / "page.html").as_uri())
     browser.find_element(By.CSS_SELECTOR, "#find input").send_keys("S0")
     shown = browser.find_elements(By.CSS_SELECTOR, ".row:not([hidden])")
     assert [row.find_element(By.TAG_NAME, "bdi").text for row in shown] == ["s0"] * 5
+    firsts = "return [...document.querySelectorAll('.row.starts')].map(row => !!row.querySelector('svg'))"
+    assert set(browser.execute_script(firsts)) == {True}
+
+
+def names_shown(browser):
+    rows = "[...document.querySelectorAll('.row:not([hidden])')]"
+    return browser.execute_script(f"return {rows}.map(row => row.querySelector('.names').textContent)")
+
+
+@pytest.fixture
+def searched(browser, tmp_path, no_backtest):
+    """Opens a page of counts by customer, and types into its box."""
+    names = ["Philippines", "Police (Philippines)", "South Korea", "Head of South Korea", "12", "112", "shop 12", "a+b"]
+    log = pl.DataFrame(
+        [(name, "tea", day, 2.2e7) for name in names for day in range(30)],
+        ["customer", "product", "day", "sum"],
+        orient="row",
+    )
+    Forecast(log, columns="1,2,3", by="subject", amount="sum", html=tmp_path / "page.html")
+
+    def searched(text):
+        browser.get((tmp_path / "page.html").as_uri())
+        browser.find_element(By.CSS_SELECTOR, "#find input").send_keys(text)
+        return sorted(names_shown(browser))
+
+    return searched
+
+
+def test_the_search_matches_whole_words(searched):
+    assert searched("philippines") == searched("Phil") == ["Philippines", "Police (Philippines)"]
+    assert searched("South Korea") == ["Head of South Korea", "South Korea"]
+    assert searched("12") == ["12", "shop 12"] and searched("11") == [] and searched("a+b") == ["a+b"]
+
+
+def test_a_filtered_page_says_so_in_print_and_agrees_with_its_box_after_back(browser, searched):
+    searched("Korea")
+    emulate(browser, media="print")
+    assert "Filtered by “Korea”: 2 of 8 rows" in browser.find_element(By.TAG_NAME, "body").text
+    emulate(browser)
+    browser.get("about:blank")
+    browser.back()
+    typed = browser.find_element(By.CSS_SELECTOR, "#find input").get_property("value")
+    assert len(names_shown(browser)) == {"Korea": 2, "": 8}[typed]
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_long_figure_stays_on_one_line_under_the_files_own_words(browser, searched, width):
+    emulate(browser, width)
+    searched("")
+    figure = browser.find_element(By.CLASS_NAME, "figure")
+    lines = (
+        "const all = document.createRange(); all.selectNodeContents(arguments[0]); return all.getClientRects().length"
+    )
+    assert len(figure.text) == 11 and browser.execute_script(lines, figure) == 1
+    assert "for each customer" in browser.find_element(By.TAG_NAME, "h1").text
+
+
+def test_a_list_for_each_customer_has_the_files_words_and_numbers_in_order(browser, quick, no_backtest, tmp_path):
+    log = pl.DataFrame(
+        [(n, "tea", day) for n in ("10", "9", "x1", "100") for day in range(20)],
+        ["customer", "product", "day"],
+        orient="row",
+    )
+    found = Forecast(log, columns="1,2,3", each="subject", top=1, html=tmp_path / "page.html")
+    browser.get((tmp_path / "page.html").as_uri())
+    assert names_shown(browser) == ["9 · tea", "10 · tea", "100 · tea", "x1 · tea"]
+    assert "for each customer" in browser.page_source.replace("<bdi>", "") and "links to" not in found.text()
+
+
+def test_a_surge_is_the_plainest_mark_of_its_timeline(browser, tmp_path):
+    review = Review(steady_log(0, factor=3), html=tmp_path / "page.html")
+    browser.get((tmp_path / "page.html").as_uri())
+    row = browser.find_element(By.CLASS_NAME, "row")
+    assert "Chance alone would bring so much" in row.text and "p =" not in browser.page_source
+    assert row.find_element(By.CLASS_NAME, "scale").text == f"scale: 0 to {review.surges['seen'][0]:.1f}"
+    seen, past = (row.find_element(By.CSS_SELECTOR, kind) for kind in (".seen.bar", ".past"))
+    assert seen.rect["height"] > 1.5 * past.rect["height"]
+    assert float(seen.value_of_css_property("opacity")) > float(past.value_of_css_property("opacity"))
 
 
 def test_a_notebook_shows_the_page_in_a_frame(browser, tmp_path):

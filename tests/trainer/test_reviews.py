@@ -1,6 +1,7 @@
 """stoke-review."""
 
 import json
+import re
 from datetime import date
 
 import polars as pl
@@ -10,9 +11,10 @@ from polars.testing import assert_frame_equal
 from stoke_apps.cli.review import main
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.event_log import EventLog
-from stoke_apps.reviewing.unusual import surges_and_silences
+from stoke_apps.reviewing.text import how_often
+from stoke_apps.reviewing.unusual import movers
 from stoke_prep.shards import StokeError
-from stoke_read.options import ReadOptions
+from stoke_read.options import LogOptions
 from stoke_read.sources import locate
 from stoke_train import Review, forecast
 from tests.support import invoke, steady_log
@@ -20,10 +22,10 @@ from tests.support import invoke, steady_log
 
 def flagged(log, amount=None):
     """The subjects that surged, and those that went quiet."""
-    events = EventLog(locate(log), ReadOptions(), amount=amount)
+    events = EventLog(locate(log), LogOptions(), amount=amount)
     tally, names, _ = events.grouped(["subject"], (7,))
-    found = surges_and_silences(CountForecaster(tally, "amounts" if amount else "rows"), events.cut - 7)
-    return [names["subject"].gather(own.groups).to_list() for own in found]
+    found = movers(CountForecaster(tally, "amounts" if amount else "rows"), events.cut - 7)
+    return [names["subject"].gather(own.groups).to_list() for own in (found.surges, found.silences)]
 
 
 @pytest.mark.parametrize(("weeks", "amount"), [(6, None), (16, None), (16, "price")])
@@ -66,15 +68,36 @@ def test_the_command(tmp_path):
     assert list(pl.read_excel(tmp_path / "r.xlsx", sheet_id=0, raise_if_empty=False)) == [
         "surges",
         "silences",
+        "movers",
         "surprises",
     ]
     printed = invoke(
         main, tmp_path / "log.csv", "--by", "total", "--amount", "price", "--out", tmp_path / "r.csv"
     ).stdout
-    assert "in price" in printed and pl.read_csv(tmp_path / "r.csv")["list"].to_list() == ["surprises"] * 20
+    assert (
+        "in price" in printed and pl.read_csv(tmp_path / "r.csv")["list"].to_list() == ["movers"] + ["surprises"] * 20
+    )
 
 
 def test_too_little_past():
     with pytest.raises(StokeError, match="at least as many before the --last 30"):
         Review(steady_log(0, weeks=6), last=30)
     assert "only 1 other before it" in Review(steady_log(0, weeks=2)).warnings[0]
+
+
+def test_the_largest_movers_are_always_shown_and_the_significant_ones_marked():
+    steady, surged = Review(steady_log(0, factor=1.7)), Review(steady_log(0, factor=3), top=3)
+    assert steady.surges.is_empty() and len(steady.movers) == 10 and not steady.movers["significant"].any()
+    assert "s0" in steady.movers["subject"][:3] and "None. That does not rule out" in steady.text()
+    assert surged.movers.select("subject", "significant").rows()[0] == ("s0", True)
+    assert re.search(r"once in [\d,]+ periods  s0  \[significant\]", surged.text())
+    assert "These are the first 3 of 60. --top lists more." in surged.text()
+
+
+@pytest.mark.parametrize(
+    ("p", "words"),
+    [(0.7, "in most periods"), (0.3, "about once in 3 periods"), (0.0004321, "about once in 2,300 periods"),
+     (1e-12, "less than once in 1,000,000 periods")],
+)  # fmt: skip
+def test_a_p_value_in_words(p, words):
+    assert how_often(p) == words

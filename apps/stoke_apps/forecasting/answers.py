@@ -1,5 +1,6 @@
 """From a question to its answer: a list of whole facts, or the counts of groups."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from stoke_apps.forecasting.backtest import trials
-from stoke_apps.forecasting.backtest.backtest import Backtest, Measure
+from stoke_apps.forecasting.backtest.backtest import Backtest, Gap, Measure
 from stoke_apps.forecasting.backtest.trials import CUTS, at_each_cut
+from stoke_apps.forecasting.counts.amounts import typical
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.counts.smoothing import Quantity, Tally
 from stoke_apps.forecasting.event_log import EventLog
@@ -66,7 +68,9 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
     with torch_threads(1):
         listed, baselines = lister.listing(events.cut, wanted, question.top)
     span = partial(events.span, steps=tally.period)
-    backtest = Backtest(Measure.HIT_RATE, tried, question.horizons, events.cut, span, baselines.names)
+    backtest = Backtest(
+        Measure.HIT_RATE, tried, question.horizons, events.cut, span, baselines.names, _gap(events, tally)
+    )
     if not len(listed.facts):
         log.warning("Nothing in the past suggests such a fact. Narrow the list less.")
     sizes, of_amounts = {"expected": listed.expected_rows}, None
@@ -76,7 +80,14 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
         chance=listed.chances[:, 0], new=listed.is_new, **_span(events, tally, len(listed.facts)), **sizes
     )
     frame = frame.with_columns(_later_columns(events, question, tally, tally.groups.find(listed.facts), listed.chances))
-    return ListAnswer(frame, listed.facts, backtest, of_amounts)
+    order = _in_natural_order(frame[question.each]) if question.each else np.arange(len(frame))
+    return ListAnswer(frame[order], listed.facts[order], backtest, of_amounts)
+
+
+def _in_natural_order(names: pl.Series) -> Ints:
+    """Numbers in names count as numbers, so that customer 9 comes before customer 10. Equal names keep their order."""
+    keys = [(re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name) for name in names]
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
 
 
 def _amounts_of_facts(
@@ -87,7 +98,8 @@ def _amounts_of_facts(
     is_wanted = wanted.allows(tally.history.facts[tally.groups.first_fact].triples, ROLES)
     backtest = _backtest(events, forecaster, lambda expected: np.flatnonzero(is_wanted[: len(expected)]))
     counts, past = forecaster.at(events.cut), forecaster.smoothing(events.cut)
-    if_new = listed.expected_rows * past.sums("amounts", 8).sum() / past.sums("rows", 8).sum()
+    rows, amounts = (past.sums(unit, 8)[: past.size] for unit in ("rows", "amounts"))
+    if_new = listed.expected_rows * typical(amounts / rows, rows)
     columns = {
         "expected": (counts.expected, if_new),
         "low": (counts.low, np.minimum(if_new, 0)),
@@ -128,7 +140,13 @@ def _backtest(events: EventLog, forecaster: CountForecaster, choose: Callable[[D
     tally = forecaster.tally
     tried = (trials.of_counts(forecaster, choose, cut) for cut in reversed(tally.cuts_before(events.cut, CUTS)))
     span = partial(events.span, steps=tally.period)
-    return Backtest(Measure.SQUARED_ERROR, tried, tally.horizons, events.cut, span)
+    return Backtest(Measure.SQUARED_ERROR, tried, tally.horizons, events.cut, span, gap=_gap(events, tally))
+
+
+def _gap(events: EventLog, tally: Tally) -> Gap:
+    start = events.cut - CUTS * tally.period + 1
+    first, last = events.longest_gap(start)
+    return Gap(events.axis.label(first), events.axis.last_label(last), (last + 1 - max(first, start)) / tally.period)
 
 
 def _span(events: EventLog, tally: Tally, rows: int) -> dict[str, pl.Series]:

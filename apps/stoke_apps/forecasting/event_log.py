@@ -1,5 +1,6 @@
 """A user's rows, as `stoke-forecast` and `stoke-review` see them: with their groups, their amounts and their cut."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,14 +19,29 @@ from stoke_common.console import StokeError, counted, log
 from stoke_common.facts import Facts, Triples
 from stoke_common.packed_ids import row_keys
 from stoke_read.amounts import AMOUNT
+from stoke_read.formats import NO_RELATION
 from stoke_read.names import by_name
 from stoke_read.options import LogOptions, ReadOptions
+from stoke_read.sample import named
 from stoke_read.sources import Source
 from stoke_train.counting.history import ROLES, History
 from stoke_train.runs.folder import Trained
 
 TOTAL = "total"
-_RESULT_COLUMNS = ("chance", "chances", "expected", "low", "high", "happened", "from", "to", "seen", "p", "list")
+_RESULT_COLUMNS = (
+    "chance",
+    "chances",
+    "expected",
+    "low",
+    "high",
+    "happened",
+    "from",
+    "to",
+    "seen",
+    "p",
+    "significant",
+    "list",
+)
 
 
 def group_columns(by: str | Sequence[str]) -> tuple[str, ...]:
@@ -100,6 +116,22 @@ class EventLog:
     def title(self) -> str:
         return self.loaded.data_name
 
+    def word(self, column: str) -> str:
+        """What the file calls a role or a column, such as "customer". A header such as `from` or `src` says no more."""
+        header = self._given.headers.get(self._extra.get(column, column), "")
+        is_a_role = column in ROLES and any(named([header], column))
+        return column if is_a_role or len(header) < 2 or header.isdecimal() else header
+
+    def counted(self, count: int, by: Sequence[str]) -> str:
+        """Groups, such as "304 customers"."""
+        noun = " and ".join(map(self.word, by)) + " combination" * (len(by) > 1) or TOTAL
+        plural = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("es" if noun.endswith(("x", "ch", "sh", "ss")) else "s")
+        return counted(count, noun, noun if re.search("[^s]s$", noun) else plural)
+
+    def names(self, subject: str, relation: str, target: str) -> list[str]:
+        """Of a fact, as it is shown: without the relation that stands in where the file has none."""
+        return [subject, target] if self.loaded.catalog.relations == [NO_RELATION] else [subject, relation, target]
+
     def span(self, cut: int, steps: int) -> dict[str, str]:
         """Of so many steps after a cut."""
         return {"from": self.axis.label(cut + 1), "to": self.axis.last_label(cut + steps)}
@@ -107,6 +139,12 @@ class EventLog:
     def ids_of(self, names: Mapping[str, str | None]) -> dict[str, int]:
         """By role, of those that are given."""
         return {role: self.loaded.vocabulary.id_of(role, str(name)) for role, name in names.items() if name is not None}
+
+    def longest_gap(self, first: int) -> tuple[int, int]:
+        """The first and the last step of the longest time without any row, from `first` to the cut. It may be empty."""
+        steps = np.append(np.unique(self.rows.time[self.rows.time <= self.cut]), self.cut + 1)
+        at = int(np.diff(steps.clip(min=first - 1)).argmax())
+        return int(steps[at]) + 1, int(steps[at + 1]) - 1
 
     @cached_property
     def _by_name(self) -> Triples:

@@ -63,7 +63,13 @@ class _OfReview(TypedDict, total=False):
     ]
     by: Annotated[str | Sequence[str], Flag(f"The groups to look at: by {_COLUMNS}.", "subject", str, "COLUMN,...")]
     top: Annotated[
-        int | None, Flag("The most rows in each list. By default all that stand out, and 20 surprises.", None, int, "K")
+        int | None,
+        Flag(
+            "The most rows in each list. By default all that are significant, 10 more movers, and 20 surprises.",
+            None,
+            int,
+            "K",
+        ),
     ]
 
 

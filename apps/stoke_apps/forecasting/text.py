@@ -43,9 +43,8 @@ def forecast_text(result: ForecastResult, most_rows: int | None) -> str:
     rows, more = head_of(answer.frame, most_rows)
     if isinstance(answer, ListAnswer):
         title = "Chance of occurring"
-        names = [
-            "{subject} | {relation} | {object}".format_map(row) + ("  [new]" if row["new"] else "") for row in rows
-        ]
+        facts = (result.events.names(row["subject"], row["relation"], row["object"]) for row in rows)
+        names = [" | ".join(fact) + "  [new]" * row["new"] for fact, row in zip(facts, rows, strict=True)]
     else:
         title = f"Expected {'rows' if question.amount is None else question.amount}"
         names = [group_name(row, answer.name_columns) for row in rows]

@@ -57,6 +57,7 @@ def _environment() -> Environment:
     script = files("stoke_apps.output").joinpath("find.js").read_text(encoding="utf-8")
     # A browser runs this one script, and no other.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.filters["widest"] = lambda values, spell: max((len(spell(value)) for value in values), default=0)
     environment.globals |= {"direction": direction, "percent": percent}
     environment.globals |= {"script": Markup(script), "script_digest": digest}
     return environment

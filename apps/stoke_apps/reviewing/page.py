@@ -5,17 +5,15 @@ from stoke_apps.forecasting.pages.rows import group_rows
 from stoke_apps.forecasting.text import number
 from stoke_apps.output.pages import fill
 from stoke_apps.reviewing.result import ReviewResult
-from stoke_apps.reviewing.text import TITLES
+from stoke_apps.reviewing.text import NONE, TITLES, how_often
 
 
 def render(result: ReviewResult) -> str:
     events, grouping = result.events, result.grouping
-    lists = {
-        name: group_rows(
-            events, grouping.tally, unit_of(events), result.cut, result.lists[name], grouping.names.columns, own.groups
-        )
-        for name, own in result.flagged.items()
-    }
+    lists, unit, columns = {}, unit_of(events), grouping.names.columns
+    for name, found in result.found.items():
+        frame = result.lists[name]
+        lists[name] = group_rows(events, grouping.tally, unit, result.cut, frame, columns, found.groups[: len(frame)])
     return fill(
         "reviewing/review.html",
         events.paths,
@@ -27,4 +25,6 @@ def render(result: ReviewResult) -> str:
         titles=TITLES,
         surprises=result.lists["surprises"].to_dicts(),
         number=number,
+        how_often=how_often,
+        none_found=NONE,
     )

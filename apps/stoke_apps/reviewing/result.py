@@ -13,23 +13,25 @@ from stoke_apps.forecasting.backtest.backtest import FEWEST_CUTS
 from stoke_apps.forecasting.backtest.trials import CUTS
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.event_log import EventLog, Grouping, group_columns
-from stoke_apps.reviewing.unusual import Flagged, surges_and_silences
+from stoke_apps.reviewing.unusual import Movers, movers
 from stoke_common import limits
 from stoke_common.console import StokeError, counted, log, warnings_heard
 from stoke_common.values import whole
 from stoke_read.options import LogOptions
 from stoke_read.sources import Source
 
-_SURPRISES = 20
+_SURPRISES, _MOVERS = 20, 10
 
 
 @dataclass(frozen=True)
 class ReviewResult:
     events: EventLog
     grouping: Grouping
+    by: tuple[str, ...]
     cut: int  # the last step before the period
-    flagged: dict[str, Flagged]  # "surges" and "silences", all of them
+    found: dict[str, Movers]  # "surges", "silences" and "movers", all of them
     lists: dict[str, pl.DataFrame]  # those, and "surprises", as far as they are listed
+    facts: int  # in the period
     earlier: list[dict[str, Any]]  # for each earlier period, how many stood out
     warnings: list[str]
 
@@ -40,12 +42,17 @@ class ReviewResult:
     @property
     def method(self) -> str:
         """How many were looked at, and how many stand out in a usual period."""
-        groups = counted(int(self.grouping.tally.groups.number_as_of(self.events.cut)), "group")
-        text = f"{groups} looked at. Only what stands out after allowing for that number is listed."
+        groups = self.events.counted(len(self.found["movers"].groups), self.by)
+        text = f"{groups} looked at. A change is significant if chance is unlikely to bring one so large to any."
         if not self.earlier:
             return text
         usual = np.mean([period["surges"] + period["silences"] for period in self.earlier])
-        return f"{text} In {counted(len(self.earlier), 'earlier period')}, {usual:.1f} stood out on average."
+        return f"{text} In {counted(len(self.earlier), 'earlier period')}, {usual:.1f} were significant on average."
+
+    def left_out(self, name: str, shown: int) -> str | None:
+        """What to say of a list that has only so many rows."""
+        total = self.facts if name == "surprises" else len(self.found[name].groups)
+        return f"These are the first {shown:,} of {total:,}. --top lists more." if shown < total else None
 
     def as_json(self) -> dict[str, Any]:
         lists = {name: frame.to_dicts() for name, frame in self.lists.items()}
@@ -64,13 +71,17 @@ def work_out(events: Source, arguments: Mapping[str, Any]) -> ReviewResult:
         forecaster = CountForecaster(grouping.tally, unit_of(read))
         earlier = []
         for before in reversed(grouping.tally.cuts_before(cut, CUTS)):
-            surges, silences = surges_and_silences(forecaster, before)
-            earlier.append(read.span(before, period) | {"surges": len(surges.p), "silences": len(silences.p)})
-        flagged = dict(zip(("surges", "silences"), surges_and_silences(forecaster, cut), strict=True))
-        lists = {name: _frame(own, grouping, read.amount is None).slice(0, top) for name, own in flagged.items()}
+            then = movers(forecaster, before)
+            earlier.append(read.span(before, period) | {"surges": len(then.surges.p), "silences": len(then.silences.p)})
+        now = movers(forecaster, cut)
+        found = {"surges": now.surges, "silences": now.silences, "movers": now}
+        lists = {name: _frame(own, grouping, read.amount is None).slice(0, top) for name, own in found.items()}
+        lists = {name: frame.drop("significant") for name, frame in lists.items() if name != "movers"} | {
+            "movers": lists["movers"].head(top or _MOVERS + int(now.significant.sum()))
+        }
         facts = read.history.facts[read.history.places_after(cut, period)]
         lists["surprises"] = named(read.loaded.catalog, suspects(read.loaded.context, facts).head(top or _SURPRISES))
-    return ReviewResult(read, grouping, cut, flagged, lists, earlier, warnings)
+    return ReviewResult(read, grouping, by, cut, found, lists, len(facts), earlier, warnings)
 
 
 def _check_the_past(events: EventLog, grouping: Grouping, period: int) -> None:
@@ -87,8 +98,8 @@ def _check_the_past(events: EventLog, grouping: Grouping, period: int) -> None:
         )
 
 
-def _frame(flagged: Flagged, grouping: Grouping, is_of_rows: bool) -> pl.DataFrame:
-    figures = flagged._asdict()
+def _frame(found: Movers, grouping: Grouping, is_of_rows: bool) -> pl.DataFrame:
+    figures = found._asdict()
     groups = figures.pop("groups")
     frame = pl.DataFrame({column.name: column.gather(groups) for column in grouping.names} | figures)
     return frame.with_columns(pl.col("seen", "low", "high").cast(pl.Int64)) if is_of_rows else frame

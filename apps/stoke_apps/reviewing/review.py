@@ -22,6 +22,8 @@ class Review(Report):
     Attributes:
         surges (polars.DataFrame): Groups with far more than expected, the most unusual first.
         silences (polars.DataFrame): Groups with far less.
+        movers (polars.DataFrame): The groups that were furthest from what was expected, either way, with a column that
+            says which are `significant`. Those are the surges and the silences.
         surprises (polars.DataFrame): The period's least plausible facts.
         backtest (polars.DataFrame): How many surges and silences each earlier period had.
         warnings (list[str]): All that were given.
@@ -31,7 +33,7 @@ class Review(Report):
         source, out, html = locate(events), keywords["out"], keywords["html"]
         super().__init__(source, out, html)
         self._result = result = work_out(source, keywords)
-        self.surges, self.silences, self.surprises = result.lists.values()
+        self.surges, self.silences, self.movers, self.surprises = result.lists.values()
         self.backtest, self.warnings = pl.DataFrame(result.earlier), result.warnings
         self._write_all(out, html)
 

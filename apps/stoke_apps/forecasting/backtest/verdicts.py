@@ -3,10 +3,10 @@
 from typing import Any
 
 from stoke_apps.forecasting.backtest.backtest import FEWEST_CUTS, Backtest, Measure, Outcome
-from stoke_apps.forecasting.counts.uncertainty import HELD
+from stoke_apps.forecasting.counts.intervals import HELD
 from stoke_common.console import counted
 
-_UNRELIABLE = (Outcome.TOO_SHORT, Outcome.TOO_FEW_HITS, Outcome.WORSE)
+_UNRELIABLE = (Outcome.TOO_SHORT, Outcome.TOO_FEW_HITS, Outcome.UNRELIABLE, Outcome.WORSE)
 _OF_LIST = {
     Outcome.NO_BETTER: "On this data the model does no better than counting.",
     Outcome.AHEAD: "On this data the model is ahead of counting, but the lead is not statistically significant.",
@@ -29,7 +29,22 @@ def verdict(backtest: Backtest) -> str:
             f"The data is too short to tell how good this forecast is: {periods} could be tested, and that takes "
             f"{FEWEST_CUTS}. Do not rely on its {doubted}. A smaller --ahead makes more periods."
         )
+    if backtest.outcome is Outcome.UNRELIABLE:
+        causes = [_of_gap(backtest)] if backtest.gap else []
+        return " ".join(["Do not rely on this forecast.", *causes, *[_of_intervals(backtest)] * backtest.seldom_held])
     return _verdict_of_list(backtest) if is_list else _verdict_of_counts(backtest)
+
+
+def _of_gap(backtest: Backtest) -> str:
+    assert backtest.gap
+    return (
+        f"The data has no rows from {backtest.gap.first} to {backtest.gap.last}, which is read as a time when nothing "
+        "happened. If rows are missing there, add them, or give only those on one side of the gap."
+    )
+
+
+def _of_intervals(backtest: Backtest) -> str:
+    return f"In the backtest, the {HELD:.0%} intervals held only {backtest.coverage:.0%} of the time."
 
 
 def _verdict_of_list(backtest: Backtest) -> str:
@@ -69,8 +84,10 @@ def warnings_of(backtest: Backtest) -> list[str]:
     found = [verdict(backtest)] if is_bad_news(backtest) else []
     if backtest.is_miscalibrated:
         found.append(_miscalibration(backtest.stated.mean(), backtest.came_true.mean()))
-    if backtest.has_narrow_intervals:
-        found.append(f"In the backtest, the {HELD:.0%} intervals held only {backtest.coverage:.0%} of the time.")
+    if backtest.has_narrow_intervals and not backtest.seldom_held:
+        found.append(_of_intervals(backtest))
+    if backtest.gap and backtest.outcome is not Outcome.UNRELIABLE:
+        found.append(_of_gap(backtest))
     return found
 
 

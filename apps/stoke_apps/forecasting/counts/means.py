@@ -1,16 +1,17 @@
-"""A group's expected rows or amount in the coming period: simple forecasts, mixed by how they did before."""
+"""A group's expected rows in the coming period: simple forecasts, mixed by how they did before."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import nnls
 
-from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing
+from stoke_apps.forecasting.counts.experts import Record, log_likelihoods, posterior
+from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing, Tally
 from stoke_apps.forecasting.rhythm import decayed_steps
 from stoke_common.arrays import Doubles
-from stoke_train.counting.decayed import Unit
 
 # The first guess of the weights, by half-life. The other forecasts start with none.
 _FIRST_GUESS = {1 / 4: 0.15, 1 / 2: 0.15, 1: 0.15, 2: 0.15, 4: 0.1, 8: 0.1, 16: 0.1, math.inf: 0.1}
@@ -18,17 +19,70 @@ _PRIOR_DEVIATION = 0.3  # the standard deviation of that guess, for each weight
 _HALF_LIFE = 6  # of a period's weight in the fit
 _SIZE_POWER = 0.5  # an error counts as its square over this power of the group's size
 _SLOW = 8
+_TRENDS = ((1 / 4, 1, 1), (1 / 4, 2, 0.5), (1 / 2, 2, 0.5))  # two half-lives, and the power of their ratio
+_TRUST = 0.5  # a period counts as so many observations, since errors are neither normal nor independent
+_FOR_THE_MIX, _FOR_THE_CHOICE = 24, 16  # how many earlier periods each learns from
+_MOST_TO_CHOOSE = 30_000  # more groups than this are mostly too small to tell, and their errors would fill the memory
 
 
-def simple_forecasts(past: Smoothing, unit: Unit, more: Sequence[Doubles] = ()) -> Doubles:
-    """[groups so far, forecasts]: smoothing with each half-life, some variations of a slow one, and `more`."""
-    period, slow = past.tally.period, past.forecast(unit, _SLOW)
+class RowMeans:
+    """One mix is fitted to all groups. Each group then chooses between that and plain smoothing, by its own errors."""
+
+    def __init__(self, tally: Tally, smoothing: Callable[[int], Smoothing]) -> None:
+        self._tally, self._smoothing = tally, smoothing
+        self._simple = lru_cache(1)(lambda cut: simple_forecasts(smoothing(cut)))
+        self._equations, self._record = cache(self._find_equations), cache(self._find_record)
+        self._choices, self.at = lru_cache(1)(self._find_choices), cache(self._find_means)
+
+    def _find_equations(self, cut: int) -> "NormalEquations":
+        forecasts = self._simple(cut)
+        return NormalEquations.of(forecasts, self._tally.happened(cut, "rows")[: len(forecasts)])
+
+    def _mix(self, cut: int) -> Doubles:
+        periods = [self._equations(own) for own in reversed(self._tally.cuts_before(cut, _FOR_THE_MIX))]
+        return mixed(self._simple(cut), periods[::-1])
+
+    def _find_choices(self, cut: int) -> Doubles:
+        mix, past = self._mix(cut), self._smoothing(cut)
+        plain = [past.plain_forecast("rows", life)[: past.size] for life in HALF_LIVES]
+        by_life = dict(zip(HALF_LIVES, self._simple(cut).T, strict=False))
+        trends = [_with_trend(by_life[fast], by_life[slow], power) for fast, slow, power in _TRENDS]
+        by_own_rhythm = [by_life[_SLOW] * factor[: past.size] for factor in past.own_rhythms()]
+        return np.column_stack(
+            [mix, *by_life.values(), *by_own_rhythm, *plain, *trends, _with_trend(plain[0], plain[2], 1)]
+        )
+
+    def _find_record(self, cut: int) -> Record:
+        choices = self._choices(cut)
+        errors = choices - self._tally.happened(cut, "rows")[: len(choices), None]
+        return Record((errors**2).astype(np.float32), np.full(len(choices), _TRUST, np.float32))
+
+    def _find_means(self, cut: int) -> Doubles:
+        if (size := int(self._tally.groups.number_as_of(cut))) > _MOST_TO_CHOOSE:
+            return self._mix(cut)
+        records = [self._record(own) for own in reversed(self._tally.cuts_before(cut, _FOR_THE_CHOICE))]
+        choices = self._choices(cut)
+        of_mix = 0.05 + 0.85 * (size - 1) / (size + 9)  # the more groups it was fitted to, the more it is trusted
+        prior = np.append(of_mix, np.full(choices.shape[1] - 1, (1 - of_mix) / (choices.shape[1] - 1)))
+        means: Doubles = (posterior(log_likelihoods(records[::-1], choices.shape), prior) * choices).sum(axis=1)
+        return means
+
+
+def _with_trend(fast: Doubles, slow: Doubles, power: float) -> Doubles:
+    """The fast smoothing, carried on the way that it has gone from the slow one."""
+    carried_on: Doubles = fast * ((fast + 1) / (slow + 1)).clip(0.5, 1.5) ** power
+    return carried_on
+
+
+def simple_forecasts(past: Smoothing) -> Doubles:
+    """[groups so far, forecasts]: smoothing with each half-life, and some variations of a slow one."""
+    period, slow = past.tally.period, past.forecast("rows", _SLOW)
     whole_time = decayed_steps(past.steps_so_far + period, _SLOW * period)
     since_first_row = slow * whole_time / decayed_steps(past.steps_known + period, _SLOW * period)
     as_the_others = np.full(len(slow), slow.sum() / past.size)
     by_own_rhythm = [slow * factor for factor in past.own_rhythms()]
-    columns = [past.forecast(unit, life) for life in HALF_LIVES]
-    return np.stack([*columns, since_first_row, as_the_others, *by_own_rhythm, *more], axis=1)[: past.size]
+    columns = [past.forecast("rows", life) for life in HALF_LIVES]
+    return np.stack([*columns, since_first_row, as_the_others, *by_own_rhythm], axis=1)[: past.size]
 
 
 def _first_guess(width: int) -> Doubles:

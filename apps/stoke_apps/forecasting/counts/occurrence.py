@@ -79,6 +79,14 @@ def chances_by_horizon(log_rates: Doubles) -> Doubles:
     return chances
 
 
+def least_chance(mean: Doubles, variance: Doubles) -> Doubles:
+    """Of any row, where so many are expected that a negative binomial all but rules out none. Elsewhere it is 0."""
+    variance = np.maximum(variance, mean * 1.001) + 1e-12
+    of_none = (mean / variance) ** (mean**2 / (variance - mean))
+    least: Doubles = np.where(of_none < 0.01, 1 - np.maximum(of_none, 1e-6), 0)
+    return least
+
+
 def _fit(first_guess: Doubles, inputs: Floats, offset: Doubles, occurred: Bools, weight: Doubles) -> Doubles:
     """A binomial regression with the complementary log-log link."""
     values = inputs.astype(np.float64)

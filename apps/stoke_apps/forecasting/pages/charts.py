@@ -95,7 +95,7 @@ def of_counts(backtest: Backtest) -> list[Chart]:
         errors, axes = _chart("Typical error")
         _side_by_side(axes, np.sqrt(backtest.scores).tolist(), np.sqrt(backtest.best_scores).tolist())
         _date_the_periods(axes, backtest.spans)
-        sums, axes = _chart("Sum over the listed groups")
+        sums, axes = _chart("Sum over the list")
         axes.plot(backtest.came_true, "o-", color=_BLUE, ms=4, label="Happened")
         axes.plot(backtest.stated, "D--", color=_ORANGE, ms=4, label="Expected")
         _date_the_periods(axes, backtest.spans)

@@ -16,7 +16,7 @@ def render(result: ForecastResult) -> str:
     events, question, answer = result.events, result.question, result.answer
     if isinstance(answer, ListAnswer):
         template, drawn = "facts.html", charts.of_list(answer.backtest)
-        rows = fact_rows(events, events.whole_facts(question.horizons), answer.frame, answer.facts)
+        rows = fact_rows(events, events.whole_facts(question.horizons), answer.frame, answer.facts, question.each)
     else:
         template, drawn = "counts.html", charts.of_counts(answer.backtest)
         unit, columns = unit_of(events), answer.name_columns
@@ -35,6 +35,7 @@ def render(result: ForecastResult) -> str:
         summary=events.loaded.summary,
         model=events.loaded.model_name,
         question=question,
+        word=events.word,
         span=result.span,
         unit=events.axis.unit,
         period=f"this {events.axis.unit}" if period == 1 else f"these {counted(period, events.axis.unit)}",

@@ -12,10 +12,10 @@ from stoke_apps.forecasting.pages.timelines import Timelines
 from stoke_common.arrays import Ints
 from stoke_common.console import counted
 from stoke_common.facts import Facts, Triples
-from stoke_train.counting.history import NEVER
+from stoke_train.counting.history import NEVER, History
 
-# Later rows have their figures alone, so that a page of thousands stays light.
-_FACTS_WITH_EVIDENCE, _GROUPS_WITH_A_TIMELINE = 200, 1000
+# Later rows have their figures alone, so that a page of very many stays light.
+_FACTS_WITH_EVIDENCE, _GROUPS_WITH_A_TIMELINE = 2000, 5000
 _FACTS_SHOWN, _MOST_OF_THE_SAME, _MOST_ELSEWHERE = 6, 3, 2
 
 Row = dict[str, Any]
@@ -36,7 +36,8 @@ def group_rows(
     return rows
 
 
-def fact_rows(events: EventLog, tally: Tally, frame: pl.DataFrame, facts: Triples) -> list[Row]:
+def fact_rows(events: EventLog, tally: Tally, frame: pl.DataFrame, facts: Triples, each: str | None) -> list[Row]:
+    """With a list for `each` name, evidence goes to all their first rows, and then to their second, and so on."""
     history, groups, axis = tally.history, tally.groups, events.axis
     rows, timelines = frame.to_dicts(), Timelines(events, tally, events.cut)
     start, end = groups.span(facts, NEVER, events.cut)
@@ -44,9 +45,10 @@ def fact_rows(events: EventLog, tally: Tally, frame: pl.DataFrame, facts: Triple
     latest = history.facts.time[groups.in_order[end - 1]]
     for row, count, steps, last in zip(rows, rows_before[end] - rows_before[start], end - start, latest, strict=True):
         row["history"] = _so_far(int(count), int(steps), axis.unit, axis.label(last))
-    known = history.as_of(events.cut)
-    for row, *ids in zip(rows[:_FACTS_WITH_EVIDENCE], *facts.columns(), strict=False):
-        lanes = _related(known, *ids)
+        row["names"] = events.names(row["subject"], row["relation"], row["object"])
+    place = frame.select(pl.int_range(pl.len()).over(each or pl.lit(0))).to_series().to_numpy()
+    for at in np.argsort(place, kind="stable")[: max(_FACTS_WITH_EVIDENCE, np.count_nonzero(place == 0))]:
+        row, lanes = rows[at], _related(history, facts[at : at + 1], events.cut)
         row["timeline"] = timelines.ticks({kind: own.time for kind, own in lanes.items()})
         row["facts"] = _latest_facts(events, **lanes)
         if others := len(lanes["between"]):
@@ -63,9 +65,11 @@ def _so_far(rows: int, steps: int, unit: str, last: str) -> str:
     return f"{rows:,} times{spread}, last on {last}"
 
 
-def _related(facts: Facts, subject: int, relation: int, target: int) -> dict[str, Facts]:
+def _related(history: History, fact: Triples, cut: int) -> dict[str, Facts]:
     """The same fact, others between the two, and the same act elsewhere."""
-    facts = facts[np.flatnonzero((facts.subject == subject) | ((facts.subject == target) & (facts.object == subject)))]
+    _, of_subject = history.groups("subject").members(fact, NEVER, cut)
+    _, in_return = history.groups("subject", "object").members(fact.swapped(), NEVER, cut)
+    facts, (subject, relation, target) = history.facts[np.union1d(of_subject, in_return)], fact.columns()
     is_same_act = (facts.subject == subject) & (facts.relation == relation)
     is_between_the_two = (facts.subject != subject) | (facts.object == target)
     return {
@@ -82,7 +86,7 @@ def _latest_facts(events: EventLog, same: Facts, between: Facts, elsewhere: Fact
     return [
         (
             events.axis.label(f.time),
-            [catalog.entities[f.subject], catalog.relations[f.relation], catalog.entities[f.object]],
+            events.names(catalog.entities[f.subject], catalog.relations[f.relation], catalog.entities[f.object]),
         )
         for f in shown[np.argsort(-shown.time, kind="stable")].rows()
     ]

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from stoke_apps.forecasting.counts.smoothing import Tally
 from stoke_apps.forecasting.event_log import EventLog
+from stoke_apps.forecasting.text import number
 from stoke_common.arrays import Doubles, Ints
 
 _PERIODS, _WIDTH, _HEIGHT = 20, 320, 34  # the dates go below
@@ -41,18 +42,23 @@ class Timelines:
         return self._svg(shapes)
 
     def bars(self, earlier: Doubles, low: float, high: float, seen: float | None) -> Markup:
-        """A value for each of `earlier_cuts`, then the interval, and what was seen if that is known."""
+        """A value for each of `earlier_cuts`, then the interval, and what was seen if that is known; with a scale."""
         values = [*earlier, low, high, seen or 0, 0]
         most, reach = max(values), (max(values) - min(values)) or 1
 
         def y(value: float) -> float:
-            return 1 + (most - value) / reach * (_HEIGHT - 2)
+            return 5 + (most - value) / reach * (_HEIGHT - 7)
 
         bars = (
             f"M{(at + 0.5) * self._slot:.0f} {y(0):.0f}V{y(value):.0f}" for at, value in enumerate(earlier) if value
         )
         shapes = f'<path class="lanes" d="M0 {y(0):.0f}H{_WIDTH}"/><path class="past bars" d="{"".join(bars)}"/>'
         shapes += self._coming(y(high), max(1, y(low) - y(high)))
-        if seen is not None:
-            shapes += f'<path class="seen" d="M{_WIDTH - self._slot:.0f} {y(seen):.0f}H{_WIDTH}"/>'
-        return self._svg(shapes)
+        if seen is not None:  # a bar in front of the interval, with a mark at its end that shows where it is 0 too
+            x = _WIDTH - self._slot / 2
+            shapes += f'<path class="seen bar" d="M{x:.0f} {y(0):.0f}V{y(seen):.0f}"/>'
+            shapes += f'<circle class="seen" cx="{x:.0f}" cy="{y(seen):.0f}" r="4.5"/>'
+        scale = f"scale: {number(float(min(values)))} to {number(float(most))}"
+        return self._svg(
+            shapes + f'<text class="scale" x="{_WIDTH / 2:.0f}" y="45" text-anchor="middle">{scale}</text>'
+        )
