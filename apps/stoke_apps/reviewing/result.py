@@ -43,7 +43,7 @@ class ReviewResult:
     def method(self) -> str:
         """How many were looked at, and how many stand out in a usual period."""
         groups = self.events.counted(len(self.found["movers"].groups), self.by)
-        text = f"{groups} looked at. A change is significant if chance is unlikely to bring one so large to any."
+        text = f"{groups} looked at. A change is significant if chance would seldom do as much to any of them."
         if not self.earlier:
             return text
         usual = np.mean([period["surges"] + period["silences"] for period in self.earlier])

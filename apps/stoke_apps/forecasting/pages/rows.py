@@ -31,6 +31,7 @@ def group_rows(
     names = frame.select(columns).rows() if columns else [("total",)] * len(rows)
     for row, own in zip(rows, names, strict=True):
         row["names"] = [name or "(none)" for name in own]
+        row["kind"] = events.word(columns[0]) if own[0].isdecimal() else ""  # or its name would pass for a figure
     for row, values in zip(rows, earlier, strict=False):
         row["timeline"] = timelines.bars(values, row["low"], row["high"], row.get("seen", row.get("happened")))
     return rows
