@@ -25,7 +25,7 @@ def test_an_analysts_week(tmp_path):
     outputs = outputs_of("analysts_week.ipynb", tmp_path, CUSTOMERS=10, WEEKS=6)
     review, lists, takings = (output for output in outputs if "<iframe" in output.get("text/html", ""))
     assert "customer 0" in review["text/plain"].split("Silences")[0]
-    assert "for each subject" in lists["text/html"] and "department 3" in takings["text/html"]
+    assert "for each &lt;bdi&gt;customer" in lists["text/html"] and "department 3" in takings["text/html"]
     assert len(pl.read_excel(tmp_path / "next-week.xlsx")) == 30 and (tmp_path / "takings.html").exists()
 
 

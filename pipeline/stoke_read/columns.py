@@ -196,7 +196,7 @@ def _check_best_time(sample: Sample, roles: Roles) -> None:
 def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
     first = sample.rows[0]
     count = len(first) - 1 if options.intervals else len(first)
-    if count == 3 and sample.look(2) == DATE:
+    if count == 3 and (sample.look(2) == DATE or (first[2] == "?" and not judge)):
         return {"subject": [0], "relation": [], "object": [1], "time": [2]} | (
             {"end": [3]} if options.intervals else {}
         )
@@ -211,9 +211,9 @@ def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
         raise sample.ask("this row has three fields, and the last is no time. Undated rows cannot be used")
     if count == 3:
         raise sample.ask("the third column may be a time or, in undated rows, which cannot be used, the object")
-    if not re.search(r"\d|####", first[3]) and sample.look(3) < NUMBER:
+    if not re.search(r"\d|####|^\?$", first[3]) and sample.look(3) < NUMBER:
         raise sample.ask(f"{first[3]!r} in column 4 is not a time, and the row is not a header that is known")
-    if not re.search(r"\d|####|^$", first[3]):
+    if not re.search(r"\d|####|^\??$", first[3]):
         raise sample.ask(f"{first[3]!r} is not a time like those below it, and the row is not a header that is known")
     if options.intervals:
         return _USUAL | {"end": [4]}

@@ -98,6 +98,8 @@ def _is_unnamed_header(whole: Sample, headed: Sample, options: ReadOptions) -> b
                 "Add --header if it is a header, or --no-header if it is a fact.",
             )
         return True
+    if "?" in first:  # it is a question, perhaps for its time
+        return False
     if "time" not in wanted_columns(options):
         words = len(first) > 2 and all(first[1:]) and not any(re.match(r'"?[+-]?[\d#]', field) for field in first)
         return words and any(_has_numbers_below(headed, column) for column in range(len(first)))

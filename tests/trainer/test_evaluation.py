@@ -148,7 +148,9 @@ def test_ranks_have_names_and_dates(fast_run, tmp_path):
 
 
 @pytest.mark.slow
-def test_completion_is_calibrated_on_valid(any_run):
+def test_completion_is_calibrated_on_valid(any_run, monkeypatch):
+    # As in the evaluator, an answer that train has too is scored from all of train.
+    monkeypatch.setattr("stoke_apps.prediction.probabilities.QuestionScorer._own_facts", lambda *_: None)
     run, predictor, stated, true = Run(any_run), Predictor(any_run, context="train"), [], []
     facts, valid = set(named_facts(run)), results(any_run)["valid"]
     for s, r, o, t in named_facts(run, "valid"):

@@ -173,6 +173,14 @@ def test_the_time_can_be_asked_for(visits_run, forecast_run, tmp_path):
         assert message in invoke(stoke_predict, "--run", *arguments, code=1).stderr
 
 
+@pytest.mark.parametrize("columns", [None, "1,2,3,4"])
+@pytest.mark.parametrize("second", ["?", "7"])
+def test_a_first_row_that_asks_for_the_time_is_no_header(visits_run, tmp_path, columns, second):
+    questions = [("p1", "visits", "p2", "?"), ("p1", "visits", "p3" if second == "?" else "?", second)]
+    answers = Predictor(visits_run, columns=columns).predict_file(write_facts(tmp_path / "q.tsv", questions), top=1)
+    assert answers.select("subject", "relation", "object", "time").rows() == questions
+
+
 @pytest.mark.parametrize("ask", ["relation", "time"])
 def test_eval_ranks_what_predict_answers(visits_run, tmp_path, ask):
     ranking, opened = evaluate_questions(visits_run, ask=ask, eval_limit=None), Run(visits_run)
