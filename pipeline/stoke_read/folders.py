@@ -19,6 +19,7 @@ from stoke_read import workbooks
 from stoke_read.files import WORKBOOK_ENDINGS, File, stem
 from stoke_read.own_output import command_that_wrote, header_names
 from stoke_read.records import JSON_ENDINGS
+from stoke_read.versioned import check_has_no_versions
 
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("valid", "validation", "val", "dev"), "valid"
@@ -33,12 +34,6 @@ _NO_DATA = re.compile(
     r".*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|gif|svg|py|ipynb|r|sh|sql|ya?ml|toml|cfg|ini|bib|cff|tex|md5|sha\d*)"
     r"|.*(meta|package|schema|config|info|croissant).*\.json"
 )
-# For each kind of versioned table: where it records its versions, and what reads it.
-_VERSIONED = {
-    "a Delta": (r"(^|/)_delta_log(/|$)", "polars.read_delta"),
-    "an Iceberg": (r"(^|/)metadata/[^/]*\.metadata\.json$", "polars.scan_iceberg"),
-    "a Hudi": (r"(^|/)\.hoodie(/|$)", "its own library"),
-}
 _FIRST_LINES = 4096  # bytes
 _MOST_NAMED = 20
 
@@ -77,24 +72,6 @@ def contents(path: Path) -> Contents:
     read = {file for files in facts.values() for file in files}
     leave_out("being beside the splits", [file for file in kept if file not in read])
     return Contents(facts, maps, [f"Not read, {why}: {_listed(names)}." for why, names in unread.items() if names])
-
-
-def check_has_no_versions(path: Path, names: list[str]) -> None:
-    """A versioned table keeps the files that it has replaced. `names` are within `path`, which may be in one."""
-    names = [*names, *(name for folder in path.resolve().parents[:3] for name in _records_of_versions(folder))]
-    for kind, (pattern, remedy) in _VERSIONED.items():
-        if any(re.search(pattern, name) for name in names):
-            raise StokeError(
-                f"{path} holds files of {kind} table, which may include rows that were deleted or replaced. Export the "
-                f"table as Parquet or CSV, or from Python give us the frame that {remedy} reads."
-            )
-
-
-def _records_of_versions(folder: Path) -> list[str]:
-    with suppress(OSError):
-        found = [*folder.glob("_delta_log"), *folder.glob(".hoodie"), *folder.glob("metadata/*.metadata.json")]
-        return [own.relative_to(folder).as_posix() for own in found]
-    return []
 
 
 def _check_are_parts(path: Path, files: list[File]) -> None:
@@ -182,9 +159,8 @@ def _notes(files: list[File]) -> list[File]:
         return not others or any(2 < width[file] == width.get(other) for other in others)
 
     has_wider = any(width.get(file, 3) > 2 for file in others)
-    lookups = [
-        file for file in others if has_wider and width.get(file) == 2 and not file.partition and not split_of(file)
-    ]
+    narrow = [file for file in others if has_wider and width.get(file) == 2 and not (file.partition or split_of(file))]
+    lookups = [file for file in narrow if all(re.search("[,;\t|]", line) for line in lines[file][:-1] if line)]
     return [file for file in named if not is_like_the_others(file)] + lookups
 
 

@@ -15,6 +15,7 @@ from stoke_common.files import sha256
 from stoke_read import folders
 from stoke_read.files import File, stem
 from stoke_read.records import InMemory
+from stoke_read.versioned import check_has_no_versions
 
 WHOLE = "whole"  # the facts of an input that is not split yet
 
@@ -107,7 +108,7 @@ def locate(given: Any) -> Source:
             f"{mapped[0]} is an id map, which holds for its own folder alone. Put all files in that folder."
         )
     for folder in {path.parent for path in paths}:
-        folders.check_has_no_versions(folder / "*", [])
+        check_has_no_versions(folder / "*", [])
     parts = [part for source in sources for part in source.parts]
     warnings = [warning for source in sources for warning in source.warnings]
     for part in parts:  # a pattern such as *.csv brings these in unnoticed

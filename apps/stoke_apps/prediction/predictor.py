@@ -8,17 +8,16 @@ from datetime import date, datetime
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from stoke_apps.output.table_files import write_table
-from stoke_apps.prediction.explanation import Answer, Evidence, Explanation
-from stoke_apps.prediction.loading import CONTEXTS, LoadedModel, load_model
-from stoke_apps.prediction.probabilities import Distribution, QuestionScorer
-from stoke_apps.prediction.question_warnings import QuestionWarnings
-from stoke_common.arrays import Bools, Floats, Ints, owners, ranges
+from stoke_apps.prediction.answerer import Answerer, Best
+from stoke_apps.prediction.explanation import Answer, Explanation
+from stoke_apps.prediction.loading import CONTEXTS, load_model
+from stoke_common.arrays import Ints, owners, ranges
 from stoke_common.console import log, spelled, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.keywords import spelled_out
@@ -44,24 +43,6 @@ _ASKED = ("subject", "relation", "object", "time")
 _ANSWERED = pl.Schema({"entity": pl.String, "score": pl.Float64, "known": pl.Boolean, "likeliest_time": pl.String})
 _ISO_DATE = "%Y-%m-%d"
 _BYTES_PER_ROW, _BYTES_PER_EXPLAINED = 150, 8000
-
-
-class _Best(NamedTuple):
-    """A question's answers, best first."""
-
-    choices: Ints
-    scores: Floats
-    known: Bools
-    steps: Ints | None
-    someone_else: float | None
-
-
-class _Answerer:
-    """One model, and what is worked out once for its facts."""
-
-    def __init__(self, loaded: LoadedModel) -> None:
-        self.name, self.context = loaded.model_name, loaded.context
-        self.scorer, self.warnings = QuestionScorer(self.context, self.name), QuestionWarnings(self.context)
 
 
 @spelled_out(READING)
@@ -118,19 +99,19 @@ class Predictor:
             _ = self._as_loaded  # weights that cannot be read are reported now
 
     @cached_property
-    def _as_loaded(self) -> _Answerer:
+    def _as_loaded(self) -> Answerer:
         if self._loaded.given and self._loaded.given.lost_order:
             log.warning("%s", self._loaded.given.lost_order)
             self._warnings_of_reading.append(self._loaded.given.lost_order)
-        return _Answerer(self._loaded)
+        return Answerer(self._loaded)
 
     @cached_property
-    def _gap_filler(self) -> _Answerer:
+    def _gap_filler(self) -> Answerer:
         from stoke_apps.prediction.gap_filler import gap_filler  # only a fit pays for importing the optimiser
 
-        return _Answerer(gap_filler(self._loaded))
+        return Answerer(gap_filler(self._loaded))
 
-    def _answerer(self, question: Question) -> _Answerer:
+    def _answerer(self, question: Question) -> Answerer:
         is_gap = question.unknown_role == "time" or question.first <= self._last_step
         fills_gap = self._task == Task.COMPLETE if self._task else is_gap
         return self._gap_filler if fills_gap and not self._run else self._as_loaded
@@ -182,7 +163,10 @@ class Predictor:
         if not (html or explain):
             return answers
         if not question.is_one_query:
-            return [replace(answer, evidence=self._evidence(question, best, i)) for i, answer in enumerate(answers)]
+            return [
+                replace(answer, evidence=self._answerer(question).evidence(question, best, i))
+                for i, answer in enumerate(answers)
+            ]
         explanation = Explanation(self._answerer(question).context, question, best.choices)
         answers = [replace(answer, evidence=explanation.evidence(i)) for i, answer in enumerate(answers)]
         if html:
@@ -266,7 +250,7 @@ class Predictor:
             "?" if question.unknown_role == "time" else time,
         )
 
-    def _columns(self, question: Question, best: _Best) -> dict[str, list[Any]]:
+    def _columns(self, question: Question, best: Best) -> dict[str, list[Any]]:
         """Those of `_ANSWERED`, for one question."""
         names = self._catalog.relations if question.relation == UNKNOWN else self._catalog.entities
         label = self._catalog.manifest.time.label
@@ -277,16 +261,6 @@ class Predictor:
             "likeliest_time": [None] * len(best.choices) if best.steps is None else list(map(label, best.steps)),
         }
 
-    def _evidence(self, question: Question, best: _Best, answer: int) -> tuple[Evidence, ...]:
-        """For the single query nearest to this question: at the answer's step, and with its relation."""
-        context, choice = self._answerer(question).context, int(best.choices[answer])
-        if best.steps is not None:
-            question = question.at(int(best.steps[answer]))
-        if not question.is_one_query:
-            filled = question.at(choice) if question.unknown_role == "time" else question._replace(relation=choice)
-            question, choice = filled._replace(object=UNKNOWN), question.object
-        return Explanation(context, question, np.array([choice])).evidence(0)
-
     def _candidates(self, given: _Names) -> Table:
         if files := _file_of(given):
             table = read_names(files[0], self._options.encoding)
@@ -296,9 +270,7 @@ class Predictor:
             raise StokeError(f"{table.source}: there is no name to choose among. Give at least one.")
         return table
 
-    def _best(
-        self, questions: list[Question], top: int, hide_known: bool, candidates: _Names | None
-    ) -> Iterator[_Best]:
+    def _best(self, questions: list[Question], top: int, hide_known: bool, candidates: _Names | None) -> Iterator[Best]:
         allowed: dict[str, Ints] = {}  # by the role that is asked for
         if candidates is not None:
             names, roles = self._candidates(candidates), dict.fromkeys(question.unknown_role for question in questions)
@@ -309,28 +281,7 @@ class Predictor:
         for answerer in dict.fromkeys(answerers):
             answerer.warnings.warn(questions, [own is answerer for own in answerers])
         for answerer, group in groupby(questions, self._answerer):
-            asked = list(group)
-            for question, found in zip(asked, answerer.scorer.distributions(asked), strict=True):
-                best = _best_of(found, top, hide_known, allowed.get(question.unknown_role))
-                asks_time = question.unknown_role == "time"
-                yield best._replace(choices=answerer.scorer.steps[best.choices]) if asks_time else best
-
-
-def _best_of(found: Distribution, top: int, hide_known: bool, among: Ints | None) -> _Best:
-    order = found.order if among is None else found.order[among]
-    choices = order.topk(min(top + len(found.known), len(order))).indices.numpy()
-    if among is not None:
-        choices = among[choices]
-    if hide_known:
-        choices = choices[~np.isin(choices, found.known)]
-    choices = choices[:top]
-    return _Best(
-        choices=choices,
-        scores=found.probability.numpy()[choices],
-        known=np.isin(choices, found.known),
-        steps=None if found.likeliest_step is None else found.likeliest_step[choices],
-        someone_else=found.someone_else,
-    )
+            yield from answerer.best(list(group), top, hide_known, allowed)
 
 
 def _file_of(candidates: _Names | None) -> list[Path]:
