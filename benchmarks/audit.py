@@ -4,7 +4,6 @@ The parts are wrong; unrecorded and questions, which use the first run of `bench
 Results go to records/audit.json and docs/results.md.
 """
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
@@ -13,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.accuracy import METRICS, WIDE, WORK, shards
-from benchmarks.measuring import fill, measure, read_record, record, table
+from benchmarks.measuring import fill, measure, read_record, record, run_parts, table
 from stoke_apps.auditing.judging import among, as_facts, as_frame
 from stoke_apps.auditing.unrecorded import proposals
 from stoke_apps.output.table_files import named_triples
@@ -181,7 +180,5 @@ def report() -> None:
 PARTS = {"wrong": wrong, "unrecorded": unrecorded, "questions": questions}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        if part != "report":
-            PARTS[part]()
+    run_parts(PARTS)
     report()

@@ -7,7 +7,6 @@ sphinx needs $STOKE_DATA/sphinx-history.csv.gz.
 
 import json
 import os
-import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -15,7 +14,7 @@ from pathlib import Path
 from statistics import mean, stdev
 
 from benchmarks.accuracy import METRICS, WORK
-from benchmarks.measuring import fill, measure, read_record, record, table, weight
+from benchmarks.measuring import fill, measure, read_record, record, run_parts, table, weight
 
 DATASETS = {
     "icews14": "ICEWS14",
@@ -158,7 +157,5 @@ PARTS |= {f"seed-{seed}": partial(run, f"seed-{seed}", seed=seed) for seed in (1
 PARTS |= {f"horizon-{steps}": partial(run, f"horizon-{steps}", horizon=steps) for steps in (7, 30)}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        if part != "report":
-            PARTS[part]()
+    run_parts(PARTS)
     report()

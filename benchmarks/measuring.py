@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,13 @@ def measure(program: str, *arguments: object, environment: dict[str, str] | None
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{err.read()}")
         return Measured(seconds, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20), out.read())
+
+
+def run_parts(parts: Mapping[str, Callable[[], object]]) -> None:
+    """Those named on the command line, or all. "report" alone measures nothing, so that only the docs are filled."""
+    for part in sys.argv[1:] or parts:
+        if part != "report":
+            parts[part]()
 
 
 def weight(folder: Path) -> float:

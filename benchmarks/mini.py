@@ -5,12 +5,11 @@ docs/results.md.
 """
 
 import json
-import sys
 from functools import partial
 from pathlib import Path
 
 from benchmarks.accuracy import METRICS, WORK, shards
-from benchmarks.measuring import fill, measure, read_record, record, table
+from benchmarks.measuring import fill, measure, read_record, record, run_parts, table
 from stoke_apps.prediction.explanation import attention_path
 from stoke_apps.prediction.loading import load_model
 from stoke_read.options import ReadOptions
@@ -129,7 +128,5 @@ PARTS = {dataset: partial(both_commands, dataset) for dataset in DATASETS} | {"c
 PARTS |= {key: partial(variant, key) for key in VARIANTS}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        if part != "report":
-            PARTS[part]()
+    run_parts(PARTS)
     report()

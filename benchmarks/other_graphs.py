@@ -6,14 +6,13 @@ The parts are gaps, start, unseen, own_code and report. Results go to records/ot
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from benchmarks.accuracy import METRICS, WIDE, WORK, shards
-from benchmarks.measuring import fill, measure, read_record, record, table
+from benchmarks.measuring import fill, measure, read_record, record, run_parts, table
 from stoke_common.facts import FACT_COLUMNS, SPLITS
 from stoke_prep import build
 from stoke_prep.shards import Shards
@@ -179,7 +178,5 @@ PARTS = {"gaps": gaps, "start": start, "unseen": unseen, "own_code": own_code}
 
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)
-    for part in sys.argv[1:] or PARTS:
-        if part != "report":
-            PARTS[part]()
+    run_parts(PARTS)
     report()

@@ -6,7 +6,6 @@ records/questions.json and docs/results.md.
 """
 
 import json
-import sys
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,7 @@ import polars as pl
 
 from benchmarks.accuracy import WORK
 from benchmarks.logs import LOGS, path_of
-from benchmarks.measuring import fill, measure, read_record, record, table
+from benchmarks.measuring import fill, measure, read_record, record, run_parts, table
 from stoke_read.options import ReadOptions
 from stoke_read.reading import read_graph
 from stoke_read.sources import find_source
@@ -153,7 +152,5 @@ PARTS = {part.__name__: partial(_on_every_log, part) for part in (lists, counts,
 
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)
-    for part in sys.argv[1:] or PARTS:
-        if part != "report":
-            PARTS[part]()
+    run_parts(PARTS)
     report()

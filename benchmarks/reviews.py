@@ -5,7 +5,6 @@ records/reviews.json and docs/results.md.
 """
 
 import logging
-import sys
 from collections import Counter
 from functools import partial
 
@@ -14,7 +13,7 @@ import polars as pl
 from scipy.stats import mannwhitneyu
 
 from benchmarks.logs import LOGS, path_of
-from benchmarks.measuring import fill, read_record, record, table
+from benchmarks.measuring import fill, read_record, record, run_parts, table
 from stoke_read.options import ReadOptions
 from stoke_read.reading import read_graph
 from stoke_read.sources import find_source
@@ -163,7 +162,5 @@ PARTS = {name: partial(run, name) for name in LOGS} | {"steady": steady}
 
 if __name__ == "__main__":
     logging.getLogger("stoke").setLevel(logging.ERROR)
-    for part in sys.argv[1:] or PARTS:
-        if part != "report":
-            PARTS[part]()
+    run_parts(PARTS)
     report()

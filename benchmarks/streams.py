@@ -7,7 +7,6 @@ docs/results.md.
 
 import json
 import os
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.accuracy import WORK
-from benchmarks.measuring import Measured, fill, measure, read_record, record, table, weight
+from benchmarks.measuring import Measured, fill, measure, read_record, record, run_parts, table, weight
 
 GUIDED_THE_DESIGN, BLIND = ("tgbl-wiki", "tgbl-uci", "tgbl-enron", "bitcoin-otc"), ("email-eu", "findkg")
 BASELINES = ("last_contact", "tuned_recency", "recency")
@@ -110,7 +109,5 @@ def report() -> None:
 PARTS = {name: partial(run, name) for name in (*GUIDED_THE_DESIGN, *BLIND)} | {"resolution": resolution}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        if part != "report":
-            PARTS[part]()
+    run_parts(PARTS)
     report()

@@ -100,9 +100,8 @@ def load_model(
 
     source: Catalog
     given: Graph | None
-    if (
-        trained is None or not trained.entities
-    ):  # no weight belongs to a name, so the names and the steps are the data's
+    if trained is None or not trained.entities:
+        # No weight belongs to a name, so the names and the steps are the data's.
         given = read_graph(find_source(facts), options, to_forecast=True)
         source = forecast_catalog(given, options, built_in.newest().definition, TREE_BUDGET if explains else 1)
         if trained:

@@ -38,8 +38,7 @@ _WITHOUT_NAMES = "It holds no names either, and no weight belongs to any one ent
 
 def model_card(run: Run, has_names: bool) -> str:
     manifest = run.manifest
-    own_code = {"--model": run.settings.own_model, "--strategy": manifest.tree.own_strategy}
-    flags = [f"{flag} {name}" for flag, name in own_code.items() if name]
+    flags = [f"{flag} {name}" for flag, name in run.own_code.items()]
     return _CARD.format(
         title=run.title,
         purpose="forecasts" if manifest.task == Task.FORECAST else "fills gaps in",

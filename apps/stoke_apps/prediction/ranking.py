@@ -96,13 +96,13 @@ def evaluate_questions(
     choices: Ints = np.arange(opened.manifest.num_relations)
     if ask == "time":
         choices = np.union1d(scorer.steps, facts.time)  # a step that is not offered ranks last
+    offered = np.isin(choices, scorer.steps) if ask == "time" else slice(None)
     ranks: dict[str, list[float]] = {}
     for fact in tqdm(facts.rows(), split, len(facts), leave=False, disable=None, unit=" facts"):
         question = Question(
             fact.subject, UNKNOWN if ask == "relation" else fact.relation, fact.object, fact.time, fact.time
         )
         of_model = np.full(len(choices), -np.inf)
-        offered = np.isin(choices, scorer.steps) if ask == "time" else slice(None)
         of_model[offered] = next(scorer.distributions([question])).order.numpy()
         of_rules = _rules_for_time(context, fact, choices) if ask == "time" else _rules_for_relation(context, fact)
         is_answer, is_true = choices == getattr(fact, ask), np.isin(choices, _true_answers(truth, fact, ask, filter))

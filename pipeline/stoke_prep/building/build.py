@@ -98,9 +98,12 @@ def build(
     folder = Path(out)
 
     if benchmark:
-        options = replace(options, time_format=benchmark.time_format, granularity=benchmark.granularity)
         options = replace(
-            options, split_by=benchmark.split_by or options.split_by, not_missing=",".join(MAY_MEAN_NOTHING)
+            options,
+            time_format=benchmark.time_format,
+            granularity=benchmark.granularity,
+            split_by=benchmark.split_by or options.split_by,
+            not_missing=",".join(MAY_MEAN_NOTHING),
         )
 
     @cache

@@ -77,8 +77,7 @@ def example_question(run: Run, flags: Sequence[str] = ()) -> str:
         fact = Facts.from_array(next(filter(len, run.fact_chunks()))).row(0)
         time = fact.time
     question = [spelled(run.entities[fact.subject]), run.relations[fact.relation], "?", manifest.time.label(time)]
-    own_code = {"--model": run.settings.own_model, "--strategy": manifest.tree.own_strategy}
-    flags = [*flags, *(word for flag, name in own_code.items() if name for word in (flag, name))]
+    flags = [*flags, *(word for flag, name in run.own_code.items() for word in (flag, name))]
     return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run.manifest.options, question))
 
 

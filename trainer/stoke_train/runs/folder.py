@@ -86,6 +86,12 @@ class Trained(Catalog):
                 self.name, ", ".join(self._unknown),
             )  # fmt: skip
 
+    @property
+    def own_code(self) -> dict[str, str]:
+        """The flags that a command needs again, each with the name of the user's class or function."""
+        names = {"--model": self.settings.own_model, "--strategy": self.manifest.tree.own_strategy}
+        return {flag: name for flag, name in names.items() if name}
+
     def own_class(self, given: Any) -> Any:
         """The user's class, which they must give again; or None for one of our models."""
         return given_again("--model", given, self.settings.own_model, self.name)
