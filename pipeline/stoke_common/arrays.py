@@ -11,6 +11,8 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
+_QUICK_TO_SEARCH = 256  # numbers
+
 
 def offsets_of(lengths: Ints) -> Ints:
     """Where each of some lists starts when they are laid end to end, and where the last ends."""
@@ -47,5 +49,10 @@ def changes(columns: Sequence[Ints]) -> Bools:
 
 def find_sorted(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:
     """The index of each wanted value in `ascending`, which is not empty, and whether the value is really there."""
-    index = np.searchsorted(ascending, wanted).clip(max=len(ascending) - 1)
+    if wanted.ndim == 1 and len(ascending) > _QUICK_TO_SEARCH:  # look-ups in order are several times quicker
+        order, index = np.argsort(wanted), np.empty(len(wanted), np.int64)
+        index[order] = np.searchsorted(ascending, wanted[order])
+    else:
+        index = np.searchsorted(ascending, wanted)
+    index.clip(max=len(ascending) - 1, out=index)
     return index, ascending[index] == wanted

@@ -70,8 +70,21 @@ def pack_group_time(group: Numbers, time: Numbers) -> Numbers:
     return np.int64(group) << _TIME_BITS | time
 
 
+def pack_step_place(step: Numbers, place: Numbers) -> Numbers:
+    """A step to sort by, and the place of a fact or of a layer."""
+    return np.int64(step) << _TIME_BITS | place
+
+
+def step_of_packed(packed: Numbers) -> Numbers:
+    return packed >> _TIME_BITS
+
+
+def place_of_packed(packed: Numbers) -> Numbers:
+    return packed & ((1 << _TIME_BITS) - 1)
+
+
 def pack_placed(value: Numbers, place: Numbers) -> Numbers:
-    """A value to sort by, which may be negative, and the place in a wide tree's pool that it came from."""
+    """A value to sort by, which may be negative, and a small number, such as its place in a wide tree's pool."""
     return np.int64(value) << _PLACE_BITS | place
 
 
@@ -87,6 +100,7 @@ USABLE_IN_KERNELS = (
     pack_pair, pair_relation, pair_object,
     pack_layer_key, layer_relation, layer_time,
     pack_cell, cell_row, cell_column,
+    step_of_packed, place_of_packed,
     pack_placed, placed_value, placed_place,
 )  # fmt: skip
 

@@ -26,7 +26,9 @@ def run_report(
     from stoke_common.console import command, log
     from stoke_train.cli.text import as_arguments, check_named_output
     from stoke_train.runs.outputs import PAGE, TABLE
+    from stoke_train.runtime.allocator import tune_allocator
 
+    tune_allocator()
     with command():
         check_named_output("--out", options["out"], TABLE)
         check_named_output("--html", options["html"], PAGE)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from stoke_common.arrays import Bools, Doubles, Ints
+from stoke_common.arrays import Bools, Doubles, Ints, changes
 from stoke_train.counting.history import NO_PLACE, Groups, History
 
 # What is counted of a group: its rows, their amounts, or the steps or the periods in which it has any row.
@@ -35,17 +35,30 @@ class DecayedCounts:
         age: Doubles = (self.cut - self.facts.time.astype(np.float64)) / self.period
         return age
 
+    @cached_property
+    def _steps(self) -> tuple[Ints, Ints]:
+        """Of each step with facts: its first one, and how many it has."""
+        firsts = np.flatnonzero(changes([self.facts.time]))
+        return firsts, np.diff(firsts, append=len(self.facts))
+
+    @cached_property
+    def _end_of_period_before(self) -> Ints:
+        """For each fact: the last step of the period before its own."""
+        firsts, sizes = self._steps
+        periods_back = (self.cut - self.facts.time[firsts].astype(np.int64)) // self.period
+        return np.repeat(self.cut - (periods_back + 1) * self.period, sizes)
+
     def weights(self, half_life: float) -> Doubles:
         """Of each fact up to the cut."""
         if half_life not in self._weights:
-            self._weights[half_life] = _decay(self.age, half_life)
+            firsts, sizes = self._steps
+            self._weights[half_life] = np.repeat(_decay(self.age[firsts], half_life), sizes)
         return self._weights[half_life]
 
     def is_first_in_period(self, groups: Groups) -> Bools:
         """For each fact, among those of its group. Periods are counted back from the cut."""
         if groups not in self._firsts:
-            period_of_previous = (self.cut - groups.previous_step[: len(self.facts)].astype(np.int64)) // self.period
-            self._firsts[groups] = period_of_previous > self.age
+            self._firsts[groups] = groups.previous_step[: len(self.facts)] <= self._end_of_period_before
         return self._firsts[groups]
 
     def sums(self, groups: Groups, half_life: float, unit: Unit = "steps") -> Doubles:

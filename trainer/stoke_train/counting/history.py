@@ -97,6 +97,20 @@ class Groups:
         """[size]: each group's sum, where `weights` has a number for each fact as of some cut."""
         return np.bincount(self.of_fact[: len(weights)], weights, size).astype(np.float64, copy=False)
 
+    def last_facts(self, seen: int, size: int) -> Ints:
+        """[size]: each group's last place among the first `seen` facts, which make so many groups."""
+        places = np.empty(size, np.int32)
+        is_last = np.flatnonzero(self._next_fact[:seen] >= seen)
+        places[self.of_fact[is_last]] = is_last
+        return places
+
+    @cached_property
+    def _next_fact(self) -> Ints:
+        """[facts]: the place of the fact after it in its group, or the number of facts."""
+        following = np.full(len(self._time) + 1, len(self._time), np.int32)  # NO_PLACE writes to the spare one
+        following[self.previous_fact] = np.arange(len(self._time))
+        return following[:-1]
+
     def latest(self, rows: Columns, cut: Ints) -> Ints:
         """The place in the history of the last fact that each row's group had at that row's cut, or NO_PLACE."""
         group, origin = self.find(rows), int(self._time[0])

@@ -104,7 +104,8 @@ def _fit(first_guess: Doubles, inputs: Floats, offset: Doubles, occurred: Bools,
     def curvature(weights: Doubles) -> Doubles:
         rate = rates(weights)
         each = np.where(occurred, rate / np.expm1(rate) * (rate / -np.expm1(-rate) - 1), rate)
-        found: Doubles = (values.T * (weight * each)) @ values + _RIDGE * np.eye(len(weights))
+        scaled = inputs * np.sqrt(weight * each.clip(min=0)).astype(np.float32)[:, None]  # it only guides the search
+        found: Doubles = scaled.T @ scaled + _RIDGE * np.eye(len(weights))
         return found
 
     fitted: Doubles = minimize(

@@ -8,8 +8,9 @@ import math
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csc_array
 
-from stoke_common.arrays import Bools, Doubles, Floats, changes
+from stoke_common.arrays import Bools, Doubles, Floats, Ints, changes
 from stoke_common.facts import Triples
 from stoke_train.counting.decayed import DecayedCounts
 from stoke_train.counting.history import NEVER, ROLES, Groups, Role
@@ -30,6 +31,16 @@ PARTS: dict[str, tuple[Role, ...]] = {
 _ALSO_SWAPPED = ("fact", "pair", "subject", "object")  # these are looked up again with subject and object swapped
 _HALF_LIVES = (0.125, 0.5, 2, 8, 32, math.inf)
 _SLOW_HALF_LIVES = (2, 16)
+# Of a group. `count` is of all its facts, `bursts` counts a subject's facts with one relation at one step as one, and
+# `repeats` is of the facts that had occurred before. `periods` counts the periods that had a fact, and `latest` and
+# `earliest` say how near those facts are.
+_STATISTICS = (
+    *(f"count_{'all' if life == math.inf else life}" for life in _HALF_LIVES),
+    *(f"{name}_{life}" for life in _SLOW_HALF_LIVES for name in ("bursts", "repeats")),
+    *(f"periods_{life}" for life in _SLOW_HALF_LIVES),
+    "latest",
+    "earliest",
+)
 _SCALE = 32  # a feature is log(1 + _SCALE x)
 
 
@@ -38,6 +49,7 @@ class Snapshot:
 
     def __init__(self, decayed: DecayedCounts) -> None:
         self._decayed, self._history, self._facts = decayed, decayed.history, decayed.facts
+        self._of_groups: dict[str, Floats] = {}
 
     def _size(self, groups: Groups) -> int:
         return int(groups.number_as_of(self._decayed.cut))
@@ -57,58 +69,47 @@ class Snapshot:
         return groups.find(facts) >= self._size(groups)
 
     def features(self, facts: Triples) -> Features:
-        """`period`, and each of `_statistics` for each part: such as `pair_count_8`, or `swapped_pair_count_8`."""
-        features = {"period": _as_feature(np.full(len(facts), self._decayed.period, np.float64))}
+        """`period`, and each of `_STATISTICS` for each part: such as `pair_count_8`, or `swapped_pair_count_8`."""
+        features = {"period": _as_feature(np.full(len(facts), self._decayed.period, np.float32))}
         for part, by in PARTS.items():
             lookups = {part: facts, f"swapped_{part}": facts.swapped()} if part in _ALSO_SWAPPED else {part: facts}
+            if part not in self._of_groups:
+                self._of_groups[part] = self._statistics(self._history.groups(*by))
             for prefix, asked in lookups.items():
-                group = self._history.groups(*by).find(asked)
-                for name, of_group in self._features_of_groups[part].items():
-                    features[f"{prefix}_{name}"] = of_group.take(group, mode="clip")
+                found = self._of_groups[part].take(self._history.groups(*by).find(asked), axis=0, mode="clip")
+                features |= zip((f"{prefix}_{name}" for name in _STATISTICS), _as_feature(found).T, strict=True)
         return features
 
     @cached_property
-    def _features_of_groups(self) -> dict[str, Features]:
-        weights = self._fact_weights()
-        statistics = ((part, self._statistics(self._history.groups(*by), weights)) for part, by in PARTS.items())
-        return {part: {name: _as_feature(values) for name, values in own.items()} for part, own in statistics}
-
-    def _fact_weights(self) -> dict[str, Doubles]:
-        """What each fact adds to the statistics that are plain sums.
-
-        `count` is of all facts, `bursts` counts a subject's facts with one relation at one step as one, and `repeats`
-        is of the facts that had occurred before.
-        """
+    def _fact_weights(self) -> Doubles:
+        """[facts, sums]: what each fact adds to the statistics that are plain sums, in their order."""
         facts = self._facts
         burst = np.cumsum(changes([facts.subject, facts.relation, facts.time]))
         part_of_burst = 1 / np.bincount(burst)[burst]
         is_repeat = self._history.groups(*ROLES).previous_step[: len(facts)] != NEVER
-        weights = {f"count_{'all' if life == math.inf else life}": self._decayed.weights(life) for life in _HALF_LIVES}
+        columns = [self._decayed.weights(life) for life in _HALF_LIVES]
         for life in _SLOW_HALF_LIVES:
-            weights[f"bursts_{life}"] = self._decayed.weights(life) * part_of_burst
-            weights[f"repeats_{life}"] = np.where(is_repeat, self._decayed.weights(life), 0)
-        return weights
+            columns += [self._decayed.weights(life) * part_of_burst, self._decayed.weights(life) * is_repeat]
+        return np.stack(columns, axis=1)
 
-    def _statistics(self, groups: Groups, weights: dict[str, Doubles]) -> dict[str, Doubles]:
-        """Each has a value for the groups so far, and then a 0 for any other.
-
-        Beside the sums of `weights`, `periods` counts the periods that had a fact, and `latest` and `earliest` say how
-        near those facts are.
-        """
-        seen, size, is_first_in_period = len(self._facts), self._size(groups), self._decayed.is_first_in_period(groups)
-        weights = weights | {
-            f"periods_{life}": np.where(is_first_in_period, self._decayed.weights(life), 0) for life in _SLOW_HALF_LIVES
-        }
-        statistics = {name: groups.sums(weight, size + 1) for name, weight in weights.items()}
-        statistics["latest"] = np.zeros(size + 1)
-        np.maximum.at(statistics["latest"], groups.of_fact[:seen], self._nearness)
-        statistics["earliest"] = np.append(self._nearness[groups.first_fact[:size]], 0)
+    def _statistics(self, groups: Groups) -> Floats:
+        """[groups so far + 1, _STATISTICS]. The last row is for any other group, and is 0."""
+        seen, size = len(self._facts), self._size(groups)
+        group, plain_sums = groups.of_fact[:seen], self._fact_weights.shape[1]
+        statistics = np.zeros((size + 1, len(_STATISTICS)), np.float32)
+        is_in_group = csc_array((np.ones(seen), group, np.arange(seen + 1, dtype=np.int32)), (size + 1, seen))
+        statistics[:, :plain_sums] = is_in_group @ self._fact_weights
+        column = dict(zip(_STATISTICS, statistics.T, strict=True))
+        firsts = np.flatnonzero(self._decayed.is_first_in_period(groups))
+        for life in _SLOW_HALF_LIVES:
+            column[f"periods_{life}"][:] = np.bincount(group[firsts], self._decayed.weights(life)[firsts], size + 1)
+        column["latest"][:size] = self._nearness(groups.last_facts(seen, size))
+        column["earliest"][:size] = self._nearness(groups.first_fact[:size])
         return statistics
 
-    @cached_property
-    def _nearness(self) -> Doubles:
-        return 1 / (0.1 + self._decayed.age)
+    def _nearness(self, places: Ints) -> Doubles:
+        return 1 / (0.1 + self._decayed.age[places])
 
 
-def _as_feature(values: Doubles) -> Floats:
-    return np.log1p(_SCALE * values.astype(np.float32))
+def _as_feature(values: Floats) -> Floats:
+    return np.log(1 + _SCALE * values)  # several times as quick as log1p

@@ -24,8 +24,9 @@ from stoke_common.facts import Queries, Triples
 from stoke_train.counting.history import ROLES, History, key_of
 
 _PROPOSED, _PROPOSED_FOR_EACH = 1500, 3  # from each source: at least so many, or so many more than are listed
-# A shortlist has the likeliest facts, the most often repeated and the likeliest new ones. The ranker is asked of these.
+# A shortlist has the likeliest facts, the most often repeated and the likeliest new ones.
 _LIKELIEST, _REPEATED, _NEW = 700, 300, 200
+_RANKED, _RANKED_NEW = 250, 50  # the ranker is asked about so many of the first kind and of the last
 _OTHERS = 200  # and so many of each of three kinds of unlikely fact, to learn their chances too
 _FACTS_AT_ONCE, _QUERIES_AT_ONCE = 20_000, 256
 _UNLIKELY = -9.0  # the least log-probability that is read from the ranker
@@ -81,10 +82,9 @@ class EventLister:
     def prepare(self, cut: int) -> None:
         """Make the shortlist of a cut, with what then happened. Only later cuts learn from that."""
         at_cut = FactsAtCut(self.tally, cut, self._network)
-        likely, others = at_cut.shortlist()
-        by_key = likely[np.argsort(key_of(likely))]
+        facts, head = at_cut.shortlist()
+        by_key = head[np.argsort(key_of(head))]
         ranked = _Ranked(key_of(by_key), self._object_log_probabilities(by_key, cut).numpy())
-        facts = distinct(likely, others)
         features, inputs = at_cut.inputs(facts, ranked)
         _, subject, facts_of_subject = np.unique(facts.subject, return_inverse=True, return_counts=True)
         # The head of a list matters most, so a likely fact weighs more.
@@ -163,7 +163,7 @@ class FactsAtCut:
         return distinct(proposer.propose(count), *more)
 
     def shortlist(self) -> tuple[Triples, Triples]:
-        """The likely facts, and some others."""
+        """The likely facts with some others; and those of them that the ranker is asked about."""
         proposed = self.proposed(ListFilter(), 1)
         logits = self._network(self._network.inputs(self.past.features(proposed))).numpy()
         proposed = proposed[np.argsort(-logits, kind="stable")]
@@ -175,7 +175,7 @@ class FactsAtCut:
         popular = ways[np.resize(best_rows(counts, 8), len(subjects))]
         with_the_popular = Triples(subjects, popular.relation, popular.object)
         others = [_spread_over(proposed[_LIKELIEST:], _OTHERS), _spread_over(occurred, _OTHERS), with_the_popular]
-        return likely, Triples.concatenate(others)
+        return distinct(likely, *others), distinct(proposed[:_RANKED], new[:_RANKED_NEW])
 
     def inputs(self, facts: Triples, ranked: _Ranked) -> tuple[Tensor, Inputs]:
         """For the network, and for the regression. The first guess of that is the untuned network's."""

@@ -12,6 +12,7 @@ from stoke_common.facts import Triples
 from stoke_train.counting.history import Role, key_of
 
 _RELATIONS, _RELATIONS_FOR_EACH = 48, 3  # the commonest, which are tried on an active pair
+_TRIED_FIRST = 5  # times as many as are wanted
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,10 @@ class Proposer:
         return _Scored(facts, counts).take(is_wanted).best(count, each)
 
     def _best_new(self, scored: _Scored, count: int) -> Triples:
+        if not self._wanted.each:  # looking facts up is slow, and the best few nearly always have enough new ones
+            head = scored.best(_TRIED_FIRST * count, None).facts
+            if len(new := head[self._past.is_new(head)]) >= count:
+                return new[:count]
         return scored.take(self._past.is_new(scored.facts)).best(count, self._wanted.each).facts
 
     def replies(self, half_life: float, count: int) -> Triples:
