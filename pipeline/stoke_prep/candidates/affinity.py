@@ -8,16 +8,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoke_common.arrays import Doubles, Floats, Ints, changes, ranges, slices
-from stoke_common.facts import Facts
-from stoke_common.packed_ids import distinct_rows, pack_cell, pack_pair
+from stoke_common.arrays import Doubles, Floats, Ints, changes, slices
+from stoke_common.packed_ids import (
+    layer_time,
+    pack_cell,
+    pack_pair,
+    pack_placed,
+    pair_object,
+    pair_relation,
+    placed_place,
+    placed_value,
+)
 from stoke_prep.candidates.features import Record
+from stoke_prep.indexing.compiling import entry_kernel
+from stoke_prep.indexing.timeline import GraphIndex, Timeline
 
 _GROWTH = 1.1
 _STEPS_BACK = 4  # a fact follows those of its pair's last steps,
 _MOST_FOLLOWED = 32  # unless they are more than this
 _SOON = 2  # the half-life of a gap, in the count of what follows soon
-_FACTS_AT_ONCE = 1 << 20
+_LONGEST_GAP = 4095  # a longer one counts for nothing either
+_SOON_BY_GAP = 0.5 ** (np.arange(_LONGEST_GAP + 1) / _SOON)
+_FACTS_AT_ONCE = 1 << 19
+_NONE = -1
 
 RELATION_TOTALS = np.dtype(
     [
@@ -42,68 +55,107 @@ class Affinity(NamedTuple):
     followed_soon: Floats  # [keys]
 
 
+class _PairHistory(NamedTuple):
+    """For each fact of the timeline by time, the earlier facts of its two entities. All are [facts]."""
+
+    pair: Ints
+    time: Ints
+    previous: Ints  # their fact before it, or _NONE
+    before_its_step: Ints  # their last fact at an earlier step, or _NONE
+
+
+@entry_kernel
+def _link_facts(timeline: Timeline, history: _PairHistory, latest_with: Ints) -> None:
+    """`latest_with` is [entities], and starts as _NONE."""
+    for subject in range(len(timeline.first_layer) - 1):
+        first = timeline.first_pair[timeline.first_layer[subject]]
+        for fact in range(first, timeline.first_pair[timeline.first_layer[subject + 1]]):
+            partner = pair_object(timeline.pair[fact])
+            previous = latest_with[partner] if latest_with[partner] >= first else _NONE
+            history.previous[fact], latest_with[partner] = previous, fact
+            is_same_step = previous != _NONE and history.time[previous] == history.time[fact]
+            history.before_its_step[fact] = history.before_its_step[previous] if is_same_step else previous
+
+
+@entry_kernel
+def _list_sequels(history: _PairHistory, facts: Ints, totals: Record, sequels: Ints) -> int:
+    """Add `facts` to the totals. List each that one of them follows, and return how many those are.
+
+    An item of `sequels` is `pack_placed(pack_pair(later relation, earlier relation), steps between them)`.
+    """
+    size = 0
+    for fact in facts:
+        relation, earlier = pair_relation(history.pair[fact]), history.before_its_step[fact]
+        totals[relation]["facts"] += 1
+        if earlier != _NONE:
+            totals[relation]["met_before"] += 1
+        start, steps, step = size, 0, history.time[fact]
+        while earlier != _NONE:
+            if history.time[earlier] != step:
+                steps, step = steps + 1, history.time[earlier]
+            if steps > _STEPS_BACK:
+                break
+            if size - start == _MOST_FOLLOWED:
+                size = start
+                break
+            relations = pack_pair(relation, pair_relation(history.pair[earlier]))
+            sequels[size] = pack_placed(relations, min(history.time[fact] - step - 1, _LONGEST_GAP))
+            size, earlier = size + 1, history.previous[earlier]
+    return size
+
+
 class _Counter:
-    """The counts so far. It is given facts by their row, in order of time."""
+    """The counts so far. It is given facts by their place in the timeline, a snapshot's after the one's before."""
 
-    def __init__(self, facts: Facts, num_relations: int) -> None:
-        both = Facts.concatenate([facts, facts.inverted(num_relations)])
-        subject, target, self.time, self._relation = distinct_rows(
-            [both.subject, both.object, both.time, both.relation]
-        )
-        del both
-        starts_pair = changes([subject, target])
-        del subject, target
-        # Here a layer is the facts of one pair at one step.
-        starts_layer = starts_pair | changes([self.time])
-        self._layer_start = np.flatnonzero(starts_layer).astype(np.int32)
-        self._layer_of = np.cumsum(starts_layer, dtype=np.int32) - 1
-        layers = np.arange(len(self._layer_start), dtype=np.int32)
-        first_layer_of_pair = np.maximum.accumulate(np.where(starts_pair[self._layer_start], layers, 0))
-        earliest_followed = np.maximum(first_layer_of_pair, layers - _STEPS_BACK)
-        self._facts_followed = self._layer_start - self._layer_start[earliest_followed]
-
-        self.totals = np.zeros(2 * num_relations, RELATION_TOTALS)
+    def __init__(self, graph: GraphIndex) -> None:
+        timeline = graph.by_time
+        self.time = np.repeat(layer_time(timeline.key).astype(np.int32), np.diff(timeline.first_pair))
+        self._history = _PairHistory(timeline.pair, self.time, np.empty_like(self.time), np.empty_like(self.time))
+        _link_facts(timeline, self._history, np.full(graph.num_entities, _NONE, np.int32))
+        self.totals = np.zeros(2 * graph.num_relations, RELATION_TOTALS)
         self.relation_pairs: Ints = np.empty(0, np.int64)
         self.followed: Doubles = np.empty(0)
         self.followed_soon: Doubles = np.empty(0)
 
-    def add(self, rows: Ints) -> None:
-        relation, time, totals, size = self._relation, self.time, self.totals, len(self.totals)
-        layer = self._layer_of[rows]
-        followed = self._facts_followed[layer]
-        totals["facts"] += np.bincount(relation[rows], minlength=size)
-        totals["met_before"] += np.bincount(relation[rows[followed > 0]], minlength=size)
-        followed = np.where(followed <= _MOST_FOLLOWED, followed, 0)
-        later, earlier = np.repeat(rows, followed), ranges(self._layer_start[layer] - followed, followed)
-        continues = (relation[later] == relation[earlier]) & (time[later] == time[earlier] + 1)
-        soon = 0.5 ** ((time[later] - time[earlier] - 1) / _SOON)
-        totals["continued"] += np.bincount(relation[later[continues]], minlength=size)
-        totals["following"] += np.bincount(relation[later], minlength=size)
-        totals["following_soon"] += np.bincount(relation[later], soon, size)
-        totals["followed"] += np.bincount(relation[earlier], minlength=size)
-        old_and_new = np.concatenate([self.relation_pairs, pack_pair(relation[later], relation[earlier])])
-        self.relation_pairs, place = np.unique(old_and_new, return_inverse=True)
-        self.followed = np.bincount(place, np.concatenate([self.followed, np.ones_like(soon)])).astype(np.float64)
+    def add(self, facts: Ints) -> None:
+        totals, size = self.totals, len(self.totals)
+        sequels: Ints = np.empty(_MOST_FOLLOWED * len(facts), np.int64)
+        sequels = np.sort(sequels[: _list_sequels(self._history, facts, totals, sequels)])
+        pairs, gap = placed_value(sequels), placed_place(sequels)
+        starts = np.flatnonzero(changes([pairs]))
+        pairs, followed = pairs[starts], np.diff(starts, append=len(sequels))
+        soon, at_once = np.add.reduceat(_SOON_BY_GAP[gap], starts), np.add.reduceat(gap == 0, starts, dtype=np.int64)
+        later, earlier = pair_relation(pairs), pair_object(pairs)
+        totals["continued"] += np.bincount(later, at_once * (later == earlier), size)
+        totals["following"] += np.bincount(later, followed, size)
+        totals["following_soon"] += np.bincount(later, soon, size)
+        totals["followed"] += np.bincount(earlier, followed, size)
+        self.relation_pairs, place = np.unique(np.concatenate([self.relation_pairs, pairs]), return_inverse=True)
+        self.followed = np.bincount(place, np.concatenate([self.followed, followed])).astype(np.float64)
         self.followed_soon = np.bincount(place, np.concatenate([self.followed_soon, soon])).astype(np.float64)
 
 
-def affinity(facts: Facts, num_relations: int) -> Affinity:
-    """The times of `facts` are 0 or later."""
-    counter = _Counter(facts, num_relations)
-    by_time = np.argsort(counter.time, kind="stable").astype(np.int32)
-    step_ends = np.append(np.flatnonzero(changes([counter.time[by_time]]))[1:], len(by_time))
-    last_steps: list[int] = []
+def _last_steps(time: Ints) -> Ints:
+    """Of each snapshot of facts at these times."""
+    steps, facts = np.unique(time, return_counts=True)
+    so_far, chosen = facts.cumsum(), [0]
+    while (step := int(np.searchsorted(so_far, _GROWTH * so_far[chosen[-1]], side="right"))) < len(steps):
+        chosen.append(step)
+    return steps[chosen].astype(np.int64)
+
+
+def affinity(graph: GraphIndex) -> Affinity:
+    counter = _Counter(graph)
+    last_steps = _last_steps(counter.time)
+    snapshot_of_fact = np.searchsorted(last_steps, counter.time).astype(np.uint8)  # a billion facts have about 220
     totals, keys = [counter.totals.copy()], [counter.relation_pairs]
     followed, followed_soon = [counter.followed], [counter.followed_soon]
-    counted = 0
-    while (step := int(np.searchsorted(step_ends, _GROWTH * counted, side="right"))) < len(step_ends):
-        new_rows = by_time[counted : step_ends[step]]
-        for part in slices(len(new_rows), _FACTS_AT_ONCE):
-            counter.add(new_rows[part])
-        counted += len(new_rows)
-        last_steps.append(counter.time[new_rows[-1]])
+    for snapshot in range(len(last_steps)):
+        facts = np.flatnonzero(snapshot_of_fact == snapshot)
+        for part in slices(len(facts), _FACTS_AT_ONCE):
+            counter.add(facts[part])
         totals.append(counter.totals.copy())
-        keys.append(pack_cell(len(last_steps), counter.relation_pairs))
+        keys.append(pack_cell(1 + snapshot, counter.relation_pairs))
         followed.append(counter.followed)
         followed_soon.append(counter.followed_soon)
     of_relation = np.stack(totals)
@@ -111,7 +163,7 @@ def affinity(facts: Facts, num_relations: int) -> Affinity:
     for name in RELATION_TOTALS.names or ():
         of_all_relations[name] = of_relation[name].sum(axis=1)
     return Affinity(
-        last_step=np.array(last_steps, np.int64),
+        last_step=last_steps,
         of_relation=of_relation,
         of_all_relations=of_all_relations,
         key=np.concatenate(keys),

@@ -1,6 +1,5 @@
 """Building the candidates of queries, with the features that a definition names, as bytes."""
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +14,12 @@ from stoke_prep.candidates.describing import (
     describe_earlier_answers,
     describe_pairs,
     describe_query,
+    locate_candidates,
 )
 from stoke_prep.candidates.features import OF_CANDIDATE, OF_QUERY
 from stoke_prep.candidates.grids import Grid, grids_of
 from stoke_prep.candidates.index import CandidateIndex, candidate_index
-from stoke_prep.candidates.pool import clear
+from stoke_prep.candidates.pool import clear, empty_pool
 from stoke_prep.candidates.stream_describing import (
     describe_activity,
     describe_contacts,
@@ -27,8 +27,9 @@ from stoke_prep.candidates.stream_describing import (
     describe_stream,
 )
 from stoke_prep.candidates.stream_index import clock_of, side_of
-from stoke_prep.candidates.workspace import NOWHERE, Workspace, most_candidates, new_workspace, with_ties
+from stoke_prep.candidates.workspace import Workspace, most_candidates, new_workspace, with_ties
 from stoke_prep.indexing.compiling import entry_kernel, kernel
+from stoke_prep.indexing.per_thread import PerThread
 from stoke_prep.indexing.queries import QueryColumns, query_at
 from stoke_prep.indexing.timeline import GraphIndex, index_graph
 from stoke_prep.shards import Candidates
@@ -60,12 +61,12 @@ class CandidateBuilder:
             of_candidate=np.array([OF_CANDIDATE.names.index(name) for name in definition.features], np.uint32),
             of_query=np.array([OF_QUERY.names.index(name) for name in definition.query_features], np.uint32),
         )
-        self._of_thread = threading.local()
+        self._of_thread = PerThread()
 
     def build(self, queries: QueryColumns) -> Candidates:
         grid_of_query = np.searchsorted([grid.last for grid in self._grids[:-1]], queries.cut)
-        # One subject's queries read much the same memory, so they are quicker one after another.
-        order = np.lexsort((queries.time, queries.subject, grid_of_query))
+        # One step's queries read much the same memory, so they are quicker one after another.
+        order = np.lexsort((queries.subject, queries.cut))
         parts: list[Candidates] = []
         for number, (grid, index) in enumerate(zip(self._grids, self._indexes, strict=True)):
             rows = order[grid_of_query[order] == number]
@@ -121,13 +122,12 @@ def _fill_candidates(
             return row
         clock = clock_of(index.stream, query.time, query.cut, side_of(query.relation, index.num_relations))
         pool_size, count = choose_candidates(index, rules, work, query, clock)
-        for place in range(pool_size):
-            candidate = work.place_in_candidates[place]
-            if candidate != NOWHERE:
-                out.entity[start + candidate] = work.entity[place]
-                clear(work.feature_values[candidate])
-                describe_candidate(index, rules, work, query, place, work.features[candidate])
-                describe_activity(index, work, query, clock, place, work.features[candidate])
+        locate_candidates(index, work, query, count)
+        for candidate in range(count):
+            out.entity[start + candidate] = work.entity[work.chosen[candidate]]
+            clear(work.feature_values[candidate])
+            describe_candidate(index, rules, work, query, candidate)
+            describe_activity(index, work, query, clock, candidate)
         describe_pairs(index, rules, work, query)
         describe_earlier_answers(index, rules, work, query)
         for is_out in (True, False):
@@ -140,6 +140,5 @@ def _fill_candidates(
         for candidate in range(count):
             _store_as_bytes(work.feature_values[candidate], stored.of_candidate, out.features[start + candidate])
         out.offsets[row + 1] = start + count
-        for place in range(pool_size):
-            work.place_in_pool[work.entity[place]] = NOWHERE
+        empty_pool(work, pool_size)
     return len(queries.subject)

@@ -19,7 +19,9 @@ from stoke_prep.candidates.layers import (
     count_facts_with,
     facts_in,
     fade,
+    find_latest_layers,
     latest_layer,
+    prefetch_sums,
     recent_layers,
 )
 from stoke_prep.candidates.leads import add_active, add_from_leads
@@ -215,8 +217,11 @@ def _score_pool(
     clock: Clock,
     size: int,
     relation_share: float,
-) -> None:
-    """Leave a score above 0 to the best by a rough measure, corrected for how well each suits the relation."""
+) -> int:
+    """Leave a score above 0 to the best by a rough measure, corrected for how well each suits the relation.
+
+    Only a shortlist is corrected. It is left in `work.chosen`, and its length is returned.
+    """
     total_direct = 1.0
     for place in range(size):
         notes = work.notes[place]
@@ -231,21 +236,37 @@ def _score_pool(
     if rules.revision >= AT_ITS_OWN_PACE:
         _add_scores_of_pace(index, work, query, clock, size)
     keep_best(work, size, rules.shortlist)
-    inverse = inverse_of(query.relation, index.num_relations)
+    count = 0
     for place in range(size):
-        if work.scores[place] > 0:
-            count_facts(index, work.entity[place], query.cut, work.counts)
-            expected_as_object = relation_share * work.counts[NO_DECAY]
-            count_facts_with(index, work.entity[place], inverse, query.cut, work.counts)
-            work.scores[place] *= math.sqrt((work.counts[NO_DECAY] + 0.5) / (expected_as_object + 0.5))
+        work.place_in_candidates[place] = NOWHERE
+        if _is_kept(work, place):
+            work.chosen[count], count = place, count + 1
+    inverse = inverse_of(query.relation, index.num_relations)
+    find_latest_layers(index.by_time, work, count, ANY_RELATION, query.cut, work.latest)
+    find_latest_layers(index.by_relation, work, count, inverse, query.cut, work.latest_as_answer)
+    for i in range(count):
+        prefetch_sums(index.sums_by_time, work.latest[i])
+        prefetch_sums(index.sums_by_relation, work.latest_as_answer[i])
+    for i in range(count):
+        place = work.chosen[i]
+        count_facts(index, work.entity[place], work.latest[i], query.cut, work.counts)
+        expected_as_object = relation_share * work.counts[NO_DECAY]
+        count_facts_with(index, work.entity[place], work.latest_as_answer[i], query.cut, work.counts)
+        work.scores[place] *= math.sqrt((work.counts[NO_DECAY] + 0.5) / (expected_as_object + 0.5))
     keep_best(work, size, rules.candidates)
+    return count
+
+
+@kernel
+def _is_kept(work: Workspace, place: int) -> bool:
+    return bool(work.scores[place] > 0 or work.notes[place]["in_last_answers"] > 0)
 
 
 @kernel
 def choose_candidates(
     index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, clock: Clock
 ) -> tuple[int, int]:
-    """Fill the pool and `work.place_in_candidates`. Returns the pool's size, and the number of candidates."""
+    """Fill the pool, and leave the candidates in `work.chosen`. Returns the pool's size, and their number."""
     ages = max(0, min(query.cut + 1, OLDEST))
     clear(work.subject_weight_at_age[:ages])
     clear(work.via_weight_at_age[:ages])
@@ -258,11 +279,11 @@ def choose_candidates(
     if rules.revision >= AT_ITS_OWN_PACE:
         size = add_from_leads(index, work, query, clock, partners, size)
         size = add_active(index, work, query, size)
-    _score_pool(index, rules, work, query, clock, size, relation_share)
+    shortlisted = _score_pool(index, rules, work, query, clock, size, relation_share)
     count = 0
-    for place in range(size):
-        work.place_in_candidates[place] = NOWHERE
-        if work.scores[place] > 0 or work.notes[place]["in_last_answers"] > 0:
-            work.place_in_candidates[place] = count
+    for i in range(shortlisted):
+        if _is_kept(work, work.chosen[i]):
+            work.place_in_candidates[work.chosen[i]], work.chosen[count] = count, work.chosen[i]
+            work.latest[count], work.latest_as_answer[count] = work.latest[i], work.latest_as_answer[i]
             count += 1
     return size, count

@@ -9,6 +9,7 @@ from stoke_common.facts import inverse_of
 from stoke_common.packed_ids import pair_object, pair_relation
 from stoke_prep.candidates.definition import CandidateRules
 from stoke_prep.candidates.features import (
+    EVENT_HALF_LIVES,
     HALF_LIFE_16,
     HALF_LIFE_128,
     HALF_LIVES,
@@ -18,9 +19,22 @@ from stoke_prep.candidates.features import (
     Record,
 )
 from stoke_prep.candidates.index import OLDEST, CandidateIndex
-from stoke_prep.candidates.layers import age_of, count_facts, count_facts_with, facts_in, fade, recent_layers
+from stoke_prep.candidates.layers import (
+    age_of,
+    count_facts,
+    count_facts_with,
+    facts_in,
+    fade,
+    find_latest_layers,
+    latest_layer,
+    layers_back_from,
+    prefetch_recent,
+    prefetch_sums,
+    recent_layers,
+)
+from stoke_prep.candidates.stream_index import SIDES
 from stoke_prep.candidates.workspace import NOWHERE, Workspace
-from stoke_prep.indexing.compiling import kernel
+from stoke_prep.indexing.compiling import kernel, prefetch
 from stoke_prep.indexing.queries import Query, is_left_out
 from stoke_prep.indexing.timeline import ANY_RELATION
 
@@ -31,24 +45,40 @@ _TURN_DECAY = 0.5 ** (np.arange(_OLDEST_TURN + 1)[:, None] / np.array(TURN_HALF_
 @kernel
 def describe_query(index: CandidateIndex, query: Query, candidates: int, features: Record) -> None:
     features["candidates"] = candidates
-    features["asked_idle"] = count_facts_with(index, query.subject, query.relation, query.cut, features["asked"])
-    features["subject_idle"] = count_facts(index, query.subject, query.cut, features["subject"])
+    latest = latest_layer(index.by_relation, query.subject, query.relation, query.cut)
+    features["asked_idle"] = count_facts_with(index, query.subject, latest, query.cut, features["asked"])
+    latest = latest_layer(index.by_time, query.subject, ANY_RELATION, query.cut)
+    features["subject_idle"] = count_facts(index, query.subject, latest, query.cut, features["subject"])
     if features["subject_idle"] > 0:
         features["subject_age"] = 1 + age_of(index.by_time, index.by_time.first_layer[query.subject], query.cut)
 
 
 @kernel
+def locate_candidates(index: CandidateIndex, work: Workspace, query: Query, count: int) -> None:
+    """Fill `work.latest_as_asker`, and start to fetch what the candidates' features are read from."""
+    find_latest_layers(index.by_relation, work, count, query.relation, query.cut, work.latest_as_asker)
+    for candidate in range(count):
+        latest = work.latest[candidate]
+        prefetch_sums(index.sums_by_relation, work.latest_as_asker[candidate])
+        prefetch(index.stream.events_so_far, latest)
+        prefetch(index.stream.latest_on_side, latest * len(SIDES))
+        prefetch(index.stream.events_on_side, latest * len(SIDES) * len(EVENT_HALF_LIVES))
+        prefetch(index.by_time.key, index.by_time.first_layer[work.entity[work.chosen[candidate]]])
+
+
+@kernel
 def describe_candidate(
-    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, place: int, features: Record
+    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, candidate: int
 ) -> None:
-    """The features that come from the candidate's own facts, and from the notes at its `place` in the pool."""
+    """The features that come from the candidate's own facts, and from its notes in the pool."""
+    place, features = work.chosen[candidate], work.features[candidate]
     entity, notes, cut = work.entity[place], work.notes[place], query.cut
-    inverse = inverse_of(query.relation, index.num_relations)
-    features["role_idle"] = count_facts_with(index, entity, inverse, cut, features["role"])
-    count_facts_with(index, entity, query.relation, cut, work.counts)
+    prefetch_recent(index.by_time, work.latest[candidate], rules.of_candidate)
+    features["role_idle"] = count_facts_with(index, entity, work.latest_as_answer[candidate], cut, features["role"])
+    count_facts_with(index, entity, work.latest_as_asker[candidate], cut, work.counts)
     features["inverse_role_16"] = work.counts[HALF_LIFE_16]
     features["inverse_role_all"] = work.counts[NO_DECAY]
-    features["active_idle"] = count_facts(index, entity, cut, features["active"])
+    features["active_idle"] = count_facts(index, entity, work.latest[candidate], cut, features["active"])
     features["active_age"] = 1 + age_of(index.by_time, index.by_time.first_layer[entity], cut)
     if entity == query.subject:
         features["is_subject"] = 4
@@ -61,16 +91,16 @@ def describe_candidate(
     features["paths_vias"] = notes["paths_vias"]
     features["paths_together"] = notes["paths_together"]
     features["popular"] = notes["popular"]
-    _describe_partners(index, rules, work, query, entity, features)
+    _describe_partners(index, rules, work, query, candidate)
 
 
 @kernel
 def _describe_partners(
-    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, entity: int, features: Record
+    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, candidate: int
 ) -> None:
     """With whom the candidate has lately had facts, and when."""
-    timeline, mass = index.by_time, 0.5
-    latest, stop = recent_layers(timeline, entity, ANY_RELATION, query.cut, rules.of_candidate)
+    timeline, entity, features, mass = index.by_time, work.entity[work.chosen[candidate]], work.features[candidate], 0.5
+    latest, stop = layers_back_from(timeline, entity, ANY_RELATION, work.latest[candidate], rules.of_candidate)
     for layer in range(latest, stop, -1):
         age = age_of(timeline, layer, query.cut)
         faded = fade(age)

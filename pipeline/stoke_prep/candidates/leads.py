@@ -18,7 +18,7 @@ from stoke_prep.candidates.workspace import (
     OF_LEAD,
     Workspace,
 )
-from stoke_prep.indexing.compiling import kernel
+from stoke_prep.indexing.compiling import kernel, prefetch
 from stoke_prep.indexing.queries import Query
 from stoke_prep.indexing.timeline import ANY_RELATION
 
@@ -57,6 +57,13 @@ def _follow_lead(
     for layer in range(latest, stop, -1):
         first, end = facts_unless_over(timeline, layer, MOST_IN_LEADS_LAYER)
         mass += (end - first) * fade(latest - layer)
+        for fact in range(first, end):
+            prefetch(timeline.key, index.stream.layer_of_object[fact])
+            prefetch(timeline.first_pair, index.stream.layer_of_object[fact])
+    for layer in range(latest, stop, -1):
+        first, end = facts_unless_over(timeline, layer, MOST_IN_LEADS_LAYER)
+        for fact in range(first, end):
+            prefetch(timeline.pair, timeline.first_pair[index.stream.layer_of_object[fact]])
     for layer in range(latest, stop, -1):
         share = 16 * weight * fade(latest - layer) / mass
         fresh = 16 * weight / (1 + _FRESH / freshness(clock, layer_time(timeline.key[layer]))) ** 2

@@ -1,7 +1,7 @@
 """The kernels that keep the pool of a query. Equal scores stay or go together, so no id decides anything."""
 
 from stoke_common.arrays import Doubles
-from stoke_prep.candidates.workspace import NOWHERE, TIES_MAY_ADD, Workspace
+from stoke_prep.candidates.workspace import NOTES_PER_ENTITY, NOWHERE, TIES_MAY_ADD, Workspace
 from stoke_prep.indexing.compiling import kernel
 
 
@@ -14,11 +14,17 @@ def clear(values: Doubles) -> None:
 @kernel
 def add_to_pool(work: Workspace, entity: int, size: int) -> tuple[int, int]:
     """The entity's place in the pool, and the pool's new size."""
-    if work.place_in_pool[entity] == NOWHERE:
-        work.place_in_pool[entity], work.entity[size] = size, entity
-        clear(work.note_values[size])
-        size += 1
-    return int(work.place_in_pool[entity]), size
+    is_new = work.place_in_pool[entity] == NOWHERE  # no branch depends on it, since a processor would guess it wrong
+    place = size if is_new else int(work.place_in_pool[entity])
+    work.place_in_pool[entity], work.entity[size] = place, entity
+    return place, size + is_new
+
+
+@kernel
+def empty_pool(work: Workspace, size: int) -> None:
+    for place in range(size):
+        work.place_in_pool[work.entity[place]] = NOWHERE
+    clear(work.note_values[: size * NOTES_PER_ENTITY])
 
 
 @kernel

@@ -52,13 +52,10 @@ def describe_stream(index: CandidateIndex, query: Query, clock: Clock, features:
 
 
 @kernel
-def describe_activity(
-    index: CandidateIndex, work: Workspace, query: Query, clock: Clock, place: int, features: Record
-) -> None:
-    """The features that come from the candidate's own events, and from the notes at its `place` in the pool."""
-    stream, notes = index.stream, work.notes[place]
-    latest = latest_layer(index.by_time, work.entity[place], ANY_RELATION, query.cut)
-    notes["latest_layer"] = latest
+def describe_activity(index: CandidateIndex, work: Workspace, query: Query, clock: Clock, candidate: int) -> None:
+    """The features that come from the candidate's own events, and from its notes in the pool."""
+    stream, notes = index.stream, work.notes[work.chosen[candidate]]
+    features, latest = work.features[candidate], work.latest[candidate]
     events_on_side(stream, clock, latest, 1 - clock.side, features["answer_events"])
     events_on_side(stream, clock, latest, clock.side, features["asker_events"])
     features["answer_fresh"] = freshness(clock, stream.latest_on_side[latest, 1 - clock.side])
@@ -125,12 +122,13 @@ def describe_contacts(
                     notes["met_out"] = 1
                 else:
                     notes["met_back"] = 1
-            if work.place_in_candidates[place] == NOWHERE:
+            candidate = work.place_in_candidates[place]
+            if candidate == NOWHERE:
                 continue
-            features, events = work.features[work.place_in_candidates[place]], index.stream.events[fact]
+            features, events = work.features[candidate], index.stream.events[fact]
             _add_by_pace(features["out_paces"] if out else features["back_paces"], events, fresh)
             _add_by_turn(features["out_turns"] if out else features["back_turns"], events, turn)
-            _add_by_turn(features["their_turns"], 1.0, int(notes["latest_layer"]) - index.stream.layer_of_object[fact])
+            _add_by_turn(features["their_turns"], 1.0, work.latest[candidate] - index.stream.layer_of_object[fact])
             if is_their_last and out:
                 features["out_fresh"], features["out_nearness"] = fresh, nearness
             elif is_their_last:

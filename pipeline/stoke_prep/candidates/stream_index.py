@@ -8,11 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoke_common.arrays import Bools, Doubles, Floats, Ints, changes, owners
+from stoke_common.arrays import Doubles, Floats, Ints, changes
 from stoke_common.facts import Facts
-from stoke_common.packed_ids import layer_time, pack_cell, pack_group_time, pair_object, pair_relation, row_keys
+from stoke_common.packed_ids import (
+    layer_time,
+    pack_step_place,
+    pair_object,
+    pair_relation,
+    place_of_packed,
+    row_keys,
+    step_of_packed,
+)
 from stoke_prep.candidates.features import EVENT_HALF_LIVES, Record
-from stoke_prep.indexing.compiling import entry_kernel, kernel
+from stoke_prep.indexing.compiling import entry_kernel, kernel, prefetch
 from stoke_prep.indexing.timeline import GraphIndex, Timeline
 
 SIDES = SUBJECT_SIDE, OBJECT_SIDE = 0, 1
@@ -54,33 +62,60 @@ def side_of(relation: int, num_relations: int) -> int:
 
 def stream_index(events: Facts, graph: GraphIndex) -> StreamIndex:
     """`graph` is the index of `events`."""
-    timeline = graph.by_time
-    both = Facts.concatenate([events, events.inverted(graph.num_relations)])
-    _, repeats = np.unique(row_keys([both.subject, both.time, both.relation, both.object]), return_counts=True)
-    del both
+    timeline, layers = graph.by_time, len(graph.by_time.key)
     steps, events_at_step = np.unique(events.time, return_counts=True)
-    events_by_step = np.append(0, events_at_step.cumsum())
-
-    entity_of_layer, time_of_layer = owners(np.diff(timeline.first_layer)), layer_time(timeline.key)
-    layer_of_fact = owners(np.diff(timeline.first_pair)).astype(np.int32)
-    row_of_layer = np.asarray(1 + np.searchsorted(steps, time_of_layer))
-    layer_keys = pack_group_time(entity_of_layer, time_of_layer)
-    layer_of_object = np.asarray(
-        np.searchsorted(layer_keys, pack_group_time(pair_object(timeline.pair), time_of_layer[layer_of_fact]))
-    )
     index = StreamIndex(
-        events=repeats.astype(np.float32),
-        layer_of_object=layer_of_object.astype(np.int32),
-        events_so_far=events_by_step[row_of_layer].astype(np.int32),
-        events_on_side=np.zeros((len(timeline.key), len(SIDES), len(EVENT_HALF_LIVES)), np.float32),
-        latest_on_side=np.full((len(timeline.key), len(SIDES)), NEVER, np.int32),
+        events=_events_of_each_fact(events, graph.num_relations),
+        layer_of_object=_layers_of_objects(timeline, graph.num_entities),
+        events_so_far=np.empty(layers, np.int32),
+        events_on_side=np.zeros((layers, len(SIDES), len(EVENT_HALF_LIVES)), np.float32),
+        latest_on_side=np.full((layers, len(SIDES)), NEVER, np.int32),
         steps=steps.astype(np.int64),
-        events_by_step=events_by_step,
+        events_by_step=np.append(0, events_at_step.cumsum()),
         totals=np.zeros((1 + len(steps), len(SIDES)), SIDE_TOTALS),
     )
+    at_step = np.zeros(index.totals.shape, [(name, np.int32) for name in SIDE_TOTALS.names or ()])
     _fill_sides(timeline, graph.num_relations, index)
-    _fill_totals(index.totals, graph, entity_of_layer, layer_of_fact, row_of_layer)
+    last_met = np.full((graph.num_entities, len(SIDES)), NEVER, np.int32)
+    _count_at_each_step(timeline, graph.num_relations, index, last_met, at_step)
+    for name in SIDE_TOTALS.names or ():
+        index.totals[name] = at_step[name].cumsum(axis=0)
     return index
+
+
+def _events_of_each_fact(events: Facts, num_relations: int) -> Floats:
+    both = Facts.concatenate([events, events.inverted(num_relations)])
+    keys = row_keys([both.subject, both.time, both.relation, both.object])
+    del both
+    keys.sort()
+    is_first = np.append(changes([keys]), True)
+    del keys
+    return np.diff(np.flatnonzero(is_first)).astype(np.float32)
+
+
+def _layers_of_objects(timeline: Timeline, num_entities: int) -> Ints:
+    by_time = pack_step_place(layer_time(timeline.key), np.arange(len(timeline.key), dtype=np.int32))
+    by_time.sort()
+    entity = np.repeat(np.arange(num_entities, dtype=np.int32), np.diff(timeline.first_layer))
+    found = np.empty(len(timeline.pair), np.int32)
+    _sweep_steps(timeline, by_time, entity, np.empty(num_entities, np.int32), found)
+    return found
+
+
+@entry_kernel
+def _sweep_steps(timeline: Timeline, by_time: Ints, entity: Ints, layer_now: Ints, layer_of_object: Ints) -> None:
+    """`by_time` has each layer's step and number, packed and ascending. `entity` is each layer's."""
+    end = 0
+    while end < len(by_time):
+        first, step = end, step_of_packed(by_time[end])
+        while end < len(by_time) and step_of_packed(by_time[end]) == step:
+            layer = place_of_packed(by_time[end])
+            layer_now[entity[layer]], end = layer, end + 1
+            prefetch(timeline.pair, timeline.first_pair[layer])
+        for packed in by_time[first:end]:
+            layer = place_of_packed(packed)
+            for fact in range(timeline.first_pair[layer], timeline.first_pair[layer + 1]):
+                layer_of_object[fact] = layer_now[pair_object(timeline.pair[fact])]
 
 
 @entry_kernel
@@ -88,12 +123,15 @@ def _fill_sides(timeline: Timeline, num_relations: int, index: StreamIndex) -> N
     sums = index.events_on_side
     for entity in range(len(timeline.first_layer) - 1):
         for layer in range(timeline.first_layer[entity], timeline.first_layer[entity + 1]):
+            index.events_so_far[layer] = index.events_by_step[row_as_of(index, layer_time(timeline.key[layer]))]
             if layer > timeline.first_layer[entity]:
                 events_between = index.events_so_far[layer] - index.events_so_far[layer - 1]
+                for life, half_life in enumerate(EVENT_HALF_LIVES):
+                    decay = 0.5 ** (events_between / half_life)
+                    for side in SIDES:
+                        sums[layer, side, life] = sums[layer - 1, side, life] * decay
                 for side in SIDES:
                     index.latest_on_side[layer, side] = index.latest_on_side[layer - 1, side]
-                    for life, half_life in enumerate(EVENT_HALF_LIVES):
-                        sums[layer, side, life] = sums[layer - 1, side, life] * 0.5 ** (events_between / half_life)
             for fact in range(timeline.first_pair[layer], timeline.first_pair[layer + 1]):
                 side = side_of(pair_relation(timeline.pair[fact]), num_relations)
                 index.latest_on_side[layer, side] = layer_time(timeline.key[layer])
@@ -101,39 +139,38 @@ def _fill_sides(timeline: Timeline, num_relations: int, index: StreamIndex) -> N
                     sums[layer, side, life] += index.events[fact]
 
 
-def _fill_totals(totals: Record, graph: GraphIndex, entity_of_layer: Ints, layer: Ints, row_of_layer: Ints) -> None:
-    """`layer` is each fact's, and `row_of_layer` the row of `totals` that a layer is first counted in."""
-    pairs = pack_cell(entity_of_layer[layer], pair_object(graph.by_time.pair))
-    is_object = pair_relation(graph.by_time.pair) >= graph.num_relations
-    by_pair = np.argsort(pairs, kind="stable")
-    pairs, layer_by_pair = pairs[by_pair], layer[by_pair]
-    last_meeting = _previous_layer(pairs, layer_by_pair)
+@entry_kernel
+def _count_at_each_step(
+    timeline: Timeline, num_relations: int, index: StreamIndex, last_met: Ints, counts: Record
+) -> None:
+    """Fill `counts` with what each step adds to the totals.
 
-    def count(name: str, side: int, layers: Ints) -> None:
-        totals[name][:, side] = np.bincount(row_of_layer[layers], minlength=len(totals)).cumsum()
-
-    for side, is_on_side in zip(SIDES, (~is_object, is_object), strict=True):
-        layers = layer[is_on_side]
-        count("facts", side, layers)
-        count("layers", side, layers[changes([layers])])
-        count("entities", side, layers[changes([entity_of_layer[layers]])])
-
-        own: Bools = is_on_side[by_pair]
-        layers, met = layer_by_pair[own], last_meeting[own]
-        met_on_side = _previous_layer(pairs[own], layers)
-        count("repeats", side, layers[met_on_side != NEVER])
-        count("stays", side, layers[(met_on_side != NEVER) & (met_on_side == layers - 1)])
-        count("replies", side, layers[met > met_on_side])
-        count("quick_replies", side, layers[(met > met_on_side) & (met == layers - 1)])
-
-
-def _previous_layer(pairs: Ints, layers: Ints) -> Ints:
-    """For facts in order of their pair of entities and then of their layer: the pair's layer before, or NEVER."""
-    starts_layer = changes([pairs, layers])
-    distinct = layers[starts_layer]
-    previous = np.where(changes([pairs[starts_layer]]), NEVER, np.roll(distinct, 1))
-    of_each_fact: Ints = previous[starts_layer.cumsum() - 1]
-    return of_each_fact
+    `last_met` is [entities, side]: the last layer with a fact on that side that leads to the entity, or NEVER.
+    """
+    for entity in range(len(timeline.first_layer) - 1):
+        first = timeline.first_layer[entity]
+        for layer in range(first, timeline.first_layer[entity + 1]):
+            time, facts = (
+                layer_time(timeline.key[layer]),
+                timeline.pair[timeline.first_pair[layer] : timeline.first_pair[layer + 1]],
+            )
+            of_step = counts[row_as_of(index, time)]
+            for side in SIDES:
+                if index.latest_on_side[layer, side] == time:
+                    of_step[side]["layers"] += 1
+                    of_step[side]["entities"] += layer == first or index.latest_on_side[layer - 1, side] == NEVER
+            for pair in facts:
+                side = side_of(pair_relation(pair), num_relations)
+                on_side, on_other = last_met[pair_object(pair), side], last_met[pair_object(pair), 1 - side]
+                is_repeat, is_reply = on_side >= first, on_other >= first and on_other > on_side
+                of_side = of_step[side]
+                of_side["facts"] += 1
+                of_side["repeats"] += is_repeat
+                of_side["stays"] += is_repeat and on_side == layer - 1
+                of_side["replies"] += is_reply
+                of_side["quick_replies"] += is_reply and on_other == layer - 1
+            for pair in facts:
+                last_met[pair_object(pair), side_of(pair_relation(pair), num_relations)] = layer
 
 
 @kernel

@@ -29,7 +29,6 @@ _NOTES = np.dtype(
         ("closeness", np.float64),
         ("about", np.float64),
         ("hops_fresh", np.float64),
-        ("latest_layer", np.float64),  # its own
         ("met_out", np.float64),  # 1 once a fact of the subject with it has been read that is out, or back
         ("met_back", np.float64),
         ("last_out", np.float64),  # the number of the subject's last layer so far with such a fact
@@ -50,6 +49,7 @@ _NOTES = np.dtype(
         ("hops_together", np.float64),
     ]
 )
+NOTES_PER_ENTITY = len(_NOTES.names or ())
 
 
 class Workspace(NamedTuple):
@@ -57,10 +57,16 @@ class Workspace(NamedTuple):
 
     place_in_pool: Ints  # [entities]; all NOWHERE between queries
     entity: Ints  # [pool]
-    notes: Record  # [pool]
+    notes: Record  # [pool]; all 0 between queries
     note_values: Doubles
     scores: Floats  # [pool]. Rounding to float32 removes the trace of the order in which a sum was taken.
     place_in_candidates: Ints  # [pool]: NOWHERE for one that was not chosen
+    # These five are of the shortlist, and then of the candidates.
+    chosen: Ints  # each one's place in the pool
+    latest: Ints  # its last layer by time,
+    latest_as_answer: Ints  # with the inverse of the query's relation,
+    latest_as_asker: Ints  # and with that relation itself
+    layers_left: Ints  # of a search for one of those
     heap: Floats
     counts: Doubles  # [half-life]
     lift: Doubles  # [relations]: how much likelier each relation makes the query's
@@ -91,16 +97,21 @@ def new_workspace(num_entities: int, num_relations: int, rules: CandidateRules) 
     of_leads = with_ties(LEADS) * (OF_LEAD + MOST_IN_LEADS_LAYER) * of_leads_fact
     of_relation = rules.of_relation + MOST_OBJECTS + OF_LEAD + MOST_IN_NEXT_LAYER
     pool_size = min(num_entities, of_subject + of_vias + of_leads + of_relation)
-    notes = np.empty(pool_size, _NOTES)
+    notes, most_chosen = np.zeros(pool_size, _NOTES), with_ties(max(rules.shortlist, rules.candidates)) + rules.crowd
     features = np.empty(min(num_entities, most_candidates(rules)), OF_CANDIDATE.dtype)
     query_features = np.empty(1, OF_QUERY.dtype)
     return Workspace(
         place_in_pool=np.full(num_entities, NOWHERE, np.int32),
-        entity=np.empty(pool_size, np.int64),
+        entity=np.empty(pool_size + 1, np.int64),
         notes=notes,
-        note_values=_as_numbers(notes),
+        note_values=_as_numbers(notes).ravel(),
         scores=np.empty(pool_size, np.float32),
         place_in_candidates=np.empty(pool_size, np.int32),
+        chosen=np.empty(most_chosen, np.int64),
+        latest=np.empty(most_chosen, np.int64),
+        latest_as_answer=np.empty(most_chosen, np.int64),
+        latest_as_asker=np.empty(most_chosen, np.int64),
+        layers_left=np.empty(most_chosen, np.int64),
         heap=np.empty(max(rules.shortlist, rules.candidates, rules.vias, LEADS), np.float32),
         counts=np.empty(len(HALF_LIVES)),
         lift=np.empty(2 * num_relations),

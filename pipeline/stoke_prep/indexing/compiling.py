@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
-from numba.extending import register_jitable
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic, register_jitable
 
 from stoke_common import packed_ids
 from stoke_common.console import log
@@ -36,7 +37,7 @@ def entry_kernel(function: _Function) -> _Function:
     Numba compiles constants and callees from other files into a kernel, but renews its cache only when the kernel's own
     file changes. It names a cache file after the function, so a digest of all our source goes into that name.
     """
-    function.__qualname__ += f"_{_source_digest()}"
+    function.__qualname__ += f"_{source_digest()}"
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         compiled.enable_caching()
@@ -45,8 +46,24 @@ def entry_kernel(function: _Function) -> _Function:
     return cast(_Function, compiled)
 
 
+@intrinsic
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(start, [arguments[1]]), cgutils.voidptr_t)
+        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # to read, into every cache, as data
+        kind = ir.FunctionType(ir.VoidType(), [part.type for part in (address, *options)])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, *options])
+
+    return numba.void(array, numba.intp), generate
+
+
+# `prefetch(array, place)` has the processor fetch `array.flat[place]` while the kernel goes on. Any place is safe.
+prefetch = cast(Callable[[Any, Any], None], _prefetch)
+
+
 @cache
-def _source_digest() -> str:
+def source_digest() -> str:
     digest = hashlib.sha256()
     for package in (Path(packed_ids.__file__).parent, Path(__file__).parents[1]):  # stoke_common and stoke_prep
         for path in sorted(package.rglob("[!.]*.py")):

@@ -1,11 +1,11 @@
 """Building the event evolution trees of queries, by any strategy."""
 
-import threading
 from functools import cached_property
 
 import numpy as np
 
 from stoke_common import limits
+from stoke_prep.indexing.per_thread import PerThread
 from stoke_prep.indexing.queries import QueryColumns
 from stoke_prep.indexing.timeline import GraphIndex
 from stoke_prep.shards import StokeError
@@ -46,7 +46,7 @@ class TreeBuilder:
         self._graph, self._settings, self._most_layers = graph, settings, settings.most_layers(steps)
         num_facts = len(graph.by_time.pair) // 2
         self._cache_bytes = max(_SMALLEST_CACHE_BYTES, _CACHE_BYTES_PER_FACT * num_facts // threads)
-        self._of_thread = threading.local()
+        self._of_thread = PerThread()
 
     def build(self, queries: QueryColumns) -> TreeBuffers:
         count, settings = len(queries.subject), self._settings

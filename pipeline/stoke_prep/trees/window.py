@@ -99,13 +99,14 @@ def _prioritise(index: Timeline, low: int, high: int, timeline: int, work: Windo
         counts[slot] = pack_cell(cell_row(counts[slot]) + 1, pair)
         work.slot_of_fact[fact] = slot
     for layer in range(low, high):
-        best, kept = work.priorities[entry, layer - low], 0
+        best = work.priorities[entry, layer - low]
+        for place in range(len(best)):
+            best[place] = LARGEST  # marks the end
         for fact in range(index.first_pair[layer] - first, index.first_pair[layer + 1] - first):
             counted = counts[work.slot_of_fact[fact]]
             priority = pack_cell(_MOST_COUNTED - cell_row(counted), cell_column(counted))
-            kept = insert_sorted(best, kept, len(best), priority)
-        if kept < len(best):
-            best[kept] = LARGEST  # marks the end
+            for place in range(len(best)):  # without a branch, which a processor would guess wrong
+                best[place], priority = min(best[place], priority), max(best[place], priority)
     for fact in range(facts):
         counts[work.slot_of_fact[fact]] = 0
     return entry
@@ -120,7 +121,7 @@ def _choose(priorities: Ints, skip: int, query: Query, leaves_out: bool, time: i
     size = 0
     for i in range(len(priorities)):
         priority = priorities[i]
-        if priority == LARGEST or room == 0:
+        if priority == LARGEST or room == 0 or (size == room and priority > chosen[size - 1]):
             break
         pair = cell_column(priority)
         if pair_relation(pair) == skip:
