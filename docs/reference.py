@@ -24,14 +24,26 @@ NAMES = {
         "Predictor": "predict predict_file", "Answer": "", "Evidence": "", "audit": "",
         "Forecast": "as_json text write write_html", "forecast": "", "Review": "as_json text write write_html",
     },
-    "stoke_prep": {"build": ""},
+    "stoke_prep": {"build": "", "on_demand": ""},
     "stoke_prep.shards": {
-        "Shards": "batches select trees verify", "Catalog": "facts fact_chunks decode", "Manifest": "rows",
+        "Shards": "batches select trees verify", "RowSource": "", "Catalog": "facts fact_chunks decode",
+        "Manifest": "rows",
         "Batch": "lengths take concatenate padded branches answer_in_tree answer_in_candidates",
         "PaddedTrees": "", "Branches": "", "Candidates": "", "structural_mask": "", "StokeError": "",
     },
 }  # fmt: skip
-RESULTS = ("Ranking", "Answer", "Evidence", "Manifest", "Batch", "PaddedTrees", "Branches", "Candidates", "StokeError")
+RESULTS = (
+    "RowSource",
+    "Ranking",
+    "Answer",
+    "Evidence",
+    "Manifest",
+    "Batch",
+    "PaddedTrees",
+    "Branches",
+    "Candidates",
+    "StokeError",
+)
 SHORT_TYPES = {
     r"str \| PathLike\[str\] \| LazyFrame \| ArrowTable( \| Iterable\[.*ArrowTable\])?": "Input",
     r"str \| PathLike\[str\]": "PathLike",

@@ -59,7 +59,7 @@ def test_a_worked_example(tmp_path, example, folder):
 @pytest.mark.slow
 def test_building_on_it_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs/building-on-it.md").read_text(encoding="utf-8")
-    modules = ("prep.cli", "train.cli.train", "train.cli.evaluate", "apps.cli.predict", "apps.cli.export")
+    modules = ("prep.cli", "train.cli.train", "apps.cli.evaluate", "apps.cli.predict", "apps.cli.export")
     names = ("stoke-prep", "stoke-train", "stoke-eval", "stoke-predict", "stoke-export")
     commands = {name: f"stoke_{module}:main" for name, module in zip(names, modules, strict=True)}
     monkeypatch.chdir(tmp_path)

@@ -15,8 +15,8 @@ from tests.support import ROOT, python
 
 def test_help_imports_no_heavy_library():
     code = """import sys, stoke_prep.cli
-from stoke_apps.cli import audit, compare, export, forecast, predict, review
-from stoke_train.cli import evaluate, train
+from stoke_apps.cli import audit, compare, evaluate, export, forecast, predict, review
+from stoke_train.cli import train
 print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
     assert python(code).stdout == "set()\n"
 

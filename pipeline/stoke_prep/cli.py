@@ -74,6 +74,7 @@ def _say_next(shards: "Shards") -> None:
 )
 @click.option("--valid-fraction", type=float, help="Take a missing valid split from train.")
 @click.option("--threads", type=int, help="Threads that build trees.  [default: every core]")
+@click.option("--scheduler", metavar="ADDRESS", help="Build on the Dask cluster whose scheduler is there.")
 def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> None:
     """Build a shard folder."""
     if more and not input:  # they are what a shell makes of `--input *.csv`

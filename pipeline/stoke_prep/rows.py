@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from stoke_common import room
 from stoke_common.arrays import Ints
 from stoke_common.facts import NO_FACT, Facts, Queries
 from stoke_common.task import COMPLETION, Task, Visibility
@@ -16,6 +17,8 @@ from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import TreeBuilder
 from stoke_prep.trees.own import OwnTrees, Strategy
 from stoke_read.names import by_name
+
+_BYTES_TO_INDEX_A_FACT = {Task.COMPLETE: 75, Task.FORECAST: 170}  # at the peak; a little less than most graphs take
 
 
 class _NameOrder:
@@ -63,6 +66,7 @@ class RowBuilder:
         choose: Strategy | None = None,
         week: int | None = None,
     ) -> None:
+        room.check_memory(f"Indexing {len(facts):,} facts", len(facts) * _BYTES_TO_INDEX_A_FACT[visibility.task])
         self._visibility = visibility
         self._name_order = _NameOrder(entities, relations) if visibility.task == Task.FORECAST else None
         facts = self._as_indexed(facts)

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stoke_common import limits
+from stoke_common import limits, room
 from stoke_common.console import StokeError
 from stoke_read.files import File
 
@@ -54,18 +54,16 @@ def _first_bad_line(file: File, encoding: str) -> str:
 
 
 def check_count(file: File) -> None:
-    """Refuse a file with too many lines, before any is kept. Only one that is large enough to have them is counted.
+    """Refuse a file with more lines than the limit or the memory allows, before any is kept.
 
-    Past a twentieth of the limit, it is enough that the whole file would pass it at the rate so far.
+    Only one that is large enough to have them is counted. Past a twentieth of the limit, it is enough that the whole
+    file would pass it at the rate so far.
     """
-    lines = 0
+    lines, most = 0, room.most_rows()
     with file.open() as stream:
-        if stream.size * (1 if stream.content is stream.stored else _GZIP_RATIO) <= _SHORTEST_ROW * limits.FACTS:
+        if stream.size * (1 if stream.content is stream.stored else _GZIP_RATIO) <= _SHORTEST_ROW * most:
             return
         while found := (chunk := stream.content.read(_BLOCK)).count(b"\n") or chunk.count(b"\r"):
-            if (lines := lines + found) > limits.FACTS // 20:
-                what, expected = (
-                    f"rows in {file}, to judge by its first {lines:,}",
-                    lines * stream.size // stream.stored.tell(),
-                )
-                limits.check(what, expected, limits.FACTS, "Build a part of the graph.")
+            if (lines := lines + found) > most // 20:
+                expected = lines * stream.size // stream.stored.tell()
+                room.check_rows(f"rows in {file}, to judge by its first {lines:,}", expected)

@@ -17,7 +17,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stoke_common import limits
+from stoke_common import limits, room
 from stoke_common.console import StokeError
 from stoke_read import lines
 from stoke_read.files import File
@@ -160,7 +160,7 @@ class Parquet(_Columnar):
         # In nanoseconds, Spark's INT96 times would wrap round after the year 2262.
         with pq.ParquetFile(self._content, metadata=self._footer, coerce_int96_timestamp_unit="us") as opened:
             if most is None or not rows:
-                limits.check(f"rows in {self.source}", rows, limits.FACTS, "Build a part of the graph.")
+                room.check_rows(f"rows in {self.source}", rows)
                 table = opened.read([name]).select([name])
             else:
                 table = pa.Table.from_batches([next(opened.iter_batches(most, columns=[name]))]).select([name])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from stoke_prep import build
-from stoke_prep.building import writer
+from stoke_prep.building import split_rows
 from stoke_prep.cli import main
 from stoke_prep.shards import Shards, StokeError
 from tests.support import both_directions, invoke, python, random_facts, rows, write_facts, write_splits
@@ -22,14 +22,14 @@ def source(tmp_path):
 
 
 def test_files_do_not_depend_on_the_number_of_threads(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "ROWS_PER_GROUP", 16)
+    monkeypatch.setattr(split_rows, "ROWS_PER_GROUP", 16)
     one, many = (build(input=source, out=tmp_path / str(threads), threads=threads).manifest for threads in (1, 5))
     assert one == many
     assert len(one.shards["train"]) > 5
 
 
 def test_rows_and_other_answers(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_VALUES_PER_GROUP", 20)  # lists of answers now decide where groups end
+    monkeypatch.setattr(split_rows, "_VALUES_PER_GROUP", 20)  # lists of answers now decide where groups end
     splits = {name: random_facts(60, 6, 1, 2, seed) for seed, name in enumerate(("train", "valid", "test"))}
     shards = build(input=write_splits(tmp_path / "in", **splits), out=tmp_path / "out", window=0)
     true = defaultdict(set)

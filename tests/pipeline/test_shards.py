@@ -7,14 +7,14 @@ import polars as pl
 import pytest
 
 from stoke_prep import build
-from stoke_prep.building import writer
+from stoke_prep.building import split_rows
 from stoke_prep.shards import PaddedTrees, Shards, StokeError, structural_mask
 from tests.support import edit_json, python, random_facts, rows, write_facts
 
 
 @pytest.fixture
 def many_groups(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "ROWS_PER_GROUP", 20)
+    monkeypatch.setattr(split_rows, "ROWS_PER_GROUP", 20)
     return build(input=write_facts(tmp_path / "f.tsv", random_facts(200)), out=tmp_path / "out")
 
 

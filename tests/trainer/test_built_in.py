@@ -8,11 +8,11 @@ import torch
 from safetensors.torch import load_file
 
 from pretraining.graphs import KINDS, invented, invented_growth, invented_stream
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_apps.cli.predict import main as stoke_predict
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Predictor, evaluate, train
-from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.loading import built_in_model
 from stoke_train.variants.forecaster import built_in
 from tests.support import invoke, named_facts, python, random_facts, read_log, results, write_facts
@@ -60,7 +60,7 @@ def test_zero_shot_beats_recency_on_a_graph_from_another_generator(tmp_path):
 def test_zero_shot_mistakes(wide_shards, forecast_run):
     assert "--task forecast" in invoke(stoke_eval, "--shards", wide_shards.folder, "--zero-shot", code=1).stderr
     for words in (["--zero-shot"], ["--shards", wide_shards.folder], ["--run", forecast_run, "--zero-shot"]):
-        assert "Give either --run, or --shards with --zero-shot" in invoke(stoke_eval, *words, code=1).stderr
+        assert "Give either --run, or --zero-shot" in invoke(stoke_eval, *words, code=1).stderr
 
 
 def test_a_question_of_a_file_gets_the_scores_of_the_evaluator(tmp_path, forecast_shards):

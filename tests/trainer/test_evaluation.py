@@ -7,10 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, Predictor, evaluate
-from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.evaluation import calibration
 from stoke_train.evaluation.baselines import Baselines, completion
 from stoke_train.evaluation.protocol import RankingProtocol, filtered_ranks
@@ -166,4 +166,4 @@ def test_counting_many_choices_into_levels_keeps_the_softmaxs_sum():
     logits = 4 * torch.randn(5, 9000, generator=torch.Generator().manual_seed(0))
     gaps = (logits.amax(1, keepdim=True) - logits).index_fill(1, torch.tensor([0]), torch.inf)
     exact = (-gaps[..., None] / torch.tensor(calibration.TEMPERATURES)).exp().sum(1).float()
-    torch.testing.assert_close(calibration._sums(gaps), exact, rtol=0.01, atol=0)
+    torch.testing.assert_close(calibration._sums(gaps, calibration.TEMPERATURES), exact, rtol=0.01, atol=0)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from stoke_apps.cli.compare import main as stoke_compare
-from stoke_train.cli.evaluate import main as stoke_eval
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_train.cli.text import metrics_table
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.evaluation import published

@@ -11,11 +11,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_apps.cli.predict import main as stoke_predict
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, Predictor, evaluate, export_vectors, train
-from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.text import example_question, warn_unless_ahead
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers

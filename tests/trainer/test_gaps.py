@@ -9,12 +9,12 @@ import polars as pl
 import pytest
 
 from stoke_apps.cli.audit import main as stoke_audit
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_apps.cli.predict import main as stoke_predict
 from stoke_apps.prediction import fit_cache, gap_filler
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Predictor, audit, evaluate_questions, export_model, train
-from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.runs.folder import Run
 from tests.support import TINY_FAST, invoke, named_facts, random_facts, write_facts, write_splits
 

@@ -11,11 +11,11 @@ from torch import nn
 
 from examples import graphs
 from examples.own_model import DistMult
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_apps.cli.predict import main as stoke_predict
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, Predictor, TreeDataset, audit, check_model, compare, evaluate, export_model, train
-from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.runs.folder import Run
 from tests.support import ROOT, edit_json, invoke, named_facts, results, write_facts

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from stoke_prep import build
-from stoke_prep.building import writer
+from stoke_prep.building import split_rows
 from stoke_prep.shards import StokeError
 from stoke_train import Predictor, evaluate, export_vectors, train
 from stoke_train.cli.train import main as stoke_train
@@ -171,7 +171,7 @@ def test_running_out_of_memory_on_resume_is_not_damage(run, shards, monkeypatch)
 
 def test_the_same_data_in_other_row_groups_is_ranked_but_other_data_is_not(run, shards, tmp_path, monkeypatch):
     ranks = evaluate(run).ranks.tolist()
-    monkeypatch.setattr(writer, "ROWS_PER_GROUP", 20)
+    monkeypatch.setattr(split_rows, "ROWS_PER_GROUP", 20)
     monkeypatch.setattr("stoke_prep.building.tables._FACTS_PER_GROUP", 50)
     source = shards.folder.parent / "facts.tsv"
     again = build(input=source, out=tmp_path / "again", window=3)

@@ -14,11 +14,11 @@ from tgb.linkproppred.negative_generator import NegativeEdgeGenerator
 from tgb.linkproppred.tkg_negative_generator import TKGNegativeEdgeGenerator
 from torch_geometric.data import TemporalData
 
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_common.facts import Facts
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import compare, evaluate
-from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.evaluation.baselines import Baselines
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.loading import built_in_model

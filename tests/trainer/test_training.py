@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from examples import own_loop
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_apps.cli.export import main as stoke_export
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, train
-from stoke_train.cli.evaluate import main as stoke_eval
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.runs.folder import Run
 from stoke_train.training import journal

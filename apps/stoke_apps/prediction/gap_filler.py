@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from stoke_common.packed_ids import distinct_rows
 from stoke_common.task import Task
 from stoke_prep.building.in_memory import InMemoryCatalog
 from stoke_prep.shards import Catalog
-from stoke_prep.shards.manifest import TreeSettings
+from stoke_prep.shards.manifest import TreeSettings, no_candidates
 from stoke_train.config.presets import quick_fit_values
 from stoke_train.config.settings import Settings
 from stoke_train.counting.history import History
@@ -46,14 +46,8 @@ class _Trial(NamedTuple):
 
 def gap_filler(loaded: LoadedModel) -> LoadedModel:
     """The names and facts of `loaded`, with a model of completion in place of the built-in forecaster."""
-    completion: dict[str, Any] = {
-        "task": Task.COMPLETE.value,
-        "horizon": None,
-        "features": [],
-        "query_features": [],
-        "candidates": {},
-    }
-    manifest = replace(loaded.catalog.manifest, tree=TreeSettings("wide", budget=TREE_BUDGET), **completion)
+    tree = TreeSettings("wide", budget=TREE_BUDGET)
+    manifest = replace(loaded.catalog.manifest, tree=tree, task=Task.COMPLETE.value, horizon=None, **no_candidates())
     catalog = InMemoryCatalog(manifest, loaded.catalog.entities, loaded.catalog.relations)
     facts, hardware = Facts(*distinct_rows(loaded.known.columns())), loaded.hardware
     settings = Settings.from_values(quick_fit_values(2 * len(facts)))

@@ -3,12 +3,14 @@
 import math
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
+from contextlib import ExitStack, closing
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from stoke_common.console import log
+from stoke_common.facts import Facts
 from stoke_common.keywords import spelled_out
 from stoke_common.own_code import name_of
 from stoke_common.task import Task
@@ -16,25 +18,25 @@ from stoke_common.values import one_of, real, whole
 from stoke_prep import candidates
 from stoke_prep.building import output
 from stoke_prep.building.benchmarks import BY_TASK
-from stoke_prep.building.demo import demo_table
 from stoke_prep.building.describe import card
+from stoke_prep.building.graphs import read_splits
 from stoke_prep.building.request import optional, own_strategy, source_of, task_settings, tree_settings
 from stoke_prep.building.reuse import Request, is_up_to_date
-from stoke_prep.building.splits import latest, split_graph
+from stoke_prep.building.split_rows import SplitRows
+from stoke_prep.building.splits import latest
 from stoke_prep.building.tables import write_tables
-from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
-from stoke_prep.building.writer import UNLISTED, RowWriter, available_cores
+from stoke_prep.building.writer import UNLISTED, ShardWriter, available_cores
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import MANIFEST, TASKS
+from stoke_prep.shards.manifest import MANIFEST, TASKS, no_candidates
 from stoke_prep.trees.builder import longest_tree
+from stoke_prep.trees.own import Strategy
 from stoke_read.flags import READING, Reading
 from stoke_read.graph import Graph
-from stoke_read.missing import MAY_MEAN_NOTHING
 from stoke_read.options import READER_REVISION, BuildOptions
-from stoke_read.reading import read_graph, read_tables, to_graph
-from stoke_read.sources import WHOLE, Input, Source
+from stoke_read.sources import Input
 
-_NO_CANDIDATES: dict[str, Any] = {"features": [], "query_features": [], "candidates": {}}
+if TYPE_CHECKING:
+    from stoke_prep.building.cluster import Cluster
 
 
 @spelled_out(READING)
@@ -56,6 +58,7 @@ def build(
     split_by: str | None = None,
     valid_fraction: float | None = None,
     threads: int | None = None,
+    scheduler: Any = None,
     **reading: Unpack[Reading],
 ) -> Shards:
     """Build a shard folder, unless it is up to date, and open it. This is `stoke-prep build`.
@@ -78,6 +81,7 @@ def build(
         split_by: "random"; "time" to hold out the latest facts; or "tgb" to split as TGB does, at exact times.
         valid_fraction: Take a missing valid split from train.
         threads: Threads that build rows. By default one for each core.
+        scheduler: Build on a Dask cluster: its scheduler's address, or a `distributed.Client`.
     """
     seed, threads = whole("--seed", seed, 0, math.inf), optional("--threads", threads, 1)
     valid_fraction = None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0)
@@ -97,18 +101,7 @@ def build(
         out = Path("artifacts", f"{source.name}-forecast" if is_forecast else source.name)
     folder = Path(out)
 
-    if benchmark:
-        options = replace(
-            options,
-            time_format=benchmark.time_format,
-            granularity=benchmark.granularity,
-            split_by=benchmark.split_by or options.split_by,
-            not_missing=",".join(MAY_MEAN_NOTHING),
-        )
-
-    @cache
-    def read() -> Graph:
-        return split_graph(_read(dataset, source, options, task), options, task, benchmark.ends if benchmark else None)
+    read = cache(lambda: read_splits(dataset, source, options, task))
 
     def up_to_date() -> bool:
         old = output.existing(folder, source.paths)
@@ -118,22 +111,26 @@ def build(
     earlier = Manifest.read(folder / MANIFEST) if choose and up_to_date() else None
     if not choose and up_to_date():
         return Shards(folder)
-    graph = read()
-    if graph.lost_order:
-        log.warning("%s", graph.lost_order)
-    train = latest(graph.facts["train"], most_queries // 2) if is_forecast else graph.facts["train"]
-    if len(train) < len(graph.facts["train"]):
-        log.info(
-            "Storing the latest %s of %s train queries (--max-train-queries). Earlier facts still count as their past.",
-            f"{2 * len(train):,}", f"{2 * len(graph.facts['train']):,}",
-        )  # fmt: skip
-    longest_tree(tree, graph.time.steps)  # refused before the folder is made
-    with output.locked(folder):
+    with ExitStack() as stack:
+        cluster = None if scheduler is None else _cluster(stack, scheduler, folder, choose, threads)
+        graph = read()
+        if graph.lost_order:
+            log.warning("%s", graph.lost_order)
+        train = _stored_train(graph, most_queries) if is_forecast else graph.facts["train"]
+        longest_tree(tree, graph.time.steps)  # refused before the folder is made
+        stack.enter_context(output.locked(folder))
         if up_to_date() and not choose:  # another build may have finished meanwhile
             return Shards(folder)
-        with output.staging(folder) as new:
-            writer = RowWriter(graph, train, tree, visibility, threads or available_cores(), choose)
-            files, statistics = writer.write(new, seed)
+        threads = cluster.threads if cluster else threads or available_cores()
+        key: str | None = request.key()
+        if choose:  # only a cluster pickles it, and so can tell that it is the function of an interrupted build
+            key = f"{key}-{cluster.strategy_digest()}" if cluster else None
+        with output.staging(folder, key) as new:
+            writer = ShardWriter(SplitRows(graph, train, tree, visibility, threads, choose), new, seed)
+            writer.check_disk(folder)
+            # A user's function need not be safe under threads, and would gain nothing from them.
+            with closing(cluster.write(writer) if cluster else writer.in_threads(1 if choose else threads)) as written:
+                files, statistics = writer.listed(written)
             if earlier and earlier.shards != files:
                 raise StokeError(
                     f"{folder} has other trees than {strategy} now chooses. Replace it with --overwrite, or choose "
@@ -156,7 +153,7 @@ def build(
                 task=task.value,
                 week=graph.time.week if is_forecast else None,
                 horizon=visibility.horizon if is_forecast else None,
-                **(candidates.CURRENT.manifest_keys() if is_forecast else _NO_CANDIDATES),
+                **(candidates.CURRENT.manifest_keys() if is_forecast else no_candidates()),
             )
             (new / output.CARD).write_text(card(manifest), encoding="utf-8")
             manifest.write(new / MANIFEST)
@@ -164,15 +161,23 @@ def build(
         return Shards(folder)
 
 
-def _read(dataset: str | None, source: Source, options: BuildOptions, task: Task) -> Graph:
-    """Only a user's own input is described as it is read."""
-    if dataset is None:
-        return read_graph(source, options, to_forecast=task == Task.FORECAST)
-    tables = {WHOLE: [demo_table()]} if dataset == "demo" else read_tables(source, options)
-    graph, _ = to_graph(tables, source, options)
-    if dataset in TGB_SETS:
-        check_rows(dataset, len(graph.facts[WHOLE]), source.paths[0])
-    return graph
+def _cluster(stack: ExitStack, scheduler: Any, folder: Path, choose: Strategy | None, threads: int | None) -> "Cluster":
+    from stoke_prep.building.cluster import Cluster, connected  # Dask is an extra
+
+    if threads:
+        log.warning("--threads has no effect with --scheduler. Give each worker its --nthreads.")
+    return Cluster(stack.enter_context(connected(scheduler)), folder, choose)
+
+
+def _stored_train(graph: Graph, most_queries: int) -> Facts:
+    """Of a forecast."""
+    train = latest(graph.facts["train"], most_queries // 2)
+    if len(train) < len(graph.facts["train"]):
+        log.info(
+            "Storing the latest %s of %s train queries (--max-train-queries). Earlier facts still count as their past.",
+            f"{2 * len(train):,}", f"{2 * len(graph.facts['train']):,}",
+        )  # fmt: skip
+    return train
 
 
 def _warn_if_unusable(manifest: Manifest) -> None:

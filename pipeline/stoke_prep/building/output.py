@@ -5,19 +5,21 @@ manifest comes last. During the swap a marker tells any later build that the rem
 """
 
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from stoke_common.console import log
+from stoke_common.console import counted, log
 from stoke_common.facts import SPLITS
 from stoke_common.files import check_replaceable
 from stoke_prep.shards import Manifest, StokeError
 from stoke_prep.shards.manifest import MANIFEST, TABLES
 
 CARD = "README.md"
+RECEIPT = ".finished"  # the ending of a file beside each shard of an unfinished build, which has its checksum
 _LOCK = ".stoke-lock"
 _STAGING = ".stoke-building"
 _SWAPPING = ".stoke-swapping"
@@ -62,14 +64,21 @@ def locked(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def staging(out: Path) -> Iterator[Path]:
-    """Yield an empty folder to write a whole dataset in; it then replaces the one in `out`. Hold the lock."""
-    new, old_files = out / _STAGING, [path for path in (*_our_files(out), out / MANIFEST) if path.exists()]
+def staging(out: Path, key: str | None) -> Iterator[Path]:
+    """Yield a folder to write a whole dataset in; it then replaces the one in `out`. Hold the lock.
+
+    The folder has the shards that an interrupted build with the same `key` finished. Without a key it is empty.
+    """
+    old_files = [path for path in (*_our_files(out), out / MANIFEST) if path.exists()]
     for path in old_files:
         check_replaceable(path)
-    shutil.rmtree(new, ignore_errors=True)
+    # A worker may still be writing for a build that was killed. Under another key, it finds its folder gone.
+    new = out / _STAGING / (key or uuid.uuid4().hex)
+    for other in set(new.parent.glob("*")) - {new}:
+        shutil.rmtree(other, ignore_errors=True)
+    finished = False
     try:
-        new.mkdir()
+        new.mkdir(parents=True, exist_ok=True)
         yield new
         for path in old_files:
             with suppress(FileNotFoundError):  # the new dataset may have fewer files
@@ -86,7 +95,13 @@ def staging(out: Path) -> Iterator[Path]:
             target.parent.mkdir(exist_ok=True)
             path.replace(target)
         (out / _SWAPPING).unlink()
+        finished = True
     except OSError as error:
         raise StokeError(f"Cannot write to {out}: {error}. Mend that, and run the same command again.") from error
     finally:
-        shutil.rmtree(new, ignore_errors=True)
+        if key and not finished and (kept := len(list(new.glob(f"*/*{RECEIPT}")))):
+            log.info(
+                "%s keeps %s, which the same command will go on from.", new.parent, counted(kept, "finished shard")
+            )
+        else:
+            shutil.rmtree(new.parent, ignore_errors=True)

@@ -16,7 +16,7 @@ from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS
 
 
 @contextmanager
-def shard_writer(path: Path, schema: pa.Schema, compression_level: int) -> Iterator[Callable[[Batch, Bools], None]]:
+def shard_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[Batch, Bools], None]]:
     """Yield a function that writes a batch as a row group. Its second argument marks rows without `other_answers`."""
     integer_columns = [field.name for field in schema if field.type != pa.binary()]
     leaves = [name if name in QUERY_COLUMNS else f"{name}.list.element" for name in integer_columns]
@@ -26,8 +26,9 @@ def shard_writer(path: Path, schema: pa.Schema, compression_level: int) -> Itera
             sink,
             schema,
             compression="zstd",
-            compression_level=compression_level,
+            compression_level=1,
             use_dictionary=False,
+            write_batch_size=1 << 16,
             column_encoding=dict.fromkeys(leaves, "BYTE_STREAM_SPLIT"),
             write_statistics=list(QUERY_COLUMNS),
         ) as writer,

@@ -1,15 +1,20 @@
 """Whether a shard folder already holds what a build is asked for."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
+import pyarrow as pa
 
+from stoke_common import VERSION
 from stoke_common.console import log
 from stoke_common.facts import SPLITS
 from stoke_common.task import Task, Visibility
 from stoke_prep import candidates
+from stoke_prep.indexing.compiling import source_digest
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_read.flags import READING
@@ -24,6 +29,16 @@ class Request(NamedTuple):
     options: dict[str, Any]
     tree: TreeSettings
     visibility: Visibility
+
+    def key(self) -> str:
+        """The same for two builds whose shards are the same, byte for byte, unless a user's function has a part."""
+        return hashlib.sha256(repr((self, software())).encode()).hexdigest()[:16]
+
+
+def software() -> dict[str, str]:
+    """The versions of all that the bytes of a shard depend on."""
+    libraries = {library.__name__: library.__version__ for library in (numba, np, pa)}
+    return {"stoke-tkg": f"{VERSION} (source {source_digest()})"} | libraries
 
 
 def _has_the_reader(old: Manifest, request: Request) -> bool:

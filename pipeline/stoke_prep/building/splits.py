@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from stoke_common.arrays import Ints, changes
 from stoke_common.console import log
 from stoke_common.facts import SPLITS, Facts
 from stoke_common.packed_ids import row_keys
@@ -32,12 +33,19 @@ def split_graph(graph: Graph, options: BuildOptions, task: Task, ends: tuple[str
         _check_in_order(facts, graph.time)
     else:
         warn_if_split_by_time(facts)
-    events = np.ones(len(facts["train"]), np.int64)
+    events = np.ones(len(facts["train"]), np.int32)
     if "train" in _report_repeats(facts, task):  # Train is a set. Valid and test stay as given.
-        _, first_rows, counts = np.unique(row_keys(facts["train"].columns()), return_index=True, return_counts=True)
-        as_given = np.argsort(first_rows)
-        facts, events = facts | {"train": facts["train"][first_rows[as_given]]}, counts[as_given]
+        events = _rows_of_each_first(row_keys(facts["train"].columns()))
+        facts, events = facts | {"train": facts["train"][events > 0]}, events[events > 0]
     return replace(graph, facts=facts, train_events=events if task == Task.FORECAST else None)
+
+
+def _rows_of_each_first(keys: Ints) -> Ints:
+    """For the first row with each key, how many rows have it. For a later one, 0."""
+    order = np.argsort(keys)
+    starts, counts = np.flatnonzero(changes([keys[order]])), np.zeros(len(keys), np.int32)
+    counts[np.minimum.reduceat(order, starts)] = np.diff(starts, append=len(keys))
+    return counts
 
 
 def _check_in_order(facts: dict[str, Facts], axis: TimeAxis) -> None:
@@ -53,7 +61,10 @@ def _check_in_order(facts: dict[str, Facts], axis: TimeAxis) -> None:
 
 def latest(train: Facts, count: int) -> Facts:
     """The last `count` facts, in the order given."""
-    return train[np.sort(np.argsort(train.time, kind="stable")[-count:])]
+    if len(train) <= count:
+        return train
+    late = train[train.time >= np.partition(train.time, -count)[-count]]
+    return late[np.sort(np.argsort(late.time, kind="stable")[-count:])]
 
 
 def _three_splits(graph: Graph, options: BuildOptions, task: Task) -> dict[str, Facts]:

@@ -21,7 +21,7 @@ from stoke_prep.shards.batch import (
 )
 from stoke_prep.shards.catalog import Catalog
 from stoke_prep.shards.manifest import FORMAT_VERSION, Manifest
-from stoke_prep.shards.reader import SCHEMA, Shards
+from stoke_prep.shards.reader import SCHEMA, RowSource, Shards
 
 __all__ = [
     "CLS",
@@ -37,6 +37,7 @@ __all__ = [
     "Catalog",
     "Manifest",
     "PaddedTrees",
+    "RowSource",
     "Shards",
     "StokeError",
     "structural_mask",

@@ -26,6 +26,11 @@ def check_split(split: str) -> str:
     return split
 
 
+def no_candidates() -> dict[str, Any]:
+    """The keys that define a forecast's candidates, as completion has them."""
+    return {"features": [], "query_features": [], "candidates": {}}
+
+
 @dataclass(frozen=True)
 class TreeSettings:
     """`window` (m) and `facts_per_step` (n) belong to `rff` and `aff`; `budget` to `wide` and to a user's own."""

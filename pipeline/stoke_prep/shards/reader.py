@@ -39,7 +39,15 @@ class _RowGroup(NamedTuple):
     rows: int
 
 
-class Shards(Catalog):
+class RowSource(Catalog):
+    """Names and facts, with rows that can be ranked: `Shards`, or what `stoke_prep.on_demand` returns."""
+
+    def select(self, split: str, rows: Ints) -> Iterator[Batch]:
+        """The `rows` of `split` with these ascending numbers, a row group at a time."""
+        raise NotImplementedError
+
+
+class Shards(RowSource):
     """A shard folder. Files are memory-mapped and decoded as they are read, so memory does not grow with them.
 
     Args:

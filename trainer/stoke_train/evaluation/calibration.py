@@ -17,20 +17,20 @@ _LEVELS, _LEVELS_PER_UNIT = 2048, 64
 
 class TopAnswers(NamedTuple):
     came_true: Doubles  # [B]: whether it is any true answer; where several are top, the share that are
-    stated: Doubles  # [B, TEMPERATURES]
+    stated: Doubles  # [B, temperatures]
 
     def fitted_temperature(self) -> float:
-        """The one with the least squared error."""
+        """The one of TEMPERATURES with the least squared error."""
         return float(TEMPERATURES[((self.stated - self.came_true[:, None]) ** 2).sum(0).argmin()])
 
-    def error(self, temperature: float) -> float:
+    def error(self, temperature: float, temperatures: Doubles = TEMPERATURES) -> float:
         """The gap between stated and true in each tenth of the stated probability, weighted by its queries."""
-        stated = self.stated[:, abs(TEMPERATURES - temperature).argmin()]
+        stated = self.stated[:, abs(temperatures - temperature).argmin()]
         bins = np.minimum(stated * _BINS, _BINS - 1).astype(int)
         return float(abs(np.bincount(bins, stated - self.came_true)).sum() / len(stated))
 
 
-def top_answers(scores: Scores, batch: Batch) -> TopAnswers:
+def top_answers(scores: Scores, batch: Batch, temperatures: Doubles = TEMPERATURES) -> TopAnswers:
     """From scores at temperature 1. Nothing is filtered."""
     logits, device = scores.logits, scores.logits.device
     top = logits.amax(1, keepdim=True)
@@ -39,13 +39,12 @@ def top_answers(scores: Scores, batch: Batch) -> TopAnswers:
     answer = torch.tensor(np.append(batch.other_answers, batch.answer), device=device)
     is_top = logits[row, answer] == top[row, 0]
     came_true = torch.bincount(row, is_top.float()) / (logits == top).sum(1, dtype=torch.int32)
-    stated = 1 / _sums(top - scores.choices)
+    stated = 1 / _sums(top - scores.choices, torch.tensor(temperatures, dtype=logits.dtype, device=device))
     return TopAnswers(came_true.cpu().double().numpy(), stated.cpu().double().numpy())
 
 
-def _sums(gaps: Tensor) -> Tensor:
-    """[B, TEMPERATURES]: the softmax's sum at each, from how far below the top answer each choice is."""
-    temperatures = torch.tensor(TEMPERATURES, dtype=gaps.dtype, device=gaps.device)
+def _sums(gaps: Tensor, temperatures: Tensor) -> Tensor:
+    """[B, temperatures]: the softmax's sum at each, from how far below the top answer each choice is."""
     if gaps.shape[1] <= _LEVELS:
         return torch.stack([(gaps / -temperature).exp_().sum(1) for temperature in temperatures], 1)
     # Many choices are counted into fine levels first, so that each is read once and not for every temperature.

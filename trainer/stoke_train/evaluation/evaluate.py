@@ -13,7 +13,7 @@ from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
 from stoke_common.facts import Facts, Queries
 from stoke_common.task import Task
-from stoke_prep.shards import Batch, Shards, StokeError
+from stoke_prep.shards import Batch, RowSource, Shards, StokeError
 from stoke_train.config.settings import Execution, split_options
 from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
@@ -38,7 +38,7 @@ def evaluate(
     run: str | os.PathLike[str] | None = None,
     split: str = "test",
     *,
-    shards: str | os.PathLike[str] | None = None,
+    shards: str | os.PathLike[str] | RowSource | None = None,
     zero_shot: bool = False,
     filter: str = "time",
     protocol: str | None = None,
@@ -55,6 +55,7 @@ def evaluate(
         run: The folder that training wrote; or a model's folder, or its name on the Hugging Face hub.
         split: "valid" or "test".
         shards: The run's shards, if they have moved. A forecaster, a model folder and `zero_shot` take any graph's.
+            A forecaster also takes what `stoke_prep.on_demand` returns, and then needs no stored shards.
         zero_shot: In place of a run: the built-in model, on forecast shards.
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
         protocol: "tgb" ranks objects alone, among the entities that are ever an object, as TGB does.
@@ -66,16 +67,19 @@ def evaluate(
         model: If the run is of your own model: its class, or its name as "package.module:Class".
     """
     if bool(zero_shot) == (run is not None) or (zero_shot and shards is None):
-        raise StokeError("Give either --run, or --shards with --zero-shot for the built-in model.")
+        raise StokeError(
+            "Give either --run, or --zero-shot for the built-in model with --shards, --dataset or --input."
+        )
     options = {"eval_limit": eval_limit, "eval_batch_size": eval_batch_size, "device": device, "precision": precision}
     _, execution = split_options(options)
     opened = None if run is None else open_trained(run, on_the_hub=shards is not None)
     if opened is None and model is not None:
         raise StokeError("--zero-shot ranks the built-in model. Leave --model out.")
     model = opened.own_class(model) if opened else None
-    data = _shards_for(opened, shards) if opened else Shards(shards or "")
+    data = _shards_for(opened, shards) if opened else _opened(shards or "")
     check_ranked(data, split)
-    data.verify(most_rows=MOST_ROWS_VERIFIED, splits=[split])
+    if isinstance(data, Shards):
+        data.verify(most_rows=MOST_ROWS_VERIFIED, splits=[split])
     asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
     with out_of_memory("The model does not fit on the device: give --device cpu."):
         network = best_model(opened, data, model) if opened else built_in_model(data)
@@ -86,14 +90,22 @@ def evaluate(
         return rank_split(network, data, split, execution, team, protocol=asked)
 
 
-def _shards_for(trained: Trained, folder: str | os.PathLike[str] | None) -> Shards:
+def _opened(shards: str | os.PathLike[str] | RowSource) -> RowSource:
+    return shards if isinstance(shards, RowSource) else Shards(shards)
+
+
+def _shards_for(trained: Trained, given: str | os.PathLike[str] | RowSource | None) -> RowSource:
     """A run's own, unless its model has no weights for any one name. A model folder has none of its own."""
     holds_no_names = model_class(trained.settings, trained.manifest).takes_new_relations
-    if isinstance(trained, Run) and not (holds_no_names and folder and trained.how_shards_differ(Shards(folder))):
+    folder = given.folder if isinstance(given, Shards) else given
+    if isinstance(folder, RowSource):
+        if not holds_no_names:
+            raise StokeError(f"{trained.name} is no forecaster, so it is ranked on stored shards. Give --shards.")
+    elif isinstance(trained, Run) and not (holds_no_names and folder and trained.how_shards_differ(Shards(folder))):
         return trained.shards(folder)
     if folder is None:
         raise StokeError(f"{trained.name} is a model without facts. Give the shards to rank it on, as --shards.")
-    shards = Shards(folder)
+    shards = _opened(folder)
     if found := trained.differences(shards, "task", "horizon", *([] if holds_no_names else ["tree"])):
         raise StokeError(
             f"{shards.folder} holds other shards than {trained.name} can read ({'; '.join(found)}). Build them as its "
@@ -123,7 +135,7 @@ def sharing_cores(model: Model, training: bool = False) -> Iterator[int]:
 
 def rank_split(
     model: Model,
-    shards: Shards,
+    shards: RowSource,
     split: str,
     execution: Execution,
     team: Team,
@@ -142,7 +154,8 @@ def rank_split(
     size = min(execution.eval_batch_size, model.most_queries) * team.size
     # Each process fills in its own rows, and leaves the others at 0.
     ranks, described, first = np.zeros(len(rows)), [], 0
-    top = TopAnswers(np.zeros(len(rows)), np.zeros((len(rows) if calibrated else 0, len(TEMPERATURES))))
+    temperatures = TEMPERATURES if calibrate else np.array([model.temperature])
+    top = TopAnswers(np.zeros(len(rows)), np.zeros((len(rows) if calibrated else 0, len(temperatures))))
 
     def rank(group: Batch, first_row: int, chosen: Ints) -> None:
         if not len(chosen):
@@ -151,7 +164,7 @@ def rank_split(
         scores = model.scores(batch, None, 1.0)
         ranks[own_rows] = protocol.ranks(scores.logits, batch)
         if calibrated:
-            top.came_true[own_rows], top.stated[own_rows] = top_answers(scores, batch)
+            top.came_true[own_rows], top.stated[own_rows] = top_answers(scores, batch, temperatures)
 
     with (
         out_of_memory("Lower --eval-batch-size."),
@@ -174,7 +187,7 @@ def rank_split(
         team.sum(torch.from_numpy(top.came_true))
         team.sum(torch.from_numpy(top.stated))
         temperature = top.fitted_temperature() if calibrate else model.temperature
-        calibration = {"calibration_error": top.error(temperature), "temperature": temperature}
+        calibration = {"calibration_error": top.error(temperature, temperatures), "temperature": temperature}
     return Ranking(ranks, RankedQueries.concatenate(described), shards, split, protocol, calibration)
 
 

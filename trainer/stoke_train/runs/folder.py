@@ -102,7 +102,7 @@ class Trained(Catalog):
         has_same_sizes = (ours.tree, ours.time.steps) == (theirs.tree, theirs.time.steps)
         return has_same_sizes and (self.entities, self.relations) == (catalog.entities, catalog.relations)
 
-    def differences(self, shards: Shards, *keys: str) -> list[str]:
+    def differences(self, shards: Catalog, *keys: str) -> list[str]:
         """In these keys of the two manifests, and in the rules for candidates."""
         pairs = ((key, getattr(shards.manifest, key), getattr(self.manifest, key)) for key in keys)
         found = [f"{key}: {here} here, {there} in the run" for key, here, there in pairs if here != there]

@@ -8,10 +8,12 @@ import click
 import stoke_train
 from stoke_common.commands import Command, flags_given, with_flags
 from stoke_common.shell import command_line
+from stoke_read.flags import READING
 from stoke_train.cli.options import filter_option, model_option, run_option, strategy_option
 from stoke_train.config.settings import KEYWORDS
 
 _RELATIONS_SHOWN = 10
+_OF_THE_DATA = ("dataset", "input", "split_by", "horizon", *READING)
 
 
 @click.command(cls=Command)
@@ -21,7 +23,15 @@ _RELATIONS_SHOWN = 10
     metavar="DIR",
     help="The run's shards, if they have moved; or another graph's, for a forecaster, a model folder or --zero-shot.",
 )
-@click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, on forecast shards.")
+@click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, which forecasts.")
+@click.option(
+    "--dataset", metavar="NAME", help="For a forecaster, in place of --shards: a benchmark. No rows are stored."
+)
+@click.option("--input", metavar="FILE_OR_FOLDER", multiple=True, help="The same for your own facts. Can be repeated.")
+@click.option(
+    "--split-by", type=click.Choice(["time", "tgb"]), help="How to split one --input: 80/10/10 by time, or as TGB does."
+)
+@click.option("--horizon", type=int, metavar="K", help="With --dataset or --input.  [default: the run's, or 1]")
 @click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
 @click.option(
     "--ask",
@@ -37,12 +47,21 @@ _RELATIONS_SHOWN = 10
 @click.option("--negatives", metavar="FILE.pkl", help="Take each query's candidates from TGB's file for this split.")
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 @click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
+@click.option("--no-baselines", is_flag=True, help="Rank the model alone. On a large graph, they take the longer.")
 @click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank, with names and dates.")
 @model_option
 @strategy_option
 @with_flags(KEYWORDS, "eval_limit", "eval_batch_size", "device", "precision")
+@with_flags(READING)
 def main(
-    run: str | None, split: str, ask: str, as_json: bool, breakdown: bool, ranks: str | None, **options: Any
+    run: str | None,
+    split: str,
+    ask: str,
+    as_json: bool,
+    breakdown: bool,
+    no_baselines: bool,
+    ranks: str | None,
+    **options: Any,
 ) -> None:
     """Rank a split with a run's best checkpoint or the built-in model, beside untrained baselines."""
     from stoke_common.console import StokeError, command, log
@@ -62,6 +81,8 @@ def main(
     with command():
         check_named_output("--ranks", ranks, (".parquet",))
         given = {name: value for name, value in options.items() if flags_given([name])}
+        if of_the_data := {name: given.pop(name) for name in _OF_THE_DATA if name in given}:
+            given["shards"] = _rows_on_demand(of_the_data, run, ask, given.get("shards"))
         others = (
             {"strategy"} if ask == "entity" else given.keys() - {"filter", "eval_limit", "device", "model", "strategy"}
         )
@@ -79,7 +100,7 @@ def main(
         opened, data = open_trained(run) if run else None, ranking.catalog
         if ranks:
             ranking.write(ranks)
-        result = ranking.metrics() | {"baselines": ranking.baselines()}
+        result = ranking.metrics() | ({} if no_baselines else {"baselines": ranking.baselines()})
         title = f"{data.manifest.title}, {opened.settings.title if opened else 'zero-shot'}"
         if opened:
             result |= {"preset": opened.settings.run.preset}
@@ -104,6 +125,8 @@ def main(
         warn_unless_ahead({split: result})
         if isinstance(opened, Run):
             log.info("Next: %s", example_question(opened, flags_given(["device"])))
+        elif of_the_data:
+            log.info("Next: %s", command_line("stoke-prep", "build", "--task", "forecast", *flags_given(of_the_data)))
         else:
             log.info(
                 "Next: %s",
@@ -111,6 +134,20 @@ def main(
                     "stoke-train", "--shards", data.folder, *flags_given(["model"]), *(["--start", run] if run else [])
                 ),
             )
+
+
+def _rows_on_demand(options: dict[str, Any], run: str | None, ask: str, shards: str | None) -> Any:
+    import stoke_prep
+    from stoke_common.console import StokeError
+    from stoke_train.runs.model_folder import open_trained
+
+    flag = flags_given(options)[0]
+    if not options.keys() & {"dataset", "input"}:
+        raise StokeError(f"{flag} belongs to --dataset or --input. Shards are ranked as they were built.")
+    if shards is not None or ask != "entity":
+        raise StokeError(f"{flag} does not go with {f'--ask {ask}' if shards is None else '--shards'}. Leave one out.")
+    of_the_run: dict[str, Any] = {"horizon": open_trained(run).manifest.horizon} if run else {}
+    return stoke_prep.on_demand(**of_the_run | options)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,205 @@
+"""Writing shards on a Dask cluster. A task is one shard.
+
+The client indexes the facts, and leaves its writer in the output folder, which all workers share. Each worker reads
+that once, at its first task. So a worker may die or join at any time, and nothing large goes through the scheduler.
+"""
+
+import hashlib
+import pickle
+import sys
+import sysconfig
+import threading
+import uuid
+from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stoke_common.console import StokeError, and_more, counted, log
+from stoke_common.files import sha256
+from stoke_common.own_code import name_of
+from stoke_common.room import in_words
+from stoke_prep.building.reuse import software
+from stoke_prep.building.writer import ShardWriter, Written
+from stoke_prep.trees.own import Strategy
+
+try:
+    import cloudpickle
+    import distributed
+except ImportError as missing:
+    raise StokeError('--scheduler needs Dask. In the project\'s folder, run: pip install ".[dask]"') from missing
+
+_SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER = 10, 120
+_USABLE_MEMORY = 0.8  # of a worker's limit. Past it, Dask pauses the worker.
+_BYTES_BESIDE_THE_INDEX = 400_000_000
+
+
+@contextmanager
+def connected(scheduler: "str | distributed.Client") -> Iterator[distributed.Client]:
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    if not isinstance(scheduler, str):
+        raise StokeError(f"--scheduler must be an address or a Dask Client, not a {type(scheduler).__name__}.")
+    try:
+        client = distributed.Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise StokeError(
+            f"There is no Dask scheduler at {scheduler} ({error}). Give the address that `dask scheduler` printed."
+        ) from error
+    with client:
+        yield client
+
+
+class Cluster:
+    """Workers that have been found fit to build into `out`. `choose` is the strategy, if it is a user's own."""
+
+    def __init__(self, client: distributed.Client, out: Path, choose: Strategy | None) -> None:
+        self._client, self._choose = client, choose
+        with self._strategy_by_value():
+            try:
+                self._strategy: bytes = cloudpickle.dumps(choose)
+            except Exception as error:  # pickling can raise nearly anything
+                raise StokeError(f"--strategy {name_of(choose)} cannot be sent to workers: {error}.") from error
+        if not client.nthreads():
+            log.info("Waiting for a worker.")
+            try:
+                client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
+            except TimeoutError as error:
+                raise StokeError("The scheduler has no worker. Start one with `dask worker ADDRESS`.") from error
+        self._check_workers(out.absolute())
+        threads = client.nthreads().values()
+        self.threads: int = max(threads)  # of a worker
+        log.info("Building on %s, with %s in all.", counted(len(threads), "worker"), counted(sum(threads), "thread"))
+
+    def strategy_digest(self) -> str:
+        """Changes with the strategy, with the values that it holds, and with any loaded module of the user's."""
+        installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+        own = sorted(file for file in files if file and Path(file).is_file() and not file.startswith(installed))
+        return hashlib.sha256(self._strategy + "".join(sha256(Path(file)) for file in own).encode()).hexdigest()[:16]
+
+    def _check_workers(self, out: Path) -> None:
+        def fault(*arguments: Any) -> str | None:  # sent by value, so that it runs where we are not installed
+            try:
+                from stoke_prep.building.cluster import fault_of_worker
+            except ImportError as error:
+                return f"lacks this release of stoke-tkg ({error}). Install the same on every machine"
+            return fault_of_worker(*arguments)
+
+        probe = next(folder for folder in (out, *out.parents) if folder.is_dir()) / f".stoke-probe-{uuid.uuid4().hex}"
+        probe.mkdir()
+        try:
+            faults = self._client.run(fault, software(), self._strategy, str(probe))
+        finally:
+            probe.rmdir()
+        if found := {worker: own for worker, own in faults.items() if own}:
+            worker = min(found)
+            raise StokeError(f"The worker {worker}{and_more(len(found))} {found[worker]}.")
+
+    @contextmanager
+    def _strategy_by_value(self) -> Iterator[None]:
+        """The strategy's code is pickled with it, so no worker needs its module, or can have another version."""
+        with ExitStack() as stack:
+            if self._choose and (module := sys.modules.get(name_of(self._choose).split(":")[0])):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            yield
+
+    def write(self, writer: ShardWriter) -> Generator[Written, None, None]:
+        """Write every file. Closing it drops those that are not begun."""
+        job = self._job_of(writer)
+        futures = self._client.map(_write_shard, range(len(writer.planned)), job=job, key="shard", pure=False)
+        try:
+            for future in distributed.as_completed(futures, loop=self._client.loop):
+                yield future.result()
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise StokeError(f"The cluster failed: {error} Mend that, and run the same command again.") from error
+        finally:
+            job.path.unlink(missing_ok=True)
+            if self._client.status == "running":
+                self._client.cancel(futures)
+                self._client.run(_forget_ended_jobs, on_error="ignore")
+
+    def _job_of(self, writer: ShardWriter) -> "_Job":
+        for earlier in writer.folder.glob("*.index"):
+            earlier.unlink()
+        path = writer.folder / f"{uuid.uuid4().hex}.index"
+        with path.open("wb") as file, self._strategy_by_value():
+            cloudpickle.dump(writer, file, protocol=5)
+        needed = path.stat().st_size + _BYTES_BESIDE_THE_INDEX
+        limits = self._client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit)
+        for worker, limit in limits.items():
+            if limit and needed > _USABLE_MEMORY * limit:
+                path.unlink()
+                raise StokeError(
+                    f"To hold the index, each worker needs a --memory-limit of {in_words(needed / _USABLE_MEMORY)}. "
+                    f"{worker} has {in_words(limit)}. Start one worker on a machine, with a thread for each core."
+                )
+        return _Job(path, sha256(path), software(), one_thread=self._choose is not None)
+
+
+# What follows runs on the workers.
+
+
+class _Job(NamedTuple):
+    path: Path  # of the pickled writer
+    checksum: str  # nothing else is unpickled, whoever may write to the folder
+    software: dict[str, str]
+    one_thread: bool  # a user's function need not be safe under threads
+
+
+_writers: dict[Path, ShardWriter] = {}
+_loading, _running_own_code = threading.Lock(), threading.Lock()
+
+
+def fault_of_worker(wanted: dict[str, str], strategy: bytes, shared_folder: str) -> str | None:
+    if fault := _other_software(wanted):
+        return fault
+    try:
+        pickle.loads(strategy)
+    except Exception as error:
+        return f"cannot load the --strategy ({error}). Install what it imports on every machine"
+    try:
+        (mark := Path(shared_folder, uuid.uuid4().hex)).touch()
+        mark.unlink()
+    except OSError as error:
+        return (
+            f"cannot write to {Path(shared_folder).parent} ({error.strerror}). --out must be on storage that all "
+            "workers share, under the same path"
+        )
+    return None
+
+
+def _other_software(wanted: dict[str, str]) -> str | None:
+    found = software()
+    differing = [f"{name} {found.get(name)}, not {own}" for name, own in wanted.items() if found.get(name) != own]
+    return f"has {'; '.join(differing)}. Install the same on every machine" if differing else None
+
+
+def _write_shard(number: int, job: _Job) -> Written:
+    with _loading:
+        if job.path not in _writers:
+            _forget_ended_jobs()
+            _writers[job.path] = _load(job)
+        writer = _writers[job.path]
+    with _running_own_code if job.one_thread else ExitStack():
+        return writer.write(number)
+
+
+def _load(job: _Job) -> ShardWriter:
+    if fault := _other_software(job.software):  # it may have joined after the check
+        raise StokeError(f"The worker {distributed.get_worker().address} {fault}.")
+    with job.path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != job.checksum:
+            raise StokeError(f"{job.path} has changed since it was written. Run the same command again.")
+        file.seek(0)
+        writer: ShardWriter = pickle.load(file)
+    distributed.get_worker().log_event("stoke", "read the index")
+    return writer
+
+
+def _forget_ended_jobs() -> None:
+    for path in [path for path in list(_writers) if not path.exists()]:
+        _writers.pop(path, None)

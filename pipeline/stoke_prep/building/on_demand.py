@@ -1,0 +1,102 @@
+"""`on_demand`: a forecast's valid and test rows, built as they are ranked. Nothing is written."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from stoke_common.arrays import Ints, slices
+from stoke_common.console import log
+from stoke_common.facts import SPLITS, Facts
+from stoke_common.keywords import spelled_out
+from stoke_common.task import Task
+from stoke_prep import candidates
+from stoke_prep.building.graphs import read_splits
+from stoke_prep.building.in_memory import forecast_catalog
+from stoke_prep.building.request import optional, source_of, task_settings, tree_settings
+from stoke_prep.building.split_rows import RowGroup, SplitRows
+from stoke_prep.building.writer import available_cores
+from stoke_prep.shards import Batch, Manifest, RowSource
+from stoke_prep.shards.manifest import ShardFile, check_split
+from stoke_read.flags import READING, Reading
+from stoke_read.graph import Graph
+from stoke_read.options import BuildOptions
+from stoke_read.sources import Input
+
+_FACTS_AT_ONCE = 1 << 18
+
+
+@spelled_out(READING)
+def on_demand(
+    *,
+    dataset: str | None = None,
+    input: Input | None = None,
+    horizon: int | None = None,
+    split: str | None = None,
+    split_by: str | None = None,
+    threads: int | None = None,
+    **reading: Unpack[Reading],
+) -> RowSource:
+    """The valid and test rows of `build(task="forecast")`, built only as they are read, and never stored.
+
+    Give it to `stoke_train.evaluate` as `shards`. This is `stoke-eval --dataset` or `--input`.
+
+    Args:
+        dataset: A benchmark, such as "icews18". Give this or `input`.
+        input: Your own facts: a path; a Polars, pandas or Arrow table; or a list of these.
+        horizon: A forecast sees facts at least so many steps old. By default 1.
+        split: The fractions of train, valid and test for a single table. By default "80/10/10".
+        split_by: "tgb" to split as TGB does, at exact times.
+        threads: Threads that build rows. By default one for each core.
+    """
+    options, threads = BuildOptions(**reading, split=split, split_by=split_by), optional("--threads", threads, 1)
+    visibility, _ = task_settings(Task.FORECAST, horizon, None, split_by)
+    source = source_of(dataset, input, options, Task.FORECAST)
+    graph = read_splits(dataset, source, options, Task.FORECAST)
+    if graph.lost_order:
+        log.warning("%s", graph.lost_order)
+    budget = tree_settings(None, "wide", None, None, None).budget
+    assert budget is not None
+    rows = {split: [ShardFile("", 2 * len(graph.facts[split]), "")] for split in ("valid", "test")}  # in no file
+    manifest = replace(
+        forecast_catalog(graph, options, candidates.CURRENT.manifest_keys(), budget).manifest,
+        dataset=dataset,
+        synthetic=dataset == "demo",
+        horizon=visibility.horizon,
+        shards={"train": [], **rows},
+    )
+    return _RowsOnDemand(graph, manifest, Path(dataset or source.title), threads or available_cores())
+
+
+class _RowsOnDemand(RowSource):
+    def __init__(self, graph: Graph, manifest: Manifest, name: Path, threads: int) -> None:
+        self._graph, self.manifest, self.folder, self._threads = graph, manifest, name, threads
+        self.entities, self.relations = list(graph.entities), list(graph.relations)
+
+    def _columns_of_facts(self, split: str | None, names: tuple[str, ...]) -> Iterator[Ints]:
+        for facts in (self._graph.facts[own] for own in (SPLITS if split is None else [check_split(split)])):
+            for part in slices(len(facts), _FACTS_AT_ONCE):
+                yield np.stack([getattr(facts, name)[part] for name in names], axis=1, dtype=np.int32)
+
+    def events(self, split: str | None = None) -> Facts:
+        graph = self._graph
+        if split == "train" and graph.train_events is not None:
+            return graph.facts["train"].repeated(graph.train_events)
+        return graph.events() if split is None else graph.facts[check_split(split)]
+
+    def select(self, split: str, rows: Ints) -> Iterator[Batch]:
+        """The index lives only as long as this does. A row group for each thread is built ahead."""
+        graph, manifest = self._graph, self.manifest
+        builder = SplitRows(graph, graph.facts["train"][:0], manifest.tree, manifest.visibility, self._threads)
+        ends = np.searchsorted(rows, [group.numbers[-1] for group in builder.groups(split)], side="right")
+        groups = (RowGroup(split, own, np.zeros(len(own), bool)) for own in np.split(rows, ends) if len(own))
+        with ThreadPoolExecutor(self._threads) as pool:
+            ahead = deque(pool.submit(builder.build, group) for group in islice(groups, self._threads))
+            while ahead:
+                yield ahead.popleft().result()
+                ahead.extend(pool.submit(builder.build, group) for group in islice(groups, 1))
