@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +18,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 version_option = click.version_option(VERSION, message="stoke-tkg %(version)s")
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# An idle thread of OpenMP or OpenBLAS spins for milliseconds before it sleeps. Beside other work, it then takes the
+# core from the very thread that it waits for. The libraries read these as they load: GNU's, LLVM's and OpenBLAS.
+_SHORT_SPINS = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "16"}
 _NAMES_A_PATH = re.compile("FILE|DIR|RUN")  # in a parameter's metavar
 
 
@@ -27,6 +31,8 @@ class _Program(click.Command):
         """
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+        if "OMP_WAIT_POLICY" not in os.environ:
+            os.environ.update(_SHORT_SPINS | os.environ)
         return super().__call__(*args, **kwargs)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
