@@ -166,4 +166,6 @@ def test_counting_many_choices_into_levels_keeps_the_softmaxs_sum():
     logits = 4 * torch.randn(5, 9000, generator=torch.Generator().manual_seed(0))
     gaps = (logits.amax(1, keepdim=True) - logits).index_fill(1, torch.tensor([0]), torch.inf)
     exact = (-gaps[..., None] / torch.tensor(calibration.TEMPERATURES)).exp().sum(1).float()
-    torch.testing.assert_close(calibration._sums(gaps, calibration.TEMPERATURES), exact, rtol=0.01, atol=0)
+    torch.testing.assert_close(
+        calibration._sums(gaps, torch.tensor(calibration.TEMPERATURES).float()), exact, rtol=0.01, atol=0
+    )

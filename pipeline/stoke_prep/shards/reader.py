@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ FORECAST_SCHEMA = pa.schema(
 )
 
 Rows = Iterable[int] | Iterable[bool] | Ints
-_GROUPS_MIXED = 4
+_GROUPS_MIXED, _GROUPS_VERIFIED_AT_ONCE = 4, 2
 
 
 class _RowGroup(NamedTuple):
@@ -96,12 +97,16 @@ class Shards(RowSource):
     def _verify_rows(self, split: str, known: KnownFacts | None, every: int) -> None:
         groups = self._row_groups(split)
         firsts = offsets_of(np.array([group.rows for group in groups], np.int64))
-        for group, first in list(zip(groups, firsts.tolist(), strict=False))[::every]:
+
+        def verify(group: _RowGroup, first: int) -> None:
             if group.rows and (fault := first_fault(self._decode(group), split, self.manifest, known)):
                 raise StokeError(
                     f"{self.folder / group.path}: {split} row {first + fault[1]} breaks the format: {fault[0]}. "
                     "Build the folder again. For trees of your own, `stoke-prep build --strategy` keeps every rule."
                 )
+
+        with ThreadPoolExecutor(_GROUPS_VERIFIED_AT_ONCE) as pool:
+            list(pool.map(verify, groups[::every], firsts[::every].tolist()))
 
     def batches(
         self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
