@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from stoke_prep.shards import Manifest
 
 _MOST_QUERIES_KEPT = 4_000_000  # past this, the copy head keeps counts alone, so memory stays flat
+_FEW_QUERIES = 100_000
 _SMALL: dict[str, Any] = {
     "encoder": RANDOM,
     "layers": 4,
@@ -77,11 +78,18 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
             "epochs": max(2 if rows > 200_000 else 3, min(50, 12_800 // rows)),
             "members": 1 if rows > 200_000 else 2,
         }
+    batch_size = min(256, max(32, 2 ** round(math.log2(rows / 256))))  # a small graph needs small ones, for the steps
+    if rows <= _FEW_QUERIES:
+        return _COPY | {"batch_size": batch_size, "epochs": max(4, min(50, 12_800 // rows)), "members": 3}
     return _COPY | {
-        # A small graph needs small batches to get enough steps. A large one needs fewer passes and heads.
-        "batch_size": min(512, max(32, 2 ** round(math.log2(rows / 256)))),
-        "epochs": max(1, min(4, round(1_500_000 / rows)), min(50, 12_800 // rows)),
-        "members": max(1, min(2 if rows > 100_000 else 3, round(1_500_000 / rows))),
+        # The head learns most in its first few hundred steps. So a large graph gets few passes, at a higher rate.
+        "batch_size": batch_size,
+        "epochs": max(1, round(300_000 / rows)),
+        "members": 2 if rows <= 1_000_000 else 1,
+        "head_learning_rate": 1.6e-2,
+        "negatives": 384,
+        "head_size": 48,
+        "branch_size": 16,
     }
 
 
