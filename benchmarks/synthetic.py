@@ -31,6 +31,7 @@ SHAPES = {
     "crowd": Shape(100_000, 100_000, 1, 1, crowd=True),
     "events": Shape(1_500_000, 50_000, 200, 1000, by_time=True),
     "events-x10": Shape(15_000_000, 50_000, 200, 10_000, by_time=True),
+    "tkgl-icews": Shape(15_500_000, 88_000, 391, 10_224, by_time=True),  # the size of TGB's largest knowledge graph
 }
 
 
