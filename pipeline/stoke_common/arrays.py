@@ -47,12 +47,17 @@ def changes(columns: Sequence[Ints]) -> Bools:
     return changed
 
 
+def search_sorted(ascending: Ints, wanted: Ints) -> Ints:
+    """`np.searchsorted`. In a long array, look-ups in order are several times quicker."""
+    if wanted.ndim != 1 or len(ascending) <= _QUICK_TO_SEARCH:
+        return np.searchsorted(ascending, wanted)
+    order, index = np.argsort(wanted), np.empty(len(wanted), np.int64)
+    index[order] = np.searchsorted(ascending, wanted[order])
+    return index
+
+
 def find_sorted(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:
     """The index of each wanted value in `ascending`, which is not empty, and whether the value is really there."""
-    if wanted.ndim == 1 and len(ascending) > _QUICK_TO_SEARCH:  # look-ups in order are several times quicker
-        order, index = np.argsort(wanted), np.empty(len(wanted), np.int64)
-        index[order] = np.searchsorted(ascending, wanted[order])
-    else:
-        index = np.searchsorted(ascending, wanted)
+    index = search_sorted(ascending, wanted)
     index.clip(max=len(ascending) - 1, out=index)
     return index, ascending[index] == wanted

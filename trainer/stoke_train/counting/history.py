@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from stoke_common.arrays import Doubles, Ints, changes, find_sorted, owners, ranges
+from stoke_common.arrays import Doubles, Ints, changes, find_sorted, owners, ranges, search_sorted
 from stoke_common.facts import Columns, Facts, Triples
 from stoke_common.packed_ids import pack_group_time, pack_triple
 
@@ -67,8 +67,9 @@ class Groups:
     def __init__(self, facts: Facts, by: tuple[Role, ...]) -> None:
         self._by, self._time = by, facts.time
         self._keys, first_fact, key_of_fact = np.unique(key_of(facts, by), return_index=True, return_inverse=True)
-        self._number_of_key = np.argsort(np.argsort(first_fact))
         self.first_fact = np.sort(first_fact)  # [groups]: its place in the history
+        self._number_of_key = np.empty(len(first_fact), np.int64)
+        self._number_of_key[key_of_fact[self.first_fact]] = np.arange(len(first_fact))
         self.of_fact = self._number_of_key[key_of_fact].astype(np.int32)  # [facts]: its group
 
     def __len__(self) -> int:
@@ -115,7 +116,7 @@ class Groups:
         """The place in the history of the last fact that each row's group had at that row's cut, or NO_PLACE."""
         group, origin = self.find(rows), int(self._time[0])
         after_cut = pack_group_time(group, np.maximum(np.int64(cut) + 1 - origin, 0))
-        before = np.searchsorted(self._group_times, after_cut)
+        before = search_sorted(self._group_times, after_cut)
         last = self.in_order[before - 1]
         return np.where((before > 0) & (self.of_fact[last] == group), last, NO_PLACE)
 

@@ -17,7 +17,7 @@ from stoke_prep.shards import Manifest
 from stoke_train.counting.history import NEVER, NO_PLACE, Groups, History
 from stoke_train.evaluation.protocol import RankingProtocol
 
-_QUERIES_AT_ONCE = 256
+_QUERIES_AT_ONCE = 64
 
 
 class Rule(NamedTuple):
@@ -120,35 +120,36 @@ class LatestFactRanker:
 
     def _as_strangers(self, tie_breaker: Doubles, asked: Queries, latest_of_answer: Ints) -> Ints:
         """The half places of all entities, were none a partner of the subject. The answer is none either."""
-        by_relation = self._seen.groups("relation")
-        facts = by_relation.in_order
-        is_candidate = self._is_candidate[self._seen.facts.object[facts]]
-        # With each fact an entity takes a new number, and gives up the one before.
-        taken = np.where(is_candidate, tie_breaker[facts], -np.inf)
-        given_up = np.where(is_candidate, tie_breaker[self._objects.previous_fact[facts]], -np.inf)
-        start, end = by_relation.span(asked, NEVER, self._visibility.cut(asked.time))
+        by_relation, cut = self._seen.groups("relation"), self._visibility.cut(asked.time)
+        start, end = by_relation.span(asked, NEVER, cut)
         own = tie_breaker[latest_of_answer]
-        bars = np.stack([own, np.nextafter(own, -np.inf)])
+        distinct, bars = np.unique(np.stack([own, np.nextafter(own, -np.inf)]), return_inverse=True)
+        bars_passed = np.searchsorted(distinct, tie_breaker).astype(np.int32)
+        bars_passed[:-1] *= self._is_candidate[self._seen.facts.object]
+        # With each fact an entity takes a new number, and gives up the one before.
+        facts = by_relation.in_order
+        taken, given_up = bars_passed[facts], bars_passed[self._objects.previous_fact[facts]]
         ahead, not_behind = _count_above(taken, start, end, bars) - _count_above(given_up, start, end, bars)
         half_places: Ints = ahead + np.where(latest_of_answer == NO_PLACE, self._is_candidate.sum(), not_behind)
         return half_places
 
 
-def _count_above(values: Doubles, start: Ints, end: Ints, bars: Doubles) -> Ints:
+def _count_above(values: Ints, start: Ints, end: Ints, bars: Ints) -> Ints:
     """For each bar, how many of `values[start:end]` are above it. The three are broadcast together.
 
-    The values are parted by one bit of their rank after another, from the highest, and each range follows its bar's
-    bit. This is a wavelet matrix, built as it is used.
+    The values are parted by one bit after another, from the highest, and each range follows its bar's bit. This is a
+    wavelet matrix, built as it is used.
     """
-    distinct, rank = np.unique(values, return_inverse=True)
-    least = np.searchsorted(distinct, bars, side="right")  # the lowest rank that counts
-    start, end, above = np.broadcast_to(start, bars.shape), np.broadcast_to(end, bars.shape), np.zeros_like(least)
-    for bit in reversed(range(len(distinct).bit_length())):
-        is_high, bar_is_high = (rank & (1 << bit)) > 0, (least & (1 << bit)) > 0
-        high_before = np.append(0, np.cumsum(is_high))
-        lows = len(rank) - high_before[-1]
+    least, counted = bars + 1, np.flatnonzero(values)  # a 0 is above no bar
+    start, end = (np.broadcast_to(np.searchsorted(counted, at), bars.shape) for at in (start, end))
+    values, above = values[counted], np.zeros_like(least)
+    high_before = np.zeros(len(values) + 1, np.int64)
+    for bit in reversed(range(int(max(values.max(initial=0), least.max(initial=0))).bit_length())):
+        is_high, bar_is_high = (values & (1 << bit)) > 0, (least & (1 << bit)) > 0
+        np.cumsum(is_high, out=high_before[1:])
+        lows = len(values) - high_before[-1]
         above += np.where(bar_is_high, 0, high_before[end] - high_before[start])
         start, end = (np.where(bar_is_high, lows + high_before[at], at - high_before[at]) for at in (start, end))
-        rank = np.concatenate([rank[~is_high], rank[is_high]])
+        values = np.concatenate([values.compress(~is_high), values.compress(is_high)])
     counts: Ints = above + end - start
     return counts
