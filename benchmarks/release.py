@@ -154,7 +154,10 @@ def ranking() -> None:
             steps, stored = [run(side, "stoke-eval", "--dataset=icews18", "--zero-shot", "--json")], 0.0
         else:
             shards, built = build(side, "--dataset=icews18", "--task=forecast")
-            steps, stored = [built, run(side, "stoke-eval", "--shards", shards, "--zero-shot", "--json")], weight(shards)
+            steps, stored = (
+                [built, run(side, "stoke-eval", "--shards", shards, "--zero-shot", "--json")],
+                weight(shards),
+            )
         return cost(*steps) | {"gb": stored, "accuracy": json.loads(steps[-1].output)["mrr"]}
 
     on_both("ranking icews18", work)
@@ -193,7 +196,9 @@ def report() -> None:
     def over_one_thread(key: str) -> str:
         return both(lambda side: found[key][side]["seconds"] / found[key][side]["one_thread"])
 
-    growth = both(lambda side: found["forecast events-x10"][side]["seconds"] / found["forecast events"][side]["seconds"])
+    growth = both(
+        lambda side: found["forecast events-x10"][side]["seconds"] / found["forecast events"][side]["seconds"]
+    )
     fill(
         "performance.md",
         release=table(["Work", "Seconds", "Times as fast", "GiB", "Change in accuracy"], rows)

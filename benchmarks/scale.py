@@ -1,16 +1,19 @@
 """Builds and training on synthetic graphs: `python -m benchmarks.scale [PART ...]`.
 
-The parts are gdelt, hub, million, crowd and forecast. Results go to records/scale.json and docs/performance.md.
+The parts are gdelt, hub, million, crowd, cluster and tkgl. Results go to records/scale.json and docs/performance.md.
 """
 
 import json
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
-from benchmarks.measuring import fill, measure, read_record, record, table, weight
+from benchmarks.measuring import fill, measure, read_record, record, table
+from stoke_prep.shards import Shards
 
 STRATEGIES = ("rff", "aff", "wide")
+SAMPLES = {"small": 20_000, "large": 200_000}  # queries
 
 
 def build(work: Path, shape: str, strategy: str = "rff") -> dict:
@@ -50,21 +53,32 @@ def crowd(work: Path) -> None:
     record("scale", "crowd", {shape: build(work, shape)["seconds"] for shape in ("crowd-quarter", "crowd")})
 
 
-def forecast(work: Path) -> None:
-    """The second build has ten times the rows, as well as ten times the facts."""
-    measure("stoke-prep", "build", "--dataset=demo", "--task=forecast", "--out", work / "warm-forecast")
-    found = {}
-    for shape, queries in (("events", 40_000), ("events-x10", 400_000)):
-        measure("python", "-m", "benchmarks.synthetic", shape, work / shape)
-        options = ["--task=forecast", "--split=99/0.5/0.5", f"--max-train-queries={queries}", "--overwrite"]
-        run = measure("stoke-prep", "build", "--input", work / shape, "--out", work / "shards", *options)
-        rows = sum(
-            file["rows"]
-            for files in json.loads((work / "shards/manifest.json").read_text())["shards"].values()
-            for file in files
-        )
-        found[shape] = {"seconds": run.seconds, "gib": run.gib, "gb": weight(work / "shards"), "rows": rows}
-    record("scale", "forecast", found)
+def cluster(work: Path) -> None:
+    """Whole commands. The workers are started before the clock, as a cluster's are."""
+    from distributed import LocalCluster
+
+    measure("python", "-m", "benchmarks.synthetic", "gdelt", work / "gdelt")
+    command = ["stoke-prep", "build", "--input", work / "gdelt", "--window=5", "--overwrite", "--out"]
+    with LocalCluster(host="127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=2, threads_per_worker=1) as two:
+        sides = {"local": [], "cluster": ["--scheduler", two.scheduler_address]}
+        turns = [{side: measure(*command, work / side, *flags) for side, flags in sides.items()} for _ in range(3)]
+    if Shards(work / "local").manifest.checksums() != Shards(work / "cluster").manifest.checksums():
+        raise SystemExit("The cluster's shards are not those of the local build.")
+    record("scale", "cluster", {side: median(turn[side].seconds for turn in turns) for side in sides})
+
+
+def rank_sample(work: Path, queries: int, *flags: str) -> dict:
+    if not (work / "tkgl-icews").exists():
+        measure("python", "-m", "benchmarks.synthetic", "tkgl-icews", work / "tkgl-icews")
+    data = ["--input", work / "tkgl-icews", "--split-by=tgb", "--protocol=tgb"]
+    run = measure("stoke-eval", *data, "--zero-shot", "--json", f"--eval-limit={queries}", *flags)
+    return json.loads(run.output) | {"seconds": run.seconds, "gib": run.gib}
+
+
+def tkgl(work: Path) -> None:
+    measure("stoke-eval", "--dataset=demo", "--zero-shot")
+    samples = {name: rank_sample(work, queries, "--no-baselines") for name, queries in SAMPLES.items()}
+    record("scale", "tkgl-icews", samples | {"with baselines": rank_sample(work, SAMPLES["small"])})
 
 
 def report() -> None:
@@ -85,12 +99,18 @@ def report() -> None:
         rows["Build 100,000 facts that share subject, relation and time"] = (
             f"{both['crowd']:.0f} s, {both['crowd'] / both['crowd-quarter']:.1f} times that of a quarter of them"
         )
-    if both := found.get("forecast"):
-        one, ten = both["events"], both["events-x10"]
-        rows["Build a forecast of 15M facts"] = (
-            f"{ten['seconds']:.0f} s, {ten['seconds'] / one['seconds']:.1f} times that of 1.5M"
+    if both := found.get("cluster"):
+        rows["Build 3.4M facts on a cluster of two one-thread workers"] = (
+            f"{both['cluster']:.0f} s, {both['cluster'] / both['local']:.2f} times that of a local build"
         )
-        rows["Its memory and its shards"] = f"{ten['gib']:.2f} GiB; {ten['gb']:.2f} GB for {ten['rows']:,} rows"
+    if ranked := found.get("tkgl-icews"):
+        small, large, beside = ranked["small"], ranked["large"], ranked["with baselines"]
+        for run in (small, large):
+            rows[f"Rank {run['queries']:,} queries of 15.5M facts"] = f"{run['seconds']:.0f} s, {run['gib']:.2f} GiB"
+        per_query = (large["seconds"] - small["seconds"]) / (large["queries"] - small["queries"])
+        whole = large["seconds"] + per_query * (large["sampled_from"] - large["queries"])
+        rows[f"All {large['sampled_from']:,} queries, extrapolated from those two"] = f"{whole / 60:.0f} minutes"
+        rows[f"The {small['queries']:,} with their baselines"] = f"{beside['seconds']:.0f} s, {beside['gib']:.2f} GiB"
     machines = "; ".join(sorted({entry["machine"] for entry in found.values()}))
     fill(
         "performance.md",
@@ -103,7 +123,8 @@ PARTS = {
     "hub": hub,
     "million": million,
     "crowd": crowd,
-    "forecast": forecast,
+    "cluster": cluster,
+    "tkgl": tkgl,
     "report": lambda work: None,
 }
 
