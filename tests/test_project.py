@@ -1,6 +1,8 @@
 """The project as a whole: its packaging and its scripts."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -77,3 +79,18 @@ print(gpu["choose_settings"](gpu["Shards"](sys.argv[1]), sys.argv[2], tiny=False
     result = python(code, shards.folder, tmp_path)
     assert result.stdout == "{'preset': 'paper', 'encoder': 'random'}\n"
     assert "RANDOM weights" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it asks GNU's OpenMP")
+@pytest.mark.parametrize(
+    ("own", "spins"), [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "PASSIVE"}, "0")]
+)
+def test_a_commands_threads_spin_briefly_unless_the_user_chose(own, spins, tmp_path):
+    others = {name: value for name, value in os.environ.items() if name not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
+    done = subprocess.run(
+        [sys.executable, "-m", "stoke_train.cli.train", "--shards", tmp_path],
+        env=others | own | {"OMP_DISPLAY_ENV": "VERBOSE"},
+        capture_output=True,
+        text=True,
+    )
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)) == {spins}

@@ -10,7 +10,7 @@ from stoke_common import limits
 from stoke_common.console import StokeError
 
 _BYTES_TO_READ_A_ROW = 50
-_SMALLER_INPUT = "Build a part of the graph, or use a machine with more."
+SMALLER_INPUT = "Build a part of the graph, or use a machine with more."
 _CONTROL_GROUP = Path("/sys/fs/cgroup")  # where a Linux container finds its own limit
 
 
@@ -27,10 +27,10 @@ def free_memory() -> int:
     return max(0, free) + int(psutil.swap_memory().free)
 
 
-def check_memory(work: str, needed: int) -> None:
+def check_memory(work: str, needed: int, remedy: str = SMALLER_INPUT) -> None:
     if needed > (free := free_memory()):
         raise StokeError(
-            f"{work}: that needs about {in_words(needed)} of memory, and {in_words(free)} is free. {_SMALLER_INPUT}"
+            f"{work}: that needs about {in_words(needed)} of memory, and {in_words(free)} is free. {remedy}"
         )
 
 

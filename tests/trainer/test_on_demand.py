@@ -8,9 +8,10 @@ import pytest
 
 import stoke_prep
 from stoke_apps.cli.evaluate import main as stoke_eval
+from stoke_common import room
 from stoke_prep.building import split_rows
 from stoke_prep.shards import StokeError
-from stoke_train import evaluate
+from stoke_train import evaluate, train
 from tests.support import invoke, random_facts, random_stream, write_facts
 
 
@@ -72,3 +73,14 @@ def test_what_cannot_be_ranked_so_is_refused(fast_run, forecast_shards, source):
     on_shards = ["--zero-shot", "--shards", forecast_shards.folder]
     assert "does not go with --shards" in invoke(stoke_eval, *on_shards, "--input", source, code=1).stderr
     assert "--horizon belongs to" in invoke(stoke_eval, *on_shards, "--horizon", 2, code=1).stderr
+
+
+def test_baselines_that_will_not_fit_are_refused_before_any_work(source, tmp_path, monkeypatch):
+    shards = stoke_prep.build(input=source, out=tmp_path / "out", task="forecast")
+    monkeypatch.setattr(room, "free_memory", lambda: 200_000)
+    with pytest.raises(StokeError, match=r"The baselines of \d+ facts: that needs about 0.4 MB"):
+        train(shards.folder, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+    command = ["--input", source, "--zero-shot", "--json"]
+    assert "--no-baselines" in invoke(stoke_eval, *command, code=1).stderr
+    assert "baselines" not in json.loads(invoke(stoke_eval, *command, "--no-baselines").stdout)

@@ -90,7 +90,7 @@ def main(
             log.warning("%s has no effect with --ask %s.", words[0], ask)
         given = {name: value for name, value in given.items() if name not in others}
         if ask == "entity":
-            ranking: Any = stoke_train.evaluate(run, split, **given)
+            ranking: Any = stoke_train.evaluate(run, split, no_baselines=no_baselines, **given)
         elif run is None:
             raise StokeError(f"--ask {ask} needs --run.")
         else:

@@ -15,6 +15,7 @@ from stoke_common.facts import Facts, Queries
 from stoke_common.task import Task
 from stoke_prep.shards import Batch, RowSource, Shards, StokeError
 from stoke_train.config.settings import Execution, split_options
+from stoke_train.evaluation.baselines import check_room_for_baselines
 from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
 from stoke_train.evaluation.protocol import RankingProtocol
@@ -43,6 +44,7 @@ def evaluate(
     filter: str = "time",
     protocol: str | None = None,
     negatives: str | os.PathLike[str] | None = None,
+    no_baselines: bool = False,
     eval_limit: int | None = None,
     eval_batch_size: int | None = None,
     device: str = "auto",
@@ -60,6 +62,7 @@ def evaluate(
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
         protocol: "tgb" ranks objects alone, among the entities that are ever an object, as TGB does.
         negatives: One of TGB's files of negative samples, which gives each query its candidates. It implies "tgb".
+        no_baselines: You will not ask for the baselines, so a graph that is too large for them is not refused.
         eval_limit: Rank a seeded sample of so many queries.
         eval_batch_size: Queries ranked at once. By default 256.
         device: "auto", "cpu", "cuda" or "mps".
@@ -81,6 +84,8 @@ def evaluate(
     if isinstance(data, Shards):
         data.verify(most_rows=MOST_ROWS_VERIFIED, splits=[split])
     asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
+    if not no_baselines:
+        check_room_for_baselines(data, asked, "--no-baselines ranks the model alone.")
     with out_of_memory("The model does not fit on the device: give --device cpu."):
         network = best_model(opened, data, model) if opened else built_in_model(data)
         hardware = Hardware.choose(execution.device, precision or network.settings.run.precision)

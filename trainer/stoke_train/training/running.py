@@ -15,7 +15,9 @@ from stoke_common.own_code import imported
 from stoke_common.task import Task
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.config.settings import Execution, Settings, split_options
+from stoke_train.evaluation.baselines import check_room_for_baselines
 from stoke_train.evaluation.evaluate import MOST_ROWS_VERIFIED, warn_of_precision
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.interface import Model
 from stoke_train.loading import blank_model, initial_model, model_class
 from stoke_train.own_model import ModelClass
@@ -70,6 +72,7 @@ def start_or_resume(
             if "preset" not in given and not (own or settings.run.starts_from_folder):
                 log.info("%s", WHY_DEFAULT[settings.run.preset])
     data.verify(most_rows=MOST_ROWS_VERIFIED)
+    check_room_for_baselines(data, RankingProtocol.of_all(data))
     has_started = bool(earlier and earlier.has(CHECKPOINT))
     if settings.run.starts_from_folder and not has_started:
         source = open_trained(settings.run.start)
