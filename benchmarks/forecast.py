@@ -143,7 +143,7 @@ def report() -> None:
                 table(["Test MRR", *header], mrr),
                 table(["Valid MRR", *header], valid),
                 table(["`fast`", *header], more),
-                f"On {found['icews14']['machine']}.",
+                f"On {'; '.join(sorted({entry['machine'] for entry in found.values()}))}.",
             ]
         ),
         horizons=table(
