@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from statistics import mean, stdev
 
-from benchmarks.measuring import fill, measure, read_record, record, table
+from benchmarks.measuring import fill, machines, measure, read_record, record, table
 from stoke_train.evaluation import published
 
 WORK = Path("artifacts/results")
@@ -85,7 +85,7 @@ def report() -> None:
             ["Steps", *(f"{i + 1} to {i + 25}" for i in starts)],
             [["Mean loss", *(f"{mean(losses[i : i + 25]):.2f}" for i in starts)]],
         ),
-        machine="; ".join(sorted({run["machine"] for run in found.values() if "test" in run})) + ".",
+        machine=machines(run for run in found.values() if "test" in run) + ".",
     )
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import mean, stdev
 
 from benchmarks.accuracy import METRICS, WORK
-from benchmarks.measuring import fill, measure, read_record, record, run_parts, table, weight
+from benchmarks.measuring import fill, machines, measure, read_record, record, run_parts, table, weight
 
 DATASETS = {
     "icews14": "ICEWS14",
@@ -143,7 +143,7 @@ def report() -> None:
                 table(["Test MRR", *header], mrr),
                 table(["Valid MRR", *header], valid),
                 table(["`fast`", *header], more),
-                f"On {'; '.join(sorted({entry['machine'] for entry in found.values()}))}.",
+                f"On {machines(found.values())}.",
             ]
         ),
         horizons=table(

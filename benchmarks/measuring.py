@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,6 +52,11 @@ def machine() -> str:
     names = [line.split(":")[1].strip() for line in info.splitlines() if line.startswith("model name")]
     features = "AVX-512 BF16" if "avx512_bf16" in info else "no bfloat16"
     return f"{os.cpu_count()} cores of {names[0] if names else platform.machine()} ({features})"
+
+
+def machines(entries: Iterable[dict]) -> str:
+    """Those on which the entries of a record were measured, each named once."""
+    return "; ".join(sorted({entry["machine"] for entry in entries}))
 
 
 def read_record(name: str) -> dict:

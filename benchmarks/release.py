@@ -17,7 +17,7 @@ from statistics import median
 
 from benchmarks.accuracy import WORK
 from benchmarks.logs import LOGS, path_of
-from benchmarks.measuring import Measured, fill, measure, read_record, record, run_parts, table, weight
+from benchmarks.measuring import Measured, fill, machines, measure, read_record, record, run_parts, table, weight
 
 RELEASE = "dd8f5c6"
 HERE = WORK / "release"
@@ -204,7 +204,7 @@ def report() -> None:
         release=table(["Work", "Seconds", "Times as fast", "GiB", "Change in accuracy"], rows)
         + f"\n\nWith one core taken, the steps take {over_one_thread('busy steps')} times as long as with one thread, "
         f"and the list {over_one_thread('busy list')}. Ten times the facts take {growth} times as long to build. "
-        f"On {'; '.join(sorted({entry['machine'] for entry in found.values()}))}.",
+        f"On {machines(found.values())}.",
     )
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.measuring import fill, measure, read_record, record, table
+from benchmarks.measuring import fill, machines, measure, read_record, record, table
 from stoke_prep.shards import Shards
 
 STRATEGIES = ("rff", "aff", "wide")
@@ -111,10 +111,10 @@ def report() -> None:
         whole = large["seconds"] + per_query * (large["sampled_from"] - large["queries"])
         rows[f"All {large['sampled_from']:,} queries, extrapolated from those two"] = f"{whole / 60:.0f} minutes"
         rows[f"The {small['queries']:,} with their baselines"] = f"{beside['seconds']:.0f} s, {beside['gib']:.2f} GiB"
-    machines = "; ".join(sorted({entry["machine"] for entry in found.values()}))
     fill(
         "performance.md",
-        scale=table(["Work (synthetic)", "Result"], list(map(list, rows.items()))) + f"\n\nOn {machines}.",
+        scale=table(["Work (synthetic)", "Result"], list(map(list, rows.items())))
+        + f"\n\nOn {machines(found.values())}.",
     )
 
 

@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks.measuring import fill, measure, read_record, record, table
+from benchmarks.measuring import fill, machines, measure, read_record, record, table
 from tests.plain.trees import neighbours_by_subject, plain_tree
 
 COMMANDS = [f"stoke-{name}" for name in ("prep", "train", "eval", "predict", "export", "forecast", "review")]
@@ -156,8 +156,7 @@ def report() -> None:
     rows += [
         [work, f"{found['start'][key]:.2f} s", ""] for key, work in starts.items() if key in found.get("start", {})
     ]
-    machines = "; ".join(sorted({entry["machine"] for entry in found.values()}))
-    fill("performance.md", speed=table(["Work", "Ours", "Beside"], rows) + f"\n\nOn {machines}.")
+    fill("performance.md", speed=table(["Work", "Ours", "Beside"], rows) + f"\n\nOn {machines(found.values())}.")
 
 
 PARTS = {
