@@ -106,3 +106,22 @@ def test_after_a_years_gap_the_verdict_says_first_not_to_rely_on_it(question):
     found = Forecast(pl.concat([log, resumed]), **question)
     assert found.outcome == "unreliable" and found.warnings[0] == found.verdict
     assert found.verdict.startswith("Do not rely on this forecast. The data has no rows from 2024-03-11 to 2025-03-09")
+
+
+def test_intervals_of_many_groups_narrow_where_they_held_too_often():
+    """Amounts of both signs, with a rare huge one: a normal distribution's interval is far too wide for them."""
+    rng = np.random.default_rng(0)
+    subject, step = (np.repeat(index.ravel(), 8) for index in np.indices((80, 30)))
+    delay = rng.normal(0, np.where(rng.random(len(step)) < 0.02, 30, 1))
+    log = pl.DataFrame({"subject": subject, "object": -1, "step": step, "delay": delay})
+    found = Forecast(log, by="subject", ahead=1, amount="delay", columns="1,2,3")
+    assert 0.76 < found.as_json()["backtest"]["coverage"] < 0.84
+
+
+def test_a_total_is_not_led_by_a_busy_time_long_ago():
+    """Counted in rows, the errors of the busy time dwarf all later ones."""
+    rng = np.random.default_rng(0)
+    level = np.concatenate([3000 * rng.lognormal(0, 0.3, 20), np.full(10, 50)])
+    step = np.repeat(np.arange(len(level)), rng.poisson(level))
+    found = forecast(pl.DataFrame({"subject": 0, "object": 1, "step": step}), by="total", ahead=1)
+    assert 50 / 1.5 < found["expected"].item() < 50 * 1.5

@@ -18,7 +18,7 @@ from stoke_train.counting.decayed import DecayedCounts
 _OWN = {16: 0.4, math.inf: 0.25, 4: 0.2, 1: 0.1, 1 / 4: 0.05}  # the half-lives of a group's own mean, with their priors
 _OF_ALL = (1, 8)  # the half-lives of the mean of all groups
 _ROWS_OF_ALL = (3, 30)  # a group's own mean is also shrunk towards that one, as if it had so many such rows
-_FEWEST_TO_POOL = 50  # groups
+FEWEST_TO_POOL = 50  # groups
 _PERIODS_READ = 16
 _ONE_OFF, _FEWEST_STEPS = 3, 8  # among so many steps of a group, none counts for more than so many times the next
 
@@ -53,13 +53,13 @@ class Amounts:
         records = [self._record(own) for own in reversed(tally.cuts_before(cut, _PERIODS_READ))][::-1]
         forecasts = self._forecasts(cut)
         likelihoods, prior = log_likelihoods(records, forecasts.shape), np.array(list(_OWN.values()))
-        if (size := len(forecasts)) < _FEWEST_TO_POOL:
+        if (size := len(forecasts)) < FEWEST_TO_POOL:
             forecasts, likelihoods = forecasts[:, : len(prior)], likelihoods[:, : len(prior)]
         else:  # the prior is learned by expectation-maximisation, in which each group has one vote
             first_guess = prior = np.append(prior, np.full(forecasts.shape[1] - len(prior), 0.1))
             sample = likelihoods[:: 1 + size // 2000]
             for _ in range(10):
-                prior = posterior(sample, prior).sum(axis=0) + _FEWEST_TO_POOL * first_guess
+                prior = posterior(sample, prior).sum(axis=0) + FEWEST_TO_POOL * first_guess
         mean = (posterior(likelihoods, prior) * forecasts).sum(axis=1)
 
         amounts = self._capped(cut)

@@ -15,16 +15,16 @@ _LEAST_ERROR = 0.05  # times that of the first forecast, so that one lucky perio
 class Record(NamedTuple):
     """Of one earlier period, for the groups that there were then."""
 
-    squared_errors: Floats  # [G, K]
+    losses: Floats  # [G, K]: squared errors, or deviances
     counts: Floats  # [G]: as how many observations the period counts
 
 
 def log_likelihoods(records: Sequence[Record], shape: tuple[int, ...]) -> Doubles:
-    """[G, K]: of normal errors of an unknown size, so the unit of a group makes no difference. The latest is first."""
+    """[G, K]: of errors of an unknown size, so the unit of a group makes no difference. The latest is first."""
     errors, periods = np.zeros(shape), np.zeros(shape[0])
     for age, record in enumerate(records):
         weight, groups = 0.5 ** (age / _HALF_LIFE), slice(len(record.counts))
-        errors[groups] += weight * record.squared_errors
+        errors[groups] += weight * record.losses
         periods[groups] += weight * record.counts
     found: Doubles = -periods[:, None] / 2 * np.log(errors + _LEAST_ERROR * errors[:, :1] + 1e-30)
     return found

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoke_apps.forecasting.counts.amounts import Amounts
+from stoke_apps.forecasting.counts.amounts import FEWEST_TO_POOL, Amounts
 from stoke_apps.forecasting.counts.intervals import HELD, Bounds, Interval, Spread, by_size, of_amounts, tracked
 from stoke_apps.forecasting.counts.means import RowMeans
 from stoke_apps.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon, least_chance
@@ -62,8 +62,10 @@ class CountForecaster:
             bounds = Bounds(*(np.bincount(group, odd, size) == 0 for odd in (values % 1 != 0, values < 0)))
             earlier, interval_of = list(map(self._sums, before)), of_amounts
             coming = corrected(self._sums(cut), earlier, truths)
-        slack = 0.5 if self.unit == "rows" else 0
-        interval = tracked(interval_of, coming, earlier, truths, may_be_empty=chances[:, 0] < HELD, slack=slack)
+        slack, fewest = (0.5, 1) if self.unit == "rows" else (0, FEWEST_TO_POOL)
+        interval = tracked(
+            interval_of, coming, earlier, truths, may_be_empty=chances[:, 0] < HELD, slack=slack, fewest_to_share=fewest
+        )
         low, high = bounds.rounded(interval, coming.mean)
         return Counts(chances, coming.mean, low, high, coming.rows, coming.deviation**2, coming.is_positive)
 

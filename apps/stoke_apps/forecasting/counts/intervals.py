@@ -15,6 +15,7 @@ _TAILS = np.linspace(0.01, 0.4, 40)
 _USUAL_ERRORS = stdtrit(4, (np.arange(6) + 0.5) / 6)  # they stand in for the errors that a short past lacks
 _FEWEST_TO_ADJUST = 100
 _STEP, _SOFTNESS = 0.25, 0.05  # of the log of a width: how far a miss moves it, and how near a miss counts in part
+_SHARED_STEP, _HALF_SHARED = 1.0, 10  # how far it moves if all groups miss, and for how many groups half as far
 _FEWEST_ROWS_TRACKED = 3
 _SHAPES = np.geomspace(1e-3, 1e9, 600)  # of a gamma distribution, with its quantiles as standardised errors
 _GAMMA_ERRORS = [(gammaincinv(_SHAPES, share) - _SHAPES) / np.sqrt(_SHAPES) for share in (_TAIL, 1 - _TAIL)]
@@ -94,11 +95,13 @@ def tracked(
     *,
     may_be_empty: Bools,
     slack: float,
+    fewest_to_share: int,
 ) -> Interval:
-    """Online conformal prediction, for each group by itself: a miss widens its interval, and a hit narrows it a little.
+    """Online conformal prediction: a miss widens a group's interval, and a hit narrows it a little.
 
-    The two are in the ratio at which the width comes to rest where the interval holds the truth HELD of the time. The
-    interval of a group that `may_be_empty` has 0. `slack` is how far past its end one reaches, once it is rounded.
+    The two are in the ratio at which the width comes to rest where the interval holds the truth HELD of the time. In a
+    period with `fewest_to_share` groups or more, each also has one vote on the width of all. The interval of a group
+    that `may_be_empty` has 0. `slack` is how far past its end one reaches, once it is rounded.
     """
     log_width = np.zeros(len(coming.mean))
     for then, truths_then in zip(earlier, truths, strict=True):
@@ -109,6 +112,9 @@ def tracked(
         needed = np.log(np.maximum(abs(truth - then.mean) - slack, 1e-200) / (reach + 1e-9 * then.deviation))
         is_towards_zero = may_be_empty[groups] & (truth * (then.mean - truth) >= 0)
         missed = expit((needed - log_width[groups]) / _SOFTNESS) * ~is_towards_zero
-        log_width[groups] += _STEP * (missed - (1 - HELD))
+        votes = missed - (1 - HELD)
+        log_width[groups] += _STEP * votes
+        if len(groups) >= fewest_to_share:
+            log_width += _SHARED_STEP * votes.sum() / (len(groups) + _HALF_SHARED)
     low, high = (coming.mean + np.exp(log_width) * (end - coming.mean) for end in interval_of(coming))
     return np.where(may_be_empty, low.clip(max=0), low), np.where(may_be_empty, high.clip(min=0), high)

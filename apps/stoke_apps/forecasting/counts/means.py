@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,9 +20,10 @@ _PRIOR_DEVIATION = 0.3  # the standard deviation of that guess, for each weight
 _HALF_LIFE = 6  # of a period's weight in the fit
 _SIZE_POWER = 0.5  # an error counts as its square over this power of the group's size
 _SLOW = 8
+_FOR_THE_MIX_ALONE = (len(HALF_LIVES), len(HALF_LIVES) + 1)  # two columns of `simple_forecasts`
 _TRENDS = ((1 / 4, 1, 1), (1 / 4, 2, 0.5), (1 / 2, 2, 0.5))  # two half-lives, and the power of their ratio
-_TRUST = 0.5  # a period counts as so many observations, since errors are neither normal nor independent
-_FOR_THE_MIX, _FOR_THE_CHOICE = 24, 16  # how many earlier periods each learns from
+_BLENDS = tuple(product((1 / 4, 1 / 2, 1), (2, 8, math.inf)))  # two half-lives: what is new fades back to the usual
+_PERIODS_READ = 24
 _MOST_TO_CHOOSE = 30_000  # more groups than this are mostly too small to tell, and their errors would fill the memory
 
 
@@ -39,32 +41,34 @@ class RowMeans:
         return NormalEquations.of(forecasts, self._tally.happened(cut, "rows")[: len(forecasts)])
 
     def _mix(self, cut: int) -> Doubles:
-        periods = [self._equations(own) for own in reversed(self._tally.cuts_before(cut, _FOR_THE_MIX))]
+        periods = [self._equations(own) for own in reversed(self._tally.cuts_before(cut, _PERIODS_READ))]
         return mixed(self._simple(cut), periods[::-1])
 
     def _find_choices(self, cut: int) -> Doubles:
-        mix, past = self._mix(cut), self._smoothing(cut)
+        mix, past, simple = self._mix(cut), self._smoothing(cut), self._simple(cut)
         plain = [past.plain_forecast("rows", life)[: past.size] for life in HALF_LIVES]
-        by_life = dict(zip(HALF_LIVES, self._simple(cut).T, strict=False))
+        by_life = dict(zip(HALF_LIVES, simple.T, strict=False))
         trends = [_with_trend(by_life[fast], by_life[slow], power) for fast, slow, power in _TRENDS]
-        by_own_rhythm = [by_life[_SLOW] * factor[: past.size] for factor in past.own_rhythms()]
-        return np.column_stack(
-            [mix, *by_life.values(), *by_own_rhythm, *plain, *trends, _with_trend(plain[0], plain[2], 1)]
-        )
+        blends = [np.sqrt(by_life[fast] * by_life[slow]) for fast, slow in _BLENDS]
+        smoothed = np.delete(simple, _FOR_THE_MIX_ALONE, axis=1)
+        return np.column_stack([mix, smoothed, *plain, *trends, _with_trend(plain[0], plain[2], 1), *blends])
 
     def _find_record(self, cut: int) -> Record:
+        """By the gamma deviance. Under squared errors, a group's busiest time would decide all later ones."""
         choices = self._choices(cut)
-        errors = choices - self._tally.happened(cut, "rows")[: len(choices), None]
-        return Record((errors**2).astype(np.float32), np.full(len(choices), _TRUST, np.float32))
+        ratio = (self._tally.happened(cut, "rows")[: len(choices), None] + 1) / (choices + 1)
+        return Record((ratio - 1 - np.log(ratio)).clip(min=0).astype(np.float32), np.ones(len(choices), np.float32))
 
     def _find_means(self, cut: int) -> Doubles:
         if (size := int(self._tally.groups.number_as_of(cut))) > _MOST_TO_CHOOSE:
             return self._mix(cut)
-        records = [self._record(own) for own in reversed(self._tally.cuts_before(cut, _FOR_THE_CHOICE))]
+        records = [self._record(own) for own in reversed(self._tally.cuts_before(cut, _PERIODS_READ))]
         choices = self._choices(cut)
         of_mix = 0.05 + 0.85 * (size - 1) / (size + 9)  # the more groups it was fitted to, the more it is trusted
         prior = np.append(of_mix, np.full(choices.shape[1] - 1, (1 - of_mix) / (choices.shape[1] - 1)))
-        means: Doubles = (posterior(log_likelihoods(records[::-1], choices.shape), prior) * choices).sum(axis=1)
+        weights = posterior(log_likelihoods(records[::-1], choices.shape), prior)
+        # A geometric mean, so that a forecast which is many times too high does little harm with a small weight.
+        means: Doubles = np.expm1((weights * np.log1p(choices)).sum(axis=1))
         return means
 
 

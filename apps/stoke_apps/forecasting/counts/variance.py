@@ -11,7 +11,7 @@ from stoke_common.arrays import Doubles, Ints
 
 _OWN_HALF_LIFE, _POOLED_PERIODS = 8, 6  # a group's own errors are weighed against so many periods of everyone's
 _FIRST_GUESS = np.array([0.1, 1.5, 0.02])  # the weights of `_terms`
-_GUESS_IS_WORTH = 3  # errors
+_GUESS_IS_WORTH = 1  # error
 _LARGEST_ERROR = 4  # standard deviations, of an amount
 
 
