@@ -14,7 +14,7 @@ from safetensors.torch import save
 from tqdm import tqdm
 
 from pretraining.examples import chance_examples, ranker_examples
-from pretraining.graphs import invented, invented_growth, invented_stream
+from pretraining.graphs import invented, invented_growth, invented_lasting, invented_stream
 from pretraining.networks import fit_chances, fit_ranker
 from stoke_common.files import replacing
 from stoke_prep.candidates.definition import CURRENT
@@ -32,31 +32,39 @@ def _of_each_seed(pool: Pool, make: Callable[[int], _Examples], count: int) -> l
 @click.option("--graphs", default=175, show_default=True, help="Of events, sessions and states, mostly in days.")
 @click.option("--streams", default=132, show_default=True, help="With exact times, for the ranker.")
 @click.option("--growing", default=25, show_default=True, help="Of states that grow quickly, for the ranker.")
+@click.option("--lasting", default=60, show_default=True, help="Of states that hold for long, for the ranker.")
 @click.option("--facts", default=60_000, show_default=True, help="About the most in a graph.")
 @click.option("--queries", default=2000, show_default=True, help="Of each graph, for the ranker.")
-@click.option("--keep-chances", is_flag=True, help="Copy the network of chances from the newest edition.")
+@click.option(
+    "--start",
+    type=click.IntRange(1, len(built_in.editions())),
+    help="An edition with today's features: train its ranker further, and keep its network of chances.",
+)
 @click.option("--out", help="[default: the next numbered file in the package]")
 def main(
-    graphs: int, streams: int, growing: int, facts: int, queries: int, keep_chances: bool, out: str | None
+    graphs: int, streams: int, growing: int, lasting: int, facts: int, queries: int, start: int | None, out: str | None
 ) -> None:
     """Train the built-in model on invented graphs."""
+    earlier = built_in.editions()[start - 1] if start else None
+    if earlier and earlier.definition != CURRENT.manifest_keys():
+        raise click.UsageError(f"Edition {start} has other features or candidates than today's. Leave --start out.")
     tune_allocator()
-    counts = {invented: graphs, invented_stream: streams, invented_growth: growing}
+    counts = {invented: graphs, invented_stream: streams, invented_growth: growing, invented_lasting: lasting}
     with multiprocessing.Pool() as pool:
         rows = [
             batch
             for invent, count in counts.items()
             for batch in _of_each_seed(pool, partial(ranker_examples, invent, facts=facts, queries=queries), count)
         ]
-        cuts = _of_each_seed(pool, partial(chance_examples, facts=facts), 0 if keep_chances else graphs)
+        cuts = _of_each_seed(pool, partial(chance_examples, facts=facts), 0 if start else graphs)
     torch.set_num_threads(1)  # sums are then taken in one order on every machine
     torch.set_flush_denormal(True)
-    if keep_chances:
-        chances, chance_features = built_in.newest().weights("chances"), built_in.newest().chance_features
+    if earlier:
+        chances, chance_features = earlier.weights("chances"), earlier.chance_features
     else:
         network = fit_chances([cut for of_graph in cuts for cut in of_graph])
         chances, chance_features = network.state_dict(), list(network.feature_names)
-    networks = {"chances": chances, "ranker": fit_ranker(rows).state_dict()}
+    networks = {"chances": chances, "ranker": fit_ranker(rows, earlier).state_dict()}
     weights = {f"{part}/{name}": value for part, own in networks.items() for name, value in own.items()}
     definition = CURRENT.manifest_keys() | {"chance_features": chance_features}
     next_edition = built_in.FOLDER / f"{int(built_in.newest().path.stem) + 1}.safetensors"

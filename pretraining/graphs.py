@@ -1,14 +1,15 @@
 """An invented graph for each seed. No real data goes into any."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from pretraining.conversations import conversations
-from pretraining.draws import Draws
+from pretraining.draws import Draws, Fact
 from pretraining.events import events
 from pretraining.sessions import sessions
-from pretraining.states import growing_states, states
+from pretraining.states import growing_states, lasting_states, states
 from pretraining.visits import visits
 from stoke_common import limits
 from stoke_common.arrays import Ints
@@ -19,7 +20,7 @@ from stoke_read.graph import Graph
 
 KINDS = (events, sessions, events, states, events, sessions, events)
 STREAM_KINDS = (conversations, visits, conversations)
-_FIRST_STREAM_SEED, _FIRST_GROWING_SEED = 1_000_000, 2_000_000
+_FIRST_STREAM_SEED, _FIRST_GROWING_SEED, _FIRST_LASTING_SEED = 1_000_000, 2_000_000, 3_000_000
 
 
 def invented(seed: int, most: int) -> Graph:
@@ -38,8 +39,16 @@ def invented(seed: int, most: int) -> Graph:
 
 def invented_growth(seed: int, most: int) -> Graph:
     """As `invented`, of states whose number grows quickly."""
-    draw = Draws(_FIRST_GROWING_SEED + seed)
-    drawn = Facts.from_array(np.array(growing_states(draw, int(draw.scale(most / 5, most)))))
+    return _of_states(growing_states, Draws(_FIRST_GROWING_SEED + seed), most)
+
+
+def invented_lasting(seed: int, most: int) -> Graph:
+    """As `invented`, of states that hold for long."""
+    return _of_states(lasting_states, Draws(_FIRST_LASTING_SEED + seed), most)
+
+
+def _of_states(kind: Callable[[Draws, int], list[Fact]], draw: Draws, most: int) -> Graph:
+    drawn = Facts.from_array(np.array(kind(draw, int(draw.scale(most / 5, most)))))
     return _without_repeats(_as_graph(drawn, drawn.time))
 
 

@@ -23,18 +23,23 @@ from stoke_train.variants.forecaster.model import Forecaster
 
 _RECIPE = {"schedule": "linear", "warmup": 0.05, "weight_decay": 0.1, "clip_norm": 1.0, "burst_damping": 0.3}
 _RANKER_EPOCHS, _RANKER_BATCH = 1.5, 256
+_FURTHER_EPOCHS, _FURTHER_RATE = 1, 2e-3  # of a ranker that starts from an edition
 _CHANCES_EPOCHS, _CHANCES_BATCH = 1, 512
 
 
-def fit_ranker(batches: Sequence[Batch]) -> Forecaster:
+def fit_ranker(batches: Sequence[Batch], start: built_in.Edition | None) -> Forecaster:
+    epochs, rate = (_FURTHER_EPOCHS, {"head_learning_rate": _FURTHER_RATE}) if start else (_RANKER_EPOCHS, {})
     torch.manual_seed(0)
     rows, rng = Batch.concatenate(batches), np.random.default_rng(0)
-    order = np.concatenate([rng.permutation(len(rows)) for _ in range(math.ceil(_RANKER_EPOCHS))])
+    order = np.concatenate([rng.permutation(len(rows)) for _ in range(math.ceil(epochs))])
     inputs = {"candidate_features": CURRENT.features, "query_features": CURRENT.query_features}
     any_catalog = forecast_catalog(invented(0, most=1000), ReadOptions(), CURRENT.manifest_keys(), budget=1)
-    model = Forecaster(Settings.from_values(built_in.RANKER_SHAPE | inputs | _RECIPE), any_catalog)
-    model.standardise(rows.take(order[:8192]), 0.02)
-    steps = int(_RANKER_EPOCHS * len(rows) / _RANKER_BATCH)
+    model = Forecaster(Settings.from_values(built_in.RANKER_SHAPE | inputs | _RECIPE | rate), any_catalog)
+    if start:
+        model.load_state_dict(start.weights("ranker"))
+    else:
+        model.standardise(rows.take(order[:8192]), 0.02)
+    steps = int(epochs * len(rows) / _RANKER_BATCH)
     with assemble(model.hardware) as team:
         stepper = Stepper(model, steps, 1, team)
         for step in trange(steps, desc="ranker", mininterval=10):

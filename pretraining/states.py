@@ -8,13 +8,26 @@ def growing_states(draw: Draws, size: int) -> list[Fact]:
     return states(draw, size, most_steps=300, lateness=draw.scale(2, 12))
 
 
-def states(draw: Draws, size: int, most_steps: int = 120, lateness: float = 1) -> list[Fact]:
+def lasting_states(draw: Draws, size: int) -> list[Fact]:
+    """Few hold for good, but the longer one has held, the less likely it is to end."""
+    return states(draw, size, most_steps=300, lateness=draw.scale(1, 8), longest=60, most_for_good=0.1)
+
+
+def states(
+    draw: Draws,
+    size: int,
+    most_steps: int = 120,
+    lateness: float = 1,
+    longest: float = 15,
+    most_for_good: float = 0.4,
+) -> list[Fact]:
+    """`longest` bounds a relation's median duration, and `most_for_good` the share of its states that never end."""
     steps, relations = int(draw.scale(15, most_steps)), draw.randint(2, 20)
     holders, places = int(size / draw.scale(6, 40)), int(size / draw.scale(15, 300))
     common = draw.popularity(relations, draw.uniform(0.5, 1.5)).cumsum().tolist()
-    lasts = [draw.scale(0.4, 15) for _ in range(relations)]
+    lasts = [draw.scale(0.4, longest) for _ in range(relations)]
     spread, growth = draw.uniform(0.7, 1.8), draw.uniform(0.3, 1) / lateness
-    for_good = [draw.uniform(0, 0.4) for _ in range(relations)]
+    for_good = [draw.uniform(0, most_for_good) for _ in range(relations)]
     pools = [draw.randrange(4) for _ in range(relations)]  # which quarter of the places; 0 is other holders
     fame = draw.popularity(places, draw.uniform(0.4, 1.1)).cumsum().tolist()
     moving, returning, following = draw.uniform(0.2, 0.85), draw.scale(0.02, 0.3), draw.uniform(0, 0.5)

@@ -181,7 +181,7 @@ def test_numbers_as_names_are_in_numeric_order_unless_one_is_not_plain(read):
 
 def test_warnings(read, caplog):
     read("a,r,b,1\na,r,b,1\nA,r,d,1\n")
-    for part in ("1 repeated rows", "letter case", "one step", "trees are empty", "no valid split"):
+    for part in ("1 repeated row,", "letter case", "one step", "trees are empty", "no valid split"):
         assert part in caplog.text
 
 

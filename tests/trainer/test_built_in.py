@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pretraining.graphs import KINDS, invented, invented_growth, invented_stream
+from pretraining.graphs import KINDS, invented, invented_growth, invented_lasting, invented_stream
 from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_apps.cli.predict import main as stoke_predict
 from stoke_prep import build
@@ -21,8 +21,8 @@ from tests.support import invoke, named_facts, python, random_facts, read_log, r
 @pytest.mark.slow
 def test_the_script_repeats_itself_and_makes_the_shipped_shapes(tmp_path):
     code = "import runpy; runpy.run_module('pretraining', run_name='__main__')"
-    small = ["--graphs=1", "--streams=2", "--growing=1", "--facts=3000", "--queries=200"]
-    for name, more in (("a", []), ("b", []), ("kept", ["--keep-chances"])):
+    small = ["--graphs=1", "--streams=2", "--growing=1", "--lasting=1", "--facts=3000", "--queries=200"]
+    for name, more in (("a", []), ("b", []), ("kept", ["--start=2"])):
         result = python(code, *small, *more, "--out", tmp_path / name)
         assert result.returncode == 0, result.stderr
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
@@ -41,6 +41,7 @@ def test_the_script_repeats_itself_and_makes_the_shipped_shapes(tmp_path):
         *((invented, seed) for seed in range(len(KINDS))),
         *((invented_stream, s) for s in range(9)),
         (invented_growth, 0),
+        (invented_lasting, 0),
     ],
 )
 @pytest.mark.slow
@@ -55,6 +56,10 @@ def test_zero_shot_beats_recency_on_a_graph_from_another_generator(tmp_path):
     found = json.loads(invoke(stoke_eval, "--shards", tmp_path, "--zero-shot", "--split", "valid", "--json").stdout)
     assert found["queries"] == shards.manifest.rows("valid")
     assert found["mrr"] > found["baselines"]["recency"]["mrr"] + 0.02
+
+
+def test_new_shards_get_the_newest_edition(forecast_shards):
+    assert built_in.newest_for(forecast_shards.manifest) is built_in.newest()
 
 
 def test_zero_shot_mistakes(wide_shards, forecast_run):

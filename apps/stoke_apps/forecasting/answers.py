@@ -55,7 +55,7 @@ def _filter_of(events: EventLog, question: ForecastRequest) -> ListFilter:
 def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None) -> ListAnswer:
     assert question.top is not None
     tally, wanted = events.whole_facts(question.horizons), _filter_of(events, question)
-    lister, cuts = EventLister(tally, events.loaded.context), tally.cuts_before(events.cut, CUTS)
+    lister, cuts = EventLister(tally, events.loaded.context if run else None), tally.cuts_before(events.cut, CUTS)
     if isinstance(run, Run):
         cuts = _after_fitting(run, cuts, events.cut)
     elif run:

@@ -49,7 +49,7 @@ class _OfForecast(TypedDict, total=False):
         Flag("How many to list, and to backtest. By default 20 facts, 5 for each name, or all groups.", None, int, "K"),
     ]
     run: Annotated[
-        _Path, Flag("In place of the built-in model: a forecaster's run, or its exported model.", metavar="RUN")
+        _Path, Flag("A forecaster's run, or its exported model, whose probabilities a list reads too.", metavar="RUN")
     ]
     model: Annotated[Any, Flag("If the run is of a model of your own: its class.", metavar="MODULE:CLASS")]
     strategy: Annotated[Any, Flag("If the run's trees are your own: their function.", metavar="MODULE:NAME")]

@@ -27,7 +27,7 @@ from stoke_prep.building.splits import latest
 from stoke_prep.building.tables import write_tables
 from stoke_prep.building.writer import UNLISTED, ShardWriter, available_cores
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import MANIFEST, TASKS, no_candidates
+from stoke_prep.shards.manifest import BUILT_IN_EDITION, MANIFEST, TASKS, no_candidates
 from stoke_prep.trees.builder import longest_tree
 from stoke_prep.trees.own import Strategy
 from stoke_read.flags import READING, Reading
@@ -152,6 +152,7 @@ def build(
                 format_version=2 if is_forecast or has_unlisted_answers else 1,
                 task=task.value,
                 week=graph.time.week if is_forecast else None,
+                built_in_edition=BUILT_IN_EDITION if is_forecast else None,
                 horizon=visibility.horizon if is_forecast else None,
                 **(candidates.CURRENT.manifest_keys() if is_forecast else no_candidates()),
             )

@@ -8,7 +8,7 @@ from stoke_common.arrays import Ints
 from stoke_common.facts import SPLITS
 from stoke_common.task import Task
 from stoke_prep.shards import FORMAT_VERSION, Catalog, Manifest
-from stoke_prep.shards.manifest import TreeSettings
+from stoke_prep.shards.manifest import BUILT_IN_EDITION, TreeSettings
 from stoke_read.graph import Graph
 from stoke_read.options import ReadOptions
 
@@ -45,6 +45,7 @@ def forecast_catalog(graph: Graph, options: ReadOptions, definition: Mapping[str
         task=Task.FORECAST.value,
         horizon=1,
         week=graph.time.week,
+        built_in_edition=BUILT_IN_EDITION,
         **definition,
     )
     return InMemoryCatalog(manifest, graph.entities, graph.relations)

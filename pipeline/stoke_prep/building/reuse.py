@@ -16,7 +16,7 @@ from stoke_common.task import Task, Visibility
 from stoke_prep import candidates
 from stoke_prep.indexing.compiling import source_digest
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import TreeSettings
+from stoke_prep.shards.manifest import BUILT_IN_EDITION, TreeSettings
 from stoke_read.flags import READING
 from stoke_read.graph import Graph
 
@@ -89,6 +89,8 @@ def is_up_to_date(folder: Path, old: Manifest, request: Request, read: Callable[
         log.info("%s is up to date.", folder)
     if old.task == Task.FORECAST and candidates.CandidateDefinition.of(old) != candidates.CURRENT:
         log.info("It has the candidates and features of an earlier release. --overwrite builds this release's.")
+    elif old.task == Task.FORECAST and (old.built_in_edition or 0) < BUILT_IN_EDITION:
+        log.info("It keeps the built-in weights of an earlier release. --overwrite gives it this release's.")
     return True
 
 

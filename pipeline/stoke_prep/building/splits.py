@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from stoke_common.arrays import Ints, changes
-from stoke_common.console import log
+from stoke_common.console import counted, log
 from stoke_common.facts import SPLITS, Facts
 from stoke_common.packed_ids import row_keys
 from stoke_common.task import Task
@@ -166,7 +166,9 @@ def _report_repeats(splits: dict[str, Facts], task: Task) -> set[str]:
     with_repeats = set()
     for place, split in enumerate(SPLITS):
         if repeats := int((ordered[split][1:] == ordered[split][:-1]).sum()):
-            log.warning("%s: %d repeated rows, %s.", split, repeats, in_train if split == "train" else "kept")
+            log.warning(
+                "%s: %s, %s.", split, counted(repeats, "repeated row"), in_train if split == "train" else "kept"
+            )
             with_repeats.add(split)
         for earlier in SPLITS[:place]:
             low, high = (np.searchsorted(ordered[earlier], ordered[split], side) for side in ("left", "right"))

@@ -14,6 +14,7 @@ from stoke_common.time_axis import TimeAxis
 from stoke_prep.shards.upgrade import upgrade
 
 FORMAT_VERSION = 2  # the newest that this release reads. A build writes the oldest that can hold its data.
+BUILT_IN_EDITION = 3  # the number of the newest built-in weights, which new forecast shards record
 MANIFEST = "manifest.json"
 TASKS = tuple(task.value for task in Task)
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
@@ -90,9 +91,10 @@ class Manifest:
     features: list[str]
     query_features: list[str]
     candidates: dict[str, float]  # the rules by which they are chosen
-    week: (
-        int | None
-    )  # the steps in a week, as the features count them: 0 for no week, and None for 7 on the data's grid
+    # The steps in a week, as the features count them: 0 for no week, and None for 7 on the data's grid.
+    week: int | None
+    # The built-in weights that score a forecast are no newer than these, so that stored shards keep their scores.
+    built_in_edition: int | None
 
     @property
     def visibility(self) -> Visibility:

@@ -39,7 +39,8 @@ def upgrade(record: dict[str, Any]) -> dict[str, Any]:
     options = _OPTIONS | record["options"]
     if "reader" not in options:  # the first reader moved every time to UTC, unless it was told otherwise
         options |= {"reader": 1, "time_zone": options["time_zone"] or "UTC"}
-    return deepcopy(_KEYS) | record | {"options": options}
+    edition = {"built_in_edition": 2 if record.get("task") == "forecast" else None}
+    return deepcopy(_KEYS) | edition | record | {"options": options}
 
 
 def recorded_time_axis(facts: pq.FileMetaData) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from stoke_train.variants.forecaster import built_in
 from stoke_train.variants.forecaster.whitening import Whitening
 
 PERIODS = 40  # how many of the periods before a cut its network is tuned on
-_STEPS, _BATCH, _RATE, _DIRECT_RATE = 150, 512, 5e-3, 0.025
+_STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 512, 4e-3, 0.02
 _RIDGE = 10.0  # the L2 penalty on moving from the built-in weights, which decide where the past is short
 _NOISE = 0.2  # on the features, against learning a few periods by heart
 

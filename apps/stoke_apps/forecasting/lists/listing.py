@@ -18,19 +18,18 @@ from stoke_apps.forecasting.lists.baselines import CountingLists
 from stoke_apps.forecasting.lists.chances import PERIODS, ChanceNetwork, Examples
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer, best_rows, distinct
+from stoke_apps.forecasting.lists.ranked import RankedFacts
 from stoke_apps.prediction.context import Context
-from stoke_common.arrays import Bools, Doubles, Floats, Ints, find_sorted, slices
-from stoke_common.facts import Queries, Triples
+from stoke_common.arrays import Bools, Doubles, slices
+from stoke_common.facts import Triples
 from stoke_train.counting.history import ROLES, History, key_of
 
 _PROPOSED, _PROPOSED_FOR_EACH = 1500, 3  # from each source: at least so many, or so many more than are listed
 # A shortlist has the likeliest facts, the most often repeated and the likeliest new ones.
 _LIKELIEST, _REPEATED, _NEW = 700, 300, 200
-_RANKED, _RANKED_NEW = 250, 50  # the ranker is asked about so many of the first kind and of the last
+_RANKED, _RANKED_NEW = 250, 50  # a run is asked about so many of the first kind and of the last
 _OTHERS = 200  # and so many of each of three kinds of unlikely fact, to learn their chances too
-_FACTS_AT_ONCE, _QUERIES_AT_ONCE = 20_000, 256
-_UNLIKELY = -9.0  # the least log-probability that is read from the ranker
-_TYPICAL = -2.0  # about the mean of those log-probabilities
+_FACTS_AT_ONCE = 20_000
 _CORRELATION = 0.1  # one subject's facts come true together, so n of them count as n / (1 + 0.1 (n - 1))
 _NETWORK_SHARE = 0.7  # of the log of a fact's rate. The rest is the regression's.
 
@@ -42,19 +41,8 @@ class EventList(NamedTuple):
     is_new: Bools
 
 
-class _Ranked(NamedTuple):
-    """What the ranker says of some facts."""
-
-    keys: Ints  # ascending
-    log_probability: Floats
-
-    def inputs(self, facts: Triples) -> list[Floats]:
-        place, is_ranked = find_sorted(self.keys, key_of(facts))
-        return [np.where(is_ranked, self.log_probability[place] - _TYPICAL, 0), is_ranked.astype(np.float32)]
-
-
 class _Shortlist(NamedTuple):
-    ranked: _Ranked
+    ranked: RankedFacts | None
     for_network: Examples
     for_regression: Outcomes
 
@@ -70,8 +58,9 @@ def _spread_over(facts: Triples, count: int) -> Triples:
 class EventLister:
     """Nothing that it lists for a cut depends on a fact after that cut."""
 
-    def __init__(self, tally: Tally, context: Context) -> None:
-        self.tally, self._context = tally, context
+    def __init__(self, tally: Tally, run: Context | None) -> None:
+        """`run` has the user's own forecaster. The built-in one is not asked, since it made the lists no better."""
+        self.tally, self._run = tally, run
         self._network = ChanceNetwork.built_in().requires_grad_(False)
         self._shortlists: dict[int, _Shortlist] = {}
 
@@ -83,8 +72,7 @@ class EventLister:
         """Make the shortlist of a cut, with what then happened. Only later cuts learn from that."""
         at_cut = FactsAtCut(self.tally, cut, self._network)
         facts, head = at_cut.shortlist()
-        by_key = head[np.argsort(key_of(head))]
-        ranked = _Ranked(key_of(by_key), self._object_log_probabilities(by_key, cut).numpy())
+        ranked = RankedFacts.by(self._run, head, cut) if self._run else None
         features, inputs = at_cut.inputs(facts, ranked)
         _, subject, facts_of_subject = np.unique(facts.subject, return_inverse=True, return_counts=True)
         # The head of a list matters most, so a likely fact weighs more.
@@ -95,24 +83,6 @@ class EventLister:
             weight=torch.from_numpy(weight).float(), came_true=torch.from_numpy(wait <= self.tally.period).float()
         )
         self._shortlists[cut] = _Shortlist(ranked, examples, Outcomes(cut, inputs, wait, weight))
-
-    def _object_log_probabilities(self, facts: Triples, cut: int) -> Tensor:
-        """By the ranker: of each fact's object, if its subject acts with its relation."""
-        model, found = self._context.model, torch.empty(len(facts))
-        _, first, query_of_fact = np.unique(
-            key_of(facts, ("subject", "relation")), return_index=True, return_inverse=True
-        )
-        time = np.full(len(first), cut + model.manifest.visibility.horizon)
-        queries = Queries.unanswered(facts.subject[first], facts.relation[first], time)
-        for part in slices(len(queries), min(_QUERIES_AT_ONCE, model.most_queries)):
-            scores = self._context.scores(queries[part])
-            own = np.flatnonzero((query_of_fact >= part.start) & (query_of_fact < part.stop))
-            row = query_of_fact[own] - part.start
-            logits = scores.logits[row, facts.object[own]]
-            # What an entity outside the candidates gets depends on how many there are, those yet to come included.
-            is_outside = logits < scores.choices.nan_to_num(neginf=0).amin(1)[row]
-            found[own] = (logits - scores.choices.logsumexp(1)[row]).masked_fill(is_outside, _UNLIKELY)
-        return found.clamp(min=_UNLIKELY)
 
     def listing(self, cut: int, wanted: ListFilter, top: int) -> tuple[EventList, CountingLists]:
         at_cut, own = FactsAtCut(self.tally, cut, self._network), self._shortlists[cut]
@@ -163,7 +133,7 @@ class FactsAtCut:
         return distinct(proposer.propose(count), *more)
 
     def shortlist(self) -> tuple[Triples, Triples]:
-        """The likely facts with some others; and those of them that the ranker is asked about."""
+        """The likely facts with some others; and those of them that a run is asked about."""
         proposed = self.proposed(ListFilter(), 1)
         logits = self._network(self._network.inputs(self.past.features(proposed))).numpy()
         proposed = proposed[np.argsort(-logits, kind="stable")]
@@ -177,11 +147,12 @@ class FactsAtCut:
         others = [_spread_over(proposed[_LIKELIEST:], _OTHERS), _spread_over(occurred, _OTHERS), with_the_popular]
         return distinct(likely, *others), distinct(proposed[:_RANKED], new[:_RANKED_NEW])
 
-    def inputs(self, facts: Triples, ranked: _Ranked) -> tuple[Tensor, Inputs]:
+    def inputs(self, facts: Triples, ranked: RankedFacts | None) -> tuple[Tensor, Inputs]:
         """For the network, and for the regression. The first guess of that is the untuned network's."""
         features = self._network.inputs(self.past.features(facts))
         untuned = F.softplus(self._network(features)).log().numpy()
-        return features, Inputs.of(self.counts, self.counts.group_of(facts), [untuned, *ranked.inputs(facts)])
+        first_columns = [untuned, *(ranked.inputs(facts) if ranked else [])]
+        return features, Inputs.of(self.counts, self.counts.group_of(facts), first_columns)
 
     def rows_if_any(self, facts: Triples) -> Doubles:
         """In a period in which a fact occurs: as many as it has had in such periods, drawn towards those of all."""

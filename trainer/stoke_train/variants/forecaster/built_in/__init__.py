@@ -1,7 +1,7 @@
 """The weights that ship in the package. `python -m pretraining` makes them, from invented graphs alone.
 
-Each file is one edition, numbered from 1. A released file never changes, so that the shards of its release keep weights
-that can read them.
+Each file is one edition, numbered from 1. A released file never changes, so that the shards of its release keep their
+scores.
 """
 
 import json
@@ -69,7 +69,7 @@ def newest() -> Edition:
 def newest_for(manifest: Manifest) -> Edition:
     if manifest.task != Task.FORECAST:
         raise StokeError("The built-in model forecasts. It needs shards from `stoke-prep build --task forecast`.")
-    for edition in reversed(editions()):
+    for edition in reversed(editions()[: manifest.built_in_edition]):
         if edition.can_read(manifest):
             return edition
     raise StokeError(
