@@ -74,9 +74,9 @@ def any_run(request):
 @pytest.fixture
 def quick(monkeypatch):
     """Lists of whole facts are tuned for a few steps, on short shortlists."""
-    from stoke_apps.forecasting.lists import chances, listing
+    from stoke_apps.forecasting.lists import listing, tuning
 
-    monkeypatch.setattr(chances, "_STEPS", 10)
+    monkeypatch.setattr(tuning, "_STEPS", 10)
     for name in ("_LIKELIEST", "_REPEATED", "_NEW", "_OTHERS"):
         monkeypatch.setattr(listing, name, 30)
 

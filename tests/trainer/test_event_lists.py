@@ -17,7 +17,6 @@ from stoke_apps.forecasting.backtest import verdicts
 from stoke_apps.forecasting.backtest.backtest import Backtest, Measure, Outcome
 from stoke_apps.forecasting.backtest.trials import Trial
 from stoke_apps.forecasting.counts.smoothing import Smoothing, Tally
-from stoke_apps.forecasting.lists import chances
 from stoke_apps.forecasting.lists.baselines import CountingLists
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter

@@ -24,7 +24,6 @@ from stoke_common.console import log
 from stoke_common.facts import Facts, Triples
 from stoke_train.counting.history import ROLES
 from stoke_train.runs.folder import Run, Trained
-from stoke_train.runtime.prefetch import torch_threads
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
         )
     at_each_cut("reading the past", lister.prepare, lister.cuts_to_prepare([events.cut, *cuts]))
     tried = at_each_cut("backtest", partial(trials.of_list, lister, wanted, question.top), cuts)
-    with torch_threads(1):
+    with trials.on_one_thread():
         listed, baselines = lister.listing(events.cut, wanted, question.top)
     span = partial(events.span, steps=tally.period)
     backtest = Backtest(

@@ -1,12 +1,13 @@
 """The same question at earlier cuts, each answered from the rows before it alone."""
 
 import logging
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
@@ -77,10 +78,17 @@ def of_counts(forecaster: CountForecaster, choose: Callable[[Doubles], Ints], cu
     )
 
 
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For each operation of torch and of NumPy, so that the results do not depend on the number of cores."""
+    with torch_threads(1), threadpool_limits(1, "blas"):
+        yield
+
+
 def at_each_cut(what: str, work: Callable[[int], _Result], cuts: list[int]) -> list[_Result]:
-    """Side by side, each on one thread, so that the results do not depend on the number of cores."""
+    """Side by side."""
     threads = min(_MOST_THREADS, torch.get_num_threads())
-    with torch_threads(1), closing(in_threads(work, cuts, threads)) as results:
+    with on_one_thread(), closing(in_threads(work, cuts, threads)) as results:
         is_quiet = None if log.isEnabledFor(logging.INFO) else True
         bar = tqdm(results, what, len(cuts), leave=False, disable=is_quiet, unit=" periods")
         if bar.disable and cuts:

@@ -8,17 +8,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from stoke_apps.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon
 from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing, Tally
 from stoke_apps.forecasting.lists.baselines import CountingLists
-from stoke_apps.forecasting.lists.chances import PERIODS, ChanceNetwork, Examples
+from stoke_apps.forecasting.lists.chances import ChanceNetwork
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer, best_rows, distinct
 from stoke_apps.forecasting.lists.ranked import RankedFacts
+from stoke_apps.forecasting.lists.tuning import PERIODS, Examples, Lessons, tuned
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Bools, Doubles, slices
 from stoke_common.facts import Triples
@@ -43,7 +43,7 @@ class EventList(NamedTuple):
 
 class _Shortlist(NamedTuple):
     ranked: RankedFacts | None
-    for_network: Examples
+    for_network: Lessons
     for_regression: Outcomes
 
 
@@ -79,22 +79,20 @@ class EventLister:
         emphasis = 0.1 + np.sqrt(-np.expm1(-np.exp(inputs.common[:, 0])))
         weight = emphasis / emphasis.mean() / (1 + _CORRELATION * (facts_of_subject[subject] - 1))
         wait = self.tally.waits(cut)[self.tally.groups.find(facts)]
-        examples = _examples(features, inputs)._replace(
-            weight=torch.from_numpy(weight).float(), came_true=torch.from_numpy(wait <= self.tally.period).float()
-        )
-        self._shortlists[cut] = _Shortlist(ranked, examples, Outcomes(cut, inputs, wait, weight))
+        lessons = Lessons(_examples(features, inputs), weight, wait <= self.tally.period)
+        self._shortlists[cut] = _Shortlist(ranked, lessons, Outcomes(cut, inputs, wait, weight))
 
     def listing(self, cut: int, wanted: ListFilter, top: int) -> tuple[EventList, CountingLists]:
         at_cut, own = FactsAtCut(self.tally, cut, self._network), self._shortlists[cut]
         earlier = [self._shortlists[before] for before in self.tally.cuts_before(cut, PERIODS)]
-        width = own.for_network.direct.shape[1]
-        tuned = self._network.tuned([each.for_network for each in earlier], width)
+        width = own.for_network.facts.direct.shape[1]
+        network = tuned(self._network, [each.for_network for each in earlier], width)
         rates = Rates([each.for_regression for each in earlier], cut, self.tally.horizons, width)
         facts = at_cut.proposed(wanted, top)
         chances = np.empty((len(facts), len(self.tally.horizons)))
         for part in slices(len(facts), _FACTS_AT_ONCE):
             features, inputs = at_cut.inputs(facts[part], own.ranked)
-            log_rates, by_network = rates.log_rates(inputs), tuned.log_rates(_examples(features, inputs)).numpy()
+            log_rates, by_network = rates.log_rates(inputs), network.log_rates(_examples(features, inputs))
             log_rates[:, 0] += _NETWORK_SHARE * (by_network - log_rates[:, 0])
             chances[part] = chances_by_horizon(log_rates)
         best = best_rows(chances[:, 0], top, wanted.owners(facts))
@@ -104,10 +102,8 @@ class EventLister:
 
 
 def _examples(features: Tensor, inputs: Inputs) -> Examples:
-    """Of the first period, with no outcome yet."""
-    count = len(features)
-    activity = torch.full((count,), float(inputs.activity[0]))
-    return Examples(features, torch.from_numpy(inputs.of_window(0)), activity, torch.ones(count), torch.zeros(count))
+    """Of the first period."""
+    return Examples(features.numpy(), inputs.of_window(0), np.full(len(features), inputs.activity[0], np.float32))
 
 
 class FactsAtCut:
