@@ -6,7 +6,6 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -155,17 +154,6 @@ def test_the_command_on_a_graph_with_regularities(tmp_path):
     assert backtest["came_true"] > max(baseline["came_true"] for baseline in backtest["baselines"].values())
     assert pl.read_csv(tmp_path / "list.csv").drop("from", "to").to_dicts() == found["events"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["events.csv", "list.csv"]
-
-
-@pytest.mark.parametrize("activity", [1.0, 0.2])
-@pytest.mark.slow
-def test_tuning_moves_chances_to_what_came_true(activity):
-    network, ones = chances.ChanceNetwork.built_in().requires_grad_(False), torch.ones(4000)
-    features = torch.zeros(4000, len(network.feature_names))
-    period = chances.Examples(features, ones[:, None], activity * ones, ones, torch.arange(4000.0) % 2)
-    untuned, tuned = (1 - network.tuned(past, 1).rates(period)[0].neg().exp().item() for past in ([], [period]))
-    assert 1 - (1 - network(features)[0].sigmoid().item()) ** activity == pytest.approx(untuned, abs=1e-6)
-    assert untuned < 0.12 and tuned == pytest.approx(0.5, abs=0.04)
 
 
 @pytest.mark.slow

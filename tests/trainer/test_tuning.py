@@ -34,3 +34,14 @@ def test_tuning_learns_what_came_true_and_leaves_the_built_in_network_alone():
     rates = np.exp(tuned(network, [Lessons(facts, np.ones(4000), came_true)], 3).log_rates(facts))
     assert np.mean((rates > np.log(2)) == came_true) > 0.9
     assert np.array_equal(TunedNetwork(network, 3).log_rates(facts), before)
+
+
+@pytest.mark.parametrize("activity", [1.0, 0.2])
+def test_tuning_moves_chances_to_what_came_true(activity):
+    network, ones = ChanceNetwork.built_in().requires_grad_(False), np.ones(4000, np.float32)
+    facts = Examples(np.zeros((4000, len(network.feature_names)), np.float32), ones[:, None], activity * ones)
+    period = Lessons(facts, np.ones(4000), np.arange(4000) % 2 == 0)
+    before, after = (-np.expm1(-np.exp(tuned(network, past, 1).log_rates(facts)[0])) for past in ([], [period]))
+    of_average_period = network(torch.from_numpy(facts.features))[0].sigmoid().item()
+    assert 1 - (1 - of_average_period) ** activity == pytest.approx(before, abs=1e-6)
+    assert before < 0.12 and after == pytest.approx(0.5, abs=0.04)
