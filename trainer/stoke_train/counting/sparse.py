@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stoke_common.arrays import Floats, Ints, find_sorted, owners, ranges
+from stoke_common.arrays import Ints, find_sorted, owners, ranges
 from stoke_common.packed_ids import cell_column, pack_cell
 
 
@@ -40,11 +40,3 @@ class SparseCounts:
         at = ranges(first, lengths)
         columns = cell_column(self.keys.take(at))
         return owners(lengths), columns, self.counts.take(at)
-
-    def grid(self, rows: Ints, place: Ints, width: int) -> Floats:
-        """[len(rows), width], with each column at its `place`."""
-        distinct, inverse = np.unique(rows, return_inverse=True)
-        row, column, count = self.entries(distinct)
-        grid = np.zeros((len(distinct), width + 1), np.float32)
-        grid[row, place.take(column)] = count
-        return grid[inverse, :width]

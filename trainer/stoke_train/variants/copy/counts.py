@@ -7,6 +7,7 @@ Shapes: B queries, K candidates, S (query, candidate) pairs.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -17,6 +18,11 @@ from stoke_common.packed_ids import pack_cell, pack_pair
 from stoke_train.counting.sparse import SparseCounts, places
 
 Named = dict[str, Floats]  # features, by name
+
+
+def logarithm(counts: Floats | Ints) -> Floats:
+    """`log(1 + x)`, which is how a model reads every feature."""
+    return torch.from_numpy(np.add(counts, 1, dtype=np.float32)).log_().numpy()
 
 
 def count_names(reaches: Sequence[int]) -> tuple[str, ...]:
@@ -65,9 +71,8 @@ class FactCounts:
         """[len(reach), S] twice: where each entity's facts within each reach of its time start, and end."""
         order = np.argsort(pack_cell(entity, time.clip(0)))  # look-ups in order are several times quicker
         found = np.empty((2, len(reach), len(entity)), np.int64)
-        found[..., order] = self._before[
-            np.searchsorted(self._times.keys, pack_cell(entity[order], _edges(time[order], reach)))
-        ]
+        wanted = pack_cell(entity[order], _edges(time[order], reach))
+        found[..., order] = self._before[np.searchsorted(self._times.keys, wanted.T)].T  # each entity's together
         return found[0], found[1]
 
     def pairwise(self, queries: Queries, left_out: Facts | None, row: Ints, entity: Ints) -> Named:
@@ -80,21 +85,40 @@ class FactCounts:
         self._finish(counts, queries, left_out, row, entity)
         return counts
 
-    def grid(self, queries: Queries, left_out: Facts | None, entities: Ints, counts: Named) -> None:
-        """Fill [B, K] with the same counts, for every query and each of some distinct candidates."""
-        size = len(entities)
-        edges, edge_of = np.unique(_edges(queries.time, self._reaches), return_inverse=True)
+    def grid(self, queries: Queries, left_out: Facts | None, entities: Ints, out: Named) -> None:
+        """Fill [B, K] with the `logarithm` of the same counts, for every query and each of some distinct candidates.
+
+        Most counts are the same for many queries, so each logarithm is taken once and then copied.
+        """
+        size, place = len(entities), places(entities, self.num_entities)
+        times, time_of_query = np.unique(queries.time, return_inverse=True)
+        edges, edge_of = np.unique(_edges(times, self._reaches), return_inverse=True)
         column, time, count = self._times.entries(entities)
-        cell = np.searchsorted(edges, time, side="right") * size + column
+        cell = _edges_up_to(edges, time) * size + column
         before = np.zeros((len(edges) + 1, size), np.int32)  # each candidate's facts before each edge
         np.add.at(before.reshape(-1), cell, count)
-        torch.from_numpy(before).cumsum_(0)
+        for earlier, later in pairwise(before):  # several times as quick as a cumulative sum down the columns
+            later += earlier
         for name, low, high in zip(self._within, *edge_of.reshape(2, len(self._within), -1), strict=True):
-            np.subtract(before[high], before[low], out=counts[name])
-        place = places(entities, self.num_entities)
-        counts["facts_as_answer"][:] = self._roles.grid(queries.relation, place, size)
-        counts["facts_with_subject"][:] = self.pairs.grid(queries.subject, place, size)
-        self._finish(counts, queries, left_out, np.arange(len(queries.time))[:, None], entities[None])
+            logarithm(before[high] - before[low]).take(time_of_query, axis=0, out=out[name], mode="clip")
+        for name, table, rows in (
+            ("facts_as_answer", self._roles, queries.relation),
+            ("facts_with_subject", self.pairs, queries.subject),
+        ):
+            distinct, of_query = np.unique(rows, return_inverse=True)
+            row, entity, count = table.entries(distinct)
+            wanted = np.flatnonzero((column := place.take(entity)) < size)
+            found = np.zeros((len(distinct), size), np.float32)
+            found[row[wanted], column[wanted]] = logarithm(count[wanted])
+            found.take(of_query, axis=0, out=out[name], mode="clip")
+        out["facts"][:], out["is_subject"][:] = logarithm(self.degree[entities]), 0
+
+        # A query's own subject, and the object of the fact that it does without, are counted for that query alone.
+        own = np.stack([queries.subject] if left_out is None else [queries.subject, left_out.object])
+        end, row = np.nonzero(place.take(own, mode="clip") < size)
+        column = place.take(own[end, row], mode="clip")
+        for name, counts in self.pairwise(queries, left_out, row, entities[column]).items():
+            out[name][row, column] = logarithm(counts)
 
     def _finish(self, counts: Named, queries: Queries, left_out: Facts | None, row: Ints, entity: Ints) -> None:
         """Fill in the counts that need no table, and take out the fact to do without."""
@@ -106,8 +130,8 @@ class FactCounts:
         # The fact leads to its object, and its inverse to the subject.
         directions = ((entity == target[row], relation, subject), (is_subject, self.inverse(relation), target))
         for leads_here, through, source in directions:
-            at = np.nonzero(leads_here & (relation[row] != NO_FACT))
-            query = np.broadcast_to(row, leads_here.shape)[at]
+            at = np.flatnonzero(leads_here & (relation[row] != NO_FACT))
+            query = row[at]
             for name, reach in zip(self._within, self._reaches, strict=True):
                 counts[name][at] -= abs(time - queries.time)[query] <= reach
             counts["facts"][at] -= 1
@@ -118,3 +142,10 @@ class FactCounts:
 def _edges(time: Ints, reach: Ints) -> Ints:
     """[2, len(reach), len(time)]: the first step of each window, and the one after its last."""
     return np.stack([time - reach[:, None], time + reach[:, None] + 1]).clip(0)
+
+
+def _edges_up_to(edges: Ints, time: Ints) -> Ints:
+    """How many `edges` are at or before each time. Where the times are many, each step is looked up just once."""
+    if edges[-1] >= len(time):
+        return np.searchsorted(edges, time, side="right")
+    return np.searchsorted(edges, np.arange(edges[-1] + 1), side="right").take(time, mode="clip")

@@ -16,7 +16,7 @@ from stoke_common.facts import Facts
 from stoke_common.packed_ids import cell_column, cell_row, pack_cell
 from stoke_prep.shards import Batch, StokeError
 from stoke_train.config.families import FeatureSettings
-from stoke_train.variants.copy.counts import FactCounts, count_names
+from stoke_train.variants.copy.counts import FactCounts, count_names, logarithm
 from stoke_train.variants.copy.paths import DATED, LASTING, OF_SLOTS_ALONE, DatedPaths, LastingPaths
 
 
@@ -78,7 +78,7 @@ class NegativeSample(NamedTuple):
 
 
 def _logarithm(counts: Floats) -> Tensor:
-    return torch.from_numpy(counts).add_(1).log_()
+    return torch.from_numpy(logarithm(counts))
 
 
 class CopyInputs:
@@ -125,7 +125,7 @@ class CopyInputs:
         self._counts.grid(self._queries, self._left_out, entities, named)
         self._lasting.grid(entities, named)
         self._dated.grid(entities, named)
-        return Outside(torch.from_numpy(entities), _logarithm(features))
+        return Outside(torch.from_numpy(entities), torch.from_numpy(features))
 
     def sample(self, chance: Floats, rng: np.random.Generator) -> NegativeSample:
         """Draw each entity with its `chance`. Weighted by the inverse, they estimate the softmax's sum without bias."""

@@ -16,7 +16,7 @@ from stoke_common.facts import NO_FACT, Facts, Queries
 from stoke_common.packed_ids import pack_cell, pack_pair
 from stoke_train.config.families import FeatureSettings
 from stoke_train.counting.sparse import places
-from stoke_train.variants.copy.counts import FactCounts, Named
+from stoke_train.variants.copy.counts import FactCounts, Named, logarithm
 
 LASTING = ("paths_via_rare", "paths_via_recent")
 DATED = ("paths_both_today", "paths_today", "paths_near", "paths_via_partner", "paths_as_asked")
@@ -54,9 +54,9 @@ class LastingPaths:
         ).view(len(entities), len(LASTING), len(self._subject))
 
     def grid(self, entities: Ints, out: Named) -> None:
-        """Fill [B, K] for each."""
+        """Fill [B, K] with the `logarithm` of each."""
         for name, sums in zip(LASTING, self._sums(entities).unbind(1), strict=True):
-            torch.from_numpy(out[name]).copy_(sums.T)
+            torch.from_numpy(out[name]).copy_(sums.add(1).log_().T)
             out[name][entities == self._subject[:, None]] = 0
 
 
@@ -125,10 +125,12 @@ class DatedPaths:
             self.slot_features[name][:] = np.where(left_here & gone, stated - 1, stated)
 
     def grid(self, entities: Ints, out: Named) -> None:
-        """Fill [B, K] for each of `DATED`."""
+        """Fill [B, K] with the `logarithm` of each of `DATED`."""
         column = places(entities, self._num_entities).take(self._end)
         wanted = np.flatnonzero(column < len(entities))
         cell = self._row.take(wanted) * len(entities) + column.take(wanted)
         for name, weight in self._weights.items():
-            out[name][:] = 0
-            np.add.at(out[name].reshape(-1), cell, weight.take(wanted))
+            flat = out[name].reshape(-1)
+            flat[:] = 0
+            np.add.at(flat, cell, weight.take(wanted))
+            flat[cell] = logarithm(flat[cell])
