@@ -82,7 +82,10 @@ class FactCounts:
             counts[name][:] = last - first
         counts["facts_as_answer"][:] = self._roles.cells(queries.relation[row], entity)
         counts["facts_with_subject"][:] = self.pairs.cells(queries.subject[row], entity)
-        self._finish(counts, queries, left_out, row, entity)
+        counts["facts"][:] = self.degree[entity]
+        counts["is_subject"][:] = entity == queries.subject[row]
+        if left_out is not None:
+            self._leave_out(counts, queries, left_out, row, entity)
         return counts
 
     def grid(self, queries: Queries, left_out: Facts | None, entities: Ints, out: Named) -> None:
@@ -101,31 +104,21 @@ class FactCounts:
             later += earlier
         for name, low, high in zip(self._within, *edge_of.reshape(2, len(self._within), -1), strict=True):
             logarithm(before[high] - before[low]).take(time_of_query, axis=0, out=out[name], mode="clip")
-        for name, table, rows in (
-            ("facts_as_answer", self._roles, queries.relation),
-            ("facts_with_subject", self.pairs, queries.subject),
-        ):
-            distinct, of_query = np.unique(rows, return_inverse=True)
-            row, entity, count = table.entries(distinct)
-            wanted = np.flatnonzero((column := place.take(entity)) < size)
-            found = np.zeros((len(distinct), size), np.float32)
-            found[row[wanted], column[wanted]] = logarithm(count[wanted])
-            found.take(of_query, axis=0, out=out[name], mode="clip")
+        _fill_from_table(out["facts_as_answer"], self._roles, queries.relation, place)
+        _fill_from_table(out["facts_with_subject"], self.pairs, queries.subject, place)
         out["facts"][:], out["is_subject"][:] = logarithm(self.degree[entities]), 0
 
         # A query's own subject, and the object of the fact that it does without, are counted for that query alone.
         own = np.stack([queries.subject] if left_out is None else [queries.subject, left_out.object])
-        end, row = np.nonzero(place.take(own, mode="clip") < size)
-        column = place.take(own[end, row], mode="clip")
+        columns = place.take(own, mode="clip")
+        end, row = np.nonzero(columns < size)
+        column = columns[end, row]
         for name, counts in self.pairwise(queries, left_out, row, entities[column]).items():
             out[name][row, column] = logarithm(counts)
 
-    def _finish(self, counts: Named, queries: Queries, left_out: Facts | None, row: Ints, entity: Ints) -> None:
-        """Fill in the counts that need no table, and take out the fact to do without."""
-        counts["facts"][:] = self.degree[entity]
-        counts["is_subject"][:] = is_subject = entity == queries.subject[row]
-        if left_out is None:
-            return
+    def _leave_out(self, counts: Named, queries: Queries, left_out: Facts, row: Ints, entity: Ints) -> None:
+        """Take the fact that each query does without out of some `pairwise` counts."""
+        is_subject = counts["is_subject"] > 0
         subject, relation, target, time = left_out.subject, left_out.relation, left_out.object, left_out.time
         # The fact leads to its object, and its inverse to the subject.
         directions = ((entity == target[row], relation, subject), (is_subject, self.inverse(relation), target))
@@ -137,6 +130,16 @@ class FactCounts:
             counts["facts"][at] -= 1
             counts["facts_as_answer"][at] -= (through == queries.relation)[query]
             counts["facts_with_subject"][at] -= (source == subject)[query]
+
+
+def _fill_from_table(out: Floats, table: SparseCounts, rows: Ints, place: Ints) -> None:
+    """Fill [B, K] with the `logarithm` of these `rows` of a table, with each entity at its `place`."""
+    distinct, of_query = np.unique(rows, return_inverse=True)
+    row, entity, count = table.entries(distinct)
+    column, found = place.take(entity), np.zeros((len(distinct), out.shape[1]), np.float32)
+    wanted = np.flatnonzero(column < out.shape[1])
+    found[row[wanted], column[wanted]] = logarithm(count[wanted])
+    found.take(of_query, axis=0, out=out, mode="clip")
 
 
 def _edges(time: Ints, reach: Ints) -> Ints:

@@ -56,7 +56,7 @@ class LastingPaths:
     def grid(self, entities: Ints, out: Named) -> None:
         """Fill [B, K] with the `logarithm` of each."""
         for name, sums in zip(LASTING, self._sums(entities).unbind(1), strict=True):
-            torch.from_numpy(out[name]).copy_(sums.add(1).log_().T)
+            torch.from_numpy(out[name]).copy_(torch.from_numpy(logarithm(sums.numpy())).T)
             out[name][entities == self._subject[:, None]] = 0
 
 
