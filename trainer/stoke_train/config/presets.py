@@ -83,13 +83,17 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
         return _COPY | {"batch_size": batch_size, "epochs": max(4, min(50, 12_800 // rows)), "members": 3}
     return _COPY | {
         # The head learns most in its first few hundred steps. So a large graph gets few passes, at a higher rate.
+        # That needs a longer warm-up, and less decay, since AdamW multiplies the decay by the rate.
         "batch_size": batch_size,
         "epochs": max(1, round(300_000 / rows)),
-        "members": 2 if rows <= 1_000_000 else 1,
-        "head_learning_rate": 1.6e-2,
-        "negatives": 384,
+        "members": 1,
+        "head_learning_rate": 2.5e-2,
+        "warmup": 0.15,
+        "weight_decay": 0.1,
+        "entity_decay": 0.1,
+        "negatives": 512,
         "head_size": 48,
-        "branch_size": 16,
+        "branch_size": 32,
     }
 
 
