@@ -26,6 +26,7 @@ from stoke_prep.building.split_rows import SplitRows
 from stoke_prep.building.splits import latest
 from stoke_prep.building.tables import write_tables
 from stoke_prep.building.writer import UNLISTED, ShardWriter, available_cores
+from stoke_prep.indexing.compiling import numba_starting
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import BUILT_IN_EDITION, MANIFEST, TASKS, no_candidates
 from stoke_prep.trees.builder import longest_tree
@@ -113,7 +114,8 @@ def build(
         return Shards(folder)
     with ExitStack() as stack:
         cluster = None if scheduler is None else _cluster(stack, scheduler, folder, choose, threads)
-        graph = read()
+        with numba_starting():
+            graph = read()
         if graph.lost_order:
             log.warning("%s", graph.lost_order)
         train = _stored_train(graph, most_queries) if is_forecast else graph.facts["train"]

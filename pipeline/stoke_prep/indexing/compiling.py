@@ -4,7 +4,9 @@ Kernels are serial and release the GIL. Callers run them under threads, which, u
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,6 +14,8 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils, event
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, register_jitable
 
 from stoke_common import packed_ids
@@ -44,6 +48,14 @@ def entry_kernel(function: _Function) -> _Function:
     except RuntimeError:
         _UNCACHED.append(function.__name__)
     return cast(_Function, compiled)
+
+
+@contextmanager
+def numba_starting() -> Iterator[None]:
+    """The first call of any kernel takes half a second, in which Numba sets itself up. Have it do that meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(global_compiler_lock(cpu_target.target_context.refresh))
+        yield
 
 
 @intrinsic

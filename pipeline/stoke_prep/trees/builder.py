@@ -55,14 +55,14 @@ class TreeBuilder:
             mask_position=np.empty(count, np.int32),
             **{name: np.empty(count * self.longest, np.int32) for name in TREE_COLUMNS},
         )
-        chosen = ChosenBranches(np.empty(self.longest, np.int64), np.empty(self.longest, np.int64))
         if self._own:
             self._own.build(queries, trees)
         elif settings.strategy == "wide":
             assert settings.budget is not None
+            chosen = ChosenBranches(np.empty(self.longest, np.int64), np.empty(self.longest, np.int64))
             wide_trees(self._graph, queries, wide_workspace(self._graph.num_entities, settings.budget), chosen, trees)
         else:
-            window_trees(self._graph, queries, self._window_settings, self._window_workspace(), chosen, trees)
+            window_trees(self._graph, queries, self._window_settings, self._window_workspace(), trees)
         return trees._replace(**{name: getattr(trees, name)[: trees.offsets[-1]] for name in TREE_COLUMNS})
 
     @cached_property

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from stoke_common.arrays import Ints
 from stoke_common.packed_ids import pair_object, pair_relation
-from stoke_prep.indexing.compiling import kernel
-from stoke_prep.indexing.queries import Query
+from stoke_prep.indexing.compiling import entry_kernel, kernel
+from stoke_prep.indexing.queries import Query, QueryColumns, query_at
 from stoke_prep.shards import CLS, FIRST_ENTITY, MASK, SEP
 
 LARGEST = (1 << 63) - 1
@@ -81,3 +81,14 @@ def lay_out(trees: TreeBuffers, row: int, query: Query, chosen: ChosenBranches, 
         at += 2
     _write_token(trees, at, SEP, trunk_index + 3, 0, 0)
     trees.offsets[row + 1] = at + 1
+
+
+@entry_kernel
+def lay_out_each(
+    queries: QueryColumns, starts: Ints, ends: Ints, branches: ChosenBranches, num_entities: int, trees: TreeBuffers
+) -> None:
+    """`branches` has those of many trees. Each query's own are from its start up to its end."""
+    for row in range(len(queries.subject)):
+        first, end = starts[row], ends[row]
+        own = ChosenBranches(branches.displacement[first:end], branches.pair[first:end])
+        lay_out(trees, row, query_at(queries, row), own, end - first, num_entities)

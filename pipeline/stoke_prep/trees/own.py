@@ -11,10 +11,9 @@ from stoke_common.console import StokeError, log
 from stoke_common.facts import Columns
 from stoke_common.own_code import name_of
 from stoke_common.packed_ids import layer_time, pair_object, pair_relation
-from stoke_prep.indexing.compiling import entry_kernel
-from stoke_prep.indexing.queries import NO_PAIR, Query, QueryColumns, query_at
+from stoke_prep.indexing.queries import NO_PAIR, Query, QueryColumns
 from stoke_prep.indexing.timeline import GraphIndex
-from stoke_prep.trees.layout import ChosenBranches, TreeBuffers, lay_out
+from stoke_prep.trees.layout import ChosenBranches, TreeBuffers, lay_out_each
 
 
 class OpenQuery(NamedTuple):
@@ -54,7 +53,8 @@ class OwnTrees:
         chosen = [self._chosen(Query(*row)) for row in zip(*(column.tolist() for column in queries), strict=True)]
         counts, facts = np.array(list(map(len, chosen)), np.int64), np.concatenate([np.empty(0, np.int64), *chosen])
         branches = ChosenBranches(self._time[facts] - np.repeat(queries.time, counts), self._pair[facts])
-        _lay_out_each(queries, offsets_of(counts), branches, self._num_entities, trees)
+        offsets = offsets_of(counts)
+        lay_out_each(queries, offsets[:-1], offsets[1:], branches, self._num_entities, trees)
 
     def _visible(self, query: Query) -> Ints:
         """The places in the index of the facts that the query may see."""
@@ -98,13 +98,3 @@ class OwnTrees:
             f"--strategy {name_of(self._choose)} returned {fault} for {query}, which has {count} facts. It must return "
             "the indexes of the facts to keep, counted from 0, and each once."
         )
-
-
-@entry_kernel
-def _lay_out_each(
-    queries: QueryColumns, offsets: Ints, branches: ChosenBranches, num_entities: int, trees: TreeBuffers
-) -> None:
-    for row in range(len(queries.subject)):
-        first, end = offsets[row], offsets[row + 1]
-        own = ChosenBranches(branches.displacement[first:end], branches.pair[first:end])
-        lay_out(trees, row, query_at(queries, row), own, end - first, num_entities)

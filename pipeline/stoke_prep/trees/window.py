@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stoke_common.arrays import Ints
-from stoke_common.packed_ids import cell_column, cell_row, layer_time, pack_cell, pair_relation
+from stoke_common.packed_ids import cell_column, cell_row, layer_time, pack_cell, pack_group_time, pair_relation
 from stoke_prep.indexing.compiling import entry_kernel, kernel
 from stoke_prep.indexing.queries import Query, QueryColumns, has_left_out_pair, query_at
 from stoke_prep.indexing.timeline import ANY_RELATION, GraphIndex, Timeline, layers_between
-from stoke_prep.trees.layout import LARGEST, ChosenBranches, TreeBuffers, insert_sorted, lay_out
+from stoke_prep.trees.layout import LARGEST, ChosenBranches, TreeBuffers, insert_sorted, lay_out_each
 
 _MOST_COUNTED = 1 << 20
 _SPARE = 2  # priorities kept per layer beyond n: leaving a fact out demotes its pair and, for a self-loop, the inverse
@@ -21,6 +21,7 @@ _WAYS = 4  # the entries of the cache where one window may be kept
 _CACHED_FROM = 96  # windows with fewer facts are quicker to count again
 _BY_TIME, _BY_RELATION = range(2)  # the two timelines, each of which has its own half of the cache
 _SCRAMBLE = 0x2545F4914F6CDD1D  # multiplying by it spreads numbers evenly, for hashing
+_SMALLEST_TABLE = 4096  # of counts. It fits the quickest cache, and leaves few collisions in most windows.
 _NO_RELATION = -1
 
 
@@ -50,7 +51,7 @@ def window_workspace(most_facts: int, most_layers: int, facts_per_step: int, cac
     entry_bytes = 8 * (most_layers * kept_per_layer + 2)
     entries = max(1, cache_bytes // (entry_bytes * 2 * _WAYS)) * 2 * _WAYS
     return WindowWorkspace(
-        counts=np.zeros(max(16, 4 * most_facts), np.int64),
+        counts=np.zeros(max(_SMALLEST_TABLE, 4 * most_facts), np.int64),
         slot_of_fact=np.empty(most_facts, np.int64),
         cached_window=np.zeros(entries, np.int64),
         cached_facts=np.zeros(entries, np.int64),
@@ -88,7 +89,7 @@ def _prioritise(index: Timeline, low: int, high: int, timeline: int, work: Windo
     entry, is_ready = _cache_entry(work, low, high, timeline, facts)
     if is_ready:
         return entry
-    counts, table_size = work.counts, 16
+    counts, table_size = work.counts, _SMALLEST_TABLE
     while table_size < 2 * facts:
         table_size *= 2
     for fact in range(facts):
@@ -98,15 +99,17 @@ def _prioritise(index: Timeline, low: int, high: int, timeline: int, work: Windo
             slot = (slot + 1) & (table_size - 1)
         counts[slot] = pack_cell(cell_row(counts[slot]) + 1, pair)
         work.slot_of_fact[fact] = slot
-    for layer in range(low, high):
-        best = work.priorities[entry, layer - low]
-        for place in range(len(best)):
-            best[place] = LARGEST  # marks the end
-        for fact in range(index.first_pair[layer] - first, index.first_pair[layer + 1] - first):
-            counted = counts[work.slot_of_fact[fact]]
-            priority = pack_cell(_MOST_COUNTED - cell_row(counted), cell_column(counted))
-            for place in range(len(best)):  # without a branch, which a processor would guess wrong
-                best[place], priority = min(best[place], priority), max(best[place], priority)
+    best, kept = work.priorities[entry], work.priorities.shape[2]
+    for layer in range(high - low):
+        for place in range(kept):
+            best[layer, place] = LARGEST  # marks the end
+    layer = 0
+    for fact in range(facts):  # without a branch, which a processor would guess wrong
+        layer += first + fact == index.first_pair[low + layer + 1]
+        counted = counts[work.slot_of_fact[fact]]
+        priority = pack_cell(_MOST_COUNTED - cell_row(counted), cell_column(counted))
+        for place in range(kept):
+            best[layer, place], priority = min(best[layer, place], priority), max(best[layer, place], priority)
     for fact in range(facts):
         counts[work.slot_of_fact[fact]] = 0
     return entry
@@ -134,16 +137,30 @@ def _choose(priorities: Ints, skip: int, query: Query, leaves_out: bool, time: i
     return size
 
 
-@entry_kernel
 def window_trees(
+    graph: GraphIndex, queries: QueryColumns, settings: WindowSettings, work: WindowWorkspace, trees: TreeBuffers
+) -> None:
+    # Train is shuffled. Going by subject and time reads the index in order, which saves a quarter of the time.
+    order = np.argsort(pack_group_time(queries.subject, queries.time.clip(0)))
+    starts, ends = np.empty((2, len(order)), np.int64)
+    chosen = ChosenBranches(*np.empty((2, len(trees.tokens) // 2), np.int64))  # a branch takes two tokens
+    _choose_branches(graph, queries, order, settings, work, chosen, starts, ends)
+    lay_out_each(queries, starts, ends, chosen, graph.num_entities, trees)
+
+
+@entry_kernel
+def _choose_branches(
     graph: GraphIndex,
     queries: QueryColumns,
+    order: Ints,
     settings: WindowSettings,
     work: WindowWorkspace,
     chosen: ChosenBranches,
-    trees: TreeBuffers,
+    starts: Ints,
+    ends: Ints,
 ) -> None:
-    for row in range(len(queries.subject)):
+    size = 0
+    for row in order:
         query = query_at(queries, row)
         first, last = query.time - settings.window, min(query.time + settings.window, query.cut)
         leaves_out = first <= query.left_out_time <= last
@@ -156,7 +173,7 @@ def window_trees(
             same_low, same_high = layers_between(graph.by_relation, query.subject, query.relation, first, last)
             same_entry = _prioritise(graph.by_relation, same_low, same_high, _BY_RELATION, work)
             taken_already = query.relation
-        size, same_layer = 0, same_low
+        starts[row], same_layer = size, same_low
         for layer in range(low, high):
             time = layer_time(graph.by_time.key[layer])
             start, end = size, size + settings.facts_per_step
@@ -171,4 +188,4 @@ def window_trees(
             for branch in range(start, size):  # from priorities to plain pairs
                 chosen.displacement[branch] = time - query.time
                 chosen.pair[branch] = cell_column(chosen.pair[branch])
-        lay_out(trees, row, query, chosen, size, graph.num_entities)
+        ends[row] = size
