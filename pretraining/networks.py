@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
 from tqdm import trange
 
 from pretraining.examples import FALSE_KEPT, WholeFacts
 from pretraining.graphs import invented
-from stoke_apps.forecasting.lists.chances import ChanceNetwork
 from stoke_prep.building.in_memory import forecast_catalog
 from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.shards import Batch
@@ -20,6 +20,7 @@ from stoke_train.runtime.team import assemble
 from stoke_train.training.step import Stepper
 from stoke_train.variants.forecaster import built_in
 from stoke_train.variants.forecaster.model import Forecaster
+from stoke_train.variants.forecaster.whitening import Whitening
 
 _RECIPE = {"schedule": "linear", "warmup": 0.05, "weight_decay": 0.1, "clip_norm": 1.0, "burst_damping": 0.3}
 _RANKER_EPOCHS, _RANKER_BATCH = 1.5, 256
@@ -47,17 +48,32 @@ def fit_ranker(batches: Sequence[Batch], start: built_in.Edition | None) -> Fore
     return model
 
 
-def fit_chances(cuts: Sequence[WholeFacts]) -> ChanceNetwork:
+class Chances(nn.Module):
+    """The network of chances as it is fitted and stored. A list runs it as `ChanceNetwork`."""
+
+    def __init__(self, feature_names: Sequence[str]) -> None:
+        super().__init__()
+        self.feature_names, width = feature_names, len(feature_names)
+        self.whitening = Whitening(width)
+        self.layers = nn.Sequential(nn.Linear(width, 96), nn.SiLU(), nn.Linear(96, 32), nn.SiLU(), nn.Linear(32, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[facts]: logits."""
+        logits: Tensor = self.layers(self.whitening(features))[:, 0]
+        return logits
+
+
+def fit_chances(cuts: Sequence[WholeFacts]) -> Chances:
     torch.manual_seed(0)
     features = torch.from_numpy(np.concatenate([cut.features for cut in cuts]))
     came_true = torch.from_numpy(np.concatenate([cut.came_true for cut in cuts])).float()
-    network, steps = ChanceNetwork(cuts[0].feature_names), _CHANCES_EPOCHS * len(features) // _CHANCES_BATCH
+    network, steps = Chances(cuts[0].feature_names), _CHANCES_EPOCHS * len(features) // _CHANCES_BATCH
     network.whitening.fit(features[:: 1 + len(features) // 20_000], floor=0.1, least_spread=1)
     optimizer = torch.optim.AdamW(network.layers.parameters(), weight_decay=0.3, fused=True)
     for step in trange(steps, desc="chances", mininterval=10):
         optimizer.param_groups[0]["lr"] = 5e-3 * min((step + 1) / (0.05 * steps), (steps - step) / (0.95 * steps))
         rows = torch.randint(len(features), (_CHANCES_BATCH,))
-        logits = network(network.whitening(features[rows])) - math.log(FALSE_KEPT)
+        logits = network(features[rows]) - math.log(FALSE_KEPT)
         F.binary_cross_entropy_with_logits(logits, came_true[rows]).backward()
         optimizer.step()
         network.zero_grad()

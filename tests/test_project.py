@@ -37,6 +37,16 @@ print(*sys.modules)"""
 
 
 @pytest.mark.slow
+def test_a_forecast_without_a_run_loads_neither_torch_nor_numba(shards, tmp_path):
+    code = """import sys; sys.modules.update(torch=None, numba=None)
+from stoke_apps.cli.forecast import main
+for flags in (["--html", sys.argv[2]], ["--by", "subject"]):
+    main([sys.argv[1], "--json", *flags], standalone_mode=False)"""
+    lines = python(code, shards.folder.parent / "facts.tsv", tmp_path / "report.html").stdout.splitlines()
+    assert json.loads(lines[0])["events"] and json.loads(lines[1])["groups"]
+
+
+@pytest.mark.slow
 def test_every_command_and_the_citation_give_the_packages_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for command in project["scripts"]:

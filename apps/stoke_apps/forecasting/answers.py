@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -62,7 +63,8 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
             "%s has no record of the facts that it was trained on. If yours are among them, the backtest flatters it.",
             run.name,
         )
-    at_each_cut("reading the past", lister.prepare, lister.cuts_to_prepare([events.cut, *cuts]))
+    with events.loaded.hardware.threads(1) if run else nullcontext():  # as NumPy has, and for the same reason
+        at_each_cut("reading the past", lister.prepare, lister.cuts_to_prepare([events.cut, *cuts]))
     tried = at_each_cut("backtest", partial(trials.of_list, lister, wanted, question.top), cuts)
     with trials.on_one_thread():
         listed, baselines = lister.listing(events.cut, wanted, question.top)

@@ -70,7 +70,7 @@ def gap_filler(loaded: LoadedModel) -> LoadedModel:
         loaded,
         catalog=catalog,
         model_name="the recency rule" if isinstance(model, RecencyRule) else "a model fitted to these facts",
-        make_context=lambda: Context(catalog, model.eval(), facts, hardware),
+        make_context=lambda chosen: Context(catalog, model.eval(), facts, chosen),
     )
 
 

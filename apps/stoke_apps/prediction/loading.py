@@ -1,16 +1,16 @@
 """Putting a model together with the names and the facts that it predicts from.
 
 The predictor, the audit and `stoke-forecast` all start here. All facts are read first, since they may bring new names,
-and only then is the model made.
+and only then is the model made. Torch and Numba are imported only then, since a forecast without a run needs neither.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stoke_apps.prediction.context import Context
 from stoke_common.console import and_more, log
 from stoke_common.facts import Facts
 from stoke_common.own_code import given_again
@@ -18,19 +18,20 @@ from stoke_common.packed_ids import row_keys
 from stoke_common.task import Task
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
 from stoke_prep.shards import Catalog, Manifest, StokeError
-from stoke_prep.trees.own import Strategy
 from stoke_read.graph import Graph
 from stoke_read.options import ReadOptions
 from stoke_read.reading import read_graph
 from stoke_read.sources import Source, find_source
 from stoke_read.summary import Summary
 from stoke_read.vocabulary import Vocabulary
-from stoke_train.loading import best_model, built_in_model, model_class
-from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run, Trained
-from stoke_train.runtime.hardware import Hardware
-from stoke_train.runtime.memory import out_of_memory
 from stoke_train.variants.forecaster import built_in
+
+if TYPE_CHECKING:
+    from stoke_apps.prediction.context import Context
+    from stoke_prep.trees.own import Strategy
+    from stoke_train.own_model import ModelClass
+    from stoke_train.runtime.hardware import Hardware
 
 CONTEXTS = ("all", "train")
 TREE_BUDGET = 64  # where there is no run. The built-in model reads no tree, but its explanations need one.
@@ -47,14 +48,22 @@ class LoadedModel:
     given: Graph | None  # the `facts`, as they were read
     known: Facts  # all that the model predicts from
     to_judge: Facts | None
-    hardware: Hardware
-    make_context: Callable[[], Context]
+    device: str
+    make_context: Callable[["Hardware"], "Context"]
 
     @cached_property
-    def context(self) -> Context:
+    def hardware(self) -> "Hardware":
+        from stoke_train.runtime.hardware import Hardware
+
+        return Hardware.choose(self.device, "float32")
+
+    @cached_property
+    def context(self) -> "Context":
         """Made on first use, since it indexes the facts and may have to compile the kernels."""
+        from stoke_train.runtime.memory import out_of_memory
+
         with out_of_memory(TOO_LARGE):
-            return self.make_context()
+            return self.make_context(self.hardware)
 
 
 def load_model(
@@ -67,8 +76,8 @@ def load_model(
     to_judge: Source | None = None,
     device: str = "auto",
     explains: bool = True,
-    model: ModelClass | str | None = None,
-    strategy: Strategy | str | None = None,
+    model: "ModelClass | str | None" = None,
+    strategy: "Strategy | str | None" = None,
 ) -> LoadedModel:
     """The model of a run or of a model folder or, without one, the built-in model.
 
@@ -81,7 +90,7 @@ def load_model(
         explains: False saves the built-in model from building trees.
         model, strategy: The user's own code, if `trained` was made with it.
     """
-    options, summary, hardware = options or ReadOptions(), Summary(), Hardware.choose(device, "float32")
+    options, summary = options or ReadOptions(), Summary()
     holder = trained.name if trained else "The built-in model"
     own = given_again("--model", model, trained.settings.own_model if trained else None, holder)
     choose = given_again("--strategy", strategy, trained.manifest.tree.own_strategy if trained else None, holder)
@@ -110,6 +119,8 @@ def load_model(
         summary.extend(given.summary)
         known = [_all_facts(given)]
     else:
+        from stoke_train.loading import model_class
+
         kind, source = model_class(trained.settings, trained.manifest), trained
         grows = ["entity"] * kind.takes_new_entities + ["relation"] * kind.takes_new_relations
         vocabulary = _vocabulary(trained, grows, "the run" if isinstance(trained, Run) else "the model")
@@ -121,7 +132,10 @@ def load_model(
     judged = None if to_judge is None else _all_facts(read(to_judge, may_grow=forecasts))
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
 
-    def make_context() -> Context:
+    def make_context(hardware: "Hardware") -> "Context":
+        from stoke_apps.prediction.context import Context
+        from stoke_train.loading import best_model, built_in_model
+
         network = built_in_model(catalog) if trained is None else best_model(trained, catalog, own)
         return Context(catalog, network, merged, hardware, choose)
 
@@ -129,9 +143,7 @@ def load_model(
     if trained:
         model_name = f"the {'run' if isinstance(trained, Run) else 'model'} {trained.name}"
     data_name = _name_of_data(source.manifest) if given is None else given.title
-    return LoadedModel(
-        catalog, vocabulary, model_name, data_name, summary, given, merged, judged, hardware, make_context
-    )
+    return LoadedModel(catalog, vocabulary, model_name, data_name, summary, given, merged, judged, device, make_context)
 
 
 def _on_other_data(trained: Trained, data: Manifest) -> Manifest:

@@ -42,6 +42,10 @@ class _PlannedFile(NamedTuple):
     path: str
     groups: list[RowGroup]
 
+    @property
+    def rows(self) -> int:
+        return sum(len(group.numbers) for group in self.groups)
+
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -81,11 +85,11 @@ class ShardWriter:
     def write(self, number: int) -> Written:
         """One of the `planned` files, unless it is there and whole. Two processes may do this at once."""
         plan = self.planned[number]
-        path, rows = self.folder / plan.path, sum(len(group.numbers) for group in plan.groups)
+        path = self.folder / plan.path
         with suppress(OSError, ValueError):
             checksum, totals = json.loads(path.with_suffix(RECEIPT).read_text())
             if checksum == sha256(path):
-                return Written(ShardFile(plan.path, rows, checksum), totals, was_kept=True)
+                return Written(ShardFile(plan.path, plan.rows, checksum), totals, was_kept=True)
         partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:
             totals, checksum = self._write(partial, plan.groups), sha256(partial)
@@ -93,7 +97,7 @@ class ShardWriter:
         finally:
             partial.unlink(missing_ok=True)
         path.with_suffix(RECEIPT).write_text(json.dumps([checksum, totals]))
-        return Written(ShardFile(plan.path, rows, checksum), totals, was_kept=False)
+        return Written(ShardFile(plan.path, plan.rows, checksum), totals, was_kept=False)
 
     def _write(self, path: Path, groups: list[RowGroup]) -> dict[str, int]:
         totals: Counter[str] = Counter()
@@ -110,8 +114,9 @@ class ShardWriter:
 
     def in_threads(self, threads: int) -> Generator[Written, None, None]:
         """Write every file. Closing it drops those that are not begun."""
+        largest_first = sorted(range(len(self.planned)), key=lambda number: -self.planned[number].rows)
         with ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(self.write, range(len(self.planned)))
+            yield from pool.map(self.write, largest_first)  # so that the threads end together
 
     def listed(self, files: Iterable[Written]) -> tuple[dict[str, list[ShardFile]], dict[str, dict[str, float]]]:
         """Each split's files and statistics, as a manifest has them. The `files` may come in any order."""

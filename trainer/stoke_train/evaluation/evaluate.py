@@ -28,7 +28,7 @@ from stoke_train.runs.model_folder import open_trained
 from stoke_train.runs.overlap import warn_of_overlap
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory
-from stoke_train.runtime.prefetch import in_threads, torch_threads
+from stoke_train.runtime.prefetch import in_threads
 from stoke_train.runtime.team import Team, assemble
 
 MOST_ROWS_VERIFIED = 2_000_000  # of a split, before the work. `stoke-prep verify` checks any number.
@@ -134,7 +134,7 @@ def sharing_cores(model: Model, training: bool = False) -> Iterator[int]:
         return
     cores = model.hardware.cores
     at_once = min(cores, _MOST_AT_ONCE)
-    with torch_threads(max(1, cores // (model.cpu_threads if training else at_once))):
+    with model.hardware.threads(max(1, cores // (model.cpu_threads if training else at_once))):
         yield max(1, at_once // 2) if training else at_once
 
 

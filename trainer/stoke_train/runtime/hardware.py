@@ -2,7 +2,8 @@
 
 import os
 import re
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
@@ -88,6 +89,16 @@ class Hardware:
 
     def autocast(self) -> AbstractContextManager[object]:
         return nullcontext() if self.precision == torch.float32 else torch.autocast(self.device.type, self.precision)
+
+    @contextmanager
+    def threads(self, count: int) -> Iterator[None]:
+        """Meanwhile, each operation of torch on the host has so many."""
+        before = torch.get_num_threads()
+        torch.set_num_threads(count)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
     def pin(self, tensors: _Tensors) -> _Tensors:
         """Page-lock host tensors, so that `move` need not wait for the copy."""

@@ -1,12 +1,12 @@
 """The same question at earlier cuts, each answered from the rows before it alone."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
@@ -16,7 +16,7 @@ from stoke_apps.forecasting.lists.listing import EventLister
 from stoke_apps.forecasting.lists.proposals import ListFilter
 from stoke_common.arrays import Bools, Doubles, Ints
 from stoke_common.console import log
-from stoke_train.runtime.prefetch import in_threads, torch_threads
+from stoke_train.runtime.prefetch import in_threads
 
 CUTS = 16
 MANY_ROWS = 5  # with fewer expected, whole numbers make an interval hold more often than it says
@@ -79,16 +79,15 @@ def of_counts(forecaster: CountForecaster, choose: Callable[[Doubles], Ints], cu
 
 
 @contextmanager
-def on_one_thread() -> Iterator[None]:
-    """For each operation of torch and of NumPy, so that the results do not depend on the number of cores."""
-    with torch_threads(1), threadpool_limits(1, "blas"):
-        yield
+def on_one_thread() -> Iterator[int]:
+    """For each operation of NumPy, so that results do not depend on the number of cores. Yields how many it had."""
+    with threadpool_limits(1, "blas") as limits:
+        yield limits.get_original_num_threads()["blas"] or os.cpu_count() or 1
 
 
 def at_each_cut(what: str, work: Callable[[int], _Result], cuts: list[int]) -> list[_Result]:
     """Side by side."""
-    threads = min(_MOST_THREADS, torch.get_num_threads())
-    with on_one_thread(), closing(in_threads(work, cuts, threads)) as results:
+    with on_one_thread() as threads, closing(in_threads(work, cuts, min(_MOST_THREADS, threads))) as results:
         is_quiet = None if log.isEnabledFor(logging.INFO) else True
         bar = tqdm(results, what, len(cuts), leave=False, disable=is_quiet, unit=" periods")
         if bar.disable and cuts:

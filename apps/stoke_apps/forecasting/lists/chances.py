@@ -1,38 +1,87 @@
-"""The built-in network for the chance that a whole fact occurs in the coming period. P proposed facts."""
+"""The network for the chance that a whole fact occurs in the coming period. P facts.
+
+It is written out in NumPy, gradient and all. A backtest takes thousands of small steps with it, each in about half the
+time that torch takes, and a list need not wait for torch to load. `pretraining` fits the built-in weights.
+"""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from scipy.special import expit
 
 from stoke_apps.forecasting.lists.event_features import Features
+from stoke_common.arrays import Bools, Floats
 from stoke_train.variants.forecaster import built_in
-from stoke_train.variants.forecaster.whitening import Whitening
+
+_LEAST_LOGIT, _MOST_RATE = -30, 50
 
 
-class ChanceNetwork(nn.Module):
-    def __init__(self, feature_names: Sequence[str]) -> None:
-        super().__init__()
-        self.feature_names, width = feature_names, len(feature_names)
-        self.whitening = Whitening(width)
-        self.layers = nn.Sequential(nn.Linear(width, 96), nn.SiLU(), nn.Linear(96, 32), nn.SiLU(), nn.Linear(32, 1))
+class Examples(NamedTuple):
+    features: Floats  # [P, features], whitened
+    direct: Floats  # [P, D]: inputs that pass the network by. Only tuning gives them a weight.
+    activity: Floats  # [P]: of the period, as `Smoothing.activity`
 
     @classmethod
-    def built_in(cls) -> Self:
-        edition = built_in.newest()
-        network = cls(edition.chance_features)
-        network.load_state_dict(edition.weights("chances"))
-        return network
+    def plain(cls, features: Floats) -> Self:
+        """In an average period, and without direct inputs."""
+        return cls(features, features[:, :0], np.ones(len(features), np.float32))
 
-    def inputs(self, features: Features) -> Tensor:
-        """[P, features]: those that it reads, whitened."""
-        chosen = np.stack([features[name] for name in self.feature_names], axis=1)
-        whitened: Tensor = self.whitening(torch.from_numpy(chosen))
+
+class ChanceNetwork:
+    """Layers with SiLU between them, and then a weight for each direct input. `weights` has all in one vector."""
+
+    def __init__(self, layers: Sequence[Floats], direct_inputs: int = 0) -> None:
+        """`layers` has each one's matrix and then its bias. They are copied."""
+        parts = [*layers, np.zeros(direct_inputs, np.float32)]
+        self.weights: Floats = np.concatenate([own.ravel() for own in parts])
+        flat = np.split(self.weights, np.cumsum([own.size for own in parts])[:-1])
+        *self.layers, self._direct = (view.reshape(own.shape) for view, own in zip(flat, parts, strict=True))
+        self._matrices, self._biases = self.layers[::2], self.layers[1::2]
+
+    def _forward(self, facts: Examples) -> tuple[Floats, list[Floats], list[Floats]]:
+        """The logits, each layer's input, and the sigmoid inside each SiLU."""
+        inputs, sigmoids = [facts.features], []
+        for matrix, bias in zip(self._matrices[:-1], self._biases[:-1], strict=True):
+            hidden = inputs[-1] @ matrix.T + bias
+            sigmoids.append(0.5 + 0.5 * np.tanh(0.5 * hidden))  # several times as quick as `expit`
+            inputs.append(hidden * sigmoids[-1])
+        logits = inputs[-1] @ self._matrices[-1][0] + self._biases[-1] + facts.direct @ self._direct
+        return np.maximum(logits, _LEAST_LOGIT), inputs, sigmoids
+
+    def log_rates(self, facts: Examples) -> Floats:
+        """[P]: the chance is `1 - exp(-rate)`. In an average period, that is the sigmoid of the logit."""
+        log_rates: Floats = np.log(np.logaddexp(0, self._forward(facts)[0]) * facts.activity)
+        return log_rates
+
+    def gradient(self, facts: Examples, came_true: Bools) -> Floats:
+        """Of the mean negative log-likelihood, in the order of `weights`."""
+        logits, inputs, sigmoids = self._forward(facts)
+        rates = np.minimum(np.logaddexp(0, logits) * facts.activity, _MOST_RATE)
+        slope = np.where(came_true, -1 / np.expm1(rates), 1) * expit(logits) * facts.activity / len(logits)
+        parts, slope = [slope @ facts.direct], slope[:, None]
+        for layer in reversed(range(len(inputs))):
+            parts = [(slope.T @ inputs[layer]).ravel(), slope.sum(axis=0), *parts]
+            if layer:
+                sigmoid = sigmoids[layer - 1]
+                slope = slope @ self._matrices[layer] * (sigmoid + inputs[layer] * (1 - sigmoid))
+        return np.concatenate(parts)
+
+
+class BuiltInChances:
+    """The network before any tuning, and the whitening of the features that it reads."""
+
+    def __init__(self) -> None:
+        edition = built_in.newest()
+        stored, self.feature_names = edition.weights("chances", "numpy"), edition.chance_features
+        self._mean = stored["whitening.mean"]
+        self._rotation = stored["whitening.rotation"] / stored["whitening.spread"][:, None]
+        self.network = ChanceNetwork([stored[f"layers.{i}.{part}"] for i in (0, 2, 4) for part in ("weight", "bias")])
+
+    def whitened(self, features: Features) -> Floats:
+        """[P, features]"""
+        whitened: Floats = (np.stack([features[name] for name in self.feature_names]).T - self._mean) @ self._rotation
         return whitened
 
-    def forward(self, features: Tensor) -> Tensor:
-        """[P]: logits."""
-        logits: Tensor = self.layers(features)[:, 0]
-        return logits
+    def log_rates(self, whitened: Floats) -> Floats:
+        return self.network.log_rates(Examples.plain(whitened))

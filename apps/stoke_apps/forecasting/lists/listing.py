@@ -5,24 +5,24 @@ question has narrowed, and a question only chooses which facts are given a chanc
 """
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch.nn.functional as F
-from torch import Tensor
 
 from stoke_apps.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon
 from stoke_apps.forecasting.counts.smoothing import HALF_LIVES, Smoothing, Tally
 from stoke_apps.forecasting.lists.baselines import CountingLists
-from stoke_apps.forecasting.lists.chances import ChanceNetwork
+from stoke_apps.forecasting.lists.chances import BuiltInChances, Examples
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer, best_rows, distinct
 from stoke_apps.forecasting.lists.ranked import RankedFacts
-from stoke_apps.forecasting.lists.tuning import PERIODS, Examples, Lessons, tuned
-from stoke_apps.prediction.context import Context
-from stoke_common.arrays import Bools, Doubles, slices
+from stoke_apps.forecasting.lists.tuning import PERIODS, Lessons, tuned
+from stoke_common.arrays import Bools, Doubles, Floats, slices
 from stoke_common.facts import Triples
 from stoke_train.counting.history import ROLES, History, key_of
+
+if TYPE_CHECKING:
+    from stoke_apps.prediction.context import Context
 
 _PROPOSED, _PROPOSED_FOR_EACH = 1500, 3  # from each source: at least so many, or so many more than are listed
 # A shortlist has the likeliest facts, the most often repeated and the likeliest new ones.
@@ -58,10 +58,10 @@ def _spread_over(facts: Triples, count: int) -> Triples:
 class EventLister:
     """Nothing that it lists for a cut depends on a fact after that cut."""
 
-    def __init__(self, tally: Tally, run: Context | None) -> None:
+    def __init__(self, tally: Tally, run: "Context | None") -> None:
         """`run` has the user's own forecaster. The built-in one is not asked, since it made the lists no better."""
         self.tally, self._run = tally, run
-        self._network = ChanceNetwork.built_in().requires_grad_(False)
+        self._built_in = BuiltInChances()
         self._shortlists: dict[int, _Shortlist] = {}
 
     def cuts_to_prepare(self, cuts: list[int]) -> list[int]:
@@ -70,7 +70,7 @@ class EventLister:
 
     def prepare(self, cut: int) -> None:
         """Make the shortlist of a cut, with what then happened. Only later cuts learn from that."""
-        at_cut = FactsAtCut(self.tally, cut, self._network)
+        at_cut = FactsAtCut(self.tally, cut, self._built_in)
         facts, head = at_cut.shortlist()
         ranked = RankedFacts.by(self._run, head, cut) if self._run else None
         features, inputs = at_cut.inputs(facts, ranked)
@@ -83,10 +83,10 @@ class EventLister:
         self._shortlists[cut] = _Shortlist(ranked, lessons, Outcomes(cut, inputs, wait, weight))
 
     def listing(self, cut: int, wanted: ListFilter, top: int) -> tuple[EventList, CountingLists]:
-        at_cut, own = FactsAtCut(self.tally, cut, self._network), self._shortlists[cut]
+        at_cut, own = FactsAtCut(self.tally, cut, self._built_in), self._shortlists[cut]
         earlier = [self._shortlists[before] for before in self.tally.cuts_before(cut, PERIODS)]
         width = own.for_network.facts.direct.shape[1]
-        network = tuned(self._network, [each.for_network for each in earlier], width)
+        network = tuned(self._built_in.network, [each.for_network for each in earlier], width)
         rates = Rates([each.for_regression for each in earlier], cut, self.tally.horizons, width)
         facts = at_cut.proposed(wanted, top)
         chances = np.empty((len(facts), len(self.tally.horizons)))
@@ -101,16 +101,16 @@ class EventLister:
         return listed, CountingLists(at_cut.past, at_cut.counts, wanted, facts, top)
 
 
-def _examples(features: Tensor, inputs: Inputs) -> Examples:
+def _examples(features: Floats, inputs: Inputs) -> Examples:
     """Of the first period."""
-    return Examples(features.numpy(), inputs.of_window(0), np.full(len(features), inputs.activity[0], np.float32))
+    return Examples(features, inputs.of_window(0), np.full(len(features), inputs.activity[0], np.float32))
 
 
 class FactsAtCut:
     """What is known of any whole fact at a cut, before anything is fitted."""
 
-    def __init__(self, tally: Tally, cut: int, network: ChanceNetwork) -> None:
-        self.counts, self._network = Smoothing(tally, cut), network
+    def __init__(self, tally: Tally, cut: int, built_in: BuiltInChances) -> None:
+        self.counts, self._built_in = Smoothing(tally, cut), built_in
         self.past = Snapshot(self.counts.decayed)
 
     def _most_repeated(self, wanted: ListFilter, count: int) -> Triples:
@@ -131,8 +131,8 @@ class FactsAtCut:
     def shortlist(self) -> tuple[Triples, Triples]:
         """The likely facts with some others; and those of them that a run is asked about."""
         proposed = self.proposed(ListFilter(), 1)
-        logits = self._network(self._network.inputs(self.past.features(proposed))).numpy()
-        proposed = proposed[np.argsort(-logits, kind="stable")]
+        untuned = self._built_in.log_rates(self._built_in.whitened(self.past.features(proposed)))
+        proposed = proposed[np.argsort(-untuned, kind="stable")]
         new = proposed[self.past.is_new(proposed)]
         likely = distinct(proposed[:_LIKELIEST], self._most_repeated(ListFilter(), _REPEATED), new[:_NEW])
         occurred = self.past.counts(ROLES, math.inf)[0]
@@ -143,11 +143,10 @@ class FactsAtCut:
         others = [_spread_over(proposed[_LIKELIEST:], _OTHERS), _spread_over(occurred, _OTHERS), with_the_popular]
         return distinct(likely, *others), distinct(proposed[:_RANKED], new[:_RANKED_NEW])
 
-    def inputs(self, facts: Triples, ranked: RankedFacts | None) -> tuple[Tensor, Inputs]:
+    def inputs(self, facts: Triples, ranked: RankedFacts | None) -> tuple[Floats, Inputs]:
         """For the network, and for the regression. The first guess of that is the untuned network's."""
-        features = self._network.inputs(self.past.features(facts))
-        untuned = F.softplus(self._network(features)).log().numpy()
-        first_columns = [untuned, *(ranked.inputs(facts) if ranked else [])]
+        features = self._built_in.whitened(self.past.features(facts))
+        first_columns = [self._built_in.log_rates(features), *(ranked.inputs(facts) if ranked else [])]
         return features, Inputs.of(self.counts, self.counts.group_of(facts), first_columns)
 
     def rows_if_any(self, facts: Triples) -> Doubles:

@@ -1,14 +1,15 @@
 """What a run's forecaster says of whole facts, as further inputs to their chances."""
 
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-import torch
 
-from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Floats, Ints, find_sorted, slices
 from stoke_common.facts import Queries, Triples
 from stoke_train.counting.history import key_of
+
+if TYPE_CHECKING:
+    from stoke_apps.prediction.context import Context
 
 _QUERIES_AT_ONCE = 256
 _UNLIKELY = -9.0  # the least log-probability that is read
@@ -20,8 +21,8 @@ class RankedFacts(NamedTuple):
     log_probability: Floats  # of each fact's object, if its subject acts with its relation
 
     @classmethod
-    def by(cls, run: Context, facts: Triples, cut: int) -> Self:
-        facts, found = facts[np.argsort(key_of(facts))], torch.empty(len(facts))
+    def by(cls, run: "Context", facts: Triples, cut: int) -> Self:
+        facts, found = facts[np.argsort(key_of(facts))], np.empty(len(facts), np.float32)
         _, first, query_of_fact = np.unique(
             key_of(facts, ("subject", "relation")), return_index=True, return_inverse=True
         )
@@ -34,8 +35,8 @@ class RankedFacts(NamedTuple):
             logits = scores.logits[row, facts.object[own]]
             # What an entity outside the candidates gets depends on how many there are, those yet to come included.
             is_outside = logits < scores.choices.nan_to_num(neginf=0).amin(1)[row]
-            found[own] = (logits - scores.choices.logsumexp(1)[row]).masked_fill(is_outside, _UNLIKELY)
-        return cls(key_of(facts), found.clamp(min=_UNLIKELY).numpy())
+            found[own] = (logits - scores.choices.logsumexp(1)[row]).masked_fill(is_outside, _UNLIKELY).numpy()
+        return cls(key_of(facts), found.clip(min=_UNLIKELY))
 
     def inputs(self, facts: Triples) -> list[Floats]:
         place, is_ranked = find_sorted(self.keys, key_of(facts))

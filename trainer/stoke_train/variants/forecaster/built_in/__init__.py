@@ -7,16 +7,13 @@ scores.
 import json
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 from safetensors import safe_open
 
 from stoke_common.files import sha256
 from stoke_common.task import Task
 from stoke_prep.shards import Manifest, StokeError
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 FOLDER = Path(__file__).parent
 RANKER_SHAPE: dict[str, Any] = {"preset": "built-in", "head": "forecast", "layers": 0, "members": 2, "head_size": 64}
@@ -50,8 +47,8 @@ class Edition:
             and set(self.definition["query_features"]) <= set(manifest.query_features)
         )
 
-    def weights(self, network: str) -> dict[str, "Tensor"]:
-        with safe_open(self.path, "pt") as file:
+    def weights(self, network: str, framework: Literal["pt", "numpy"] = "pt") -> dict[str, Any]:
+        with safe_open(self.path, framework) as file:
             names = [name for name in file.keys() if name.startswith(f"{network}/")]  # noqa: SIM118 (it is no dict)
             return {name.removeprefix(f"{network}/"): file.get_tensor(name) for name in names}
 
