@@ -133,7 +133,7 @@ def busy() -> None:
 def forecast() -> None:
     """The second build has ten times the rows, as well as ten times the facts."""
     compile_kernels()
-    for shape, queries in (("events", 40_000), ("events-x10", 400_000)):
+    for shape, queries, repeats in (("events", 40_000, REPEATS), ("events-x10", 400_000, 1)):
         measure("python", "-m", "benchmarks.synthetic", shape, HERE / shape)
         flags = ["--input", HERE / shape, "--task=forecast", "--split=99/0.5/0.5", f"--max-train-queries={queries}"]
 
@@ -142,7 +142,7 @@ def forecast() -> None:
             statistics = json.loads((shards / "manifest.json").read_text())["statistics"]
             return cost(done) | {"gb": weight(shards), "accuracy": statistics["test"]["answer_in_candidates"]}
 
-        on_both(f"forecast {shape}", work)
+        on_both(f"forecast {shape}", work, repeats)
 
 
 def ranking() -> None:
