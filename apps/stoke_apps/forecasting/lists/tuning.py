@@ -9,7 +9,7 @@ from stoke_apps.forecasting.lists.chances import ChanceNetwork, Examples
 from stoke_common.arrays import Bools, Doubles
 
 PERIODS = 40  # how many of the periods before a cut its network is tuned on
-_STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 768, 4e-3, 0.02
+_STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 512, 4e-3, 0.02
 _RIDGE = 10.0  # the L2 penalty on moving from the built-in weights, which decide where the past is short
 _NOISE = 0.2  # on the features, against learning a few periods by heart
 _BETAS = (0.9, 0.999)  # of Adam
