@@ -17,10 +17,15 @@ def examples(chances, count):
     return Examples(features, direct, rng.uniform(0.2, 2, count).astype(np.float32))
 
 
-def test_rates_and_gradient_are_those_of_torch():
+@pytest.fixture
+def reference():
+    network = Chances(built_in.newest().chance_features)
+    network.load_state_dict(built_in.newest().weights("chances"))
+    return network
+
+
+def test_rates_and_gradient_are_those_of_torch(reference):
     chances = BuiltInChances()
-    reference = Chances(chances.feature_names)
-    reference.load_state_dict(built_in.newest().weights("chances"))
     facts, came_true = examples(chances, 64), np.arange(64) % 3 == 0
     features = abs(facts.features)
     facts = facts._replace(features=chances.whitened(dict(zip(chances.feature_names, features.T, strict=True))))
@@ -44,11 +49,11 @@ def test_tuning_learns_what_came_true_and_leaves_the_built_in_network_alone():
 
 
 @pytest.mark.parametrize("activity", [1.0, 0.2])
-def test_tuning_moves_chances_to_what_came_true(activity):
+def test_tuning_moves_chances_to_what_came_true(reference, activity):
     chances, ones = BuiltInChances(), np.ones(4000, np.float32)
     facts = Examples(np.zeros((4000, len(chances.feature_names)), np.float32), ones[:, None], activity * ones)
     pasts = [], [Lessons(facts, np.ones(4000), np.arange(4000) % 2 == 0)]
     before, after = (-np.expm1(-np.exp(tuned(chances.network, past, 1).log_rates(facts)[0])) for past in pasts)
-    not_in_an_average_period = np.exp(-np.exp(chances.log_rates(facts.features)[0]))
-    assert 1 - not_in_an_average_period**activity == pytest.approx(before, abs=1e-6)
+    of_average_period = reference.layers(torch.from_numpy(facts.features))[0].sigmoid().item()
+    assert 1 - (1 - of_average_period) ** activity == pytest.approx(before, abs=1e-6)
     assert before < 0.12 and after == pytest.approx(0.5, abs=0.04)
