@@ -63,7 +63,7 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
             "%s has no record of the facts that it was trained on. If yours are among them, the backtest flatters it.",
             run.name,
         )
-    with events.loaded.hardware.threads(1) if run else nullcontext():  # as NumPy has, and for the same reason
+    with events.loaded.hardware().threads(1) if run else nullcontext():  # as NumPy has, and for the same reason
         at_each_cut("reading the past", lister.prepare, lister.cuts_to_prepare([events.cut, *cuts]))
     tried = at_each_cut("backtest", partial(trials.of_list, lister, wanted, question.top), cuts)
     with trials.on_one_thread():

@@ -49,7 +49,7 @@ def gap_filler(loaded: LoadedModel) -> LoadedModel:
     tree = TreeSettings("wide", budget=TREE_BUDGET)
     manifest = replace(loaded.catalog.manifest, tree=tree, task=Task.COMPLETE.value, horizon=None, **no_candidates())
     catalog = InMemoryCatalog(manifest, loaded.catalog.entities, loaded.catalog.relations)
-    facts, hardware = Facts(*distinct_rows(loaded.known.columns())), loaded.hardware
+    facts, hardware = Facts(*distinct_rows(loaded.known.columns())), loaded.hardware()
     settings = Settings.from_values(quick_fit_values(2 * len(facts)))
     model: Model = RecencyRule(settings, catalog)
     if (held_out := min(_MOST_HELD_OUT, len(facts) // 10)) < _FEWEST_HELD_OUT:
@@ -70,7 +70,7 @@ def gap_filler(loaded: LoadedModel) -> LoadedModel:
         loaded,
         catalog=catalog,
         model_name="the recency rule" if isinstance(model, RecencyRule) else "a model fitted to these facts",
-        make_context=lambda chosen: Context(catalog, model.eval(), facts, chosen),
+        make_context=lambda: Context(catalog, model.eval(), facts, hardware),
     )
 
 

@@ -6,7 +6,7 @@ and only then is the model made. Torch and Numba are imported only then, since a
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,14 +48,8 @@ class LoadedModel:
     given: Graph | None  # the `facts`, as they were read
     known: Facts  # all that the model predicts from
     to_judge: Facts | None
-    device: str
-    make_context: Callable[["Hardware"], "Context"]
-
-    @cached_property
-    def hardware(self) -> "Hardware":
-        from stoke_train.runtime.hardware import Hardware
-
-        return Hardware.choose(self.device, "float32")
+    hardware: Callable[[], "Hardware"]  # chosen once, at the first call
+    make_context: Callable[[], "Context"]
 
     @cached_property
     def context(self) -> "Context":
@@ -63,7 +57,7 @@ class LoadedModel:
         from stoke_train.runtime.memory import out_of_memory
 
         with out_of_memory(TOO_LARGE):
-            return self.make_context(self.hardware)
+            return self.make_context()
 
 
 def load_model(
@@ -132,18 +126,26 @@ def load_model(
     judged = None if to_judge is None else _all_facts(read(to_judge, may_grow=forecasts))
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
 
-    def make_context(hardware: "Hardware") -> "Context":
+    @cache
+    def hardware() -> "Hardware":
+        from stoke_train.runtime.hardware import Hardware
+
+        return Hardware.choose(device, "float32")
+
+    def make_context() -> "Context":
         from stoke_apps.prediction.context import Context
         from stoke_train.loading import best_model, built_in_model
 
         network = built_in_model(catalog) if trained is None else best_model(trained, catalog, own)
-        return Context(catalog, network, merged, hardware, choose)
+        return Context(catalog, network, merged, hardware(), choose)
 
     model_name = "the built-in model"
     if trained:
         model_name = f"the {'run' if isinstance(trained, Run) else 'model'} {trained.name}"
     data_name = _name_of_data(source.manifest) if given is None else given.title
-    return LoadedModel(catalog, vocabulary, model_name, data_name, summary, given, merged, judged, device, make_context)
+    return LoadedModel(
+        catalog, vocabulary, model_name, data_name, summary, given, merged, judged, hardware, make_context
+    )
 
 
 def _on_other_data(trained: Trained, data: Manifest) -> Manifest:

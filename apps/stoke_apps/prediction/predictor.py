@@ -93,7 +93,7 @@ class Predictor:
                 trained, self._options, facts=given, context=context, add_facts=added, device=device, model=model,
                 strategy=strategy,
             )  # fmt: skip
-            _ = self._loaded.hardware  # a device that cannot be used is reported now
+            self._loaded.hardware()  # a device that cannot be used is reported now
         self._run, self._last_step = [trained.folder] if trained else [], int(self._loaded.known.time.max())
         self._catalog, self._vocabulary = self._loaded.catalog, self._loaded.vocabulary
         if trained:
