@@ -1,5 +1,6 @@
-"""Refusing work that the free memory or disk cannot hold, before it is begun."""
+"""The machine's cores, and refusing work that its free memory or disk cannot hold, before it is begun."""
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -47,3 +48,7 @@ def check_rows(what: str, count: int) -> None:
 
 def free_disk(folder: Path) -> int:
     return shutil.disk_usage(folder).free
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -13,6 +13,7 @@ from stoke_common.console import log
 from stoke_common.facts import Facts
 from stoke_common.keywords import spelled_out
 from stoke_common.own_code import name_of
+from stoke_common.room import available_cores
 from stoke_common.task import Task
 from stoke_common.values import one_of, real, whole
 from stoke_prep import candidates
@@ -25,7 +26,7 @@ from stoke_prep.building.reuse import Request, is_up_to_date
 from stoke_prep.building.split_rows import SplitRows
 from stoke_prep.building.splits import latest
 from stoke_prep.building.tables import write_tables
-from stoke_prep.building.writer import UNLISTED, ShardWriter, available_cores
+from stoke_prep.building.writer import UNLISTED, ShardWriter
 from stoke_prep.indexing.compiling import numba_starting
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import BUILT_IN_EDITION, MANIFEST, TASKS, no_candidates

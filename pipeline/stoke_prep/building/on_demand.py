@@ -14,13 +14,13 @@ from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
 from stoke_common.facts import SPLITS, Facts
 from stoke_common.keywords import spelled_out
+from stoke_common.room import available_cores
 from stoke_common.task import Task
 from stoke_prep import candidates
 from stoke_prep.building.graphs import read_splits
 from stoke_prep.building.in_memory import forecast_catalog
 from stoke_prep.building.request import optional, source_of, task_settings, tree_settings
 from stoke_prep.building.split_rows import RowGroup, SplitRows
-from stoke_prep.building.writer import available_cores
 from stoke_prep.shards import Batch, Manifest, RowSource
 from stoke_prep.shards.manifest import ShardFile, check_split
 from stoke_read.flags import READING, Reading

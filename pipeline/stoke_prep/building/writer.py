@@ -1,7 +1,6 @@
 """Writing a graph's rows to shard files. Each file is a task of its own, for a thread or for a cluster's worker."""
 
 import json
-import os
 import uuid
 from collections import Counter
 from collections.abc import Generator, Iterable
@@ -47,10 +46,6 @@ class _PlannedFile(NamedTuple):
         return sum(len(group.numbers) for group in self.groups)
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class ShardWriter:
     """Of `rows`, into `folder`. `seed` shuffles train."""
 
@@ -65,11 +60,12 @@ class ShardWriter:
 
     def check_disk(self, shown: Path) -> None:
         """Refuse shards that will not fit, to judge by a sample of their rows. `shown` is the user's folder."""
-        groups = [group for plan in self.planned if not (self.folder / plan.path).exists() for group in plan.groups]
-        rows, free = sum(len(group.numbers) for group in groups), room.free_disk(self.folder)
+        missing = [plan for plan in self.planned if not (self.folder / plan.path).exists()]
+        rows, free = sum(plan.rows for plan in missing), room.free_disk(self.folder)
         most = _MOST_BYTES_PER_TOKEN * self._rows.longest_tree + _MOST_BYTES_OF_CANDIDATES * self._rows.is_forecast
         if rows * most <= free:
             return
+        groups = [group for plan in missing for group in plan.groups]
         spread, some = groups[:: 1 + len(groups) // 4], slice(_ROWS_WEIGHED)
         sample = [RowGroup(split, own[some], None if flags is None else flags[some]) for split, own, flags in spread]
         self._write(path := self.folder / "sample", sample)

@@ -1,7 +1,6 @@
 """The same question at earlier cuts, each answered from the rows before it alone."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple, TypeVar
@@ -16,6 +15,7 @@ from stoke_apps.forecasting.lists.listing import EventLister
 from stoke_apps.forecasting.lists.proposals import ListFilter
 from stoke_common.arrays import Bools, Doubles, Ints
 from stoke_common.console import log
+from stoke_common.room import available_cores
 from stoke_train.runtime.prefetch import in_threads
 
 CUTS = 16
@@ -82,7 +82,7 @@ def of_counts(forecaster: CountForecaster, choose: Callable[[Doubles], Ints], cu
 def on_one_thread() -> Iterator[int]:
     """For each operation of NumPy, so that results do not depend on the number of cores. Yields how many it had."""
     with threadpool_limits(1, "blas") as limits:
-        yield limits.get_original_num_threads()["blas"] or os.cpu_count() or 1
+        yield limits.get_original_num_threads()["blas"] or available_cores()
 
 
 def at_each_cut(what: str, work: Callable[[int], _Result], cuts: list[int]) -> list[_Result]:
