@@ -20,12 +20,13 @@ from stoke_prep.candidates.layers import (
     facts_in,
     fade,
     find_latest_layers,
-    latest_layer,
+    layers_back_from,
+    prefetch_recent,
     prefetch_sums,
     recent_layers,
 )
 from stoke_prep.candidates.leads import add_active, add_from_leads
-from stoke_prep.candidates.pool import add_to_pool, clear, keep_best
+from stoke_prep.candidates.pool import add_to_pool, choose_scored, clear, keep_best
 from stoke_prep.candidates.stream_index import Clock, row_as_of
 from stoke_prep.candidates.workspace import NOWHERE, Workspace
 from stoke_prep.indexing.compiling import kernel
@@ -75,13 +76,14 @@ def _add_partners(index: CandidateIndex, rules: CandidateRules, work: Workspace,
         work.subject_weight_at_age[min(age, OLDEST)] += fade(latest - layer)
         first, end = facts_in(timeline, layer, rules.of_subject, rules)
         met_since = size
-        for pair in timeline.pair[first:end]:
+        for fact in range(first, end):
+            pair = timeline.pair[fact]
             if is_left_out(query, pair, query.cut - age):
                 continue
             place, size = add_to_pool(work, pair_object(pair), size)
             notes = work.notes[place]
-            if notes["idle"] == 0:
-                notes["idle"], notes["nearness"] = 1 + age, 1 / (1 + met_since)
+            if notes["last_fact"] == 0:
+                notes["last_fact"], notes["nearness"] = 1 + fact, 1 / (1 + met_since)
             notes["closeness"] += fade(latest - layer)
             notes["direct"] += faded * (0.3 + work.lift[pair_relation(pair)])
             notes["bond"] += faded
@@ -114,19 +116,20 @@ def _add_earlier_answers(index: CandidateIndex, rules: CandidateRules, work: Wor
 
 @kernel
 def _add_paths_through(
-    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, via: int, share: float, size: int
+    index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, number: int, share: float, size: int
 ) -> int:
-    """Add the partners of the entity at place `via` in the pool. `share` is its part of the 16 that all vias have."""
-    timeline, entity, of_via = index.by_time, work.entity[via], work.notes[via]
-    if of_via["idle"] > 0:
-        last_meeting = latest_layer(timeline, entity, ANY_RELATION, query.cut + 1 - int(of_via["idle"]))
+    """Add the partners of the via `work.chosen[number]`. `share` is its part of the 16 that all vias have."""
+    timeline, via = index.by_time, work.chosen[number]
+    entity, of_via = work.entity[via], work.notes[via]
+    if of_via["last_fact"] > 0:
+        last_meeting = index.stream.layer_of_object[int(of_via["last_fact"]) - 1]
         first, end = facts_in(timeline, last_meeting, rules.of_via, rules)
         for pair in timeline.pair[first:end]:
             if pair_object(pair) != query.subject:
                 place, size = add_to_pool(work, pair_object(pair), size)
                 work.notes[place]["paths_together"] += share / (end - first)
 
-    latest, stop = recent_layers(timeline, entity, ANY_RELATION, query.cut, rules.of_via)
+    latest, stop = layers_back_from(timeline, entity, ANY_RELATION, work.latest[number], rules.of_via)
     mass = 0.0
     for layer in range(latest, stop, -1):
         first, end = facts_in(timeline, layer, rules.of_via, rules)
@@ -163,11 +166,14 @@ def _add_paths(index: CandidateIndex, rules: CandidateRules, work: Workspace, qu
         notes = work.notes[place]
         work.scores[place] = 0 if work.entity[place] == query.subject else notes["bond"] + notes["answered"] / 2
     keep_best(work, partners, rules.vias)
-    for place in range(partners):
-        total += math.sqrt(work.scores[place])
-    for via in range(partners):
-        if work.scores[via] > 0:
-            size = _add_paths_through(index, rules, work, query, via, 16 * math.sqrt(work.scores[via]) / total, size)
+    vias = choose_scored(work, partners)
+    find_latest_layers(index.by_time, work, vias, ANY_RELATION, query.cut, work.latest)
+    for number in range(vias):
+        total += math.sqrt(work.scores[work.chosen[number]])
+        prefetch_recent(index.by_time, work.latest[number], rules.of_via)
+    for number in range(vias):
+        share = 16 * math.sqrt(work.scores[work.chosen[number]]) / total
+        size = _add_paths_through(index, rules, work, query, number, share, size)
     return size
 
 

@@ -6,8 +6,15 @@ They count in turns and paces alone. `size` is how many entities the pool holds.
 from stoke_common.facts import inverse_of
 from stoke_common.packed_ids import cell_column, layer_time, pair_object, pair_relation
 from stoke_prep.candidates.index import CandidateIndex
-from stoke_prep.candidates.layers import facts_unless_over, fade, recent_layers
-from stoke_prep.candidates.pool import add_to_pool, keep_best
+from stoke_prep.candidates.layers import (
+    facts_unless_over,
+    fade,
+    find_latest_layers,
+    layers_back_from,
+    prefetch_recent,
+    recent_layers,
+)
+from stoke_prep.candidates.pool import add_to_pool, choose_scored, keep_best
 from stoke_prep.candidates.stream_index import Clock, freshness, side_of
 from stoke_prep.candidates.workspace import (
     LEADS,
@@ -47,23 +54,38 @@ def _add_sequels(
 
 
 @kernel
+def _prefetch_sequels(index: CandidateIndex, work: Workspace, clock: Clock, leads: int) -> None:
+    """Sequels lie all over the index, so those of all leads are fetched together: their layers, then their facts."""
+    timeline, count = index.by_time, 0
+    for latest in work.latest[:leads]:
+        prefetch_recent(timeline, latest, OF_LEAD)
+        prefetch(index.stream.layer_of_object, timeline.first_pair[latest])
+    for number in range(leads):
+        first = timeline.first_pair[timeline.first_layer[work.entity[work.chosen[number]]]]
+        end = timeline.first_pair[work.latest[number] + 1]
+        for fact in range(max(first, end - OF_LEAD), end):
+            work.sequel_layers[count] = index.stream.layer_of_object[fact]
+            count += side_of(pair_relation(timeline.pair[fact]), index.num_relations) != clock.side
+    for then in work.sequel_layers[:count]:
+        for layer in (then, then + NEXT_LAYERS):
+            prefetch(timeline.key, layer)
+            prefetch(timeline.first_pair, layer + 1)
+    for then in work.sequel_layers[:count]:
+        prefetch(timeline.pair, timeline.first_pair[then])
+        prefetch(timeline.pair, timeline.first_pair[then + 1] + NEXT_LAYERS)
+
+
+@kernel
 def _follow_lead(
-    index: CandidateIndex, work: Workspace, query: Query, clock: Clock, lead: int, weight: float, size: int
+    index: CandidateIndex, work: Workspace, query: Query, clock: Clock, number: int, weight: float, size: int
 ) -> int:
-    """Add the lead's partners, and their sequels. `weight` is the lead's part of the 1 that all leads have."""
-    timeline, has_met = index.by_time, False
-    latest, stop = recent_layers(timeline, lead, ANY_RELATION, query.cut, OF_LEAD)
+    """Add the partners of the lead `work.chosen[number]`, and their sequels. The leads' `weight` sums to 1."""
+    timeline, lead, has_met = index.by_time, work.entity[work.chosen[number]], False
+    latest, stop = layers_back_from(timeline, lead, ANY_RELATION, work.latest[number], OF_LEAD)
     mass = 1.0
     for layer in range(latest, stop, -1):
         first, end = facts_unless_over(timeline, layer, MOST_IN_LEADS_LAYER)
         mass += (end - first) * fade(latest - layer)
-        for fact in range(first, end):
-            prefetch(timeline.key, index.stream.layer_of_object[fact])
-            prefetch(timeline.first_pair, index.stream.layer_of_object[fact])
-    for layer in range(latest, stop, -1):
-        first, end = facts_unless_over(timeline, layer, MOST_IN_LEADS_LAYER)
-        for fact in range(first, end):
-            prefetch(timeline.pair, timeline.first_pair[index.stream.layer_of_object[fact]])
     for layer in range(latest, stop, -1):
         share = 16 * weight * fade(latest - layer) / mass
         fresh = 16 * weight / (1 + _FRESH / freshness(clock, layer_time(timeline.key[layer]))) ** 2
@@ -96,13 +118,14 @@ def add_from_leads(index: CandidateIndex, work: Workspace, query: Query, clock: 
         notes = work.notes[place]
         work.scores[place] = 0 if work.entity[place] == query.subject else notes["nearness"] + notes["closeness"] / 1000
     keep_best(work, partners, LEADS)
-    for place in range(partners):
-        if work.scores[place] > 0:
-            total += work.notes[place]["nearness"]
-    for place in range(partners):
-        if work.scores[place] > 0:
-            weight = work.notes[place]["nearness"] / total
-            size = _follow_lead(index, work, query, clock, work.entity[place], weight, size)
+    leads = choose_scored(work, partners)
+    find_latest_layers(index.by_time, work, leads, ANY_RELATION, query.cut, work.latest)
+    _prefetch_sequels(index, work, clock, leads)
+    for place in work.chosen[:leads]:
+        total += work.notes[place]["nearness"]
+    for number in range(leads):
+        weight = work.notes[work.chosen[number]]["nearness"] / total
+        size = _follow_lead(index, work, query, clock, number, weight, size)
     return size
 
 

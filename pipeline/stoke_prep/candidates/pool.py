@@ -28,6 +28,16 @@ def empty_pool(work: Workspace, size: int) -> None:
 
 
 @kernel
+def choose_scored(work: Workspace, size: int) -> int:
+    """List in `work.chosen` the places that have a score above 0, and return their number."""
+    count = 0
+    for place in range(size):
+        work.chosen[count] = place
+        count += work.scores[place] > 0
+    return count
+
+
+@kernel
 def keep_best(work: Workspace, size: int, count: int) -> None:
     """Zero all scores but the best `count`. Those that tie with the last stay too, or if they are too many, all go."""
     scores, heap = work.scores, work.heap  # the heap holds the best so far, with the least of them at its root

@@ -23,8 +23,7 @@ _NOTES = np.dtype(
         ("bond_recent", np.float64),
         ("answered", np.float64),
         ("in_last_answers", np.float64),  # 1 if it is in the subject's last layer with the query's relation
-        ("idle", np.float64),  # 1 + the age of its last fact with the subject
-        ("last_via", np.float64),  # 1 + the place of the last via that led to it
+        ("last_fact", np.float64),  # 1 + the place of the subject's last fact with it, in the timeline by time
         ("nearness", np.float64),  # 1 / (1 + the partners that the subject has met since it)
         ("closeness", np.float64),
         ("about", np.float64),
@@ -33,6 +32,7 @@ _NOTES = np.dtype(
         ("met_back", np.float64),
         ("last_out", np.float64),  # the number of the subject's last layer so far with such a fact
         ("last_back", np.float64),
+        ("last_via", np.float64),  # 1 + the place of the last via that led to it
         # These become the features of the same names.
         ("paths", np.float64),
         ("paths_recent", np.float64),
@@ -61,12 +61,13 @@ class Workspace(NamedTuple):
     note_values: Doubles
     scores: Floats  # [pool]. Rounding to float32 removes the trace of the order in which a sum was taken.
     place_in_candidates: Ints  # [pool]: NOWHERE for one that was not chosen
-    # These five are of the shortlist, and then of the candidates.
+    # These five are of the vias, the leads, the shortlist and the candidates in turn.
     chosen: Ints  # each one's place in the pool
     latest: Ints  # its last layer by time,
     latest_as_answer: Ints  # with the inverse of the query's relation,
     latest_as_asker: Ints  # and with that relation itself
     layers_left: Ints  # of a search for one of those
+    sequel_layers: Ints  # those in which other entities met the leads
     heap: Floats
     counts: Doubles  # [half-life]
     lift: Doubles  # [relations]: how much likelier each relation makes the query's
@@ -97,7 +98,8 @@ def new_workspace(num_entities: int, num_relations: int, rules: CandidateRules) 
     of_leads = with_ties(LEADS) * (OF_LEAD + MOST_IN_LEADS_LAYER) * of_leads_fact
     of_relation = rules.of_relation + MOST_OBJECTS + OF_LEAD + MOST_IN_NEXT_LAYER
     pool_size = min(num_entities, of_subject + of_vias + of_leads + of_relation)
-    notes, most_chosen = np.zeros(pool_size, _NOTES), with_ties(max(rules.shortlist, rules.candidates)) + rules.crowd
+    most_kept = max(rules.shortlist, rules.candidates, rules.vias, LEADS)
+    notes, most_chosen = np.zeros(pool_size, _NOTES), with_ties(most_kept) + rules.crowd
     features = np.empty(min(num_entities, most_candidates(rules)), OF_CANDIDATE.dtype)
     query_features = np.empty(1, OF_QUERY.dtype)
     return Workspace(
@@ -112,7 +114,8 @@ def new_workspace(num_entities: int, num_relations: int, rules: CandidateRules) 
         latest_as_answer=np.empty(most_chosen, np.int64),
         latest_as_asker=np.empty(most_chosen, np.int64),
         layers_left=np.empty(most_chosen, np.int64),
-        heap=np.empty(max(rules.shortlist, rules.candidates, rules.vias, LEADS), np.float32),
+        sequel_layers=np.empty(with_ties(LEADS) * OF_LEAD, np.int64),
+        heap=np.empty(most_kept, np.float32),
         counts=np.empty(len(HALF_LIVES)),
         lift=np.empty(2 * num_relations),
         lift_of_inverse=np.empty(2 * num_relations),
