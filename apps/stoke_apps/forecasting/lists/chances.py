@@ -54,14 +54,14 @@ class ChanceNetwork:
         log_rates: Floats = np.log(np.logaddexp(0, self._forward(facts)[0]) * facts.activity)
         return log_rates
 
-    def gradient(self, facts: Examples, came_true: Bools) -> Floats:
-        """Of the mean negative log-likelihood, in the order of `weights`."""
+    def gradient(self, facts: Examples, came_true: Bools, weight: Floats) -> Floats:
+        """Of the negative log-likelihoods, summed with each fact's `weight`. It is in the order of `weights`."""
         logits, inputs, sigmoids = self._forward(facts)
         rates = np.minimum(np.logaddexp(0, logits) * facts.activity, _MOST_RATE)
-        slope = np.where(came_true, -1 / np.expm1(rates), 1) * expit(logits) * facts.activity / len(logits)
-        parts, slope = [slope @ facts.direct], slope[:, None]
+        slope = np.where(came_true, -1 / np.expm1(rates), 1) * expit(logits) * facts.activity * weight
+        parts, slope, ones = [slope @ facts.direct], slope[:, None], np.ones_like(slope)
         for layer in reversed(range(len(inputs))):
-            parts = [(slope.T @ inputs[layer]).ravel(), slope.sum(axis=0), *parts]
+            parts = [(slope.T @ inputs[layer]).ravel(), ones @ slope, *parts]
             if layer:
                 sigmoid = sigmoids[layer - 1]
                 slope = slope @ self._matrices[layer] * (sigmoid + inputs[layer] * (1 - sigmoid))

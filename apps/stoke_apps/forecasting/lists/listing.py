@@ -76,10 +76,11 @@ class EventLister:
         features, inputs = at_cut.inputs(facts, ranked)
         _, subject, facts_of_subject = np.unique(facts.subject, return_inverse=True, return_counts=True)
         # The head of a list matters most, so a likely fact weighs more.
-        emphasis = 0.1 + np.sqrt(-np.expm1(-np.exp(inputs.common[:, 0])))
+        untuned = -np.expm1(-np.exp(inputs.common[:, 0]))
+        emphasis = 0.1 + np.sqrt(untuned)
         weight = emphasis / emphasis.mean() / (1 + _CORRELATION * (facts_of_subject[subject] - 1))
         wait = self.tally.waits(cut)[self.tally.groups.find(facts)]
-        lessons = Lessons(_examples(features, inputs), weight, wait <= self.tally.period)
+        lessons = Lessons(_examples(features, inputs), weight, wait <= self.tally.period, untuned)
         self._shortlists[cut] = _Shortlist(ranked, lessons, Outcomes(cut, inputs, wait, weight))
 
     def listing(self, cut: int, wanted: ListFilter, top: int) -> tuple[EventList, CountingLists]:

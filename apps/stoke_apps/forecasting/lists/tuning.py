@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from stoke_apps.forecasting.lists.chances import ChanceNetwork, Examples
-from stoke_common.arrays import Bools, Doubles
+from stoke_common.arrays import Bools, Doubles, Floats, Ints
 
 PERIODS = 40  # how many of the periods before a cut its network is tuned on
-_STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 512, 4e-3, 0.02
+_STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 320, 4e-3, 0.02
 _RIDGE = 10.0  # the L2 penalty on moving from the built-in weights, which decide where the past is short
 _NOISE = 0.2  # on the features, against learning a few periods by heart
+_LEAST_ERROR = 0.1  # so that a fact whose untuned chance was right is drawn too
 _BETAS = (0.9, 0.999)  # of Adam
 
 
@@ -21,6 +22,20 @@ class Lessons(NamedTuple):
     facts: Examples
     weight: Doubles  # [P]
     came_true: Bools  # [P]
+    untuned: Floats  # [P]: each one's chance before any tuning
+
+
+def _drawn(weight: Doubles, error: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """Each step's facts, and what each fact weighs in a batch. This is importance sampling.
+
+    A fact with a larger `error` has a larger gradient. It is drawn more often and weighs that much less, so a smaller
+    batch gives the same gradient with no more noise.
+    """
+    share = weight / weight.sum()
+    favour = _LEAST_ERROR + np.abs(error, dtype=np.float64)
+    favour /= share @ favour
+    draws = np.repeat(np.arange(len(share)), rng.multinomial(_STEPS * _BATCH, share * favour))
+    return rng.permutation(draws).reshape(_STEPS, _BATCH), (1 / (favour * _BATCH)).astype(np.float32)
 
 
 def tuned(network: ChanceNetwork, periods: Sequence[Lessons], direct_inputs: int) -> ChanceNetwork:
@@ -31,16 +46,16 @@ def tuned(network: ChanceNetwork, periods: Sequence[Lessons], direct_inputs: int
     past = Examples(*map(np.concatenate, zip(*(own.facts for own in periods), strict=True)))
     came_true = np.concatenate([own.came_true for own in periods])
     weight = np.concatenate([own.weight * 0.5 ** (age / PERIODS) for age, own in enumerate(periods)])
-    draws = rng.permutation(np.repeat(np.arange(len(weight)), rng.multinomial(_STEPS * _BATCH, weight / weight.sum())))
+    draws, in_batch = _drawn(weight, came_true - np.concatenate([own.untuned for own in periods]), rng)
     # Drawing it would take longer than a step, so each step takes other rows of the same noise.
     noise = _NOISE * rng.standard_normal((_BATCH + _STEPS, past.features.shape[1]), np.float32)
     start, ridge = model.weights.copy(), 2 * _RIDGE / float(weight.sum())
     rate, (mean, square) = np.full_like(start, _RATE), np.zeros((2, len(start)), np.float32)
     rate[-direct_inputs:] = _DIRECT_RATE
-    for step, rows in enumerate(draws.reshape(_STEPS, _BATCH)):
+    for step, rows in enumerate(draws):
         batch = Examples(*(column.take(rows, axis=0) for column in past))
         batch.features[:] += noise[step : step + _BATCH]
-        gradient = model.gradient(batch, came_true[rows]) + ridge * (model.weights - start)
+        gradient = model.gradient(batch, came_true[rows], in_batch[rows]) + ridge * (model.weights - start)
         mean += (1 - _BETAS[0]) * (gradient - mean)
         square += (1 - _BETAS[1]) * (gradient**2 - square)
         unbiased = (1 - _BETAS[1] ** (step + 1)) ** 0.5 / (1 - _BETAS[0] ** (step + 1))
