@@ -55,9 +55,9 @@ def both_commands(dataset: str) -> None:
     train(dataset, WORK / dataset, [], {"build_seconds": built.seconds, "build_gib": built.gib})
 
 
-def case(folder: Path) -> dict:
+def case() -> None:
     """The paper's Table 3: its question, and the days of the tokens that attention is followed through."""
-    loaded = load_model(Run(folder), context="train", device="cpu")
+    loaded = load_model(Run(RUNS / "mini-icews14"), context="train", device="cpu")
     run, context, (subject, relation, answer, time) = loaded.catalog, loaded.context, QUESTION
     question = loaded.vocabulary.question(subject, relation, "?", time, ReadOptions())
     query = Questions.from_rows([question]).as_queries(run.manifest.num_relations)
@@ -73,7 +73,8 @@ def case(folder: Path) -> dict:
     ]
     chances = scores.probability(scores.logits)[0]
     own = chances[run.entities.index(answer)]
-    return {"probability": float(own), "rank": int((chances >= own).sum()), "tokens": tokens}
+    found = {"probability": float(own), "rank": int((chances >= own).sum())}
+    record("mini", "case", found | {"tokens": tokens})
 
 
 def report() -> None:
@@ -123,8 +124,7 @@ def report() -> None:
     )
 
 
-PARTS = {dataset: partial(both_commands, dataset) for dataset in DATASETS}
-PARTS["case"] = lambda: record("mini", "case", case(RUNS / "mini-icews14"))
+PARTS = {dataset: partial(both_commands, dataset) for dataset in DATASETS} | {"case": case}
 PARTS |= {key: partial(variant, key) for key in VARIANTS}
 
 if __name__ == "__main__":
