@@ -28,8 +28,8 @@ class Lessons(NamedTuple):
 def _drawn(weight: Doubles, error: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
     """Each step's facts, and what each fact weighs in a batch. This is importance sampling.
 
-    A fact with a larger `error` has a larger gradient. It is drawn more often and weighs that much less, so a smaller
-    batch gives the same gradient with no more noise.
+    A fact with a larger `error` has a larger gradient. It is drawn more often and weighs that much less. So a
+    batch's gradient is the same on average, and less noisy than that of as many facts drawn by weight alone.
     """
     share = weight / weight.sum()
     favour = _LEAST_ERROR + np.abs(error, dtype=np.float64)
