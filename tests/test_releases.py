@@ -2,6 +2,7 @@
 
 import json
 import math
+import runpy
 import shutil
 
 import numpy as np
@@ -18,31 +19,37 @@ from stoke_train.config.flags import flat
 from stoke_train.config.settings import GROUPS
 from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
-from tests.support import ROOT, edit_json, evaluated, named_facts, read_log, results, rows, write_splits
+from tests.support import ROOT, edit_json, evaluated, named_facts, read_log, results, rows, write_facts, write_splits
 
 V1, RELEASE = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/release-1"
 QUESTIONS, RUNS = json.loads((RELEASE / "expected.json").read_text()).values()
-LATER = {name: ROOT / "tests/fixtures" / name for name in ("release-2", "release-3")}
+LATER = {name: ROOT / "tests/fixtures" / name for name in ("release-2", "release-3", "release-4")}
 EXPECTED = {name: json.loads((folder / "expected.json").read_text()) for name, folder in LATER.items()}
 LATER_RUNS = [(release, name) for release, expected in EXPECTED.items() for name in expected["runs"]]
 EVERY_RUN = sorted(record.parent for record in ROOT.glob("tests/fixtures/*/*/run.json"))
 SPLITS = ("train", "valid", "test")
 
 
-@pytest.fixture(autouse=True)
-def known_answers_see_their_own_facts(monkeypatch):
-    """As they did in those releases. So each recorded score is compared on the inputs that it was recorded on."""
-    monkeypatch.setattr("stoke_apps.prediction.probabilities.QuestionScorer._own_facts", lambda *_: None)
-
-
-def assert_scores(predictor, questions, expected, tolerance):
+def assert_scores(predictor, questions, expected, tolerance, known_too=False):
+    """Before `fae461e`, a `known` answer was scored with its own fact in view. So those releases' are not compared."""
+    compared = 0
     for question, best in zip(questions, expected, strict=True):
-        found = {a.entity: math.log(a.score) for a in predictor.predict(*question, top=30) if a.entity in best}
-        assert found == pytest.approx(best, abs=tolerance), question
+        answers = {answer.entity: answer for answer in predictor.predict(*question, top=100)}
+        recorded = {entity: score for entity, score in best.items() if known_too or not answers[entity].known}
+        found = {entity: math.log(answers[entity].score) for entity in recorded}
+        assert found == pytest.approx(recorded, abs=tolerance), question
+        compared += len(recorded)
+    assert compared >= 2 * len(questions)
 
 
 @pytest.mark.parametrize(
-    "folder", [V1 / "shards", RELEASE / "rff", RELEASE / "aff", RELEASE / "wide", LATER["release-3"] / "wide"]
+    "folder",
+    [
+        V1 / "shards",
+        *(RELEASE / strategy for strategy in ("rff", "aff", "wide")),
+        LATER["release-3"] / "wide",
+        *(LATER["release-4"] / strategy for strategy in ("rff", "wide")),
+    ],
 )
 def test_shards_open_and_the_same_facts_give_the_same_trees(folder, tmp_path):
     shards = Shards(folder)
@@ -96,8 +103,8 @@ def test_version_1_runs_rank_predict_and_resume(tmp_path, name):
         json.loads((folder / name / "metrics.json").read_text())["test"]
     )
     subject, relation, _, time = expected["fact"]
-    answers = Predictor(folder / name).predict(subject, relation, "?", time, top=3)
-    assert {answer.entity: answer.score for answer in answers} == pytest.approx(expected[name], abs=1e-5)
+    logarithms = {entity: math.log(score) for entity, score in expected[name].items()}
+    assert_scores(Predictor(folder / name), [(subject, relation, "?", time)], [logarithms], 1e-4)
     train(folder / "shards", folder / name, resume=True)
     assert json.loads((folder / name / "log.jsonl").read_text().splitlines()[-1])["epoch"] == 2
 
@@ -130,7 +137,9 @@ def flattened(metrics):
     return {key: x for key, x in metrics.items() if key != "baselines"} | baselines
 
 
-@pytest.mark.parametrize("name", ["release-2/forecast", "release-2/forecast-rff", "release-3/forecast"])
+@pytest.mark.parametrize(
+    "name", ["release-2/forecast", "release-2/forecast-rff", "release-3/forecast", "release-4/forecast"]
+)
 def test_forecast_shards_open_and_the_same_facts_give_the_same_rows(name, tmp_path):
     stored = Shards(ROOT / "tests/fixtures" / name)
     stored.verify()
@@ -155,7 +164,7 @@ def test_runs_of_later_releases_give_their_recorded_scores(release, name):
         if Run(run).manifest.time.unit == "hour":  # that release's `recency` took counts that underflowed as ties
             recorded = {key: value for key, value in recorded.items() if not key.startswith("recency")}
         assert {key: found[key] for key in recorded} == pytest.approx(recorded, abs=1e-4)
-    assert_scores(Predictor(run), expected["questions"], expected["runs"][name]["all"], 1e-4)
+    assert_scores(Predictor(run), expected["questions"], expected["runs"][name]["all"], 1e-4, release == "release-4")
 
 
 @pytest.mark.parametrize(("release", "name"), LATER_RUNS)
@@ -164,7 +173,9 @@ def test_runs_of_later_releases_resume_to_where_they_ended(release, name, tmp_pa
     train(LATER[release] / expected["shards"], run, resume=True, log_every=1, device="cpu")
     losses = [line["loss"] for line in read_log(run) if line["split"] == "train"]
     assert losses == pytest.approx(expected["losses"], abs=1e-3)
-    assert_scores(Predictor(run), EXPECTED[release]["questions"][::4], expected["resumed"], 2e-3)
+    assert_scores(
+        Predictor(run), EXPECTED[release]["questions"][::4], expected["resumed"], 2e-3, release == "release-4"
+    )
 
 
 @pytest.mark.parametrize(("release", "name"), LATER_RUNS)
@@ -179,3 +190,18 @@ def test_stored_ranks_are_compared_as_they_are(release, name, caplog):
 def test_shards_of_later_releases_keep_their_built_in_weights(release):
     ranking = evaluate(shards=LATER[release] / "forecast", zero_shot=True, device="cpu")
     assert ranking.ranks.tolist() == EXPECTED[release]["zero_shot_ranks"]
+
+
+@pytest.mark.parametrize("name", EXPECTED["release-4"]["models"])
+def test_model_folders_give_their_recorded_scores_and_can_be_fine_tuned(name, tmp_path):
+    folder, expected = LATER["release-4"], EXPECTED["release-4"]["models"][name]
+    shards = Shards(folder / expected["shards"])
+    assert evaluate(folder / name, shards=shards, device="cpu").ranks.tolist() == expected["ranks"]
+
+    events = runpy.run_path(str(LATER["release-3"] / "generate.py"))["events"]()
+    predictor = Predictor(folder / name, facts=write_facts(tmp_path / "events.tsv", events))
+    assert_scores(predictor, EXPECTED["release-4"]["questions"], expected["scores"], 1e-4, known_too=True)
+
+    run = train(shards.folder, tmp_path / "run", start=folder / name, max_steps=1, precision="float32", device="cpu")
+    of_exported_run = results(folder / name.removesuffix("-model"))["valid"]["mrr"]
+    assert read_log(run)[0]["mrr"] == pytest.approx(of_exported_run)
