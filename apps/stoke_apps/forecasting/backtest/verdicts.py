@@ -30,9 +30,17 @@ def verdict(backtest: Backtest) -> str:
             f"{FEWEST_CUTS}. Do not rely on its {doubted}. A smaller --ahead makes more periods."
         )
     if backtest.outcome is Outcome.UNRELIABLE:
-        causes = [_of_gap(backtest)] if backtest.gap else []
-        return " ".join(["Do not rely on this forecast.", *causes, *[_of_intervals(backtest)] * backtest.seldom_held])
+        return _why_unreliable(backtest)
     return _verdict_of_list(backtest) if is_list else _verdict_of_counts(backtest)
+
+
+def _why_unreliable(backtest: Backtest) -> str:
+    sentences = ["Do not rely on this forecast."]
+    if backtest.gap:
+        sentences.append(_of_gap(backtest))
+    if backtest.seldom_held:
+        sentences.append(_of_intervals(backtest))
+    return " ".join(sentences)
 
 
 def _of_gap(backtest: Backtest) -> str:
