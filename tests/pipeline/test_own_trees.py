@@ -27,6 +27,7 @@ from tests.support import (
     random_facts,
     rows,
     write_facts,
+    write_splits,
 )
 
 SPLITS = ("train", "valid", "test")
@@ -177,6 +178,7 @@ def with_its_own_fact(row):
         ("train", lambda row: row.update(answer=30), "answer is not from 0 to 29"),
         ("test", lambda row: row.update(other_answers=[row["answer"]]), "its own answer"),
         ("test", lambda row: row.update(other_answers=sorted({*range(30)} - {row["answer"]})), "is not true"),
+        ("test", lambda row: row.update(other_answers=[(row["answer"] + 1) % 30] * 2), "do not ascend"),
     ],
 )
 def test_a_row_that_breaks_a_rule_is_named_and_never_trained_on(shards, tmp_path, split, change, message):
@@ -191,3 +193,18 @@ def test_a_row_that_breaks_a_rule_is_named_and_never_trained_on(shards, tmp_path
 def test_a_forecasts_tree_may_not_reach_its_own_step(forecast_shards, tmp_path):
     with pytest.raises(StokeError, match="not 1 step"):
         rewritten(forecast_shards, tmp_path / "broken", "test", with_its_own_fact)[0].verify()
+
+
+@pytest.mark.parametrize(("listed", "message"), [([], "lack a true one"), (["d"], "is not true")])
+def test_a_list_of_other_answers_must_be_the_true_one(tmp_path, listed, message):
+    """The true list is ["b"], so the second wrong one has the right length."""
+    splits = {"train": [("a", "r", "b", 1), ("a", "r", "d", 2)], "test": [("a", "r", "c", 1)] * 5}
+    shards = build(input=write_splits(tmp_path / "in", **splits), out=tmp_path / "out")
+    others = [shards.entities.index(name) for name in listed]
+    path = shards.folder / "test/part-00000.parquet"
+    content = pq.read_table(path).to_pylist()
+    content[4]["other_answers"] = others
+    pq.write_table(pa.Table.from_pylist(content, pq.read_schema(path)), path)
+    edit_json(shards.folder / "manifest.json", lambda record: record["shards"]["test"][0].update(sha256=sha256(path)))
+    with pytest.raises(StokeError, match=f"test row 4 breaks the format: .*{message}"):
+        Shards(shards.folder).verify()

@@ -155,3 +155,15 @@ def test_answers_too_many_to_store_are_looked_up(tmp_path, monkeypatch):
             x.tolist() for b in crowded.batches(split, 7) for x in np.split(b.other_answers, b.other_offsets[1:-1])
         ]
         assert found == lists
+
+
+def test_verifying_a_hub_reads_no_list_that_is_not_stored(tmp_path, monkeypatch):
+    """Looking them up would cost the square of the hub's facts."""
+    facts = [("hub", "r0", f"e{i}", "2020-01-05") for i in range(60)] + random_facts(200)
+    monkeypatch.setattr("stoke_prep.building.answers._LONG_LIST", 20)
+    monkeypatch.setattr("stoke_prep.building.answers._LONG_LISTS_KEPT", 100)
+    crowded = build(input=write_facts(tmp_path / "f.tsv", facts), out=tmp_path / "crowded")
+    monkeypatch.setattr("stoke_prep.shards.unlisted.UnlistedAnswers.fill_in", lambda *_: 1 / 0)
+    crowded.verify()
+    with pytest.raises(ZeroDivisionError):
+        next(crowded.batches("test"))

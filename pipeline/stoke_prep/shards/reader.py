@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stoke_common.arrays import Ints, offsets_of
+from stoke_common.arrays import Bools, Ints, offsets_of
 from stoke_common.console import StokeError
 from stoke_common.facts import SPLITS
 from stoke_common.task import Task
@@ -99,7 +99,7 @@ class Shards(RowSource):
         firsts = offsets_of(np.array([group.rows for group in groups], np.int64))
 
         def verify(group: _RowGroup, first: int) -> None:
-            if group.rows and (fault := first_fault(self._decode(group), split, self.manifest, known)):
+            if group.rows and (fault := first_fault(*self._as_stored(group), split, self.manifest, known)):
                 raise StokeError(
                     f"{self.folder / group.path}: {split} row {first + fault[1]} breaks the format: {fault[0]}. "
                     "Build the folder again. For trees of your own, `stoke-prep build --strategy` keeps every rule."
@@ -200,6 +200,11 @@ class Shards(RowSource):
         return groups
 
     def _decode(self, group: _RowGroup) -> Batch:
+        batch, is_unlisted = self._as_stored(group)
+        return self._unlisted.fill_in(batch, is_unlisted) if is_unlisted.any() else batch
+
+    def _as_stored(self, group: _RowGroup) -> tuple[Batch, Bools]:
+        """Return a group's rows, and which of them have too many other answers to list."""
         schema = FORECAST_SCHEMA if self.manifest.task == Task.FORECAST else SCHEMA
         table = self._open(group.path).read_row_group(group.number, columns=schema.names, use_threads=False)
         if fault := _column_fault(table, schema):
@@ -213,8 +218,8 @@ class Shards(RowSource):
             candidates=None if schema is SCHEMA else self._candidates(columns),
         )
         if not columns["other_answers"].null_count:
-            return batch
-        return self._unlisted.fill_in(batch, np.flatnonzero(columns["other_answers"].is_null().to_pylist()))
+            return batch, np.zeros(len(batch), bool)
+        return batch, np.array(columns["other_answers"].is_null().to_pylist())
 
     def _candidates(self, columns: pa.RecordBatch) -> Candidates:
         def matrix(name: str, rows: int, width: int) -> NDArray[np.uint8]:

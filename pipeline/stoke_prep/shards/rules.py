@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoke_common.arrays import Bools, Ints, find_sorted, owners
+from stoke_common.arrays import Bools, Ints, find_sorted, offsets_of, owners
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import fact_hashes
 from stoke_common.task import Task
+from stoke_common.true_answers import question_hashes
 from stoke_prep.shards.batch import CLS, FIRST_ENTITY, MASK, SEP, Batch
 from stoke_prep.shards.catalog import Catalog
 from stoke_prep.shards.manifest import Manifest
@@ -18,7 +18,7 @@ _SHORTEST_TREE = 5
 
 
 class KnownFacts:
-    """A folder's facts in both directions, as sorted hashes."""
+    """A folder's facts in both directions, as sorted hashes, and a checksum of the answers to each question."""
 
     def __init__(self, catalog: Catalog) -> None:
         facts = {split: Facts.from_array(catalog.facts(split, inverses=True)) for split in catalog.manifest.shards}
@@ -26,13 +26,33 @@ class KnownFacts:
         everything = Facts.concatenate(facts.values())
         self.of_any_split, distinct = np.unique(fact_hashes(everything), return_index=True)
         self.visible = self.of_split["train"] if catalog.manifest.visibility.split else self.of_any_split
-        self.questions = np.sort(_question_hashes(everything[distinct]))  # each as often as it has answers
+
+        # Each entity gets a random number. A set of entities has their sum as its checksum, which may overflow.
+        self._number = np.random.default_rng(0).integers(2**63, size=catalog.manifest.num_entities)
+        questions = question_hashes(everything[distinct], ["object"])
+        order = np.argsort(questions)
+        self._questions = questions[order]  # each as often as it has answers
+        self._checksums = offsets_of(self._number[everything.object[distinct[order]]])
+
+    def lists_every_answer(self, batch: Batch) -> Bools:
+        """Return whether each row's answer and its other answers are just the true answers to its question."""
+        question = question_hashes(batch.queries.as_facts(), ["object"])
+        first = np.searchsorted(self._questions, question, "left")
+        end = np.searchsorted(self._questions, question, "right")
+        of_others = np.diff(offsets_of(self._number[batch.other_answers])[batch.other_offsets])
+        is_equal: Bools = of_others + self._number[batch.answer] == self._checksums[end] - self._checksums[first]
+        return is_equal
 
 
-def first_fault(batch: Batch, split: str, manifest: Manifest, known: KnownFacts | None) -> tuple[str, int] | None:
-    """What is wrong, and in which row of the batch. Without `known`, rows are not compared with the facts."""
+def first_fault(
+    batch: Batch, is_unlisted: Bools, split: str, manifest: Manifest, known: KnownFacts | None
+) -> tuple[str, int] | None:
+    """Return what is wrong, and in which row of the batch. Without `known`, rows are not compared with the facts."""
     checks = [_of_queries(batch, manifest), _of_trees(batch, manifest), _of_leaks(batch, split, manifest)]
-    checks += [_of_facts(batch, split, manifest, known)] if known else []
+    if known:
+        checks.append(_of_facts(batch, split, manifest, known))
+    if known and split != "train":
+        checks.append(_of_other_answers(batch, is_unlisted, known))
     return next(((rule, int(rows[0])) for check in checks for rule, rows in check if len(rows)), None)
 
 
@@ -55,10 +75,16 @@ def _of_queries(batch: Batch, manifest: Manifest) -> _Faults:
     }
     for name, size in sizes.items():
         yield f"its {name} is not from 0 to {size - 1}", np.flatnonzero(_outside(getattr(batch, name), size))
-    others, row = batch.other_answers, owners(np.diff(batch.other_offsets))
-    yield "one of its other_answers is no entity", row[_outside(others, entities)]
-    yield "its other_answers include its own answer", row[others == batch.answer[row]]
-    yield "its other_answers do not ascend", row[1:][(np.diff(others) <= 0) & (np.diff(row) == 0)]
+    others, offsets = batch.other_answers, batch.other_offsets
+    yield "one of its other_answers is no entity", _rows(_outside(others, entities), offsets)
+    yield (
+        "its other_answers include its own answer",
+        _rows(others == np.repeat(batch.answer, np.diff(offsets)), offsets),
+    )
+    is_no_higher = np.zeros(len(others) + 1, bool)
+    is_no_higher[1:-1] = others[1:] <= others[:-1]
+    is_no_higher[offsets] = False  # the first of a list has none before it
+    yield "its other_answers do not ascend", _rows(is_no_higher, offsets)
     if candidates := batch.candidates:
         yield "one of its candidates is no entity", _rows(_outside(candidates.entity, entities), candidates.offsets)
 
@@ -140,17 +166,16 @@ def _of_facts(batch: Batch, split: str, manifest: Manifest, known: KnownFacts) -
     branches = Facts(batch.subject[row], relation, target, batch.time[row] + shift)
     kind = "train fact" if manifest.visibility.split else "fact"
     yield f"its tree has a branch that is no {kind} of facts.parquet", row[_absent(branches, known.visible)]
-    if split != "train":
-        listed = np.diff(batch.other_offsets)
-        row = owners(listed)
-        others = Facts(batch.subject[row], batch.relation[row], batch.other_answers, batch.time[row])
-        yield "one of its other_answers is not true", row[_absent(others, known.of_any_split)]
-        low, high = (np.searchsorted(known.questions, _question_hashes(asked), side) for side in ("left", "right"))
-        yield "its other_answers lack a true one", np.flatnonzero(listed + 1 < high - low)
 
 
-def _question_hashes(facts: Facts) -> NDArray[np.int64]:
-    return fact_hashes(Facts(facts.subject, facts.relation, np.zeros_like(facts.object), facts.time))
+def _of_other_answers(batch: Batch, is_unlisted: Bools, known: KnownFacts) -> _Faults:
+    """Only a list with a wrong checksum is looked up answer by answer, since a hub's lists are many and long."""
+    wrong_rows = np.flatnonzero(~(is_unlisted | known.lists_every_answer(batch)))
+    wrong = batch.take(wrong_rows)
+    row = owners(np.diff(wrong.other_offsets))
+    others = Facts(wrong.subject[row], wrong.relation[row], wrong.other_answers, wrong.time[row])
+    yield "one of its other_answers is not true", wrong_rows[row[_absent(others, known.of_any_split)]]
+    yield "its other_answers lack a true one", wrong_rows
 
 
 def _absent(facts: Facts, hashes: Ints) -> Bools:

@@ -4,34 +4,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from stoke_common.arrays import Ints, offsets_of
+from stoke_common.arrays import Bools, offsets_of
 from stoke_common.facts import Facts
+from stoke_common.true_answers import TrueAnswers, question_hashes
 from stoke_prep.shards.batch import Batch
 from stoke_prep.shards.catalog import Catalog
 
 
 class UnlistedAnswers:
+    """It reads the facts again only when it meets a question that is new to it."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._answers: dict[tuple[int, ...], Ints] = {}  # by subject, relation and time
+        self._asked = Facts.from_rows([])  # one fact for each question so far
+        self._true_answers = TrueAnswers([], None)
 
-    def fill_in(self, batch: Batch, rows: Ints) -> Batch:
-        keys = list(
-            zip(*(column[rows].tolist() for column in (batch.subject, batch.relation, batch.time)), strict=True)
-        )
-        self._look_up(set(keys) - self._answers.keys())
-        lists = np.split(batch.other_answers, batch.other_offsets[1:-1])
-        for row, key in zip(rows, keys, strict=True):
-            lists[row] = self._answers[key][self._answers[key] != batch.answer[row]]
-        lengths = np.array([len(answers) for answers in lists])
-        return replace(batch, other_offsets=offsets_of(lengths), other_answers=np.concatenate(lists))
+    def fill_in(self, batch: Batch, is_unlisted: Bools) -> Batch:
+        """Return the batch with the other answers of its unlisted rows."""
+        unlisted = batch.queries[is_unlisted].as_facts()
+        looked_up = self._answers_to(unlisted).others(unlisted)
+        lengths = np.diff(batch.other_offsets)
+        lengths[is_unlisted] = np.diff(looked_up.offsets)
+        is_looked_up = np.repeat(is_unlisted, lengths)
+        answers = np.empty(len(is_looked_up), np.int32)
+        answers[is_looked_up] = looked_up.ids
+        answers[~is_looked_up] = batch.other_answers
+        return replace(batch, other_offsets=offsets_of(lengths), other_answers=answers)
 
-    def _look_up(self, keys: set[tuple[int, ...]]) -> None:
-        if not keys:
-            return
-        subjects, relations = [subject for subject, _, _ in keys], self._catalog.manifest.num_relations
-        chunks = (chunk.in_both_directions(relations) for chunk in map(Facts.from_array, self._catalog.fact_chunks()))
-        facts = Facts.concatenate(chunk[np.isin(chunk.subject, subjects)] for chunk in chunks)
-        for subject, relation, time in keys:
-            answers = (facts.subject == subject) & (facts.relation == relation) & (facts.time == time)
-            self._answers[subject, relation, time] = np.unique(facts.object[answers])
+    def _answers_to(self, facts: Facts) -> TrueAnswers:
+        asked = Facts.concatenate([self._asked, facts])
+        _, first_of_each = np.unique(question_hashes(asked, ["object"]), return_index=True)
+        if len(first_of_each) > len(self._asked):
+            self._asked = asked[first_of_each]
+            chunks = map(Facts.from_array, self._catalog.fact_chunks(inverses=True))
+            self._true_answers = TrueAnswers(chunks, self._asked)
+        return self._true_answers
