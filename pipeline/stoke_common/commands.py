@@ -65,7 +65,7 @@ class Command(_Program):
     def _expand_paths(self, ctx: click.Context) -> None:
         for parameter in self.params:
             name = str(parameter.name)
-            if not (_NAMES_A_PATH.search(parameter.metavar or "") and (value := ctx.params.get(name))):
+            if not (_names_a_path(parameter) and (value := ctx.params.get(name))):
                 continue
             if isinstance(value, tuple):
                 ctx.params[name] = tuple(path for each in value for path in shell.expanded(each))
@@ -73,6 +73,21 @@ class Command(_Program):
             ctx.params[name], *others = shell.expanded(value)
             if others:
                 raise click.BadParameter(f"{value} matches {1 + len(others)} names. Give one.", ctx, parameter)
+
+
+def _names_a_path(parameter: click.Parameter) -> bool:
+    return _NAMES_A_PATH.search(parameter.metavar or "") is not None
+
+
+def files_given(but: str) -> list[str]:
+    """Return the paths on the running command's line, without those of the parameter `but`."""
+    context = click.get_current_context()
+    paths: list[str] = []
+    for parameter in filter(_names_a_path, context.command.params):
+        value = context.params[str(parameter.name)]
+        if value and parameter.name != but:
+            paths += value if isinstance(value, tuple) else [value]
+    return paths
 
 
 def with_flags(flags: Mapping[str, Flag], *names: str) -> Callable[[_Function], _Function]:

@@ -11,13 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoke_apps.cli.audit import main as stoke_audit
+from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_apps.cli.forecast import main as stoke_forecast
+from stoke_apps.cli.predict import main as stoke_predict
+from stoke_apps.cli.review import main as stoke_review
 from stoke_apps.output.table_files import csv_parts, write_table
 from stoke_common.files import replacing
-from stoke_prep import build
+from stoke_prep import build, on_demand
 from stoke_prep.shards import StokeError
 from stoke_read.own_output import guard_formulas, unguard_formulas
-from stoke_train import Forecast, Predictor, audit, evaluate, forecast
+from stoke_train import Forecast, Predictor, audit, evaluate, export_model, forecast
 from stoke_train.runtime.memory import out_of_memory
 from tests.support import invoke, named_facts, random_facts, steady_log, write_facts
 
@@ -58,6 +61,69 @@ def test_what_cannot_be_written_as_asked_is_refused(write, tmp_path):
         with pytest.raises(StokeError, match=message):
             write(tmp_path / name)
     assert (tmp_path / "kept.parquet").read_text() == "kept" and not (tmp_path / "x.ods").exists()
+
+
+COMMANDS = {
+    "audit": stoke_audit,
+    "eval": stoke_eval,
+    "forecast": stoke_forecast,
+    "predict": stoke_predict,
+    "review": stoke_review,
+}
+# IN is the input that the output names again, and FACTS another file of the same facts.
+CLASHES = [
+    "eval --input IN --zero-shot --ranks IN",
+    "eval --input FOLDER --zero-shot --ranks IN",
+    "eval --input FACTS --zero-shot --negatives IN --ranks IN",
+    "audit IN --out IN",
+    "audit FOLDER --out IN",
+    "audit FACTS --facts IN --out IN",
+    "forecast IN --out IN",
+    "forecast FOLDER --out IN",
+    "review IN --out IN",
+    "review FOLDER --out IN",
+    "predict --facts IN --queries QUESTIONS --out IN",
+    "predict --facts FOLDER --queries QUESTIONS --out IN",
+    "predict --facts FACTS --queries IN --out IN",
+    "predict --facts FACTS --add-facts IN --queries QUESTIONS --out IN",
+    "predict --facts FACTS --candidates IN --queries QUESTIONS --out IN",
+]
+
+
+@pytest.fixture
+def parquet_input(tmp_path):
+    (tmp_path / "in").mkdir()
+    frame = pl.DataFrame(random_facts(90), ["subject", "relation", "object", "time"], orient="row")
+    frame.write_parquet(tmp_path / "in/events.parquet")
+    return tmp_path / "in/events.parquet"
+
+
+@pytest.mark.parametrize("line", CLASHES)
+def test_no_command_replaces_its_input(parquet_input, questions, tmp_path, line):
+    facts = write_facts(tmp_path / "facts.tsv", random_facts(90))
+    paths = {"IN": parquet_input, "FOLDER": parquet_input.parent, "FACTS": facts, "QUESTIONS": questions}
+    command, *words = (paths.get(word, word) for word in line.split())
+    content = parquet_input.read_bytes()
+    assert "would replace a file that this command reads" in invoke(COMMANDS[command], *words, code=1).stderr
+    assert parquet_input.read_bytes() == content
+
+
+def test_ranks_do_not_replace_their_input_from_python(parquet_input):
+    ranking = evaluate(shards=on_demand(input=parquet_input.parent), zero_shot=True)
+    with pytest.raises(StokeError, match="would replace a file"):
+        ranking.write(parquet_input)
+
+
+def test_no_output_replaces_a_part_of_a_run_or_of_a_model_folder(write, forecast_run, tmp_path):
+    model = export_model(forecast_run, tmp_path / "model")
+    for path in (model / "model.safetensors", forecast_run / "config.toml"):
+        with pytest.raises(StokeError, match="would replace or spoil a part of"):
+            write(path)
+
+
+def test_the_page_does_not_replace_the_list(parquet_input, tmp_path):
+    with pytest.raises(StokeError, match="would replace the list"):
+        Forecast(parquet_input, out=tmp_path / "week", html=tmp_path / "week")
 
 
 def test_a_folder_is_refused_before_the_work(tmp_path):

@@ -15,8 +15,8 @@ _SHOWN = 20
 
 
 @click.command(cls=Command)
-@click.argument("events", nargs=-1)
-@run_option(required=False, help="The folder that stoke-train wrote; or, for EVENTS, an exported model.")
+@click.argument("events", nargs=-1, metavar="[EVENTS_FILE]...")
+@run_option(required=False, help="The folder that stoke-train wrote; or, for a file of events, an exported model.")
 @click.option(
     "--facts", metavar="FILE", multiple=True, help="Judge these, in the light of the others; can be repeated."
 )
@@ -42,14 +42,14 @@ def main(events: tuple[str, ...], run: str | None, facts: tuple[str, ...], as_js
         raise click.UsageError("Give a file of events, or --run.")
     from stoke_apps.auditing.auditing import audit
     from stoke_common.console import command, log, printable, spelled
-    from stoke_train.cli.text import check_named_output, question_words
+    from stoke_train.cli.text import check_outputs, question_words
     from stoke_train.runs.folder import Run
     from stoke_train.runs.outputs import TABLE
     from stoke_train.runtime.allocator import tune_allocator
 
     tune_allocator()
     with command():
-        check_named_output("--out", options["out"], TABLE)
+        check_outputs(out=TABLE)
         for name in () if facts or events else READING:
             if words := flags_given([name]):
                 log.warning("%s has no effect: it describes the files of --facts.", words[0])

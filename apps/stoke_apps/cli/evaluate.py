@@ -66,7 +66,7 @@ def main(
     """Rank a split with a run's best checkpoint or the built-in model, beside untrained baselines."""
     from stoke_common.console import StokeError, command, log
     from stoke_train.cli.text import (
-        check_named_output,
+        check_outputs,
         example_question,
         metrics_table,
         warn_unless_ahead,
@@ -74,15 +74,18 @@ def main(
     from stoke_train.evaluation.published import published_for
     from stoke_train.runs.folder import Run
     from stoke_train.runs.model_folder import open_trained
+    from stoke_train.runs.outputs import PARQUET, check_output
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.team import is_leader
 
     tune_allocator()
     with command():
-        check_named_output("--ranks", ranks, (".parquet",))
+        check_outputs(ranks=(".parquet",))
         given = {name: value for name, value in options.items() if flags_given([name])}
         if of_the_data := {name: given.pop(name) for name in _OF_THE_DATA if name in given}:
             given["shards"] = _rows_on_demand(of_the_data, run, ask, given.get("shards"))
+            if ranks:  # an input folder has files that the command line does not name
+                check_output(ranks, PARQUET, given["shards"].input_files)
         others = (
             {"strategy"} if ask == "entity" else given.keys() - {"filter", "eval_limit", "device", "model", "strategy"}
         )

@@ -85,13 +85,12 @@ def main(
     from stoke_apps.output.table_files import csv_parts
     from stoke_apps.prediction.predictor import Predictor
     from stoke_common.console import command, log, printable
-    from stoke_train.cli.text import check_named_output, question_words
+    from stoke_train.cli.text import check_outputs, question_words
     from stoke_train.runs.folder import Run
-    from stoke_train.runs.outputs import TABLE
+    from stoke_train.runs.outputs import PAGE, TABLE
 
     with command():
-        check_named_output("--out", out, TABLE, queries, *options["add_facts"])
-        check_named_output("--html", html, (".html", ".htm"), *options["add_facts"])
+        check_outputs(out=TABLE, html=PAGE)
         if not (facts or options["add_facts"]):
             for name in ("granularity", "intervals") if queries else READING:
                 applies = name in ("time_format", "time_zone") or (name == "encoding" and candidates)

@@ -24,14 +24,13 @@ def run_report(
     options: Mapping[str, Any],
 ) -> None:
     from stoke_common.console import command, log
-    from stoke_train.cli.text import as_arguments, check_named_output
+    from stoke_train.cli.text import as_arguments, check_outputs
     from stoke_train.runs.outputs import PAGE, TABLE
     from stoke_train.runtime.allocator import tune_allocator
 
     tune_allocator()
     with command():
-        check_named_output("--out", options["out"], TABLE)
-        check_named_output("--html", options["html"], PAGE)
+        check_outputs(out=TABLE, html=PAGE)
         report = make(files, **options)
         click.echo(json.dumps(report.as_json()) if as_json else report.text(_HEAD if options["out"] else None))
         if options["html"]:

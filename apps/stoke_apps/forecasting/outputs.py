@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from stoke_apps.output.table_files import write_tables
+from stoke_common.console import StokeError
 from stoke_common.files import PathLike
 from stoke_read.sources import Source
 from stoke_train.runs.outputs import PAGE, TABLE, check_output
@@ -19,6 +20,8 @@ class Report(ABC):
         for name, endings in ((out, TABLE), (page, PAGE)):
             if name:
                 check_output(name, endings, self._inputs)
+        if out and page and Path(out).resolve() == Path(page).resolve():
+            raise StokeError(f"The page would replace the list in {out}. Give each a name of its own.")
 
     @abstractmethod
     def _tables(self) -> dict[str, pl.DataFrame]: ...

@@ -43,7 +43,7 @@ def export_vectors(run: str | os.PathLike[str], out: str | os.PathLike[str] | No
         raise WriteError(f"Cannot write to {folder}: it is a file. Give --out a folder.")
     if folder.exists():
         for name in VECTORS:
-            check_output(folder / name, PARQUET)
+            check_output(folder / name, PARQUET, opened.input_files)
     entities, relations = best_model(opened).vectors()
     forward, inverse = relations.chunk(2)
     folder.mkdir(parents=True, exist_ok=True)

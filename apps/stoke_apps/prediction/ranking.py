@@ -50,7 +50,7 @@ class QuestionRanking:
 
     def write(self, path: PathLike) -> None:
         write_ranks(
-            check_output(path, PARQUET),
+            check_output(path, PARQUET, self.catalog.input_files),
             rank_table(self.catalog, self._setup, self._facts.as_queries(), self.ranks, None),
         )
 

@@ -70,11 +70,12 @@ def on_demand(
         horizon=visibility.horizon,
         shards={"train": [], **rows},
     )
-    return _RowsOnDemand(graph, manifest, Path(dataset or source.title), threads or available_cores())
+    return _RowsOnDemand(graph, manifest, Path(dataset or source.title), source.paths, threads or available_cores())
 
 
 class _RowsOnDemand(RowSource):
-    def __init__(self, graph: Graph, manifest: Manifest, name: Path, threads: int) -> None:
+    def __init__(self, graph: Graph, manifest: Manifest, name: Path, input_files: list[Path], threads: int) -> None:
+        self.input_files = input_files
         self._graph, self.manifest, self.folder, self._threads = graph, manifest, name, threads
         self.entities, self.relations = list(graph.entities), list(graph.relations)
 

@@ -1,6 +1,6 @@
 """The names and facts that shard folders and run folders both hold."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -33,6 +33,8 @@ class Catalog:
 
     Each file is checked against the manifest before it is first read, and again if it changes.
     """
+
+    input_files: Sequence[Path] = ()  # the user's own files, where the facts are read from those and not from a folder
 
     def __init__(self, folder: Path, manifest_name: str) -> None:
         self.folder = folder

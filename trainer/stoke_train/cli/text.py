@@ -6,6 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import click
+
+from stoke_common.commands import files_given
 from stoke_common.console import log, printable, spelled
 from stoke_common.facts import Facts
 from stoke_common.shell import command_line
@@ -81,10 +84,15 @@ def example_question(run: Run, flags: Sequence[str] = ()) -> str:
     return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run.manifest.options, question))
 
 
-def check_named_output(flag: str, name: str | None, endings: tuple[str, ...], *inputs: str | None) -> None:
-    """Refuse a file to write before the work is done. On a command line, it must have one of its `endings`."""
-    if name is None:
-        return
-    if Path(name).suffix.lower() not in endings:
-        raise StokeError(f"{flag} {name}: the name must end in {' or '.join(endings)}.")
-    check_output(name, endings, filter(None, inputs))
+def check_outputs(**endings_of_flag: tuple[str, ...]) -> None:
+    """Refuse the running command's outputs before the work is done. Each flag's file must have one of its endings.
+
+    Every file that the command line names under another flag counts as an input.
+    """
+    parameters = click.get_current_context().params
+    for flag, endings in endings_of_flag.items():
+        if (name := parameters[flag]) is None:
+            continue
+        if Path(name).suffix.lower() not in endings:
+            raise StokeError(f"--{flag} {name}: the name must end in {' or '.join(endings)}.")
+        check_output(name, endings, files_given(but=flag))

@@ -29,6 +29,7 @@ class RankingProtocol:
     objects_only: bool = False  # whether the queries for subjects are left out
     is_candidate: Bools | None = None  # [E], where not every entity is a candidate
     negatives: Negatives | None = None  # each query's own candidates, in place of those
+    input_files: tuple[Path, ...] = ()  # the user's files that it was read from
 
     @classmethod
     def of_all(cls, catalog: Catalog, filter: str = "time") -> Self:
@@ -57,6 +58,7 @@ class RankingProtocol:
             objects_only=not file.has_subjects,
             is_candidate=None if file.has_subjects or file.lists_answers else is_ever_object,
             negatives=None if file.lists_answers else file,
+            input_files=(Path(negatives),),
         )
 
     def rows(self, catalog: Catalog, split: str) -> Ints:

@@ -84,7 +84,8 @@ class Ranking:
 
     def write(self, path: PathLike) -> None:
         """Write each query and its rank to `path` as Parquet, with ids and names."""
-        write_ranks(check_output(path, PARQUET), self.table())
+        inputs = [*self.catalog.input_files, *self._protocol.input_files]
+        write_ranks(check_output(path, PARQUET, inputs), self.table())
 
     def table(self, run_id: str | None = None) -> pa.Table:
         setup = RankingSetup.of(self.catalog, self._split, self._protocol.name)

@@ -1,14 +1,20 @@
-"""Refusing a file to write before the work is done."""
+"""The one guard of all outputs: it refuses a file to write before the work is done."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from stoke_common.files import PathLike, check_replaceable
 from stoke_prep.shards import StokeError
-from stoke_train.runs.folder import BEST, CHECKPOINT, DATASET, LOG, METRICS, RANKS, RECORD
+from stoke_train.runs.folder import BEST, CHECKPOINT, CONFIG, DATASET, LOG, METRICS, RANKS, RECORD
+from stoke_train.runs.model_folder import MODEL_RECORD
 
-_OURS = (RECORD, DATASET, BEST, CHECKPOINT, METRICS, RANKS, LOG, "manifest.json")
-_TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
+_MANIFEST = "manifest.json"
+# The files by which a run, a folder of shards and a model folder are known.
+_MARKS = ((RECORD, "facts.parquet"), (_MANIFEST, "facts.parquet"), (MODEL_RECORD, DATASET))
+_OWN_FILES = {
+    *(RECORD, DATASET, BEST, CHECKPOINT, CONFIG, METRICS, RANKS, LOG, MODEL_RECORD, _MANIFEST),
+    *("entities.parquet", "relations.parquet", "facts.parquet"),
+}
 
 # The endings under which each kind of output is written.
 TABLE, PARQUET, PAGE = (".csv", ".xlsx", ".parquet"), (".parquet", ".pq"), (".html", ".htm")
@@ -21,8 +27,11 @@ _FORMATS = {
 }  # fmt: skip
 
 
-def check_output(name: PathLike, endings: tuple[str, ...], inputs: Iterable[PathLike] = ()) -> Path:
-    """No output is named as another format, or replaces a file that was read for it or a part of a run or of shards."""
+def check_output(name: PathLike, endings: tuple[str, ...], inputs: Iterable[PathLike]) -> Path:
+    """Refuse a name that promises another format, or that would replace an input or a part of one of our folders.
+
+    `inputs` are all of the user's files that the output is made from. It has no default, so that none is forgotten.
+    """
     path = Path(name)
     check_replaceable(path)
     if path.exists() and any(Path(other).exists() and path.samefile(other) for other in inputs):
@@ -36,10 +45,10 @@ def check_output(name: PathLike, endings: tuple[str, ...], inputs: Iterable[Path
 
 
 def _own_folder_of(path: Path) -> Path | None:
-    """The run or shard folder in which a file at `path` would count as one of its own."""
+    """Return the run, shard or model folder in which a file at `path` would count as one of its own."""
     is_shard = path.parent.name in ("train", "valid", "test") and path.suffix.lower() == ".parquet"
     top = path.parent.parent if is_shard else path.parent
-    has_record = any((top / record).exists() for record in (RECORD, "manifest.json"))
-    if has_record and (top / "facts.parquet").exists() and (is_shard or path.name.lower() in (*_OURS, *_TABLES)):
+    is_ours = any(all((top / name).exists() for name in marks) for marks in _MARKS)
+    if is_ours and (is_shard or path.name.lower() in _OWN_FILES):
         return top
     return None
