@@ -26,6 +26,11 @@ class Visibility:
     horizon: int = 0  # at least 1 in a forecast
 
     @property
+    def sees_only_the_past(self) -> bool:
+        """Whether a query sees nothing of its own step, and so never its own fact."""
+        return self.task == Task.FORECAST
+
+    @property
     def split(self) -> str | None:
         """The split whose facts a query sees, or None for all of them."""
         return None if self.task == Task.FORECAST else "train"

@@ -22,7 +22,7 @@ class StockModel(nn.Module):
 
     def __init__(self, model: SToKE) -> None:
         super().__init__()
-        self.settings = settings = model.shape
+        self.settings = settings = model.encoder.settings
         self.num_relations = model.manifest.num_relations
         config = BertConfig(
             vocab_size=1,

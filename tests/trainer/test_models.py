@@ -11,16 +11,17 @@ from stoke_common.time_axis import TimeAxis
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
+from stoke_train import model as model_py
 from stoke_train import packed, packing, train
 from stoke_train.config.families import BERT_BASE, MINI_LM, DecoderSettings, MiniSettings
 from stoke_train.config.flags import flags_of
 from stoke_train.config.settings import Settings
-from stoke_train.loading import best_model, blank_model, initial_model, model_class
-from stoke_train.model import Encoder, SToKE
+from stoke_train.loading import best_model, blank_model, initial_model
+from stoke_train.model import Decoder, Embedding, Encoder, Layer, Parts, SToKE
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.training.recipe import resolve
-from stoke_train.variants.mini import Mini
+from stoke_train.variants.mini import MiniParts
 from tests.plain.bert import StockModel, differences, rounding
 from tests.support import TINY, TINY_FAST, new_model, read_log, write_facts
 
@@ -66,13 +67,71 @@ def test_each_form_equals_stock_bert(request, monkeypatch, layout, data, options
     assert max(differences(model, next(shards.batches("train", 15)), "auto").values()) < 1e-4
 
 
-def test_the_papers_preset_is_the_class_of_model_py_and_any_change_is_a_variant(shards):
+def test_every_preset_is_the_class_of_model_py_and_any_change_takes_minis_parts(shards, forecast_shards):
     paper = {"preset": "paper", "encoder": "random", "layers": 1, "hidden_size": 12, "intermediate_size": 4}
-    assert type(new_model(shards, paper)) is SToKE
+    for data in (shards, forecast_shards):
+        model = new_model(data, paper)
+        assert (type(model), type(model.parts)) == (SToKE, Parts)
     changes = flags_of(MiniSettings) | flags_of(DecoderSettings)
     for name, setting in changes.items():
-        settings = resolve(paper | {name: 0.5 if setting.type is float else True}, shards.manifest)
-        assert model_class(settings, shards.manifest) is Mini, name
+        model = blank_model(resolve(paper | {name: 0.5 if setting.type is float else True}, shards.manifest), shards)
+        assert (type(model), type(model.parts)) == (SToKE, MiniParts), name
+
+
+def edited(function, change):
+    return lambda *arguments: change(function(*arguments), *arguments)
+
+
+def scaled_by_time(projected, layer, x, context, queries, keys):
+    query, key, value = projected
+    return query * (1 + queries.position[..., None, None]), key * (1 + keys.displacement[..., None, None]), value
+
+
+def biased_by_time(layer, query, key, value, mask, queries, keys, attend=Layer.attend):
+    apart = (queries.displacement[:, :, None] - keys.displacement[:, None, :]).abs()
+    return attend(layer, query, key, value, mask + 3 * apart[:, None], queries, keys)
+
+
+EDITS = {
+    "Eq. 1": (Embedding, "of_time", edited(Embedding.of_time, lambda summed, *_: summed.sin() * 3)),
+    "Eq. 2": (model_py, "sees", lambda query, key: query.branch == key.branch),
+    "project": (Layer, "project", edited(Layer.project, scaled_by_time)),
+    "attend": (Layer, "attend", biased_by_time),
+    "finish": (Layer, "finish", edited(Layer.finish, lambda finished, layer, x, attended: finished + x)),
+    "Eq. 4": (Decoder, "forward", edited(Decoder.forward, lambda logits, *_: 2 * logits)),
+    "Eq. 5": (Decoder, "loss", edited(Decoder.loss, lambda loss, *_: loss**2)),
+    "the step": (SToKE, "forward", edited(SToKE.forward, lambda loss, *_: loss + 1)),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("preset", [{"preset": "mini"}, {"preset": "paper", "encoder": "random", "attention_heads": 2}])
+def test_an_edit_of_an_equation_counts_alike_in_every_form(shards, monkeypatch, edit, preset):
+    batch = next(shards.batches("train", 15))
+
+    def losses(layout):
+        monkeypatch.setattr(packed, "in_groups", layout)
+        model = scrambled_model(shards, preset | {"layers": 4, "packed": layout is not None})
+        return model(model.training_inputs(batch, None, None))
+
+    layouts = [packing.in_groups, packing.in_rows]
+    before = losses(None)
+    monkeypatch.setattr(*EDITS[edit])
+    plain = losses(None)
+    assert (plain - before).abs().max() > 2e-3
+    for layout in layouts:
+        torch.testing.assert_close(losses(layout), plain, rtol=0, atol=1e-4)
+
+
+def test_the_attention_that_is_shown_is_stock_berts(shards):
+    model, tree = scrambled_model(shards, {"layers": 3}), shards.take("train", [3])
+    stock = StockModel(model).eval()
+    stock.bert.set_attn_implementation("eager")
+    expected = []
+    for layer in stock.bert.encoder.layer:
+        layer.attention.self.register_forward_hook(lambda _, __, output: expected.append(output[1][0].mean(0)))
+    stock(*stock.inputs(tree))
+    torch.testing.assert_close(model.attention(tree), expected, rtol=0, atol=1e-5)
 
 
 def test_the_plain_form_trains_with_the_same_losses(shards, tmp_path):

@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 
 from stoke_prep.shards import StokeError
 from stoke_train import train
+from stoke_train.model import SToKE
 from stoke_train.runtime.team import Team
 from stoke_train.training import step
-from stoke_train.variants.mini import Mini
 from tests.support import TINY, new_model, results
 
 PLAIN = TINY | {"dropout": 0.0, "max_steps": 4, "precision": "float32"}
@@ -31,7 +31,7 @@ def assert_same_weights(*runs, atol=0):
 
 def test_a_batch_is_computed_in_parts_with_the_same_update(shards, tmp_path, monkeypatch, caplog):
     asked = train(shards.folder, tmp_path / "asked", accumulate=4, **PLAIN)
-    encode = Mini.encode
+    encode = SToKE.encode
 
     def on_a_small_card(model, packed):
         state = encode(model, packed)
@@ -39,7 +39,7 @@ def test_a_batch_is_computed_in_parts_with_the_same_update(shards, tmp_path, mon
             state.register_hook(lambda _: no_room())
         return state
 
-    monkeypatch.setattr(Mini, "encode", on_a_small_card)
+    monkeypatch.setattr(SToKE, "encode", on_a_small_card)
     with caplog.at_level(logging.INFO, "stoke"):
         assert_same_weights(asked, train(shards.folder, tmp_path / "forced", **PLAIN))
     assert caplog.text.count("Out of memory") == 2 and "--accumulate 4" in caplog.text
@@ -47,7 +47,7 @@ def test_a_batch_is_computed_in_parts_with_the_same_update(shards, tmp_path, mon
 
 @pytest.mark.parametrize("short_in", ["a step", "a ranking"])
 def test_cuda_graphs_go_first(shards, tmp_path, monkeypatch, caplog, short_in):
-    plain, graphs, score = train(shards.folder, tmp_path / "plain", **PLAIN), WeakSet(), Mini.score
+    plain, graphs, score = train(shards.folder, tmp_path / "plain", **PLAIN), WeakSet(), SToKE.score
 
     class Replayer:
         def __init__(self, work, device):
@@ -61,22 +61,22 @@ def test_cuda_graphs_go_first(shards, tmp_path, monkeypatch, caplog, short_in):
     monkeypatch.setattr(step, "Replayer", Replayer)
     monkeypatch.setattr(step, "can_replay", lambda *_: True)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
-    monkeypatch.setattr(Mini, "score", lambda *arguments: no_room() if graphs else score(*arguments))
+    monkeypatch.setattr(SToKE, "score", lambda *arguments: no_room() if graphs else score(*arguments))
     with caplog.at_level(logging.INFO, "stoke"):
         assert_same_weights(plain, train(shards.folder, tmp_path / "forced", **PLAIN), atol=1e-6)
     assert caplog.text.count("Out of memory") == 1 and "without CUDA graphs" in caplog.text
 
 
 def test_ranking_goes_on_in_smaller_batches(shards, tmp_path, monkeypatch):
-    asked, score = train(shards.folder, tmp_path / "asked", eval_batch_size=16, **PLAIN), Mini.score
+    asked, score = train(shards.folder, tmp_path / "asked", eval_batch_size=16, **PLAIN), SToKE.score
     monkeypatch.setattr(
-        Mini, "score", lambda model, batch, out: no_room() if len(batch) > 16 else score(model, batch, out)
+        SToKE, "score", lambda model, batch, out: no_room() if len(batch) > 16 else score(model, batch, out)
     )
     assert results(train(shards.folder, tmp_path / "forced", **PLAIN)) == results(asked)
 
 
 def test_a_model_that_does_not_fit_at_all_says_so(shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(Mini, "forward", lambda *_: torch.empty(1 << 58))
+    monkeypatch.setattr(SToKE, "forward", lambda *_: torch.empty(1 << 58))
     with pytest.raises(StokeError, match=r"Out of memory\. The model itself does not fit"):
         train(shards.folder, tmp_path, **TINY | {"batch_size": 2})
 

@@ -16,12 +16,12 @@ from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, train
 from stoke_train.cli.train import main as stoke_train
+from stoke_train.model import SToKE
 from stoke_train.runs.folder import Run
 from stoke_train.training import journal
 from stoke_train.training.advice import Advice
 from stoke_train.training.loop import Loop
 from stoke_train.variants.copy import members
-from stoke_train.variants.mini import Mini
 from tests.support import (
     TINY,
     TINY_FAST,
@@ -176,8 +176,8 @@ def test_export(any_run, tmp_path):
 
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(shards, tmp_path, monkeypatch):
     train(shards.folder, tmp_path, max_steps=3, **TINY)
-    good, forward = (tmp_path / "checkpoint.safetensors").read_bytes(), Mini.forward
-    monkeypatch.setattr(Mini, "forward", lambda *arguments: forward(*arguments) * torch.nan)
+    good, forward = (tmp_path / "checkpoint.safetensors").read_bytes(), SToKE.forward
+    monkeypatch.setattr(SToKE, "forward", lambda *arguments: forward(*arguments) * torch.nan)
     for minutes in (0, 5):
         with pytest.raises(StokeError, match=r"loss is .*--learning-rate"):
             train(shards.folder, tmp_path, resume=True, checkpoint_minutes=minutes)

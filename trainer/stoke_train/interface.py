@@ -13,6 +13,7 @@ from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog, Shards
 from stoke_train.config.families import RANDOM
 from stoke_train.config.settings import Settings
+from stoke_train.counting.newcomers import Newcomers
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import encoder_bytes
 
@@ -43,12 +44,15 @@ class Model(nn.Module, ABC):
     may_skip_weights = False
     # Whether it chooses among a row's candidates and "someone else", and not among all entities.
     has_someone_else = False
+    # Whether, in a forecast, entities without a past tie below all others. Their vectors would tell who is yet to come.
+    hides_newcomers = False
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__()
         self.settings, self.catalog, self.manifest = settings, catalog, catalog.manifest
         self.hardware = Hardware(torch.device("cpu"))
         self.temperature = 1.0  # the calibration, which is fitted on valid and changes no rank
+        self._newcomers: Newcomers | None = None
 
     @property
     def starts_trained(self) -> bool:
@@ -66,6 +70,8 @@ class Model(nn.Module, ABC):
     def place(self, hardware: Hardware, facts: Iterable[Facts]) -> Self:
         """Move to the device, and take in the facts that queries may see, if it reads more than their trees."""
         self.hardware = hardware
+        if self.hides_newcomers and self.manifest.visibility.sees_only_the_past:
+            self._newcomers = Newcomers(facts, self.manifest.num_entities)
         return self.to(hardware.device)
 
     @abstractmethod
@@ -108,7 +114,8 @@ class Model(nn.Module, ABC):
 
     def attention(self, tree: Batch) -> list[Tensor]:
         """For one tree: each layer's attention from token to token, averaged over its heads."""
-        return []
+        encoder: Any = self.encoder if self.has_layers else None
+        return encoder.attention(tree) if encoder else []
 
     @torch.no_grad()
     def logits(self, batch: Batch, left_out: Facts | None = None) -> Tensor:
@@ -116,9 +123,17 @@ class Model(nn.Module, ABC):
         self.eval()
         size = max(1, _WORKING_BYTES // max(1, self.bytes_per_query(int(batch.lengths.max()), training=False)))
         if size >= len(batch):
-            return self.score(batch, left_out)
+            return self._without_newcomers(self.score(batch, left_out), batch)
         parts = np.split(np.arange(len(batch)), range(size, len(batch), size))
-        return torch.cat([self.score(batch.take(rows), None if left_out is None else left_out[rows]) for rows in parts])
+        logits = [self.score(batch.take(rows), None if left_out is None else left_out[rows]) for rows in parts]
+        return self._without_newcomers(torch.cat(logits), batch)
+
+    def _without_newcomers(self, logits: Tensor, batch: Batch) -> Tensor:
+        if self._newcomers is None:
+            return logits
+        is_new = self.hardware.move(torch.from_numpy(self._newcomers.after(self.manifest.visibility.cut(batch.time))))
+        lowest = logits.masked_fill(is_new, 0).amin(1, keepdim=True)
+        return torch.where(is_new, lowest - 1, logits)
 
     def scores(self, batch: Batch, left_out: Facts | None, temperature: float) -> Scores:
         logits = self.logits(batch, left_out)

@@ -2,12 +2,12 @@
 
 from functools import partial
 from pkgutil import resolve_name
+from typing import Any
 
 import torch
 
 from stoke_common.console import and_more
-from stoke_common.task import Task
-from stoke_prep.shards import Catalog, Manifest, Shards, StokeError
+from stoke_prep.shards import Catalog, Shards, StokeError
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model
 from stoke_train.model import SToKE
@@ -19,34 +19,32 @@ from stoke_train.runs.model_folder import open_trained
 from stoke_train.transfer import copy_weights
 
 _VARIANTS = {
-    "decoder": "mini:Mini",
     "copy": "copy.model:CopyModel",
     "copy_on_encoder": "copy.on_encoder:CopyOnEncoder",
     "forecast": "forecaster.model:Forecaster",
 }
 
 
-def model_class(settings: Settings, manifest: Manifest) -> type[Model]:
+def model_class(settings: Settings) -> type[Model]:
     if settings.own_model:
         return OwnModel
-    name = _VARIANTS[settings.family]
     if settings.family == "decoder":
-        if manifest.task == Task.FORECAST:
-            name = "on_forecasts:OnForecasts"
-        elif settings.model.is_the_papers:
-            return SToKE
-    variant: type[Model] = resolve_name(f"stoke_train.variants.{name}")
+        return SToKE
+    variant: type[Model] = resolve_name(f"stoke_train.variants.{_VARIANTS[settings.family]}")
     return variant
 
 
 def blank_model(settings: Settings, catalog: Catalog, own: ModelClass | None = None) -> Model:
-    """`own` is the user's class, if the model is theirs."""
+    """Make the model, with weights that are neither started nor loaded. `own` is the user's class, if it is theirs."""
     if own:
         return OwnModel(settings, catalog, own)
-    kind = model_class(settings, catalog.manifest)
-    if issubclass(kind, SToKE) and settings.model.encoder.packed:
-        return kind(settings, catalog, PackedEncoder)
-    return kind(settings, catalog)
+    kind = model_class(settings)
+    choices: dict[str, Any] = {}
+    if kind.has_layers and settings.model.encoder.packed:
+        choices["form"] = PackedEncoder
+    if kind is SToKE and not settings.model.is_the_papers:
+        choices["parts"] = resolve_name("stoke_train.variants.mini:MiniParts")
+    return kind(settings, catalog, **choices)
 
 
 def initial_model(settings: Settings, shards: Shards, own: ModelClass | None = None) -> Model:
@@ -64,7 +62,7 @@ def best_model(trained: Trained, catalog: Catalog | None = None, own: ModelClass
     """`catalog` describes the rows that it will read, where those may have other features or names than its own."""
     trained.warn_of_later_settings()
     make = partial(blank_model, trained.settings, own=trained.own_class(own))
-    kind, catalog = model_class(trained.settings, trained.manifest), catalog or trained
+    kind, catalog = model_class(trained.settings), catalog or trained
     reads_as_it_is = kind.takes_new_relations or trained.has_the_rows_of(catalog)
     model = make(catalog if reads_as_it_is else trained)
     load_best(trained, model)

@@ -1,12 +1,12 @@
 """SToKE (Gao et al., Findings of ACL 2023), sections 4.2 and 4.3: Eq. 1 to 5, on padded trees under a dense mask.
 
-`packed.py` computes the same function without padding. Training uses that, or this file under `--no-packed`.
-What the paper does not have is in `variants`.
+Each equation is written here alone. By default `packed.py` calls them on trees without padding, and `--no-packed` runs
+this file from top to bottom. What the paper does not have is in `variants`.
 
-Shapes: B trees, L tokens in the longest tree, D the width, H attention heads, E entities.
+Shapes: B trees, L tokens in the longest tree, D the width, H attention heads, E entities. In attention, Q tokens read
+K tokens. Here both are L, and the packed form has fewer.
 """
 
-from collections import OrderedDict
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,7 +21,7 @@ from stoke_train import pretrained
 from stoke_train.config.families import RANDOM, EncoderSettings
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model
-from stoke_train.runtime.nested import map_tensors
+from stoke_train.runtime.kernels import scaled_dot_product_attention, with_less_memory
 
 
 class Tokens(NamedTuple):
@@ -32,7 +32,10 @@ class Tokens(NamedTuple):
     displacement: Tensor  # the fact's time minus the query's
     branch: Tensor  # 0 for the trunk, and then a number for each fact
     layer: Tensor  # a number for each time
-    segment: Tensor | None = None  # the paper gives every token the same segment tag
+    segment: Tensor  # the paper gives every token the segment tag 0
+
+    def unsqueeze(self, axis: int) -> "Tokens":
+        return Tokens(*(field.unsqueeze(axis) for field in self))
 
 
 class Embedding(nn.Module):
@@ -40,63 +43,82 @@ class Embedding(nn.Module):
 
     def __init__(self, settings: EncoderSettings, manifest: Manifest) -> None:
         super().__init__()
-        width, steps, window = settings.hidden_size, manifest.time.steps, manifest.tree.window
+        width = settings.hidden_size
+        steps = manifest.time.steps
+        self.num_entities = manifest.num_entities
         self.absolute = settings.absolute_positions  # an ablation of Table 4
         self.token = nn.Embedding(FIRST_ENTITY + manifest.num_entities + 2 * manifest.num_relations, width)
         self.segment = nn.Embedding(2, width)
         self.position = nn.Embedding(manifest.tree.longest(steps), width)
         if not self.absolute:
-            farthest = min(steps - 1, settings.farthest, steps if window is None else window)
+            window = steps if manifest.tree.window is None else manifest.tree.window
+            farthest = min(steps - 1, settings.farthest, window)
             self.displacement = nn.Embedding(farthest + 1, width)
             self.past_now_future = nn.Parameter(torch.eye(width).repeat(3, 1, 1))
         self.norm = nn.LayerNorm(width, settings.layer_norm_eps)
         self.dropout = nn.Dropout(settings.dropout)
 
     def tokens_of(self, batch: Batch) -> Tokens:
-        """On the host, with the trees end to end."""
+        """Return the batch's tokens on the host, with the trees end to end."""
         position = batch.temporal_index
         if self.absolute:
             position = np.arange(len(batch.tokens)) - np.repeat(batch.offsets[:-1], batch.lengths)
         position = position.clip(max=self.position.num_embeddings - 1)
         layer = (batch.temporal_index + 2) // 3  # a layer has three positions: subject, relations and objects
-        return Tokens(*map(torch.tensor, (batch.tokens, position, batch.displacement, batch.branch_id, layer)))
+        fields = (batch.tokens, position, batch.displacement, batch.branch_id, layer, np.zeros_like(layer))
+        return Tokens(*(torch.from_numpy(field.astype(np.int32)) for field in fields))
 
-    def temporal(self, tokens: Tokens) -> Tensor:
-        """Eq. 1: the position and the size of the displacement, under one of three matrices by its sign."""
+    def of_token(self, tokens: Tokens) -> Tensor:
+        embedded: Tensor = self.token(tokens.token)
+        return embedded
+
+    def of_time(self, tokens: Tokens) -> Tensor:
+        """Eq. 1: W (e + tau), for the position's e and the distance's tau. W is that of the past, now or the future.
+
+        It equals W e + W tau, so each W is applied to the rows of the two tables, and not to every token.
+        """
         if self.absolute:
             return F.embedding(tokens.position, self.position.weight)
         distance = tokens.displacement.abs().clamp(max=self.displacement.num_embeddings - 1)
-        summed = self.position(tokens.position) + self.displacement(distance)
-        past, now, future = (F.linear(summed, matrix) for matrix in self.past_now_future)
-        displacement = tokens.displacement[..., None]
-        return torch.where(displacement < 0, past, torch.where(displacement == 0, now, future))
+        rows = torch.cat([self.position.weight, self.displacement.weight])
+        under_each_w = (rows @ self.past_now_future.mT).flatten(0, 1).float()
+        first_e = (tokens.displacement.sign() + 1) * len(rows)
+        first_tau = first_e + self.position.num_embeddings
+        return F.embedding(first_e + tokens.position, under_each_w) + F.embedding(first_tau + distance, under_each_w)
 
-    def forward(self, tokens: Tokens, temporal: Tensor) -> Tensor:
-        embedded: Tensor = self.dropout(self.norm(self.token(tokens.token) + temporal + self.segment.weight[0]))
+    def of_segment(self, tokens: Tokens) -> Tensor:
+        return self.segment.weight[0]
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        summed = self.of_token(tokens) + self.of_time(tokens) + self.of_segment(tokens)
+        embedded: Tensor = self.dropout(self.norm(summed))
         return embedded
 
-
-def structural_mask(tokens: Tokens, full_attention: bool = False) -> Tensor:
-    """Eq. 2, [B, L, L]: 0 where one token sees another, and -inf elsewhere. No token sees padding."""
-    in_trunk = tokens.branch == 0
-    same_branch = tokens.branch[:, :, None] == tokens.branch[:, None, :]  # the trunk counts as one
-    same_layer = tokens.layer[:, :, None] == tokens.layer[:, None, :]
-    branch_and_its_subject = same_layer & (in_trunk[:, :, None] | in_trunk[:, None, :])
-    sees = same_branch | branch_and_its_subject | full_attention  # the last is an ablation of Table 4
-    return torch.where(sees & (tokens.token != PAD)[:, None, :], 0.0, -torch.inf)
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        """Return the rows of the entities, and those of the relations and their inverses."""
+        table = self.token.weight[FIRST_ENTITY:]
+        return table[: self.num_entities], table[self.num_entities :]
 
 
-def attention_weights(query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
-    """The softmax of Eq. 3."""
-    return torch.softmax(query @ key.mT / query.shape[-1] ** 0.5 + mask, -1)
+def sees(query: Tokens, key: Tokens) -> Tensor:
+    """Eq. 2: whether one token of a tree sees another."""
+    same_branch = query.branch == key.branch  # the trunk counts as one
+    either_is_in_trunk = (query.branch == 0) | (key.branch == 0)
+    branch_and_its_subject = (query.layer == key.layer) & either_is_in_trunk
+    sees = same_branch | branch_and_its_subject
+    return sees
 
 
 class Layer(nn.Module):
-    """4.2.2: a layer of BERT, whose self-attention is under the structural mask."""
+    """4.2.2: a layer of BERT, whose self-attention is under the structural mask.
+
+    It works in three steps. The paper's use no token's position or time, but the first two are given them.
+    """
 
     def __init__(self, settings: EncoderSettings) -> None:
         super().__init__()
-        width, self.heads = settings.hidden_size, settings.attention_heads
+        width = settings.hidden_size
+        self.heads = settings.attention_heads
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.attention_output = nn.Linear(width, width)
@@ -106,15 +128,29 @@ class Layer(nn.Module):
         self.output_norm = nn.LayerNorm(width, settings.layer_norm_eps)
         self.dropout = nn.Dropout(settings.dropout)
 
-    def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The next states, [B, L, D], and the attention, [B, H, L, L]."""
-        projected = (self.query(x), *self.key_value(x).chunk(2, -1))
-        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in projected)
-        weights = attention_weights(query, key, mask[:, None])
-        attended = (self.dropout(weights) @ value).transpose(1, 2).flatten(2)  # Eq. 3, with the heads side by side
-        x = self.attention_norm(x + self.dropout(self.attention_output(attended)))
-        x = self.output_norm(x + self.dropout(self.output(F.gelu(self.intermediate(x)))))
-        return x, weights
+    def project(self, x: Tensor, context: Tensor, queries: Tokens, keys: Tokens) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a query for each state of `x`, and a key and a value for each of `context`: [..., H, D / H]."""
+        query = self.query(x)
+        key, value = self.key_value(context).chunk(2, -1)
+        heads = (self.heads, -1)
+        return query.unflatten(-1, heads), key.unflatten(-1, heads), value.unflatten(-1, heads)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, queries: Tokens, keys: Tokens) -> Tensor:
+        """Eq. 3, for each head: softmax(query key^T / sqrt(D / H) + mask) value, of shape [B, Q, H, D / H]."""
+        query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+        dropout = self.dropout.p if self.training else 0.0
+        return scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        """Add to each state what its heads attended to, and then the feed-forward network's output: [..., D]."""
+        x = self.attention_norm(x + self.dropout(self.attention_output(attended.flatten(-2))))
+        fed_forward = with_less_memory(lambda wide: self.output(F.gelu(wide)), self.intermediate(x))
+        finished: Tensor = self.output_norm(x + self.dropout(fed_forward))
+        return finished
+
+    def forward(self, x: Tensor, mask: Tensor, tokens: Tokens) -> Tensor:
+        query, key, value = self.project(x, x, tokens, tokens)
+        return self.finish(x, self.attend(query, key, value, mask, tokens, tokens))
 
 
 def init_as_bert(module: nn.Module) -> None:
@@ -134,79 +170,144 @@ class Encoder(nn.Module):
 
     def __init__(self, settings: EncoderSettings, embedding: Embedding) -> None:
         super().__init__()
-        self.full_attention, self.embedding = settings.full_attention, embedding
+        self.settings = settings
+        self.embedding = embedding
         self.layers = nn.ModuleList(Layer(settings) for _ in range(settings.layers))
         self.apply(init_as_bert)
 
+    def start(self) -> None:
+        """Appendix B: the layers are those of a pretrained BERT, and the tables are new."""
+        if self.settings.encoder != RANDOM:
+            pretrained.load(self, self.settings.encoder)
+
     def inputs(self, batch: Batch) -> Padded:
         lengths = batch.lengths.tolist()
-        tokens = map_tensors(lambda x: pad_sequence(x.split(lengths), True, PAD), self.embedding.tokens_of(batch))
-        return Padded(tokens, torch.tensor(batch.mask_position))
+        fields = (pad_sequence(list(field.split(lengths)), True, PAD) for field in self.embedding.tokens_of(batch))
+        return Padded(Tokens(*fields), torch.tensor(batch.mask_position))
 
-    def forward(self, trees: Padded, attention: list[Tensor] | None = None) -> Tensor:
-        """[B, D]. `attention`, if it is given, receives each layer's."""
-        x: Tensor = self.embedding(trees.tokens, self.embedding.temporal(trees.tokens))
-        mask = structural_mask(trees.tokens, self.full_attention)
+    def structural_mask(self, queries: Tokens, keys: Tokens) -> Tensor:
+        """Return [B, 1, Q, K]: 0 where one token sees another, and -inf elsewhere. No token sees padding."""
+        query, key = queries.unsqueeze(2), keys.unsqueeze(1)
+        is_seen = sees(query, key) | self.settings.full_attention  # an ablation of Table 4
+        return torch.where(is_seen & (key.token != PAD), 0.0, -torch.inf)[:, None]
+
+    def forward(self, trees: Padded) -> Tensor:
+        """Return [B, D]."""
+        x: Tensor = self.embedding(trees.tokens)
+        mask = self.structural_mask(trees.tokens, trees.tokens)
         for layer in self.layers:
-            x, weights = layer(x, mask)
-            if attention is not None:
-                attention.append(weights)
+            x = layer(x, mask, trees.tokens)
         return x[torch.arange(len(x), device=x.device), trees.mask_position]
+
+    @torch.no_grad()
+    def attention(self, tree: Batch) -> list[Tensor]:
+        """For Table 3, return each layer's [L, L] in one tree: the attention from token to token, over all heads."""
+        device = self.embedding.token.weight.device
+        tokens = Tokens(*(field[None].to(device) for field in self.embedding.tokens_of(tree)))
+        x = self.embedding(tokens)
+        mask = self.structural_mask(tokens, tokens)
+        # With a one-hot value for each token, what a head attends to is its weights.
+        one_hot = torch.eye(x.shape[1], device=device)[None, :, None].expand(-1, -1, self.settings.attention_heads, -1)
+        weights = []
+        for layer in cast(list[Layer], self.layers):
+            query, key, _ = layer.project(x, x, tokens, tokens)
+            weights.append(layer.attend(query, key, one_hot, mask, tokens, tokens)[0].mean(1).cpu())
+            x = layer(x, mask, tokens)
+        return weights
+
+
+class Decoder(nn.Module):
+    """4.3: from the state of `[MASK]` to the entities. It does not score the four special tokens."""
+
+    trains_in_float32 = True  # whatever the precision of the encoder's layers
+
+    def __init__(self, width: int, num_entities: int, label_smoothing: float = 0.0) -> None:
+        super().__init__()
+        self.label_smoothing = label_smoothing  # the paper has none
+        self.first = nn.Linear(width, width)
+        self.add_last_layer(width, num_entities)
+        self.apply(init_as_bert)
+
+    def add_last_layer(self, width: int, num_entities: int) -> None:
+        self.second = nn.Linear(width, num_entities)
+
+    def last_layer(self, hidden: Tensor, embedding: Embedding) -> Tensor:
+        logits: Tensor = self.second(hidden)
+        return logits
+
+    def forward(self, state: Tensor, embedding: Embedding) -> Tensor:
+        """Eq. 4, before its softmax: [B, E]."""
+        return self.last_layer(self.first(state), embedding)
+
+    def loss(self, logits: Tensor, answer: Tensor) -> Tensor:
+        """Eq. 5, [B]. Each fact is two queries: one for its object, and one for its subject."""
+        return F.cross_entropy(logits.float(), answer, reduction="none", label_smoothing=self.label_smoothing)
+
+
+class Parts:
+    """What a preset chooses for the model. These are the paper's, and `variants/mini.py` has those of `mini`."""
+
+    def __init__(self, settings: Settings, manifest: Manifest) -> None:
+        self.shape: EncoderSettings = settings.model.encoder
+        self.manifest = manifest
+
+    def embedding(self) -> Embedding:
+        return Embedding(self.shape, self.manifest)
+
+    def decoder(self) -> Decoder:
+        return Decoder(self.shape.hidden_size, self.manifest.num_entities)
+
+    def start(self, encoder: Encoder, decoder: Decoder, catalog: Catalog) -> None:
+        """Set the weights that a new run does not leave as they were made."""
+        encoder.start()
+
+    def learning_rate(self, weight_name: str) -> float:
+        return self.shape.learning_rate
 
 
 class SToKE(Model):
     """The encoder under its decoder. `form` is `Encoder`, or the quicker `PackedEncoder`."""
 
     has_layers = True
+    hides_newcomers = True
 
-    def __init__(self, settings: Settings, catalog: Catalog, form: type[Encoder] = Encoder) -> None:
+    def __init__(
+        self, settings: Settings, catalog: Catalog, parts: type[Parts] = Parts, form: type[Encoder] = Encoder
+    ) -> None:
         super().__init__(settings, catalog)
-        self.shape: EncoderSettings = settings.model.encoder
-        self.encoder = form(self.shape, self.new_embedding())
-        self.decoder = self.new_decoder()
-        self.replayable = self.shape.packed
-
-    def new_embedding(self) -> Embedding:
-        return Embedding(self.shape, self.manifest)
-
-    def new_decoder(self) -> nn.Module:
-        """Eq. 4, before its softmax. It scores entities alone, and not the four special tokens."""
-        width, entities = self.shape.hidden_size, self.manifest.num_entities
-        layers = OrderedDict(first=nn.Linear(width, width), second=nn.Linear(width, entities))
-        return nn.Sequential(cast(Any, layers)).apply(init_as_bert)
+        self.parts = parts(settings, catalog.manifest)
+        self.encoder = form(self.parts.shape, self.parts.embedding())
+        self.decoder = self.parts.decoder()
+        self.replayable = self.parts.shape.packed
 
     def start(self, shards: Shards) -> None:
-        """Appendix B: the layers are those of a pretrained BERT, and the tables are new."""
-        if self.shape.encoder != RANDOM:
-            pretrained.load(self.encoder, self.shape.encoder)
+        self.parts.start(self.encoder, self.decoder, shards)
 
     def encode(self, trees: Padded) -> Tensor:
-        """[B, D], in float32."""
+        """Return [B, D], in float32."""
         with self.hardware.autocast():
-            return cast(Tensor, self.encoder(trees)).float()
+            state: Tensor = self.encoder(trees)
+        return state.float()
 
     def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
-        """[B, E]: each entity's logit."""
-        return cast(Tensor, self.decoder(self.encode(self.hardware.move(self.encoder.inputs(batch)))))
+        """Return [B, E]: each entity's logit. It is always in float32, since bfloat16 would make false ties."""
+        state = self.encode(self.hardware.move(self.encoder.inputs(batch)))
+        logits: Tensor = self.decoder(state, self.encoder.embedding)
+        return logits
 
     def training_inputs(self, batch: Batch, left_out: Facts | None, rng: np.random.Generator) -> Any:
         return self.encoder.inputs(batch), torch.tensor(batch.answer, dtype=torch.long)
 
     def forward(self, inputs: Any) -> Tensor:
-        """Eq. 5, [B]. Each fact is two queries: one for its object, and one for its subject."""
+        """Return [B]: each query's loss."""
         trees, answer = inputs
-        return F.cross_entropy(self.decoder(self.encode(trees)), answer, reduction="none")
+        state = self.encode(trees)
+        with self.hardware.autocast(enabled=not self.decoder.trains_in_float32):
+            logits = self.decoder(state, self.encoder.embedding)
+        return self.decoder.loss(logits, answer)
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
-        return self.shape.learning_rate, decay
+        return self.parts.learning_rate(name), decay
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        table = self.encoder.embedding.token.weight[FIRST_ENTITY:]
-        return table[: self.manifest.num_entities], table[self.manifest.num_entities :]
-
-    @torch.no_grad()
-    def attention(self, tree: Batch) -> list[Tensor]:
-        """For Table 3. It takes this file's form, since the packed one skips tokens."""
-        weights: list[Tensor] = []
-        Encoder.forward(self.encoder, self.hardware.move(Encoder.inputs(self.encoder, tree)), weights)
-        return [of_layer[0].mean(0).cpu() for of_layer in weights]
+        return self.encoder.embedding.vectors()

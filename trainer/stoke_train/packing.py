@@ -13,13 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from stoke_common.arrays import Ints, offsets_of, ranges
-from stoke_prep.shards import Batch
+from stoke_prep.shards import PAD, Batch
 from stoke_train.model import Tokens
-from stoke_train.runtime.nested import map_tensors
 
 _GROUPS = 6
 
@@ -31,17 +29,20 @@ class Stage(NamedTuple):
     queries: Tensor | None  # the groups' padded queries, end to end, as indices into Q
     keys: Tensor | None  # the same for keys, into K
     unpad: Tensor | None  # [Q]: where each computed token is among the padded queries
-    query_tokens: list[Tensor]  # per group [sequences, longest]: indices into the batch's tokens
+    # These index the batch's tokens:
+    computed_tokens: Tensor  # [Q]
+    read_tokens: Tensor  # [K]
+    query_tokens: list[Tensor]  # for each group, [sequences, longest]
     key_tokens: list[Tensor]  # the same for keys, with -1 for padding
 
 
 class Packed(NamedTuple):
-    tokens: Tokens  # those that the first layer reads
-    # Of all the batch's tokens, which the stages index:
-    branch: Tensor
-    layer: Tensor
-    tree: Tensor | None  # where trees share a sequence
+    tokens: Tensor  # a row for each field of `Tokens`: the batch's tokens, and then at least one `[PAD]`
+    tree: Tensor | None  # each token's tree, where trees share a sequence
     stages: list[Stage]  # for the last layers; all before them use the first
+
+    def tokens_at(self, places: Tensor) -> Tokens:
+        return Tokens(*self.tokens[:, places])
 
 
 def in_groups(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> Packed:
@@ -50,7 +51,7 @@ def in_groups(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -
     sets = _needed(batch, tokens, tree, layers, full_attention)
     by_length = np.array_split(np.argsort(batch.lengths, kind="stable"), min(_GROUPS, len(batch)))
     stages = [_grouped_stage(computed, read, tree, by_length) for computed, read in pairwise(sets)]
-    return Packed(_take(tokens, sets[-1]), tokens.branch, tokens.layer, None, stages[::-1])
+    return Packed(_padded(tokens, len(tree) + 1), None, stages[::-1])
 
 
 def in_rows(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> Packed:
@@ -73,12 +74,19 @@ def in_rows(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> 
     stages = []
     for computed, read in pairwise(layouts):
         keys = row_per_tree(sets[-1]) if read is shared and computed is not shared else read
-        keep, gather = None if computed is read else find(computed, read), None if keys is read else find(keys, read)
-        stages.append(Stage(keep, None, gather, None, [torch.from_numpy(_filled(computed))], [torch.from_numpy(keys)]))
-    branch, layer, owner = (
-        F.pad(column, (0, shared.size - len(tree))) for column in (tokens.branch, tokens.layer, torch.from_numpy(tree))
-    )
-    return Packed(_take(tokens, _filled(layouts[-1]).ravel()), branch, layer, owner, stages[::-1])
+        stage = Stage(
+            keep=None if computed is read else find(computed, read),
+            queries=None,
+            keys=None if keys is read else find(keys, read),
+            unpad=None,
+            computed_tokens=torch.from_numpy(_filled(computed).ravel()),
+            read_tokens=torch.from_numpy(_filled(read).ravel()),
+            query_tokens=[torch.from_numpy(_filled(computed))],
+            key_tokens=[torch.from_numpy(keys)],
+        )
+        stages.append(stage)
+    length = shared.size + 1  # it follows from the rows' shape, and not from how full they are
+    return Packed(_padded(tokens, length), _padded([tree], length)[0], stages[::-1])
 
 
 def _needed(batch: Batch, tokens: Tokens, tree: Ints, layers: int, full_attention: bool) -> list[Ints]:
@@ -93,9 +101,13 @@ def _needed(batch: Batch, tokens: Tokens, tree: Ints, layers: int, full_attentio
     return [*sets, *[np.arange(len(tree))] * 2][: layers + 1]
 
 
-def _take(tokens: Tokens, index: Ints) -> Tokens:
-    taken: Tokens = map_tensors(lambda column: torch.from_numpy(column.numpy()[index]), tokens)
-    return taken
+def _padded(of_tokens: Tokens | list[Ints], length: int) -> Tensor:
+    """Stack some arrays that have a number for each token, and pad them to `length`.
+
+    NumPy does it. In this thread torch would start threads of its own, and those make every step a quarter slower.
+    """
+    stacked = np.stack(of_tokens)
+    return torch.from_numpy(np.pad(stacked, [(0, 0), (0, length - stacked.shape[1])], constant_values=PAD))
 
 
 def _filled(index: Ints) -> Ints:
@@ -135,6 +147,8 @@ def _grouped_stage(computed: Ints, read: Ints, tree: Ints, groups: list[Ints]) -
         queries=torch.from_numpy(flat_queries.clip(0)),
         keys=torch.from_numpy(flat_keys.clip(0)),
         unpad=torch.from_numpy(unpad),
+        computed_tokens=torch.from_numpy(computed),
+        read_tokens=torch.from_numpy(read),
         query_tokens=[torch.from_numpy(computed[_filled(index)]) for index in queries],
         key_tokens=[torch.from_numpy(np.where(index < 0, -1, read[index])) for index in keys],
     )

@@ -68,7 +68,7 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
     if not opened.has(BEST):
         raise StokeError(f"{opened.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`.")
     weights, valid = read_weights(opened)
-    has_names = not model_class(opened.settings, opened.manifest).takes_new_relations
+    has_names = not model_class(opened.settings).takes_new_relations
     entities, relations = (opened.entities, opened.relations) if has_names else ([], [])
     record = model_record(opened.settings, entities, relations)
     manifest = replace(

@@ -115,7 +115,7 @@ def load_model(
     else:
         from stoke_train.loading import model_class
 
-        kind, source = model_class(trained.settings, trained.manifest), trained
+        kind, source = model_class(trained.settings), trained
         grows = ["entity"] * kind.takes_new_entities + ["relation"] * kind.takes_new_relations
         vocabulary = _vocabulary(trained, grows, "the run" if isinstance(trained, Run) else "the model")
         given = None if facts is None else read(facts)

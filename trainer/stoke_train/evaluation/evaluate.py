@@ -101,7 +101,7 @@ def _opened(shards: str | os.PathLike[str] | RowSource) -> RowSource:
 
 def _shards_for(trained: Trained, given: str | os.PathLike[str] | RowSource | None) -> RowSource:
     """A run's own, unless its model has no weights for any one name. A model folder has none of its own."""
-    holds_no_names = model_class(trained.settings, trained.manifest).takes_new_relations
+    holds_no_names = model_class(trained.settings).takes_new_relations
     folder = given.folder if isinstance(given, Shards) else given
     if isinstance(folder, RowSource):
         if not holds_no_names:

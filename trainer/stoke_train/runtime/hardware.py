@@ -87,8 +87,10 @@ class Hardware:
     def cuda(self) -> bool:
         return self.device.type == "cuda"
 
-    def autocast(self) -> AbstractContextManager[object]:
-        return nullcontext() if self.precision == torch.float32 else torch.autocast(self.device.type, self.precision)
+    def autocast(self, enabled: bool = True) -> AbstractContextManager[object]:
+        if enabled and self.precision != torch.float32:
+            return torch.autocast(self.device.type, self.precision)
+        return nullcontext()
 
     @contextmanager
     def threads(self, count: int) -> Iterator[None]:

@@ -78,7 +78,7 @@ def start_or_resume(
         source = open_trained(settings.run.start)
         if out is not None and source.folder.resolve() == folder.resolve():
             raise StokeError(f"--out would replace {source.name}, which the run starts from. Choose another --out.")
-        describe_start(source, data, has_names=not model_class(settings, data.manifest).takes_new_relations)
+        describe_start(source, data, has_names=not model_class(settings).takes_new_relations)
     hardware = Hardware.on(device, settings.run.precision)
     if callback and not data.manifest.rows("valid"):
         log.warning("The callback has no effect: these shards have no valid split.")

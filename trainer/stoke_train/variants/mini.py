@@ -1,10 +1,7 @@
-"""The paper's model, with the changes that let it learn at a laptop's size. Each has a flag, and is off in `paper`.
+"""The parts that let the paper's model learn at a laptop's size. Each change has a flag, and is off in `paper`.
 
 docs/models.md says why each is there. B queries, D the width, E entities.
 """
-
-from contextlib import nullcontext
-from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stoke_common.arrays import Ints, owners
-from stoke_common.facts import Facts
-from stoke_prep.shards import FIRST_ENTITY, MASK, Batch, Manifest, Shards
-from stoke_train.config.families import MINI_LM, RANDOM, EncoderSettings, MiniSettings
-from stoke_train.model import Embedding, SToKE, Tokens, init_as_bert
+from stoke_prep.shards import FIRST_ENTITY, MASK, Batch, Catalog, Manifest
+from stoke_train.config.families import MINI_LM, RANDOM, DecoderSettings, EncoderSettings, MiniSettings
+from stoke_train.config.settings import Settings
+from stoke_train.model import Decoder, Embedding, Encoder, Parts, Tokens
 from stoke_train.variants.names import mix_in_names
 
 _QUERY, _SAME_RELATION, _INVERSE_RELATION, _OTHER_RELATION = _KINDS = range(4)
@@ -38,7 +35,7 @@ def role_segments(batch: Batch, manifest: Manifest) -> Ints:
         [_QUERY, _SAME_RELATION, _INVERSE_RELATION],
         _OTHER_RELATION,
     )
-    segments = np.zeros(len(batch.tokens), np.int64)
+    segments = np.zeros(len(batch.tokens), np.int32)
     segments[at], segments[at + 1] = 1 + 2 * kind, 2 + 2 * kind
     return segments
 
@@ -46,113 +43,117 @@ def role_segments(batch: Batch, manifest: Manifest) -> Ints:
 class MiniEmbedding(Embedding):
     def __init__(self, settings: EncoderSettings, changes: MiniSettings, manifest: Manifest) -> None:
         super().__init__(settings, manifest)
-        width, self._manifest = settings.hidden_size, manifest
+        width = settings.hidden_size
+        self._manifest = manifest
         # The subject stands in every layer. Read like an object, it would drown the objects that are to be copied.
         self.trunk_gate = nn.Parameter(torch.randn(width).sign()) if changes.trunk_gate else None
         self.role = nn.Embedding(_ROLES, width) if changes.role_segments else None
 
     def tokens_of(self, batch: Batch) -> Tokens:
-        segment = None if self.role is None else torch.from_numpy(role_segments(batch, self._manifest))
-        return super().tokens_of(batch)._replace(segment=segment)
+        tokens = super().tokens_of(batch)
+        if self.role is None:
+            return tokens
+        return tokens._replace(segment=torch.from_numpy(role_segments(batch, self._manifest)))
 
-    def forward(self, tokens: Tokens, temporal: Tensor) -> Tensor:
-        token, segment = self.token(tokens.token), self.segment.weight[0]
-        if self.trunk_gate is not None:
-            token = token * torch.where(tokens.branch[..., None] == 0, self.trunk_gate, 1)
-        if self.role is not None and tokens.segment is not None:
-            segment = F.embedding(tokens.segment, segment + self.role.weight)
-        embedded: Tensor = self.dropout(self.norm(token + temporal + segment))
-        return embedded
+    def of_token(self, tokens: Tokens) -> Tensor:
+        embedded = super().of_token(tokens)
+        if self.trunk_gate is None:
+            return embedded
+        return embedded * torch.where(tokens.branch[..., None] == 0, self.trunk_gate, 1)
+
+    def of_segment(self, tokens: Tokens) -> Tensor:
+        segment = super().of_segment(tokens)
+        if self.role is None:
+            return segment
+        return F.embedding(tokens.segment, segment + self.role.weight)
 
 
-class TiedDecoder(nn.Module):
-    """Eq. 4, with the entity table as its last matrix."""
+class TiedDecoder(Decoder):
+    """Its last matrix is the entity table."""
 
-    def __init__(self, width: int, num_entities: int) -> None:
-        super().__init__()
-        self.first, self.entity_bias = nn.Linear(width, width), nn.Parameter(torch.zeros(num_entities))
-        self.apply(init_as_bert)
+    trains_in_float32 = False  # a loss does not mind the rounding
+
+    def __init__(self, width: int, num_entities: int, label_smoothing: float) -> None:
+        super().__init__(width, num_entities, label_smoothing)
         nn.init.eye_(self.first.weight)
 
-    def forward(self, state: Tensor, entities: Tensor) -> Tensor:
-        return F.linear(self.first(state), entities, self.entity_bias)
+    def add_last_layer(self, width: int, num_entities: int) -> None:
+        self.entity_bias = nn.Parameter(torch.zeros(num_entities))
+
+    def last_layer(self, hidden: Tensor, embedding: Embedding) -> Tensor:
+        entities, _ = embedding.vectors()
+        return F.linear(hidden, entities, self.entity_bias)
 
 
-class MiniEncoding(SToKE):
-    """The changes to the encoder, which the copy head can stand on too."""
+class MiniParts(Parts):
+    def __init__(self, settings: Settings, manifest: Manifest) -> None:
+        super().__init__(settings, manifest)
+        self._changes: MiniSettings = settings.model.mini
+        self._decoding: DecoderSettings = settings.model.decoder
 
-    def new_embedding(self) -> Embedding:
-        return MiniEmbedding(self.shape, self.settings.model.mini, self.manifest)
+    def embedding(self) -> Embedding:
+        return MiniEmbedding(self.shape, self._changes, self.manifest)
+
+    def decoder(self) -> Decoder:
+        kind = TiedDecoder if self._decoding.tied else Decoder
+        return kind(self.shape.hidden_size, self.manifest.num_entities, self._decoding.label_smoothing)
 
     @torch.no_grad()
-    def start(self, shards: Shards) -> None:
-        super().start(shards)
-        if self.shape.encoder == RANDOM and self.settings.model.mini.echo_init:
-            self.start_as_echo()
-        if self.settings.model.mini.pass_through:
-            self._start_passing_through()
+    def start(self, encoder: Encoder, decoder: Decoder, catalog: Catalog) -> None:
+        start_encoder(encoder, self._changes, decoder)
+        if self._decoding.names:
+            names = [*catalog.entities, *catalog.relations * 2]
+            reader = MINI_LM if self.shape.encoder == RANDOM else self.shape.encoder
+            mix_in_names(encoder.embedding.token.weight.data[FIRST_ENTITY:], names, reader)
 
-    def start_as_echo(self) -> None:
-        """Start so that the state of `[MASK]` echoes the entities in the tree."""
-        width = self.shape.hidden_size
-        nn.init.normal_(self.encoder.embedding.token.weight, std=width**-0.5)
-        for name, parameter in self.encoder.named_parameters():
-            if name.endswith(("position.weight", "displacement.weight", "query.weight", "key_value.weight")):
-                nn.init.normal_(parameter, std=width**-0.5 / 2)
-            if name.endswith(("key_value.weight", "attention_output.weight")):
-                nn.init.eye_(parameter[-width:])
-
-    def _start_passing_through(self) -> None:
-        """Each layer then adds to a token about the mean of those it sees, so objects reach `[MASK]` unscrambled."""
-        width = self.shape.hidden_size
-        nn.init.normal_(self.encoder.embedding.token.weight, std=width**-0.5)
-        for name, parameter in self.encoder.layers.named_parameters():
-            if name.endswith((".query.weight", ".query.bias", ".output.weight")):
-                parameter.mul_(_KEPT)
-            if name.endswith((".key_value.weight", ".attention_output.weight")):
-                nn.init.eye_(parameter[-width:])
-
-    def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
-        factor = self.settings.model.mini.table_rate if name.endswith(_TABLES) else 1
-        return self.shape.learning_rate * factor, decay
+    def learning_rate(self, weight_name: str) -> float:
+        return learning_rate(weight_name, self.shape, self._changes)
 
 
-class Mini(MiniEncoding):
-    """With the changes to the decoder too."""
+def learning_rate(weight_name: str, shape: EncoderSettings, changes: MiniSettings) -> float:
+    return shape.learning_rate * (changes.table_rate if weight_name.endswith(_TABLES) else 1)
 
-    def new_decoder(self) -> nn.Module:
-        if self.settings.model.decoder.tied:
-            return TiedDecoder(self.shape.hidden_size, self.manifest.num_entities)
-        return super().new_decoder()
 
-    def start(self, shards: Shards) -> None:
-        super().start(shards)
-        if self.settings.model.decoder.names:
-            table, reader = self.encoder.embedding.token.weight, self.shape.encoder
-            names = [*shards.entities, *shards.relations * 2]
-            mix_in_names(table.data[FIRST_ENTITY:], names, MINI_LM if reader == RANDOM else reader)
+@torch.no_grad()
+def start_encoder(encoder: Encoder, changes: MiniSettings, decoder: Decoder | None = None) -> None:
+    """Set the first weights of an encoder, and of any decoder that reads it."""
+    encoder.start()
+    if encoder.settings.encoder == RANDOM and changes.echo_init:
+        _start_as_echo(encoder)
+        if decoder:
+            _start_to_hear_the_echo(decoder, encoder.embedding)
+    if changes.pass_through:
+        _start_passing_through(encoder)
 
-    def start_as_echo(self) -> None:
-        """An entity in the tree then raises its own logit, without tying.
 
-        Otherwise the decoder must learn that entity by entity, and most entities have too few facts for it.
-        """
-        super().start_as_echo()
-        nn.init.eye_(self.decoder.get_parameter("first.weight"))
-        if not self.settings.model.decoder.tied:
-            self.decoder.get_parameter("second.weight").copy_(self.vectors()[0])
+def _start_as_echo(encoder: Encoder) -> None:
+    """Start so that the state of `[MASK]` echoes the entities in the tree."""
+    width = encoder.settings.hidden_size
+    nn.init.normal_(encoder.embedding.token.weight, std=width**-0.5)
+    for name, parameter in encoder.named_parameters():
+        if name.endswith(("position.weight", "displacement.weight", "query.weight", "key_value.weight")):
+            nn.init.normal_(parameter, std=width**-0.5 / 2)
+        if name.endswith(("key_value.weight", "attention_output.weight")):
+            nn.init.eye_(parameter[-width:])
 
-    def _decode(self, state: Tensor) -> Tensor:
-        is_tied = self.settings.model.decoder.tied
-        return cast(Tensor, self.decoder(state, self.vectors()[0]) if is_tied else self.decoder(state))
 
-    def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
-        return self._decode(self.encode(self.hardware.move(self.encoder.inputs(batch))))
+def _start_to_hear_the_echo(decoder: Decoder, embedding: Embedding) -> None:
+    """Start so that an entity in the tree raises its own logit, even without tying.
 
-    def forward(self, inputs: Any) -> Tensor:
-        (trees, answer), decoder = inputs, self.settings.model.decoder
-        state = self.encode(trees)
-        # Ranking is always in float32, as bfloat16 logits would tie where the model does not. A loss does not mind.
-        with self.hardware.autocast() if decoder.tied else nullcontext():
-            logits = self._decode(state)
-        return F.cross_entropy(logits.float(), answer, reduction="none", label_smoothing=decoder.label_smoothing)
+    Otherwise the decoder must learn that entity by entity, and most entities have too few facts for it.
+    """
+    nn.init.eye_(decoder.first.weight)
+    if not isinstance(decoder, TiedDecoder):
+        entities, _ = embedding.vectors()
+        decoder.second.weight.copy_(entities)
+
+
+def _start_passing_through(encoder: Encoder) -> None:
+    """Start so that each layer adds to a token about the mean of those it sees. Objects reach `[MASK]` unscrambled."""
+    width = encoder.settings.hidden_size
+    nn.init.normal_(encoder.embedding.token.weight, std=width**-0.5)
+    for name, parameter in encoder.layers.named_parameters():
+        if name.endswith((".query.weight", ".query.bias", ".output.weight")):
+            parameter.mul_(_KEPT)
+        if name.endswith((".key_value.weight", ".attention_output.weight")):
+            nn.init.eye_(parameter[-width:])

@@ -4,28 +4,37 @@ from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from stoke_common.facts import Facts
-from stoke_prep.shards import Batch, Catalog
+from stoke_prep.shards import Batch, Catalog, Shards
 from stoke_train.config.settings import Settings
+from stoke_train.interface import Model
 from stoke_train.model import Encoder, Padded
 from stoke_train.runtime.hardware import Hardware
+from stoke_train.variants import mini
 from stoke_train.variants.copy.inputs import NegativeSample, Slots
 from stoke_train.variants.copy.members import Members
-from stoke_train.variants.mini import MiniEncoding
 
 _Inputs = tuple[Padded, Slots, NegativeSample]
 
 
-class CopyOnEncoder(MiniEncoding):
-    def __init__(self, settings: Settings, catalog: Catalog, form: type[Encoder] = Encoder) -> None:
-        super().__init__(settings, catalog, form)
-        self.members = Members(settings.model.copy, catalog, self.shape.hidden_size)
-        self.replayable = False
+class CopyOnEncoder(Model):
+    has_layers = True
 
-    def new_decoder(self) -> nn.Module:
-        return nn.Identity()  # the copy heads take its place
+    def __init__(self, settings: Settings, catalog: Catalog, form: type[Encoder] = Encoder) -> None:
+        super().__init__(settings, catalog)
+        shape = settings.model.encoder
+        self.encoder = form(shape, mini.MiniEmbedding(shape, settings.model.mini, catalog.manifest))
+        self.members = Members(settings.model.copy, catalog, shape.hidden_size)
+
+    def start(self, shards: Shards) -> None:
+        mini.start_encoder(self.encoder, self.settings.model.mini)
+
+    def _encode(self, trees: Padded) -> Tensor:
+        with self.hardware.autocast():
+            state: Tensor = self.encoder(trees)
+        return state.float()
 
     def place(self, hardware: Hardware, facts: Iterable[Facts]) -> Self:
         self.members.count(facts)
@@ -36,12 +45,14 @@ class CopyOnEncoder(MiniEncoding):
 
     def forward(self, inputs: _Inputs) -> Tensor:
         trees, slots, sample = inputs
-        return self.members.loss(slots, sample, self.encode(trees))
+        return self.members.loss(slots, sample, self._encode(trees))
 
     def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
-        return self.members.score(
-            batch, left_out, self.hardware, self.encode(self.hardware.move(self.encoder.inputs(batch)))
-        )
+        state = self._encode(self.hardware.move(self.encoder.inputs(batch)))
+        return self.members.score(batch, left_out, self.hardware, state)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.encoder.embedding.vectors()
 
     def word_rows(self) -> dict[str, list[str]]:
         return self.members.word_rows()
@@ -49,4 +60,4 @@ class CopyOnEncoder(MiniEncoding):
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         if name.startswith("members."):
             return self.members.rate_and_decay(name, decay)
-        return super().rate_and_decay(name, decay)
+        return mini.learning_rate(name, self.settings.model.encoder, self.settings.model.mini), decay
