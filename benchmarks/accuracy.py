@@ -1,6 +1,6 @@
 """Trains and ranks on the real benchmarks: `python -m benchmarks.accuracy [PART ...]`.
 
-The parts are icews14, names, icews05-15 and paper; `report` only rewrites the page.
+The parts are icews14, names and icews05-15. `paper` needs a GPU, so it runs only if named. `report` rewrites the page.
 Results go to records/accuracy.json and docs/results.md. Shards and runs are left under artifacts/results.
 """
 
@@ -25,7 +25,7 @@ PUBLISHED = {
     f"BoxTE (in {PAPER})": ((0.613, 0.528, 0.664, 0.763), (0.667, 0.582, 0.719, 0.820)),
 }
 WIDE = ["--strategy=wide"]
-PAPER_STEPS = ["--preset=paper", "--batch-size=32", "--max-steps=200", "--log-every=1", "--eval-limit=500", "--no-test"]
+EPOCHS_SHOWN = (1, 2, 5, 10, 15, 22, 30, 40, 50)
 
 
 def shards(dataset: str, flags: list[str]) -> Path:
@@ -43,9 +43,45 @@ def train(key: str, dataset: str, build_flags: list[str], flags: list[str]) -> N
 def keep(key: str, run: Path, cost: dict) -> None:
     found = json.loads((run / "metrics.json").read_text())
     if key == "paper":
-        lines = map(json.loads, (run / "log.jsonl").read_text().splitlines())
-        found["losses"] = [round(line["loss"], 3) for line in lines if line["split"] == "train"]
-    record("accuracy", key, found | (cost if "test" in found else {}))
+        record("accuracy", key, found | course_of(run))
+    else:
+        record("accuracy", key, found | cost)
+
+
+def course_of(run: Path) -> dict:
+    """Return each epoch's mean loss and valid MRR, the minutes of training, and the device."""
+    log = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+    steps = [line for line in log if line["split"] == "train"]
+    validations = [line for line in log if line["split"] == "valid"]
+    losses = [mean(step["loss"] for step in steps if step["epoch"] == line["epoch"]) for line in validations]
+    environment = json.loads((run / "run.json").read_text())["environments"][0]
+    return {
+        "losses": [round(loss, 3) for loss in losses],
+        "valid_mrr": [round(line["mrr"], 4) for line in validations],
+        "minutes": steps[-1]["seconds"] / 60,
+        "device": f"{environment['device']}, torch {environment['torch']}",
+    }
+
+
+def paper_tables(run: dict) -> str:
+    def row(name: str, test: dict, valid: dict) -> list[str]:
+        return [name, *(f"{test[metric]:.4f}" for metric in METRICS), f"{valid['mrr']:.4f}"]
+
+    figures = [
+        row("**`paper`**", run["test"], run["valid"]),
+        row("Recency, untrained", *(run[split]["baselines"]["recency"] for split in ("test", "valid"))),
+        ["*Published:* BERT-base", *(f"{value:.3f}" for value in published.PUBLISHED["icews14"].values()), ""],
+    ]
+    course = [
+        ["Mean training loss", *(f"{run['losses'][epoch - 1]:.2f}" for epoch in EPOCHS_SHOWN)],
+        ["Valid MRR", *(f"{run['valid_mrr'][epoch - 1]:.3f}" for epoch in EPOCHS_SHOWN)],
+    ]
+    parts = [
+        table(["ICEWS14", "MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"], figures),
+        table(["Epoch", *map(str, EPOCHS_SHOWN)], course),
+        f"Training took {run['minutes']:.0f} minutes on one {run['device']}.",
+    ]
+    return "\n\n".join(parts)
 
 
 def dataset_table(found: dict, dataset: str, column: int) -> str:
@@ -75,16 +111,12 @@ def dataset_table(found: dict, dataset: str, column: int) -> str:
 
 def report() -> None:
     found = read_record("accuracy")
-    losses = found.get("paper", {}).get("losses", [])
-    starts = range(0, len(losses), 25)
+    of_paper = found.pop("paper")
     fill(
         "results.md",
         icews14=dataset_table(found, "icews14", 0),
         icews05=dataset_table(found, "icews05-15", 1),
-        paper=table(
-            ["Steps", *(f"{i + 1} to {i + 25}" for i in starts)],
-            [["Mean loss", *(f"{mean(losses[i : i + 25]):.2f}" for i in starts)]],
-        ),
+        paper=paper_tables(of_paper),
         machine=machines(run for run in found.values() if "test" in run) + ".",
     )
 
@@ -95,11 +127,11 @@ PARTS = {
     ],
     "names": lambda: train("icews14 names", "icews14", WIDE, ["--preset=fast", "--names"]),
     "icews05-15": lambda: train("icews05-15 fast", "icews05-15", WIDE, ["--preset=fast"]),
-    "paper": lambda: train("paper", "icews14", [], PAPER_STEPS),
+    "paper": lambda: train("paper", "icews14", [], ["--preset=paper"]),
     "report": lambda: None,
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
+    for part in sys.argv[1:] or [name for name in PARTS if name != "paper"]:
         PARTS[part]()
     report()
