@@ -7,15 +7,17 @@ import nbformat
 import polars as pl
 import pytest
 from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
 
 from tests.support import ROOT, TINY
 
 pytestmark = pytest.mark.slow
 
 
-def outputs_of(name, folder, **parameters):
+def outputs_of(name, folder, first="", **parameters):
     notebook = nbformat.read(ROOT / "examples" / name, 4)
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    cell.source += f"\n{first}"
     cell.source += "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
     return [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
@@ -39,3 +41,8 @@ def test_the_paper_is_repeated_across_a_disconnection(tmp_path):
     assert [entry["step"] for entry in log if "loss" in entry] == [1, 2, 3, 4, 5]
     assert [entry["step"] for entry in log if "mrr" in entry] == [2, 3, 5]  # the first call's is still there
     assert "recency, untrained" in outputs[-2]["text/plain"] and "image/png" in outputs[-1]
+
+
+def test_the_papers_notebook_asks_for_a_restart_after_an_upgrade(tmp_path):
+    with pytest.raises(CellExecutionError, match=r"Restart the kernel: it has loaded pyarrow 18\.1\.0"):
+        outputs_of("repeat_the_paper.ipynb", tmp_path, first="import pyarrow; pyarrow.__version__ = '18.1.0'")
