@@ -14,7 +14,7 @@ import torch.nn.functional as F
 
 from stoke_prep.shards import Batch, Shards
 from stoke_train.config.settings import Settings
-from stoke_train.evaluation.protocol import filtered_ranks
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.loading import initial_model
 from stoke_train.runtime.allocator import tune_allocator
 from stoke_train.runtime.hardware import Hardware
@@ -62,7 +62,7 @@ def time_steps(
             optimizer.zero_grad()
 
     def rank(batch: Batch) -> None:
-        filtered_ranks(logits(batch), batch.answer, batch.other_offsets, batch.other_answers)
+        RankingProtocol.of_all(shards).ranks_of_rows(logits(batch), batch)
 
     timed = batches(shards, side, "train" if work == "train" else "valid", settings.run.batch_size, steps)
     seconds = []

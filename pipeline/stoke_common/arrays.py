@@ -12,6 +12,7 @@ Doubles = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 _QUICK_TO_SEARCH = 256  # numbers
+_LONG_RUN = 1024
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -49,11 +50,16 @@ def changes(columns: Sequence[Ints]) -> Bools:
 
 def search_sorted(ascending: Ints, wanted: Ints) -> Ints:
     """`np.searchsorted`. In a long array, look-ups in order are several times quicker."""
-    if wanted.ndim != 1 or len(ascending) <= _QUICK_TO_SEARCH:
+    if wanted.ndim != 1 or len(ascending) <= _QUICK_TO_SEARCH or _has_long_runs(wanted):
         return np.searchsorted(ascending, wanted)
     order, index = np.argsort(wanted), np.empty(len(wanted), np.int64)
     index[order] = np.searchsorted(ascending, wanted[order])
     return index
+
+
+def _has_long_runs(values: Ints) -> bool:
+    """Return whether they ascend for so long at a stretch that sorting them would gain nothing."""
+    return bool(np.count_nonzero(values[1:] < values[:-1]) * _LONG_RUN < len(values))
 
 
 def find_sorted(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:

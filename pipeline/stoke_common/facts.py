@@ -105,6 +105,11 @@ class Facts(Columns):
         """The same facts, as seen from their objects."""
         return Facts(self.object, inverse_of(self.relation, num_relations), self.subject, self.time)
 
+    def from_both_ends(self, num_relations: int) -> list["Facts"]:
+        """Return these facts, and their inverses. A row with the relation NO_FACT has that in both."""
+        inverted = self.inverted(num_relations)
+        return [self, replace(inverted, relation=np.where(self.relation == NO_FACT, NO_FACT, inverted.relation))]
+
     def in_both_directions(self, num_relations: int) -> "Facts":
         """Each fact, followed by its inverse."""
         pairs = zip(self.columns(), self.inverted(num_relations).columns(), strict=True)

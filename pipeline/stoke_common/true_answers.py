@@ -22,6 +22,12 @@ class Lists(NamedTuple):
         """The row of each id."""
         return owners(np.diff(self.offsets))
 
+    def sums(self, values: Ints) -> Ints:
+        """Return each row's sum of `values`, whose last axis has a value for each id."""
+        before = np.zeros((*values.shape[:-1], len(self.ids) + 1), np.int64)
+        np.cumsum(values, axis=-1, out=before[..., 1:])
+        return np.diff(before[..., self.offsets])
+
 
 def question_hashes(facts: Facts, ignored: Iterable[str]) -> Ints:
     """Return a hash of each fact, which is the same for facts that differ only in the `ignored` columns."""

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from stoke_prep.shards import StokeError
 from stoke_train import train
-from stoke_train.evaluation.protocol import filtered_ranks
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
 from stoke_train.training.step import Stepper, check_loss_scaling
@@ -138,5 +138,5 @@ def test_a_step_and_a_ranking_stay_on_the_device(request, family):
     with OneDevice():
         assert stepper._backward(parts).is_meta  # the fused optimizer has no kernel for meta
         logits = model.scores(batch, None, 1.0).logits
-        ranks = filtered_ranks(logits, batch.answer, batch.other_offsets, batch.other_answers)
+        ranks = RankingProtocol.of_all(shards).ranks_of_rows(logits, batch)
     assert logits.is_meta and len(ranks) == 8 and all(parameter.grad.is_meta for parameter in model.parameters())

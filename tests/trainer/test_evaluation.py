@@ -8,13 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoke_apps.cli.evaluate import main as stoke_eval
+from stoke_common.true_answers import Lists
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, Predictor, evaluate
 from stoke_train.evaluation import calibration
-from stoke_train.evaluation.baselines import Baselines, completion
-from stoke_train.evaluation.protocol import RankingProtocol, filtered_ranks
+from stoke_train.evaluation.baselines import baselines_of, completion
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.ranking import metrics
+from stoke_train.evaluation.ranks import DenseStandings, filtered_ranks
 from stoke_train.runs.folder import Run
 from tests.plain.ranks import completion_baselines, directed, plain_ranks
 from tests.support import as_queries, invoke, named_facts, random_facts, results, rows, write_facts, write_splits
@@ -23,8 +25,8 @@ FILTERS = ("time", "static", "raw")
 
 
 def rank(scores, answer, others=()):
-    arrays = ([answer], [0, len(others)], sorted(others))
-    return filtered_ranks(torch.tensor([scores]), *(np.array(array, np.int32) for array in arrays))[0]
+    other_answers = Lists(np.array([0, len(others)]), np.array(sorted(others), np.int32))
+    return filtered_ranks(DenseStandings(torch.tensor([scores]), np.array([answer])), other_answers)[0]
 
 
 @given(
@@ -108,9 +110,10 @@ def test_each_filter_equals_its_plain_twin(request, data, filter):
 @pytest.mark.parametrize("entities", [6, 40])
 def test_completions_baselines_equal_their_plain_twins(tmp_path, monkeypatch, entities, filter):
     monkeypatch.setattr(completion, "_FACTS_AT_ONCE", 50)
-    monkeypatch.setattr(completion, "_WEIGHTS_AT_ONCE", 100)
+    monkeypatch.setattr(completion, "_PARTNERS_AT_ONCE", 30)
+    monkeypatch.setattr("stoke_train.counting.recency._WEIGHTS_AT_ONCE", 100)
     shards = build(input=write_facts(tmp_path / "in.tsv", random_facts(130, entities, days=6)), out=tmp_path / "out")
-    found = Baselines(shards, RankingProtocol.of_all(shards, filter)).ranks(as_queries(directed(shards, "test")))
+    found = baselines_of(shards, RankingProtocol.of_all(shards, filter)).ranks(as_queries(directed(shards, "test")))
     for name, score in completion_baselines(shards).items():
         assert found[name].tolist() == plain_ranks(shards, "test", filter, score), name
 
@@ -124,7 +127,7 @@ def test_a_forecasts_baselines_follow_the_filter(forecast_shards, filter):
         subjects = np.unique(subjects, axis=0)[:, 0]
         return int((subjects == s).sum()), len(subjects)
 
-    found = Baselines(forecast_shards, RankingProtocol.of_all(forecast_shards, filter)).ranks(queries)["frequency"]
+    found = baselines_of(forecast_shards, RankingProtocol.of_all(forecast_shards, filter)).ranks(queries)["frequency"]
     assert found.tolist() == plain_ranks(forecast_shards, "test", filter, frequency)
 
 

@@ -19,7 +19,7 @@ from stoke_common.facts import Facts
 from stoke_prep import build
 from stoke_prep.shards import StokeError
 from stoke_train import compare, evaluate
-from stoke_train.evaluation.baselines import Baselines
+from stoke_train.evaluation.baselines import baselines_of
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.loading import built_in_model
 from tests.plain.forecast import plain_baselines, seen_by
@@ -155,6 +155,6 @@ def test_mistakes(wiki, tmp_path, fast_run):
 def test_last_contact_has_its_published_figure_on_tgbl_wiki(tmp_path):
     real_data("streams/tgbl-wiki.csv.gz")
     shards = build(dataset="tgbl-wiki", task="forecast", out=tmp_path, max_train_queries=2, budget=1)
-    baselines = Baselines(shards, RankingProtocol.asked(shards, "test", "time", "tgb", None))
+    baselines = baselines_of(shards, RankingProtocol.asked(shards, "test", "time", "tgb", None))
     ranks = baselines.ranks(Facts.from_array(shards.facts("test")).as_queries())["last_contact"]
     assert (len(ranks), round(np.mean(1 / ranks), 3)) == (23_621, 0.821)

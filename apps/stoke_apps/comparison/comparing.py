@@ -18,7 +18,7 @@ from stoke_common.files import PathLike
 from stoke_common.own_code import imported
 from stoke_prep.shards import StokeError
 from stoke_read.sources import several
-from stoke_train.evaluation.baselines import Baselines
+from stoke_train.evaluation.baselines import baselines_of
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.rank_files import queries_of
 from stoke_train.evaluation.ranking import METRICS, per_query
@@ -59,7 +59,7 @@ def compare(
     if baselines:
         if with_run is None or run is None:
             raise StokeError("--baselines needs the facts, so give a run too.")
-        untrained = Baselines(run, RankingProtocol.of_all(run, setup.filter))
+        untrained = baselines_of(run, RankingProtocol.of_all(run, setup.filter))
         for name, found in untrained.ranks(queries_of(with_run.ranks)).items():
             names.append(f"{name}, untrained")
             settings.append({})

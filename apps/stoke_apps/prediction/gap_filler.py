@@ -25,7 +25,7 @@ from stoke_train.config.settings import Settings
 from stoke_train.counting.history import History
 from stoke_train.evaluation.calibration import TopAnswers, top_answers
 from stoke_train.evaluation.evaluate import sharing_cores
-from stoke_train.evaluation.protocol import filtered_ranks
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.interface import Model
 from stoke_train.loading import blank_model
 from stoke_train.runtime.hardware import Hardware
@@ -117,7 +117,7 @@ def _try(context: Context, tested: Facts, truth: History) -> _Trial:
         )
         batch = replace(context.rows(asked.as_queries()), other_offsets=offsets, other_answers=others)
         scores = model.scores(batch, None, 1.0)
-        return filtered_ranks(scores.logits, asked.object, offsets, others), *top_answers(scores, batch)
+        return RankingProtocol.of_all(context.catalog).ranks_of_rows(scores.logits, batch), *top_answers(scores, batch)
 
     parts = [facts[part] for part in slices(len(facts), min(_QUERIES_AT_ONCE, model.most_queries))]
     with sharing_cores(model) as threads, closing(in_threads(rank, parts, threads)) as ranked:

@@ -4,22 +4,26 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from stoke_apps.prediction.context import Context
 from stoke_apps.prediction.loading import load_model
 from stoke_apps.prediction.probabilities import QuestionScorer
-from stoke_apps.prediction.recency import nearness
-from stoke_common.arrays import Bools, Doubles, Ints
+from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Fact, Facts
 from stoke_common.files import PathLike
+from stoke_common.true_answers import Lists
 from stoke_common.values import one_of, whole
 from stoke_prep.trees.own import Strategy
 from stoke_read.questions import UNKNOWN, Question
 from stoke_train.config.settings import FILTERS
+from stoke_train.counting.recency import nearness
 from stoke_train.evaluation.evaluate import sample
+from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.rank_files import RankingSetup, rank_table, write_ranks
 from stoke_train.evaluation.ranking import Metrics, check_ranked, metrics
+from stoke_train.evaluation.ranks import DenseStandings, filtered_ranks
 from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run
 from stoke_train.runs.outputs import PARQUET, check_output
@@ -87,7 +91,7 @@ def evaluate_questions(
     opened = Run(run)
     check_ranked(opened, split)
     limit = None if eval_limit is None else whole("--eval-limit", eval_limit, 1, math.inf)
-    facts, truth = Facts.from_array(opened.facts(split)), Facts.from_array(opened.facts())
+    facts = Facts.from_array(opened.facts(split))
     facts = facts[sample(np.arange(len(facts)), limit)]
     seen = opened.manifest.visibility.split or "all"
     loaded = load_model(opened, context=seen, device=device, model=model, strategy=strategy)
@@ -97,33 +101,24 @@ def evaluate_questions(
     if ask == "time":
         choices = np.union1d(scorer.steps, facts.time)  # a step that is not offered ranks last
     offered = np.isin(choices, scorer.steps) if ask == "time" else slice(None)
+    true_answers = Filter(opened, filter).true_answers(facts, ask)
     ranks: dict[str, list[float]] = {}
-    for fact in tqdm(facts.rows(), split, len(facts), leave=False, disable=None, unit=" facts"):
+    for row, fact in enumerate(tqdm(facts.rows(), split, len(facts), leave=False, disable=None, unit=" facts")):
         question = Question(
             fact.subject, UNKNOWN if ask == "relation" else fact.relation, fact.object, fact.time, fact.time
         )
         of_model = np.full(len(choices), -np.inf)
         of_model[offered] = next(scorer.distributions([question])).order.numpy()
         of_rules = _rules_for_time(context, fact, choices) if ask == "time" else _rules_for_relation(context, fact)
-        is_answer, is_true = choices == getattr(fact, ask), np.isin(choices, _true_answers(truth, fact, ask, filter))
+        answer = np.flatnonzero(choices == getattr(fact, ask))
+        others = np.flatnonzero(np.isin(choices, true_answers.others(facts[row : row + 1]).ids))
         for name, scores in {"model": of_model, **of_rules}.items():
-            ranks.setdefault(name, []).append(_rank(scores[is_answer][0], scores[~(is_answer | is_true)]))
+            standings = DenseStandings(torch.from_numpy(scores)[None], answer)
+            ranks.setdefault(name, []).extend(filtered_ranks(standings, Lists(np.array([0, len(others)]), others)))
     found = {name: np.array(own) for name, own in ranks.items()}
     return QuestionRanking(
         found.pop("model"), opened, facts, RankingSetup.of(opened, split, f"{filter}, of the {ask}"), found
     )
-
-
-def _rank(own: float, others: Doubles) -> float:
-    """The mean of its best and its worst place among equal scores."""
-    return float(1 + np.count_nonzero(others > own) + np.count_nonzero(others == own) / 2)
-
-
-def _true_answers(truth: Facts, fact: Fact, ask: str, filter: str) -> Ints:
-    """Those that the filter leaves out."""
-    matches: Bools = (truth.subject == fact.subject) & (truth.object == fact.object) & (filter != "raw")
-    matches &= truth.relation == fact.relation if ask == "time" else (truth.time == fact.time) | (filter == "static")
-    return truth[matches].by_name()[ask]
 
 
 def _rules_for_relation(context: Context, fact: Fact) -> dict[str, Doubles]:

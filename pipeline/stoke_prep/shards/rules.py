@@ -8,7 +8,7 @@ from stoke_common.arrays import Bools, Ints, find_sorted, offsets_of, owners
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import fact_hashes
 from stoke_common.task import Task
-from stoke_common.true_answers import question_hashes
+from stoke_common.true_answers import Lists, question_hashes
 from stoke_prep.shards.batch import CLS, FIRST_ENTITY, MASK, SEP, Batch
 from stoke_prep.shards.catalog import Catalog
 from stoke_prep.shards.manifest import Manifest
@@ -39,7 +39,7 @@ class KnownFacts:
         question = question_hashes(batch.queries.as_facts(), ["object"])
         first = np.searchsorted(self._questions, question, "left")
         end = np.searchsorted(self._questions, question, "right")
-        of_others = np.diff(offsets_of(self._number[batch.other_answers])[batch.other_offsets])
+        of_others = Lists(batch.other_offsets, batch.other_answers).sums(self._number[batch.other_answers])
         is_equal: Bools = of_others + self._number[batch.answer] == self._checksums[end] - self._checksums[first]
         return is_equal
 

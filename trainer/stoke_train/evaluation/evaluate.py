@@ -167,7 +167,7 @@ def rank_split(
             return
         batch, own_rows = group.take(chosen), first_row + chosen
         scores = model.scores(batch, None, 1.0)
-        ranks[own_rows] = protocol.ranks(scores.logits, batch)
+        ranks[own_rows] = protocol.ranks_of_rows(scores.logits, batch)
         if calibrated:
             top.came_true[own_rows], top.stated[own_rows] = top_answers(scores, batch, temperatures)
 

@@ -13,9 +13,10 @@ import numpy as np
 from stoke_common.arrays import Ints, find_sorted, offsets_of
 from stoke_common.facts import Facts, Queries
 from stoke_common.files import sha256
+from stoke_common.true_answers import Lists
 from stoke_prep.shards import Catalog, StokeError
 
-_Lists = dict[tuple[int, ...], Ints]
+_ByQuery = dict[tuple[int, ...], Ints]
 _PARTS_OF_ARRAYS = {"dtype", "ndarray", "scalar", "_reconstruct", "_frombuffer"}
 _NO_ID = np.iinfo(np.int64).min
 
@@ -30,11 +31,11 @@ class _ArrayUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it holds a {module}.{name}, which is not loaded")
 
 
-def _read(path: Path) -> _Lists:
+def _read(path: Path) -> _ByQuery:
     with path.open("rb") as file:
         try:
             found = _ArrayUnpickler(file).load()
-            lists: _Lists = {(int(a), int(b), int(c)): np.asarray(ids).ravel() for (a, b, c), ids in found.items()}
+            lists: _ByQuery = {(int(a), int(b), int(c)): np.asarray(ids).ravel() for (a, b, c), ids in found.items()}
             if not lists or any(ids.dtype.kind not in "iuf" for ids in lists.values()):
                 raise ValueError("it lists no ids")
         except Exception as error:  # a damaged pickle can raise nearly anything
@@ -93,12 +94,12 @@ class Negatives:
     def _has_all(self, queries: Queries) -> bool:
         return all(key in self._lists for key in self._keys(queries))
 
-    def of(self, queries: Queries) -> tuple[Ints, Ints]:
-        """Offsets, and the queries' candidates end to end. An id that no fact has becomes the number of entities."""
+    def of(self, queries: Queries) -> Lists:
+        """Return each query's candidates. An id that no fact has becomes the number of entities."""
         lists = [self._lists[key] for key in self._keys(queries)]
         place, is_known = find_sorted(self._numbering.object[self._entity_order], np.concatenate(lists))
         candidates = np.where(is_known, self._entity_order[place], self._num_entities)
-        return offsets_of(np.array([len(ids) for ids in lists])), candidates
+        return Lists(offsets_of(np.array([len(ids) for ids in lists])), candidates)
 
 
 def _numberings(catalog: Catalog, facts: Facts, keys: Ints) -> Iterator[_Numbering]:

@@ -16,7 +16,7 @@ from stoke_common.arrays import Doubles
 from stoke_common.facts import Queries
 from stoke_common.files import PathLike
 from stoke_prep.shards import Catalog, Shards, StokeError
-from stoke_train.evaluation.baselines import Baselines
+from stoke_train.evaluation.baselines import Baselines, baselines_of
 from stoke_train.evaluation.breakdown import RankedQueries, groupings
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.rank_files import RankingSetup, rank_table, write_ranks
@@ -38,7 +38,7 @@ def metrics(ranks: Doubles) -> Metrics:
 
 def baseline_metrics(baselines: Baselines, queries: Queries) -> dict[str, Metrics]:
     """What a result stands beside."""
-    return {name: metrics(ranks) | baselines.settings(name) for name, ranks in baselines.ranks(queries).items()}
+    return {name: metrics(ranks) | baselines.settings.get(name, {}) for name, ranks in baselines.ranks(queries).items()}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Ranking:
 
     @cached_property
     def _baselines(self) -> dict[str, Metrics]:
-        return baseline_metrics(Baselines(self.catalog, self._protocol), self._queries)
+        return baseline_metrics(baselines_of(self.catalog, self._protocol), self._queries)
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
         """Metrics by `direction`, `answer_in_tree`, `relation` and more. Empty groups are left out.
@@ -142,7 +142,7 @@ class Evaluator:
                 self._group, self._used = next(self._groups), 0
             count = min(len(scores), len(self._group) - self._used)
             batch, rows = self._group.take(self._used + np.arange(count)), slice(self._done, self._done + count)
-            self._ranks[rows] = self._protocol.ranks(scores[:count], batch)
+            self._ranks[rows] = self._protocol.ranks_of_rows(scores[:count], batch)
             self._queries.append(RankedQueries.of(batch))
             scores, self._used, self._done = scores[count:], self._used + count, rows.stop
 

@@ -14,7 +14,7 @@ from stoke_common.console import log
 from stoke_common.files import write_json
 from stoke_prep.shards import Batch, Shards
 from stoke_train.config.settings import Execution
-from stoke_train.evaluation.baselines import Baselines
+from stoke_train.evaluation.baselines import baselines_of
 from stoke_train.evaluation.evaluate import rank_split, ranked_queries, ranked_rows, sharing_cores
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.rank_files import write_ranks
@@ -235,7 +235,7 @@ class Loop:
         if not self.team.leads:
             return
         results |= {split: ranking.metrics() for split, ranking in rankings.items()}
-        baselines = Baselines(shards, RankingProtocol.of_all(shards))
+        baselines = baselines_of(shards, RankingProtocol.of_all(shards))
         for split in results:
             queries = ranked_queries(shards, split, self.execution)
             beside = {"baselines": baseline_metrics(baselines, queries), "preset": self.settings.preset}

@@ -1,21 +1,23 @@
-"""Ranking by rules under which an entity's place changes only when it, or another, has a fact.
+"""Scoring by rules under which an entity's place changes only when it, or another, has a fact.
 
 Such a rule gives each fact a number, and a candidate scores that of its latest fact with the query's subject and
 relation. Ties go by its latest fact with anyone. So the cost goes with a subject's partners, and never with the steps
-or the entities.
+or the entities. R rules.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from stoke_common.arrays import Doubles, Ints, owners, slices
+from stoke_common.arrays import Bools, Doubles, Ints, offsets_of, slices
 from stoke_common.facts import Queries, Triples
-from stoke_common.packed_ids import cell_column, cell_row, pack_cell
+from stoke_common.packed_ids import cell_column, pack_cell
+from stoke_common.true_answers import Lists
 from stoke_prep.shards import Manifest
 from stoke_train.counting.history import NEVER, NO_PLACE, Groups, History
-from stoke_train.evaluation.protocol import RankingProtocol
+from stoke_train.evaluation.baselines.rules import NO_SCORE, RuleScores
 
 _QUERIES_AT_ONCE = 64
 
@@ -27,99 +29,59 @@ class Rule(NamedTuple):
     tie_breaker: Callable[[Ints, Groups], Doubles]  # a group has one relation and object
 
 
-class _Candidates(NamedTuple):
-    """Some entities for each of some queries."""
+class LatestFactScorer:
+    """Scores by `rules`, from the facts of `seen`. `is_candidate` is the protocol's."""
 
-    row: Ints
-    with_subject: Ints  # the place in the history of its latest fact with the query's subject, or NO_PLACE
-    with_anyone: Ints
+    def __init__(self, seen: History, rules: Sequence[Rule], manifest: Manifest, is_candidate: Bools | None) -> None:
+        self._seen = seen
+        self._visibility = manifest.visibility
+        self._is_candidate = np.ones(manifest.num_entities, bool) if is_candidate is None else is_candidate
+        self._pairs = seen.groups("subject", "relation", "object")
+        self._objects = seen.groups("relation", "object")
+        self._first_meetings = History(seen.facts[self._pairs.first_fact])
+        # [R, facts + 1]: each rule's numbers for each fact, and last, at NO_PLACE, for having none.
+        self._score, self._tie_breaker = np.full((2, len(rules), len(seen.facts) + 1), NO_SCORE)
+        for number, rule in enumerate(rules):
+            self._score[number, :-1] = rule.score(seen.facts.time, self._pairs)
+            self._tie_breaker[number, :-1] = rule.tie_breaker(seen.facts.time, self._objects)
 
-
-class _Numbers(NamedTuple):
-    """A rule's numbers for each fact, and last, at NO_PLACE, for having none."""
-
-    score: Doubles
-    tie_breaker: Doubles
-
-    def half_places(self, others: _Candidates, answers: _Candidates) -> Doubles:
-        """For each query: 2 for every candidate that is ahead of its answer, and 1 for every one that is level."""
-        score, own_score = self.score[others.with_subject], self.score[answers.with_subject][others.row]
-        second, own_second = self.tie_breaker[others.with_anyone], self.tie_breaker[answers.with_anyone][others.row]
-        lead = np.where(score == own_score, _compared(second, own_second), _compared(score, own_score))
-        return np.bincount(others.row, lead, len(answers.row)).astype(np.float64)
-
-
-def _compared(other: Doubles, own: Doubles) -> Ints:
-    return (other > own).astype(np.int8) + (other >= own)
-
-
-class LatestFactRanker:
-    """The rules read `seen`. The filter's true answers come from `truth`, which has the queries' own relations."""
-
-    def __init__(self, seen: History, truth: History, manifest: Manifest, protocol: RankingProtocol) -> None:
-        self._seen, self._truth, self._visibility, self._protocol = seen, truth, manifest.visibility, protocol
-        self._is_candidate = (
-            np.ones(manifest.num_entities, bool) if protocol.is_candidate is None else protocol.is_candidate
-        )
-        self._pairs, self._objects = seen.groups("subject", "relation", "object"), seen.groups("relation", "object")
-        first_meetings = seen.facts[self._pairs.first_fact]
-        self._first_meetings = History(first_meetings[self._is_candidate[first_meetings.object]])
-
-    def ranks(self, rules: Sequence[Rule], queries: Queries, relation: Ints) -> list[Doubles]:
-        """By each rule. `relation` is each query's, as `seen` numbers them."""
-        time = self._seen.facts.time
-        numbers = [
-            _Numbers(
-                np.append(rule.score(time, self._pairs), -np.inf),
-                np.append(rule.tie_breaker(time, self._objects), -np.inf),
-            )
-            for rule in rules
-        ]
-        asked = Queries(queries.subject, relation, queries.answer, queries.time)
-        half_places = np.zeros((len(rules), len(queries)))
+    def scored(self, queries: Queries) -> Iterator[tuple[Ints, RuleScores]]:
+        """Yield the scores of a few queries at a time, with their numbers. Relations are as `seen` numbers them."""
+        as_strangers = cache(lambda: self._all_as_strangers(queries))  # lists of negatives never ask for it
         by_subject = np.argsort(queries.subject, kind="stable")  # look-ups are quicker in order
         for part in slices(len(queries), _QUERIES_AT_ONCE):
             rows = by_subject[part]
-            half_places[:, rows] = self._of_lists(numbers, asked[rows], queries[rows])
-        if not self._protocol.negatives:
-            answers = self._candidates(asked, np.arange(len(asked)), asked.answer)
-            is_new = answers.with_subject == NO_PLACE
-            for own, of_rule in zip(half_places, numbers, strict=True):
-                own[is_new] += self._as_strangers(of_rule.tie_breaker, asked[is_new], answers.with_anyone[is_new])
-        return list(1 + half_places / 2)
+            yield rows, self._scores(queries, rows, as_strangers)
 
-    def _candidates(self, asked: Queries, row: Ints, entity: Ints) -> _Candidates:
-        triples = Triples(asked.subject[row], asked.relation[row], entity)
-        cut = self._visibility.cut(asked.time)[row]
-        return _Candidates(row, self._pairs.latest(triples, cut), self._objects.latest(triples, cut))
-
-    def _of_lists(self, numbers: list[_Numbers], asked: Queries, queries: Queries) -> list[Doubles]:
-        """The half places of the negatives. Without those, what must be added to `_as_strangers` of all entities."""
-        every_row = np.arange(len(asked))
-        answers = self._candidates(asked, every_row, asked.answer)
-        if self._protocol.negatives:
-            offsets, entity = self._protocol.negatives.of(queries)
-            listed = self._candidates(asked, owners(np.diff(offsets)), entity)
-            return [of_rule.half_places(listed, answers) for of_rule in numbers]
-
-        meetings = self._first_meetings
-        row, fact = meetings.groups("subject", "relation").members(asked, NEVER, self._visibility.cut(asked.time))
-        partners = self._candidates(asked, row, meetings.facts.object[fact])
-        as_strangers = partners._replace(with_subject=np.full(len(row), NO_PLACE))
-        row, fact = self._truth.groups("subject", "relation").members(
-            queries, *self._protocol.filter.span(queries.time)
+    def _scores(self, every_query: Queries, rows: Ints, as_strangers: Callable[[], Ints]) -> RuleScores:
+        queries, meetings = every_query[rows], self._first_meetings
+        row, fact = meetings.groups("subject", "relation").members(queries, NEVER, self._visibility.cut(queries.time))
+        partners = cell_column(np.sort(pack_cell(row, meetings.facts.object[fact])))
+        return RuleScores(
+            partners=Lists(offsets_of(np.bincount(row, minlength=len(queries))), partners),
+            score=self._score[:, self._latest(self._pairs, queries, row, partners)],
+            tie_breaker=lambda row, entity: self._tie_breaker[:, self._latest(self._objects, queries, row, entity)],
+            all_as_strangers=lambda: as_strangers()[:, rows],
         )
-        cells = np.union1d(pack_cell(row, self._truth.facts.object[fact]), pack_cell(every_row, asked.answer))
-        true_answers = self._candidates(asked, cell_row(cells), cell_column(cells))
-        return [
-            of_rule.half_places(partners, answers)
-            - of_rule.half_places(as_strangers, answers)
-            - of_rule.half_places(true_answers, answers)
-            for of_rule in numbers
-        ]
 
-    def _as_strangers(self, tie_breaker: Doubles, asked: Queries, latest_of_answer: Ints) -> Ints:
-        """The half places of all entities, were none a partner of the subject. The answer is none either."""
+    def _latest(self, groups: Groups, queries: Queries, row: Ints, entity: Ints) -> Ints:
+        """Return the place of the latest fact that each entity's group has, as its row's query sees it, or NO_PLACE."""
+        triples = Triples(queries.subject[row], queries.relation[row], entity)
+        return groups.latest(triples, self._visibility.cut(queries.time)[row])
+
+    def _all_as_strangers(self, queries: Queries) -> Ints:
+        """Return [R, queries]: the half places of all candidates by the tie-breaker, where the answer is a stranger."""
+        is_stranger = self._latest(self._pairs, queries, np.arange(len(queries)), queries.answer) == NO_PLACE
+        asked = queries[is_stranger]
+        latest_of_answer = self._latest(self._objects, asked, np.arange(len(asked)), asked.answer)
+        places = np.zeros((len(self._tie_breaker), len(queries)), np.int64)
+        places[:, is_stranger] = [
+            self._by_tie_breaker(of_rule, asked, latest_of_answer) for of_rule in self._tie_breaker
+        ]
+        return places
+
+    def _by_tie_breaker(self, tie_breaker: Doubles, asked: Queries, latest_of_answer: Ints) -> Ints:
+        """Count the candidates that are ahead of each answer, and add those that are not behind it."""
         by_relation, cut = self._seen.groups("relation"), self._visibility.cut(asked.time)
         start, end = by_relation.span(asked, NEVER, cut)
         own = tie_breaker[latest_of_answer]

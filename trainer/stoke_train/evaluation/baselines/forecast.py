@@ -1,7 +1,7 @@
 """The baselines of a forecast. Two of them have a setting, which is chosen on valid."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,8 @@ from stoke_common.facts import Facts, Queries
 from stoke_prep.shards import Catalog
 from stoke_train.counting.decayed import running_counts
 from stoke_train.counting.history import Groups, History
-from stoke_train.evaluation.baselines.by_latest import LatestFactRanker, Rule
+from stoke_train.evaluation.baselines.by_latest import LatestFactScorer, Rule
+from stoke_train.evaluation.baselines.rules import RuleRanker
 from stoke_train.evaluation.protocol import RankingProtocol
 
 _RECENCY = 5  # its half-life, in steps
@@ -28,26 +29,25 @@ class ForecastBaselines:
         self._num_relations = catalog.manifest.num_relations
 
     def ranks(self, queries: Queries) -> dict[str, Doubles]:
-        half_lives = [_RECENCY, math.inf, self.settings["tuned_recency"]["half_life"]]
-        recency, frequency, tuned = self._recency(half_lives, queries, self._protocol)
-        (last_contact,) = self._last_contact(
-            [self.settings["last_contact"]["either_direction"]], queries, self._protocol
-        )
+        half_life = self.settings["tuned_recency"]["half_life"]
+        either_direction = self.settings["last_contact"]["either_direction"]
+        ranker = RuleRanker(queries, self._protocol)
+        recency, frequency, tuned = self._recency([_RECENCY, math.inf, half_life], ranker)
+        last_contact = self._last_contact(either_direction, ranker)
         return {"recency": recency, "frequency": frequency, "last_contact": last_contact, "tuned_recency": tuned}
 
     @cached_property
     def settings(self) -> dict[str, dict[str, Any]]:
         """What was chosen, by baseline. A half-life is in steps."""
-        queries, protocol = self._tuning_queries(), replace(self._protocol, negatives=None)
-
-        def best(options: list[Any], rank: Callable[[list[Any], Queries, RankingProtocol], Sequence[Doubles]]) -> Any:
-            return options[int(np.argmax([np.mean(1 / ranks) for ranks in rank(options, queries, protocol)]))]
-
+        ranker = RuleRanker(self._tuning_queries(), replace(self._protocol, negatives=None))
         train = Facts.from_array(self._catalog.facts("train"))
         pace = (1 + int(np.ptp(train.time))) * len(np.unique(train.subject)) / len(train)  # between one subject's facts
+        half_lives = (pace * _HALF_LIVES_IN_PACES).tolist()
+        directions = [False, True]
+        of_directions = [self._last_contact(either_direction, ranker) for either_direction in directions]
         return {
-            "last_contact": {"either_direction": best([False, True], self._last_contact)},
-            "tuned_recency": {"half_life": best((pace * _HALF_LIVES_IN_PACES).tolist(), self._recency)},
+            "last_contact": {"either_direction": _best(directions, of_directions)},
+            "tuned_recency": {"half_life": _best(half_lives, self._recency(half_lives, ranker))},
         }
 
     def _tuning_queries(self) -> Queries:
@@ -65,28 +65,34 @@ class ForecastBaselines:
     def _history(self) -> History:
         return History(self._as_asked(Facts.from_array(self._catalog.facts())))
 
-    def _recency(self, half_lives: list[float], queries: Queries, protocol: RankingProtocol) -> list[Doubles]:
+    def _recency(self, half_lives: list[float], ranker: RuleRanker) -> Doubles:
         rules = [
             Rule(partial(_decayed_count, half_life), partial(_decayed_count, _TIES_LAST_LONGER * half_life))
             for half_life in half_lives
         ]
-        ranker = LatestFactRanker(self._history, self._history, self._catalog.manifest, protocol)
-        return ranker.ranks(rules, queries, queries.relation)
+        return ranker.ranks(self._scorer(self._history, rules).scored(ranker.queries))
 
-    def _last_contact(self, either_direction: list[bool], queries: Queries, protocol: RankingProtocol) -> list[Doubles]:
+    def _last_contact(self, either_direction: bool, ranker: RuleRanker) -> Doubles:
         """It ignores relations: a fact's direction takes the relation's place or, if either will do, nothing does."""
-        ranks = []
-        for is_either in either_direction:
-            if is_either:
-                facts = Facts.from_array(self._catalog.facts()).in_both_directions(self._num_relations)
-                of_facts, of_queries = np.zeros_like(facts.relation), np.zeros_like(queries.relation)
-            else:
-                facts = self._history.facts
-                of_facts, of_queries = facts.relation // self._num_relations, queries.relation // self._num_relations
-            contacts = History(replace(facts, relation=of_facts))
-            ranker = LatestFactRanker(contacts, self._history, self._catalog.manifest, protocol)
-            ranks += ranker.ranks([Rule(_step, _step)], queries, of_queries)
+
+        def direction(relation: Ints) -> Ints:
+            return np.zeros_like(relation) if either_direction else relation // self._num_relations
+
+        facts = self._history.facts
+        if either_direction:
+            facts = Facts.from_array(self._catalog.facts()).in_both_directions(self._num_relations)
+        contacts = History(replace(facts, relation=direction(facts.relation)))
+        queries = replace(ranker.queries, relation=direction(ranker.queries.relation))
+        ranks: Doubles = ranker.ranks(self._scorer(contacts, [Rule(_step, _step)]).scored(queries))[0]
         return ranks
+
+    def _scorer(self, seen: History, rules: list[Rule]) -> LatestFactScorer:
+        return LatestFactScorer(seen, rules, self._catalog.manifest, self._protocol.is_candidate)
+
+
+def _best(options: list[Any], ranks_of_each: Iterable[Doubles]) -> Any:
+    """Return the option with the highest MRR."""
+    return options[int(np.argmax([np.mean(1 / ranks) for ranks in ranks_of_each]))]
 
 
 def _step(time: Ints, groups: Groups) -> Doubles:
