@@ -17,7 +17,7 @@ from stoke_train.evaluation import published
 from stoke_train.runs.checkpoint import read_progress
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.training import running
+from stoke_train.training import plan
 from stoke_train.training.step import Stepper
 from tests.support import TINY, edit_json, flags, invoke, results
 
@@ -29,7 +29,7 @@ def plug_in_a_gpu(monkeypatch):
     """The card is found, and the CPU does its work."""
 
     def plug_in():
-        monkeypatch.setattr(running, "choose_device", lambda _: torch.device("cuda", 0))
+        monkeypatch.setattr(plan, "choose_device", lambda _: torch.device("cuda", 0))
         monkeypatch.setattr(Hardware, "on", lambda *_: Hardware(torch.device("cpu")))
 
     return plug_in

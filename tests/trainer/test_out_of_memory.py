@@ -50,13 +50,13 @@ def test_cuda_graphs_go_first(shards, tmp_path, monkeypatch, caplog, short_in):
     plain, graphs, score = train(shards.folder, tmp_path / "plain", **PLAIN), WeakSet(), SToKE.score
 
     class Replayer:
-        def __init__(self, work, device):
-            self.work, self.calls = work, 0
+        def __init__(self, device):
+            self.calls = 0
             graphs.add(self)
 
-        def __call__(self, parts):
+        def __call__(self, work, parts):
             self.calls += 1
-            return no_room() if (short_in, self.calls) == ("a step", 3) else self.work(parts)
+            return no_room() if (short_in, self.calls) == ("a step", 3) else work(parts)
 
     monkeypatch.setattr(step, "Replayer", Replayer)
     monkeypatch.setattr(step, "can_replay", lambda *_: True)

@@ -138,6 +138,7 @@ def test_the_logged_rate_is_not_the_tables(shards, tmp_path, absolute_positions)
 
 def test_a_setting_from_a_later_release(run, shards, caplog):
     edit_json(run / "run.json", lambda record: record["settings"].update(momentum=0.5, preset="medium"))
+    (run / "metrics.json").unlink()
     assert evaluated(run) == results(train(shards.folder, run, resume=True))["test"]
     assert "from a later release, which this one passes over: momentum" in caplog.text
     edit_json(run / "run.json", lambda record: record["settings"].update(head="rules"))

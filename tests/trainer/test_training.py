@@ -130,7 +130,7 @@ def test_a_long_run_says_so_once(small_run, tmp_path, monkeypatch, caplog):
     clock = iter(range(0, 10**6, 20))
     monkeypatch.setattr(journal, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     monkeypatch.setattr(Run, "planned_steps", 50_000)
-    log = journal.Journal(Run(shutil.copytree(small_run, tmp_path / "run")), 0, 9, Advice("Use fast."))
+    log = journal.RunJournal(Run(shutil.copytree(small_run, tmp_path / "run")), 0, 9, Advice("Use fast."))
     for step in range(1, 5):
         log.stepped(step)
     log.close()

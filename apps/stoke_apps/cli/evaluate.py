@@ -72,6 +72,7 @@ def main(
         warn_unless_ahead,
     )
     from stoke_train.evaluation.published import published_for
+    from stoke_train.runs.ending import cut_short_in_words
     from stoke_train.runs.folder import Run
     from stoke_train.runs.model_folder import open_trained
     from stoke_train.runs.outputs import PARQUET, check_output
@@ -127,6 +128,8 @@ def main(
                 click.echo("\n" + metrics_table(title, dict(rows)))
         warn_unless_ahead({split: result})
         if isinstance(opened, Run):
+            if words_of_ending := cut_short_in_words(opened):
+                log.info("%s", words_of_ending)
             log.info("Next: %s", example_question(opened, flags_given(["device"])))
         elif of_the_data:
             log.info("Next: %s", command_line("stoke-prep", "build", "--task", "forecast", *flags_given(of_the_data)))

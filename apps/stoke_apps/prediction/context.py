@@ -40,6 +40,10 @@ class Context:
         self._builder = RowBuilder.like(catalog, facts.shifted(self._shift), choose)
         self.model = model.place(hardware, [indexed])
 
+    def placed(self, other: Model) -> Model:
+        """Return another model, ready to score this context's rows."""
+        return other.place(self.model.hardware, [self.facts.shifted(self._shift)])
+
     def without(self, fact: Fact) -> "Context":
         """In completion: as if this one fact had never been. All is indexed again, which `left_out` does not need."""
         others = self.facts[(self.facts.to_array() != np.array(fact)).any(axis=1)]

@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +26,8 @@ from stoke_train.runs.outputs import PARQUET, check_output
 from stoke_train.runs.tensors import Writer
 
 _CARD = "README.md"
+_MODEL_FILES = (BEST, DATASET, _CARD, MODEL_RECORD)  # the record comes last, since it makes the folder a model
+_STAGING = ".stoke-exporting"
 _OPTIONS_KEPT = ("reader", "time_format", "time_zone", "two_sided")  # how facts and questions for it are read
 
 
@@ -63,8 +68,7 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
         folder: A new or empty folder.
     """
     opened, folder = Run(run), Path(folder)
-    if folder.is_file() or any(folder.glob("[!.]*")):  # a fresh clone of a repository has only hidden files
-        raise WriteError(f"{folder} is there already, and not an empty folder. Give --model a new one.")
+    _check_empty(folder)
     if not opened.has(BEST):
         raise StokeError(f"{opened.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`.")
     weights, valid = read_weights(opened)
@@ -81,13 +85,41 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
         options={name: opened.manifest.options.get(name) for name in _OPTIONS_KEPT},
         statistics={},
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    Writer(record["id"], background=False).write(folder / BEST, weights, {"valid": json.dumps(valid)})
-    manifest.write(folder / DATASET)
-    with replacing(folder / _CARD) as partial:
-        partial.write_text(model_card(opened, has_names), encoding="utf-8")
-    write_json(folder / MODEL_RECORD, record)
+    card = model_card(opened, has_names)
+    with _staging(folder) as new:
+        Writer(record["id"], background=False).write(new / BEST, weights, {"valid": json.dumps(valid)})
+        manifest.write(new / DATASET)
+        with replacing(new / _CARD) as partial:
+            partial.write_text(card, encoding="utf-8")
+        write_json(new / MODEL_RECORD, record)
     return folder
+
+
+def _check_empty(folder: Path) -> None:
+    """Hidden files do not count, such as those of a fresh clone. Nor do those of an export that did not end."""
+    names = {path.name for path in folder.glob("[!.]*")}
+    if (folder / _STAGING / MODEL_RECORD).exists():
+        names -= set(_MODEL_FILES)
+    if folder.is_file() or names:
+        raise WriteError(f"{folder} is there already, and not an empty folder. Give --model a new one.")
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder to write a model in. Its files move to `folder` once all are whole."""
+    new = folder / _STAGING
+    for name in _MODEL_FILES:
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(new, ignore_errors=True)
+    new.mkdir(parents=True)
+    try:
+        yield new
+    except BaseException:
+        shutil.rmtree(new, ignore_errors=True)
+        raise
+    for name in _MODEL_FILES:
+        (new / name).replace(folder / name)
+    shutil.rmtree(new, ignore_errors=True)
 
 
 def _write(path: Path, names: list[str], **vectors: Tensor) -> Path:

@@ -5,6 +5,7 @@ from tabulate import tabulate
 from stoke_common import VERSION
 from stoke_common.task import Task
 from stoke_train.evaluation.ranking import METRICS
+from stoke_train.runs.ending import cut_short_in_words
 from stoke_train.runs.folder import METRICS as METRICS_FILE
 from stoke_train.runs.folder import Run
 
@@ -47,8 +48,13 @@ def model_card(run: Run, has_names: bool) -> str:
         unit=manifest.time.unit,
         flags=" ".join(["--run FOLDER" if run.settings.own_model else "--model FOLDER", *flags]),
         names=_WITH_NAMES.format(manifest.num_entities, manifest.num_relations) if has_names else _WITHOUT_NAMES,
-        figures=_figures(run),
+        figures="\n\n".join(filter(None, [_of_ending(run), _figures(run)])),
     )
+
+
+def _of_ending(run: Run) -> str | None:
+    words = cut_short_in_words(run)
+    return words and f"**{words}**"
 
 
 def _figures(run: Run) -> str:

@@ -134,11 +134,6 @@ def build(
             # A user's function need not be safe under threads, and would gain nothing from them.
             with closing(cluster.write(writer) if cluster else writer.in_threads(1 if choose else threads)) as written:
                 files, statistics = writer.listed(written)
-            if earlier and earlier.shards != files:
-                raise StokeError(
-                    f"{folder} has other trees than {strategy} now chooses. Replace it with --overwrite, or choose "
-                    "another --out."
-                )
             has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
             manifest = Manifest(
                 dataset=dataset,
@@ -161,6 +156,11 @@ def build(
             )
             (new / output.CARD).write_text(card(manifest), encoding="utf-8")
             manifest.write(new / MANIFEST)
+            if earlier and any(Shards(folder).digest(split) != Shards(new).digest(split) for split in files):
+                raise StokeError(
+                    f"{folder} has other trees than {strategy} now chooses. Replace it with --overwrite, or choose "
+                    "another --out."
+                )
         _warn_if_unusable(manifest)
         return Shards(folder)
 

@@ -22,7 +22,7 @@ from stoke_prep.building.in_memory import forecast_catalog
 from stoke_prep.building.request import optional, source_of, task_settings, tree_settings
 from stoke_prep.building.split_rows import RowGroup, SplitRows
 from stoke_prep.shards import Batch, Manifest, RowSource
-from stoke_prep.shards.manifest import ShardFile, check_split
+from stoke_prep.shards.manifest import check_split, unstored_splits
 from stoke_read.flags import READING, Reading
 from stoke_read.graph import Graph
 from stoke_read.options import BuildOptions
@@ -62,13 +62,12 @@ def on_demand(
         log.warning("%s", graph.lost_order)
     budget = tree_settings(None, "wide", None, None, None).budget
     assert budget is not None
-    rows = {split: [ShardFile("", 2 * len(graph.facts[split]), "")] for split in ("valid", "test")}  # in no file
     manifest = replace(
         forecast_catalog(graph, options, candidates.CURRENT.manifest_keys(), budget).manifest,
         dataset=dataset,
         synthetic=dataset == "demo",
         horizon=visibility.horizon,
-        shards={"train": [], **rows},
+        shards=unstored_splits(valid=2 * len(graph.facts["valid"]), test=2 * len(graph.facts["test"])),
     )
     return _RowsOnDemand(graph, manifest, Path(dataset or source.title), source.paths, threads or available_cores())
 

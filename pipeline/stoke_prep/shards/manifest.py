@@ -69,6 +69,11 @@ class ShardFile:
     sha256: str
 
 
+def unstored_splits(**rows_of_split: int) -> dict[str, list[ShardFile]]:
+    """Return a manifest's `shards` for so many rows, which are in no file."""
+    return {split: [ShardFile("", rows_of_split[split], "")] if split in rows_of_split else [] for split in SPLITS}
+
+
 @dataclass(frozen=True)
 class Manifest:
     """The keys of `manifest.json`, which docs/format.md describes."""

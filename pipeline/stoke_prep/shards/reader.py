@@ -1,5 +1,6 @@
 """Reading a shard folder, a few row groups at a time."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +48,12 @@ class RowSource(Catalog):
         """The `rows` of `split` with these ascending numbers, a row group at a time."""
         raise NotImplementedError
 
+    def batches(
+        self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
+    ) -> Iterator[Batch]:
+        """Every row of a split once. Only rows that can be trained on have this."""
+        raise NotImplementedError
+
 
 class Shards(RowSource):
     """A shard folder. Files are memory-mapped and decoded as they are read, so memory does not grow with them.
@@ -92,7 +99,7 @@ class Shards(RowSource):
             fits = most_rows is None or self._open("facts.parquet").metadata.num_rows <= most_rows
             known = KnownFacts(self) if fits else None
             for split in splits:
-                self._verify_rows(split, known, 1 if most_rows is None else 1 + self.manifest.rows(split) // most_rows)
+                self._verify_rows(split, known, self._every(split, most_rows))
 
     def _verify_rows(self, split: str, known: KnownFacts | None, every: int) -> None:
         groups = self._row_groups(split)
@@ -107,6 +114,28 @@ class Shards(RowSource):
 
         with ThreadPoolExecutor(_GROUPS_VERIFIED_AT_ONCE) as pool:
             list(pool.map(verify, groups[::every], firsts[::every].tolist()))
+
+    def digest(self, split: str, most_rows: int | None = None) -> str:
+        """Return a SHA-256 of what a split's rows hold, in their order and their row groups.
+
+        Unlike a file's checksum, it does not depend on the library that wrote the file. Runs store it, so it never
+        changes.
+
+        Args:
+            split: "train", "valid" or "test".
+            most_rows: If the split has more, read only about so many, from evenly spaced row groups.
+        """
+        groups = self._row_groups(split)
+        digest = hashlib.sha256(np.array([group.rows for group in groups], "<i8").data)
+        read = [group for group in groups[:: self._every(split, most_rows)] if group.rows]
+        with ThreadPoolExecutor(_GROUPS_VERIFIED_AT_ONCE) as pool:
+            for of_group in pool.map(lambda group: _digest_of(self._as_stored(group)[0]), read):
+                digest.update(of_group)
+        return digest.hexdigest()
+
+    def _every(self, split: str, most_rows: int | None) -> int:
+        """Return the distance between the row groups that make a sample of about `most_rows`."""
+        return 1 if most_rows is None else 1 + self.manifest.rows(split) // most_rows
 
     def batches(
         self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
@@ -235,6 +264,15 @@ class Shards(RowSource):
             matrix("features", len(entity), len(self.manifest.features)),
             matrix("query_features", len(columns), len(self.manifest.query_features)),
         )
+
+
+def _digest_of(batch: Batch) -> bytes:
+    """The columns that are left out follow from these and from the facts, by the rules of the format."""
+    digest = hashlib.sha256()
+    of_trees = (batch.offsets, batch.tokens, batch.displacement)
+    for column in (*batch.queries.columns(), *of_trees, *(batch.candidates or ())):
+        digest.update(np.ascontiguousarray(column, column.dtype.newbyteorder("<")).data)
+    return digest.digest()
 
 
 def _column_fault(table: pa.Table, schema: pa.Schema) -> str | None:

@@ -13,6 +13,7 @@ from stoke_common.shell import command_line
 from stoke_train.config.flags import flags_of
 from stoke_train.config.settings import Execution
 from stoke_train.runs.checkpoint import read_progress
+from stoke_train.runs.ending import cut_short_in_words
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.runtime.team import is_leader
@@ -44,10 +45,9 @@ def _launcher() -> str:
 
 
 def say_if_cut_short(run: Run, options: dict[str, Any], folder: Path, several: bool = False) -> None:
-    step, planned = read_progress(run).step, run.planned_steps
-    if options.get("max_steps", planned) <= step < planned:
-        # Only a flag can lift the max_steps of a --config.
-        lifted = f" --max-steps {planned}" if flags_given(["config"]) else ""
-        going_on = _resuming(options["shards"], folder, several, without=["max_steps"])
-        log.info("--max-steps ended it after step %d of %d, so the figures are not the whole run's.", step, planned)
-        log.info("To go on%s: %s%s", _launcher(), going_on, lifted)
+    if not (words := cut_short_in_words(run)):
+        return
+    # Only a flag can lift the max_steps of a --config.
+    lifted = f" --max-steps {run.planned_steps}" if flags_given(["config"]) else ""
+    log.info("%s", words)
+    log.info("To go on%s: %s%s", _launcher(), _resuming(options["shards"], folder, several, ["max_steps"]), lifted)

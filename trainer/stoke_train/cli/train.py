@@ -49,6 +49,8 @@ def main(config: str | None, **flags: Any) -> None:
             raise click.UsageError("Missing option '--shards'.")
         if {"seed", "seeds"} <= options.keys():
             raise click.UsageError("Give --seed or --seeds, not both.")
+        if config:
+            _warn_unless_a_repeat(Path(config), options["shards"])
         several = "seeds" in options
         try:
             if several:
@@ -60,13 +62,39 @@ def main(config: str | None, **flags: Any) -> None:
             sys.exit(128 + stop.signal if stop.signal else 0)
 
 
+def _run_of(config: Path) -> "Run | None":
+    """Return the run whose own file this is, if it is one."""
+    from stoke_train.runs.folder import CONFIG, RECORD, Run
+
+    return Run(config.parent) if config.name == CONFIG and (config.parent / RECORD).exists() else None
+
+
 def _options_in(config: Path) -> dict[str, Any]:
     """A run's own file repeats that run, even if its preset has since gained settings."""
     from stoke_train.config.files import read_config
-    from stoke_train.runs.folder import CONFIG, RECORD, Run
 
-    is_a_runs = config.name == CONFIG and (config.parent / RECORD).exists()
-    return (Run(config.parent).implied if is_a_runs else {}) | read_config(config)
+    run = _run_of(config)
+    return (run.implied if run else {}) | read_config(config)
+
+
+def _warn_unless_a_repeat(config: Path, folder: str) -> None:
+    """A run's own file names its shards by their path, and they may have been built again since."""
+    from stoke_common.console import log
+    from stoke_prep.shards import Shards
+
+    if not (run := _run_of(config)):
+        return
+    shards = Shards(folder)
+    differences = run.how_shards_differ(shards)
+    if not differences and not run.has_the_same_rows(shards, "train"):
+        differences = ["the train rows differ, or their order"]
+    if differences:
+        log.warning(
+            "This is no repeat of %s: %s holds other shards than it was trained on (%s).",
+            run.folder,
+            folder,
+            "; ".join(differences),
+        )
 
 
 def _show_results(run: "Run", title: str) -> dict[str, Any]:
@@ -95,8 +123,7 @@ def _train_one(options: dict[str, Any]) -> None:
     say_if_cut_short(run, options, folder)
     if results:
         split = ["--split", "valid"] if "test" not in results else []
-        moved_shards = ["shards"] if options.get("resume") else []
-        flags = flags_given(["eval_limit", "eval_batch_size", "device", "model", *moved_shards])
+        flags = flags_given(["eval_limit", "eval_batch_size", "device", "model"])
         log.info("Next: %s", command_line("stoke-eval", "--run", folder, *split, *flags))
     else:
         log.info("Next: %s", example_question(run, flags_given(["device"])))

@@ -99,7 +99,8 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
 
 def quick_fit_values(rows: int) -> dict[str, Any]:
     """`fast`, for the few steps that a prediction without a run can wait for. `rows` counts the train queries."""
-    return _COPY | {"preset": "fast", "batch_size": 128, "members": 1, "dated_paths": rows <= _MOST_QUERIES_KEPT}
+    quick = {"preset": "fast", "epochs": 1, "batch_size": 128, "members": 1, "calibrated": True}
+    return _COPY | quick | {"dated_paths": rows <= _MOST_QUERIES_KEPT}
 
 
 def _own(manifest: "Manifest") -> dict[str, Any]:

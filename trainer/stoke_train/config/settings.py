@@ -1,5 +1,6 @@
 """The settings that every run has. A group's docstring is its heading in `stoke-train --help`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,9 @@ class RunSettings:
     @property
     def starts_from_folder(self) -> bool:
         return self.start not in (RANDOM, BUILT_IN)
+
+    def steps_per_epoch(self, train_rows: int) -> int:
+        return math.ceil(train_rows / self.batch_size)
 
 
 @dataclass(frozen=True)

@@ -203,7 +203,7 @@ def sample(rows: Ints, limit: int | None) -> Ints:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), limit, replace=False))]
 
 
-def ranked_rows(shards: Shards, split: str, execution: Execution) -> Ints:
+def ranked_rows(shards: RowSource, split: str, execution: Execution) -> Ints:
     """Those that training ranks."""
     return sample(np.arange(shards.manifest.rows(split)), execution.eval_limit)
 

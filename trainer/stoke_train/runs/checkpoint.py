@@ -30,6 +30,9 @@ class Progress:
     stale_epochs: int = 0
     seconds: float = 0.0
 
+    def has_lost_patience(self, patience: int) -> bool:
+        return 0 < patience <= self.stale_epochs
+
 
 @contextmanager
 def _fitting(path: Path) -> Iterator[None]:
@@ -98,7 +101,7 @@ def _read_checkpoint(run: Trained) -> tuple[Tensors, Tensors, Progress]:
 
 
 def read_progress(run: Run) -> Progress:
-    """Of the checkpoint that this process has just written."""
+    """Read it from the checkpoint's header alone, without checking the tensors."""
     with safe_open(run.folder / CHECKPOINT, "pt") as file:
         return filled(Progress, json.loads(file.metadata()["progress"]))
 

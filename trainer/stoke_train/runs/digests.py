@@ -1,4 +1,4 @@
-"""Digests of a dataset's names and facts, which tell whether two results are on the same data."""
+"""Digests of a dataset's names, facts and rows, which tell whether two results are on the same data."""
 
 import hashlib
 import json
@@ -8,7 +8,9 @@ import numpy as np
 from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import fact_hashes
-from stoke_prep.shards import Catalog
+from stoke_prep.shards import Catalog, Shards
+
+_MOST_ROWS_READ = 2_000_000  # of a split. Runs store the digests, so this never changes.
 
 
 def ordered_digest(catalog: Catalog) -> str:
@@ -32,6 +34,16 @@ def unordered_digest(catalog: Catalog) -> str:
             total += int(fact_hashes(by_name).view(np.uint64).sum())
         digest.update(f"{split} {total % 2**64}".encode())
     return digest.hexdigest()
+
+
+def row_digest(shards: Shards, split: str) -> str:
+    return shards.digest(split, _MOST_ROWS_READ)
+
+
+def row_digests(shards: Shards) -> dict[str, str]:
+    """Return what a run keeps, to know its rows again. Only a user's own trees do not follow from the facts."""
+    splits = shards.manifest.shards if shards.manifest.tree.own_strategy else ["train"]
+    return {split: row_digest(shards, split) for split in splits}
 
 
 def _places_in_order(names: list[str]) -> Ints:

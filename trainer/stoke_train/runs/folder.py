@@ -1,7 +1,6 @@
 """A run folder. It holds JSON, TOML, Parquet and safetensors alone, so opening one executes none of its content."""
 
 import json
-import math
 import os
 import shutil
 import uuid
@@ -10,14 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stoke_common import VERSION
 from stoke_common.console import log
 from stoke_common.files import check_version, replacing, write_json
 from stoke_common.own_code import given_again
-from stoke_prep.shards import Catalog, Shards, StokeError
+from stoke_prep.shards import Catalog, Manifest, Shards, StokeError
 from stoke_train.config.flags import checked, flat
 from stoke_train.config.settings import FLAGS, EverySetting, Settings
-from stoke_train.runs.digests import unordered_digest
+from stoke_train.runs.digests import row_digest, row_digests, unordered_digest
 from stoke_train.runs.upgrade import upgrade
 
 FORMAT_VERSION = 1
@@ -39,11 +40,17 @@ def create(folder: Path, settings: Settings, shards: Shards) -> None:
         with replacing(folder / name) as partial:
             shutil.copyfile(shards.folder / name, partial)
     shards.manifest.write(folder / DATASET)
-    # The first survives a move of both folders together, and the second a move of the run alone.
-    places = [str(shards.folder.resolve())]
-    if shards.folder.resolve().anchor == folder.resolve().anchor:
-        places.insert(0, os.path.relpath(places[0], folder.resolve()))
-    write_json(folder / RECORD, new_record(settings) | {"shards": places})
+    write_json(
+        folder / RECORD, new_record(settings) | {"shards": places_of(shards, folder), "rows": row_digests(shards)}
+    )
+
+
+def places_of(shards: Shards, run_folder: Path) -> list[str]:
+    """Return the paths of the shards. The first survives a move of both folders, and the last a move of the run."""
+    whole_path = shards.folder.resolve()
+    if whole_path.anchor != run_folder.resolve().anchor:
+        return [str(whole_path)]
+    return [os.path.relpath(whole_path, run_folder.resolve()), str(whole_path)]
 
 
 def new_record(settings: Settings) -> dict[str, Any]:
@@ -68,7 +75,7 @@ class Trained(Catalog):
             _check_flags(path, self.stored["settings"])
         super().__init__(folder, DATASET)
         with reading(path):
-            record = upgrade(self.stored, self.manifest)
+            record = self._upgraded = upgrade(self.stored, self.manifest)
             self.id, values = str(record["id"]), record["settings"] | record["definition"]
             self.settings = Settings.from_values(values)
             if missing := self.settings.values().keys() - values.keys():
@@ -119,6 +126,7 @@ class Run(Trained):
         super().__init__(path, RECORD)
         with reading(path / RECORD):
             self._places = [(path / place).resolve() for place in self.stored["shards"]]
+            self._row_digests = dict(self._upgraded["rows"])
 
     @property
     def implied(self) -> dict[str, Any]:
@@ -133,20 +141,32 @@ class Run(Trained):
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(self.manifest.rows("train") / self.settings.run.batch_size)
+        return self.settings.run.steps_per_epoch(self.manifest.rows("train"))
 
     @property
     def planned_steps(self) -> int:
         return self.steps_per_epoch * self.settings.run.epochs
 
     def results(self) -> dict[str, Any]:
-        return dict(json.loads((self.folder / METRICS).read_text(encoding="utf-8")))
+        """Return the metrics of each split that was ranked."""
+        path = self.folder / METRICS
+        try:
+            results = dict(json.loads(path.read_text(encoding="utf-8-sig")))
+            for of_split in results.values():
+                for figures in (of_split, *of_split.get("baselines", {}).values()):
+                    _check_figures(figures)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise StokeError(
+                f"{path} is damaged ({type(error).__name__}: {error}). Copy it again, or write it again with "
+                "`stoke-train --resume`."
+            ) from error
+        return results
 
     def shards(self, folder: str | os.PathLike[str] | None = None) -> Shards:
         """Shards with the facts and the trees that this run was trained on: in `folder`, or where they were."""
         folder = folder or next((place for place in self._places if place.is_dir()), None)
         if folder is None:
-            raise StokeError(f"The run's shards are no longer at {self._places[-1]}. Give their folder with --shards.")
+            raise StokeError(f"The run's shards are no longer at {self._places[0]}. Give their folder with --shards.")
         shards = Shards(folder)
         if found := self.how_shards_differ(shards):
             raise StokeError(
@@ -161,14 +181,47 @@ class Run(Trained):
             return found
         if theirs.tables != ours.tables and not self._has_the_facts_of(shards):
             return ["the facts differ", *self.differences(shards, "dataset", "options")]
-        if ours.tree.own_strategy and theirs.shards != ours.shards:
+        if ours.tree.own_strategy and not all(self.has_the_same_rows(shards, split) for split in ours.shards):
             return [f"{ours.tree.own_strategy} chose other trees for them"]
         return []
+
+    def has_the_same_rows(self, shards: Shards, split: str) -> bool:
+        """Return whether a split holds the rows that this run had, in the same order. Their files' bytes may differ."""
+        if shards.manifest.shards[split] == self.manifest.shards[split]:
+            return True
+        if split in self._row_digests:
+            return bool(self._row_digests[split] == row_digest(shards, split))
+        return self._was_built_alike(shards, split)
+
+    def _was_built_alike(self, shards: Shards, split: str) -> bool:
+        """Judge without a digest. Our own strategies make the same rows of the same facts, settings and seed."""
+
+        def recipe(manifest: Manifest) -> list[object]:
+            rows_of_files = [file.rows for file in manifest.shards[split]]
+            settings = [manifest.tree, manifest.options.get("seed"), manifest.features, manifest.week]
+            return [*settings, rows_of_files, manifest.statistics.get(split)]
+
+        if self.manifest.tree.own_strategy or recipe(self.manifest) != recipe(shards.manifest):
+            return False
+        return np.array_equal(self.events().to_array(), shards.events().to_array())
 
     def _has_the_facts_of(self, shards: Shards) -> bool:
         """Under the same ids, in any order."""
         has_same_ids = (shards.entities, shards.relations) == (self.entities, self.relations)
         return has_same_ids and unordered_digest(shards) == unordered_digest(self)
+
+
+def _check_figures(figures: Mapping[str, Any]) -> None:
+    for name in (
+        "mrr",
+        "hits@1",
+        "hits@3",
+        "hits@10",
+        "queries",
+        *figures.keys() & {"sampled_from", "calibration_error"},
+    ):
+        if not isinstance(figures[name], int | float):
+            raise TypeError(f"its {name} is no number")
 
 
 def _check_flags(record: Path, values: Mapping[str, Any]) -> None:

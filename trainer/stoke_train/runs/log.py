@@ -45,6 +45,10 @@ def read_validations(folder: Path) -> list[dict[str, Any]]:
     return [line for line in _read(folder) if line.get("split") == "valid"]
 
 
+def last_logged_step(folder: Path) -> int | None:
+    return max((line["step"] for line in _read(folder)), default=None)
+
+
 def _read(folder: Path) -> list[dict[str, Any]]:
     """The lines that are whole. A power cut can leave NULs where lines were about to be."""
     content, lines = (folder / LOG).read_bytes() if (folder / LOG).exists() else b"", []

@@ -52,9 +52,9 @@ def check_resumable(run: Run, shards: Shards) -> None:
             "replace them. Put the checkpoint back, choose another --out, or start again with --overwrite. "
             f"stoke-eval and stoke-predict need only {BEST}."
         )
-    if shards.manifest.shards["train"] != run.manifest.shards["train"]:
+    if not run.has_the_same_rows(shards, "train"):
         raise StokeError(
-            f"Cannot resume {run.folder}: {shards.folder} has the run's facts, but other train files, so the order of "
+            f"Cannot resume {run.folder}: {shards.folder} has the run's facts, but other train rows, so the order of "
             "training would change. Give the original shards, or start a new run. stoke-eval accepts these."
         )
     if run.has(BEST):

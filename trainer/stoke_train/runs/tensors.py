@@ -19,11 +19,12 @@ Tensors = dict[str, Tensor]
 Metadata = dict[str, str]
 
 
-def diverged(what: str) -> StokeError:
-    return StokeError(
-        f"{what}, so training stops. The last good checkpoint is kept. "
-        "Start a new run with a lower --learning-rate (--head-learning-rate for the copy head), or with --clip-norm 1."
-    )
+class Diverged(StokeError):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what}, so training stops. Start a new run with a lower --learning-rate (--head-learning-rate for the "
+            "copy head), or with --clip-norm 1."
+        )
 
 
 def _checksum(tensors: Tensors, metadata: Metadata) -> str:
@@ -36,7 +37,7 @@ def _checksum(tensors: Tensors, metadata: Metadata) -> str:
 
 def _save(path: Path, tensors: Tensors, metadata: Metadata) -> None:
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise diverged("A weight is not finite")
+        raise Diverged("A weight is not finite")
     uses = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())  # safetensors refuses tied ones
     tensors = {
         name: own.clone() if uses[own.untyped_storage().data_ptr()] > 1 else own for name, own in tensors.items()

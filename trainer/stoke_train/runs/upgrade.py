@@ -49,7 +49,7 @@ def upgrade(record: dict[str, Any], manifest: Manifest) -> dict[str, Any]:
         "built_in_id": _FIRST_BUILT_IN if record["settings"].get("start") == "built-in" else None,
     }
     return (
-        {"id": ""}
+        {"id": "", "rows": {}}
         | record
         | {
             "settings": _SETTINGS | record["settings"],

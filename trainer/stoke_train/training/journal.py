@@ -16,17 +16,46 @@ _COST_OF_RANKING = 0.4  # a query, as a share of training on one: there is no ba
 
 
 class Journal:
+    """The progress bar alone, for a fit that has no run."""
+
+    def __init__(self, step: int, last_step: int, batch_size: int) -> None:
+        self._bar = tqdm(
+            total=last_step,
+            initial=step,
+            unit=" queries",
+            unit_scale=batch_size,
+            leave=False,
+            disable=None,
+            bar_format="{desc} {percentage:3.0f}%|{bar}| {remaining} left, {rate_noinv_fmt}{postfix}",
+        )
+
+    def stepped(self, step: int) -> None:
+        self._bar.update()
+
+    def loss(self, step: int, epoch: int, loss: float, rate: float, seconds: float) -> None:
+        self._bar.set_description_str(f"epoch {epoch}", refresh=False)
+        self._bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+
+    def validated(self, step: int, epoch: int, metrics: dict[str, float], best: bool) -> None:
+        self._bar.clear()
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class RunJournal(Journal):
+    """It also keeps the run's log, and tells the user how the run is going."""
+
     def __init__(self, run: Run, step: int, last_step: int, advice: Advice) -> None:
         flags = {name: value for name, value in run.settings.values().items() if name in FLAGS}
-        self._log, batch_size = Log(run.folder, step, flags), run.settings.run.batch_size
-        self._bar = tqdm(
-            total=last_step, initial=step, unit=" queries", unit_scale=batch_size, leave=False, disable=None,
-            bar_format="{desc} {percentage:3.0f}%|{bar}| {remaining} left, {rate_noinv_fmt}{postfix}",
-        )  # fmt: skip
-        self._run, self._last_step, self._batch_size = run, last_step, batch_size
+        self._log = Log(run.folder, step, flags)
+        self._run = run
+        self._last_step = last_step
+        self._batch_size = run.settings.run.batch_size
         self._advice: Advice | None = advice
         self._first: tuple[float, int] | None = None  # the first step is slow, so the pace is taken from its end
         self._spoke = time.monotonic()
+        super().__init__(step, last_step, self._batch_size)
 
     def _pace(self, step: int) -> float:
         """Seconds per step."""
@@ -34,7 +63,7 @@ class Journal:
         return (time.monotonic() - self._first[0]) / max(1, step - self._first[1])
 
     def stepped(self, step: int) -> None:
-        self._bar.update()
+        super().stepped(step)
         self._first = self._first or (time.monotonic(), step)
         seconds, steps = time.monotonic() - self._first[0], step - self._first[1]
         is_cut_short = steps > 0 and step == self._last_step < self._run.planned_steps
@@ -56,8 +85,7 @@ class Journal:
 
     def loss(self, step: int, epoch: int, loss: float, rate: float, seconds: float) -> None:
         self._log.record("train", step, epoch, {"loss": loss, "learning_rate": rate, "seconds": round(seconds, 2)})
-        self._bar.set_description_str(f"epoch {epoch}", refresh=False)
-        self._bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+        super().loss(step, epoch, loss, rate, seconds)
         # Without a terminal there is no bar, so a line now and then takes its place.
         due = self._bar.disable and time.monotonic() - self._spoke > _SECONDS_BETWEEN_LINES
         if due and self._first and step > self._first[1]:
@@ -68,14 +96,14 @@ class Journal:
 
     def validated(self, step: int, epoch: int, metrics: dict[str, float], best: bool) -> None:
         self._log.record("valid", step, epoch, metrics)
-        self._bar.clear()
+        super().validated(step, epoch, metrics, best)
         sample = f" on a sample of {metrics['queries']:,}" if "sampled_from" in metrics else ""
         log.info(
             "epoch %d, step %d: valid MRR %.4f%s%s", epoch, step, metrics["mrr"], sample, " (best)" if best else ""
         )
 
     def close(self) -> None:
-        self._bar.close()
+        super().close()
         self._log.close()
 
 

@@ -15,6 +15,7 @@ from stoke_train.runs.folder import METRICS, Run
 from stoke_train.runtime.hardware import choose_device
 from stoke_train.runtime.stopping import Stopped
 from stoke_train.training import recipe
+from stoke_train.training.plan import make_plan
 from stoke_train.training.running import start_or_resume
 
 
@@ -46,17 +47,18 @@ def train_seeds(
         timed, start = minutes is not None and not (resume and (folder / METRICS).exists()), time.monotonic()
         options["max_minutes"] = minutes if timed else None
         settings = None if shared is None else replace(shared, run=replace(shared.run, seed=seed))
+        plan = make_plan(
+            shards,
+            folder,
+            options | {"seed": seed},
+            resume=resume,
+            overwrite=overwrite,
+            model=model,
+            settings=settings,
+            device=device,
+        )
         try:
-            start_or_resume(
-                shards,
-                folder,
-                options | {"seed": seed},
-                resume=resume,
-                overwrite=overwrite,
-                settings=settings,
-                device=device,
-                model=model,
-            )
+            start_or_resume(plan)
         except Stopped as stop:
             raise Stopped(parent, stop.signal, folder) from None
         if timed and minutes:

@@ -70,7 +70,7 @@ class Stepper:
         self._replayer: Replayer | None = None
         self._changing_weights = False
         if replay and can_replay(model, accumulate, team):
-            self._replayer = Replayer(self._update, model.hardware.device)
+            self._replayer = Replayer(model.hardware.device)
             for group in self.optimizer.param_groups:
                 group["lr"] = torch.zeros((), device=model.hardware.device)  # a number would be recorded for good
 
@@ -149,7 +149,7 @@ class Stepper:
                 group["lr"].fill_(group["peak"] * self.rate(step))
             else:
                 group["lr"] = group["peak"] * self.rate(step)
-        return (self._replayer or self._update)(parts)
+        return self._replayer(self._update, parts) if self._replayer else self._update(parts)
 
     def _remedy(self) -> str:
         if self._team.size > 1:

@@ -9,6 +9,7 @@ from stoke_common.keywords import spelled_out
 from stoke_train.config.settings import KEYWORDS, EverySetting
 from stoke_train.own_model import ModelClass
 from stoke_train.training.loop import Callback
+from stoke_train.training.plan import make_plan
 from stoke_train.training.running import start_or_resume
 
 _Settings = ParamSpec("_Settings")
@@ -57,4 +58,5 @@ def train(
         callback: Gets each validation's metrics, with `epoch`, `step` and `best`. A true result ends training.
         model: A model of your own, in place of ours: a `torch.nn.Module` class, or its name as "package.module:Class".
     """
-    return start_or_resume(shards, out, settings, resume=resume, overwrite=overwrite, callback=callback, model=model)
+    plan = make_plan(shards, out, settings, resume=resume, overwrite=overwrite, model=model)
+    return start_or_resume(plan, callback)

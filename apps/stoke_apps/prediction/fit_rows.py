@@ -1,0 +1,35 @@
+"""The rows of a fit on the spot. They are built from a context as they are read, and never stored."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stoke_apps.prediction.context import Context
+from stoke_common.arrays import Ints, slices
+from stoke_common.facts import Queries
+from stoke_common.true_answers import TrueAnswers
+from stoke_prep.shards import Batch, RowSource
+from stoke_prep.shards.manifest import unstored_splits
+
+
+class FitRows(RowSource):
+    """The `train` queries are in the order of training. `true_answers` has those to the `valid` ones."""
+
+    def __init__(self, context: Context, train: Queries, valid: Queries, true_answers: TrueAnswers) -> None:
+        self._context = context
+        self._queries = {"train": train, "valid": valid}
+        self._true_answers = true_answers
+        self.manifest = replace(context.catalog.manifest, shards=unstored_splits(train=len(train), valid=len(valid)))
+
+    def _rows(self, split: str, queries: Queries) -> Batch:
+        return self._context.rows(queries, self.manifest.visibility.left_out(split, queries))
+
+    def batches(
+        self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
+    ) -> Iterator[Batch]:
+        queries = self._queries[split]
+        return (self._rows(split, queries[part]) for part in slices(len(queries), batch_size)[start:])
+
+    def select(self, split: str, rows: Ints) -> Iterator[Batch]:
+        queries = self._queries[split][rows]
+        others = self._true_answers.others(queries.as_facts())
+        yield replace(self._rows(split, queries), other_offsets=others.offsets, other_answers=others.ids)

@@ -1,0 +1,84 @@
+"""All that is checked before a run writes anything: first its plan, and then its model."""
+
+import math
+
+import numpy as np
+
+from stoke_common.console import log
+from stoke_common.task import Task
+from stoke_prep.shards import Shards, StokeError
+from stoke_train.config.settings import Execution
+from stoke_train.evaluation.baselines import check_room_for_baselines
+from stoke_train.evaluation.evaluate import MOST_ROWS_VERIFIED, warn_of_precision
+from stoke_train.evaluation.protocol import RankingProtocol
+from stoke_train.interface import Model
+from stoke_train.loading import model_class
+from stoke_train.runs import preparing
+from stoke_train.runs.model_folder import open_trained
+from stoke_train.runtime.memory import check_memory, machine_memory
+from stoke_train.runtime.team import Team
+from stoke_train.training.fine_tuning import describe_start
+from stoke_train.training.plan import Plan
+from stoke_train.training.step import can_replay, check_loss_scaling
+
+
+def check_plan(plan: Plan, has_callback: bool) -> None:
+    """Check the run's folder, the shards, and the model that the run starts from."""
+    shards = plan.shards
+    if plan.earlier:
+        preparing.check_resumable(plan.earlier, shards)
+    elif plan.out:
+        preparing.check_free(plan.out, shards, plan.overwrite)
+    shards.verify(most_rows=MOST_ROWS_VERIFIED)
+    check_room_for_baselines(shards, RankingProtocol.of_all(shards))
+    if plan.settings.run.starts_from_folder and not plan.has_checkpoint:
+        _check_start(plan)
+    if has_callback and not shards.manifest.rows("valid"):
+        log.warning("The callback has no effect: these shards have no valid split.")
+
+
+def _check_start(plan: Plan) -> None:
+    source = open_trained(plan.settings.run.start)
+    if plan.out and source.folder.resolve() == plan.out.resolve():
+        raise StokeError(f"--out would replace {source.name}, which the run starts from. Choose another --out.")
+    describe_start(source, plan.shards, has_names=not model_class(plan.settings).takes_new_relations)
+
+
+def check_on_hardware(model: Model, plan: Plan, team: Team) -> None:
+    """Check that the model can take a step here, and warn of flags that do nothing for it."""
+    check_loss_scaling(model)
+    _check_step_fits(model, plan.shards, plan.execution, team)
+    _warn_of_requests(model, plan.shards, plan.execution, team)
+
+
+def _warn_of_requests(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
+    settings = model.settings.run
+    if settings.preset == "fast" and shards.manifest.tree.window is not None and shards.manifest.task == Task.COMPLETE:
+        log.warning("The fast preset is less accurate on these shards than on those of `--strategy wide`.")
+    if settings.patience and not shards.manifest.rows("valid"):
+        log.warning("--patience has no effect: these shards have no valid split.")
+    if execution.compile and not model.has_layers:
+        log.warning("--compile has no effect: it belongs to the encoder, and this model has none.")
+    if execution.cuda_graphs and not can_replay(model, execution.accumulate, team):
+        log.warning(
+            "--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate, --compile, "
+            "--no-packed or float16."
+        )
+    warn_of_precision(model, settings.precision)
+
+
+def _check_step_fits(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
+    """A GPU says at once that a step does not fit. A CPU would swap."""
+    if not model.hardware.on_host:
+        return
+    size = min(model.settings.run.batch_size, shards.manifest.rows("train")) / team.size
+    lengths = next(shards.batches("train", 1024)).lengths
+    step = size * float(np.mean([model.bytes_per_query(tokens, training=True) for tokens in lengths.tolist()]))
+    weights = 16 * sum(parameter.numel() for parameter in model.parameters())  # with gradients and two moments
+    parts = 2 ** math.ceil(math.log2(max(2, 4 * step / machine_memory())))
+    remedy = f"--accumulate {parts} keeps the batch size and needs less. " if parts <= size else ""
+    check_memory(
+        weights + step / min(execution.accumulate, max(size, 1)),
+        f"A training step on trees of up to {lengths.max():,} tokens",
+        remedy + "Shorter trees (a lower --window or --budget) or a smaller model need less, and less time too.",
+    )
