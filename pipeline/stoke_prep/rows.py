@@ -109,7 +109,7 @@ class RowBuilder:
     def build(self, queries: Queries, left_out: Facts | None = None) -> Batch:
         """The rows of `queries`, without their other answers. Nothing else in a row depends on its answer.
 
-        `left_out` gives for each query one of its subject's indexed facts, or the relation NO_FACT. The tree is the one
+        `left_out` gives for each query one indexed fact, from either end, or the relation NO_FACT. The tree is the one
         it would have had if that fact had never been.
         """
         indexed = self._as_indexed(queries.as_facts()).as_queries()

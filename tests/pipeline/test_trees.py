@@ -4,12 +4,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoke_common.packed_ids import distinct_rows
+from stoke_common.task import COMPLETION
 from stoke_prep import build
+from stoke_prep.indexing.queries import Query, is_left_out, query_columns
+from stoke_prep.indexing.timeline import index_graph
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees import builder
+from stoke_prep.trees.own import OwnTrees
 from tests.plain.trees import neighbours_by_subject, plain_tree
-from tests.support import both_directions, build_rows, random_facts, real_data, rows, write_splits
+from tests.support import as_facts, as_queries, both_directions, build_rows, random_facts, real_data, rows, write_splits
 
 E, R = 5, 3
 STRATEGIES = [{"strategy": "rff"}, {"strategy": "aff"}, {"strategy": "wide", "budget": 6}]
@@ -148,3 +152,30 @@ def test_icews14(tmp_path):
     assert as_lists(batch) == [
         plain_tree(neighbours, (s, r, t), manifest.tree, 7128, 230, (r, o, t)) for s, r, o, t in queries
     ]
+
+
+_SMALL_FACTS = st.lists(
+    st.tuples(*(st.integers(0, most) for most in (3, 1, 3, 2))), min_size=2, max_size=14, unique=True
+)
+
+
+@given(_SMALL_FACTS, st.booleans())
+def test_a_fact_that_is_left_out_is_hidden_from_every_entity(facts, is_given_inverted):
+    """The fact is any one, and need not touch the query's subject."""
+    gone, *kept = facts
+    left_out = as_facts([gone]).inverted(2) if is_given_inverted else as_facts([gone])
+    columns = query_columns(as_queries([(0, 0, 0, 1)]), left_out, COMPLETION, 2)
+    query = Query(*(int(column[0]) for column in columns))
+    own = OwnTrees(index_graph(as_facts(facts), 4, 2), None, 1, np.arange(4), np.arange(4))
+    for entity in range(4):
+        expected = sorted(tuple(fact[1:]) for fact in both_directions(np.array(kept), 2).tolist() if fact[0] == entity)
+        places = own.visible(query, entity)
+        assert sorted(zip(own._relation[places], own._object[places], own._time[places], strict=True)) == expected
+        every_place = range(*own._first_fact[entity : entity + 2])
+        in_kernels = [at for at in every_place if not is_left_out(query, entity, own._pair[at], own._time[at])]
+        assert in_kernels == places.tolist()
+
+    queries = [(entity, 0, 0, 1) for entity in range(4)]
+    for tree in (TreeSettings("rff", 2, 2), TreeSettings("wide", budget=4)):
+        without = build_rows(facts, queries, left_out.to_array().repeat(4, axis=0), (4, 2), tree)
+        assert without.tokens.tolist() == build_rows(kept, queries, None, (4, 2), tree).tokens.tolist()

@@ -78,7 +78,7 @@ def _add_partners(index: CandidateIndex, rules: CandidateRules, work: Workspace,
         met_since = size
         for fact in range(first, end):
             pair = timeline.pair[fact]
-            if is_left_out(query, pair, query.cut - age):
+            if is_left_out(query, query.subject, pair, query.cut - age):
                 continue
             place, size = add_to_pool(work, pair_object(pair), size)
             notes = work.notes[place]
@@ -101,7 +101,7 @@ def _add_earlier_answers(index: CandidateIndex, rules: CandidateRules, work: Wor
         time = query.cut - age_of(timeline, layer, query.cut)
         first, end = facts_in(timeline, layer, rules.of_asked, rules)
         for pair in timeline.pair[first:end]:
-            if is_left_out(query, pair, time):
+            if is_left_out(query, query.subject, pair, time):
                 continue
             place, size = add_to_pool(work, pair_object(pair), size)
             notes = work.notes[place]

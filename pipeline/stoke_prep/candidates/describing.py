@@ -133,7 +133,7 @@ def _describe_partners(
 @kernel
 def _candidate_of(work: Workspace, query: Query, pair: int, time: int) -> int:
     """Which candidate is the object of one of the subject's facts. NOWHERE if none is, or the fact is left out."""
-    if is_left_out(query, pair, time):
+    if is_left_out(query, query.subject, pair, time):
         return NOWHERE
     return int(work.place_in_candidates[work.place_in_pool[pair_object(pair)]])
 

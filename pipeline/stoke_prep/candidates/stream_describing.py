@@ -77,7 +77,7 @@ def _contact_layers(index: CandidateIndex, rules: CandidateRules, query: Query) 
 def _partner(index: CandidateIndex, work: Workspace, query: Query, layer: int, fact: int) -> int:
     """The place in the pool of the other entity in one of the subject's facts, or NOWHERE if the fact is left out."""
     pair = index.by_time.pair[fact]
-    if is_left_out(query, pair, layer_time(index.by_time.key[layer])):
+    if is_left_out(query, query.subject, pair, layer_time(index.by_time.key[layer])):
         return NOWHERE
     return int(work.place_in_pool[pair_object(pair)])
 

@@ -1,16 +1,16 @@
 """Queries as the kernels read them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stoke_common.arrays import Ints
-from stoke_common.facts import NO_FACT, Facts, Queries, inverse_of
-from stoke_common.packed_ids import pack_pair
+from stoke_common.facts import NO_FACT, Facts, Queries
+from stoke_common.packed_ids import pack_cell, pack_triple
 from stoke_common.task import Visibility
 from stoke_prep.indexing.compiling import kernel
 
-NO_PAIR = -1
+NO_TRIPLE = -1
 
 
 class Query(NamedTuple):
@@ -20,11 +20,10 @@ class Query(NamedTuple):
     relation: int
     time: int
     cut: int  # the last step that it sees
-    # The one fact of the subject that it must do without. A fact from the subject to itself is there in both
-    # directions, so it has a second pair.
+    # The one fact that it must do without. The index has it twice, once from each end.
     left_out_time: int
-    left_out_pair: int  # or NO_PAIR
-    left_out_inverse: int  # or NO_PAIR
+    left_out_triple: int  # `pack_triple`, or NO_TRIPLE
+    left_out_inverse: int  # the same, of its inverse
 
 
 class QueryColumns(NamedTuple):
@@ -35,20 +34,20 @@ class QueryColumns(NamedTuple):
     time: Ints
     cut: Ints
     left_out_time: Ints
-    left_out_pair: Ints
+    left_out_triple: Ints
     left_out_inverse: Ints
 
 
 def query_columns(queries: Queries, left_out: Facts | None, visibility: Visibility, num_relations: int) -> QueryColumns:
-    """`left_out` has, for each query, one of its subject's facts or the relation NO_FACT."""
-    when = pair = inverse = np.full(len(queries), NO_PAIR)
+    """`left_out` has, for each query, any one fact in either direction, or the relation NO_FACT."""
+    when = triple = inverse = np.full(len(queries), NO_TRIPLE)
     if left_out is not None:
-        has_fact = left_out.relation != NO_FACT
-        is_loop = has_fact & (left_out.object == queries.subject)
         when = left_out.time
-        pair = np.where(has_fact, pack_pair(left_out.relation, left_out.object), NO_PAIR)
-        inverse = np.where(is_loop, pack_pair(inverse_of(left_out.relation, num_relations), left_out.object), NO_PAIR)
-    columns = (queries.subject, queries.relation, queries.time, visibility.cut(queries.time), when, pair, inverse)
+        triple, inverse = (
+            np.where(end.relation == NO_FACT, NO_TRIPLE, pack_triple(end.subject, end.relation, end.object))
+            for end in left_out.from_both_ends(num_relations)
+        )
+    columns = (queries.subject, queries.relation, queries.time, visibility.cut(queries.time), when, triple, inverse)
     # Copies of one type, since Numba compiles again for a strided or read-only array.
     return QueryColumns(*(np.array(column, np.int64) for column in columns))
 
@@ -61,18 +60,19 @@ def query_at(queries: QueryColumns, row: int) -> Query:
         queries.time[row],
         queries.cut[row],
         queries.left_out_time[row],
-        queries.left_out_pair[row],
+        queries.left_out_triple[row],
         queries.left_out_inverse[row],
     )
 
 
 @kernel
-def has_left_out_pair(query: Query, pair: int) -> bool:
-    """Whether a fact of the query's subject has the relation and object of the one to do without."""
-    return pair == query.left_out_pair or pair == query.left_out_inverse
+def has_left_out_triple(query: Query, entity: int, pair: Any) -> Any:
+    """Return whether a fact of `entity` is, but for its time, the one to do without. `pair` may be an array."""
+    triple = pack_cell(entity, pair)
+    return (triple == query.left_out_triple) | (triple == query.left_out_inverse)
 
 
 @kernel
-def is_left_out(query: Query, pair: int, time: int) -> bool:
-    """Whether a fact of the query's subject is the one to do without."""
-    return time == query.left_out_time and has_left_out_pair(query, pair)
+def is_left_out(query: Query, entity: int, pair: int, time: int) -> bool:
+    """Return whether a fact in the timeline of `entity` is the one to do without."""
+    return time == query.left_out_time and has_left_out_triple(query, entity, pair)

@@ -11,7 +11,7 @@ from stoke_common.console import StokeError, log
 from stoke_common.facts import Columns
 from stoke_common.own_code import name_of
 from stoke_common.packed_ids import layer_time, pair_object, pair_relation
-from stoke_prep.indexing.queries import NO_PAIR, Query, QueryColumns
+from stoke_prep.indexing.queries import NO_TRIPLE, Query, QueryColumns, has_left_out_triple
 from stoke_prep.indexing.timeline import GraphIndex
 from stoke_prep.trees.layout import ChosenBranches, TreeBuffers, lay_out_each
 
@@ -56,22 +56,20 @@ class OwnTrees:
         offsets = offsets_of(counts)
         lay_out_each(queries, offsets[:-1], offsets[1:], branches, self._num_entities, trees)
 
-    def _visible(self, query: Query) -> Ints:
-        """The places in the index of the facts that the query may see."""
-        first, end = self._first_fact[query.subject : query.subject + 2].tolist()
+    def visible(self, query: Query, entity: int) -> Ints:
+        """Return the places in the index of the entity's facts that the query may see."""
+        first, end = self._first_fact[entity : entity + 2].tolist()
         time = self._time[first:end]
         places = np.arange(first, first + time.searchsorted(query.cut, "right"))
-        if query.left_out_pair == NO_PAIR:
+        if query.left_out_triple == NO_TRIPLE:
             return places
-        low, high = time.searchsorted([query.left_out_time, query.left_out_time + 1])
-        pairs = self._pair[first + low : first + high]
-        return np.delete(
-            places, low + np.flatnonzero((pairs == query.left_out_pair) | (pairs == query.left_out_inverse))
-        )
+        low, high = time[: len(places)].searchsorted([query.left_out_time, query.left_out_time + 1])
+        is_left_out = has_left_out_triple(query, entity, self._pair[first + low : first + high])
+        return np.delete(places, low + np.flatnonzero(is_left_out))
 
     def _chosen(self, query: Query) -> Ints:
         """The places of its branches, in order of time, and within a time as the strategy gave them."""
-        places = self._visible(query)
+        places = self.visible(query, query.subject)
         shown = OpenQuery(int(self._entity_id[query.subject]), int(self._relation_id[query.relation]), query.time)
         facts = SubjectFacts(self._relation.take(places), self._object.take(places), self._time.take(places))
         indexes = self._checked(self._choose(shown, facts), shown, len(places))

@@ -89,7 +89,7 @@ def _read_pool(graph: GraphIndex, query: Query, work: WideWorkspace) -> int:
                 break
             pair = index.pair[fact]
             has_own_cursor = kind == _OTHER and pair_relation(pair) in (query.relation, inverse)
-            if has_own_cursor or is_left_out(query, pair, time):
+            if has_own_cursor or is_left_out(query, query.subject, pair, time):
                 continue
             work.times_read[pair_object(pair)] += 1
             work.pool_displacement[read], work.pool_pair[read] = time - query.time, pair

@@ -11,7 +11,7 @@ import numpy as np
 from stoke_common.arrays import Ints
 from stoke_common.packed_ids import cell_column, cell_row, layer_time, pack_cell, pack_group_time, pair_relation
 from stoke_prep.indexing.compiling import entry_kernel, kernel
-from stoke_prep.indexing.queries import Query, QueryColumns, has_left_out_pair, query_at
+from stoke_prep.indexing.queries import Query, QueryColumns, has_left_out_triple, query_at
 from stoke_prep.indexing.timeline import ANY_RELATION, GraphIndex, Timeline, layers_between
 from stoke_prep.trees.layout import LARGEST, ChosenBranches, TreeBuffers, insert_sorted, lay_out_each
 
@@ -129,7 +129,7 @@ def _choose(priorities: Ints, skip: int, query: Query, leaves_out: bool, time: i
         pair = cell_column(priority)
         if pair_relation(pair) == skip:
             continue
-        if leaves_out and has_left_out_pair(query, pair):
+        if leaves_out and has_left_out_triple(query, query.subject, pair):
             if time == query.left_out_time:
                 continue
             priority = pack_cell(cell_row(priority) + 1, pair)  # its pair occurs once less
