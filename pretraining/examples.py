@@ -13,6 +13,7 @@ from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer
 from stoke_common.arrays import Bools
 from stoke_common.task import Task, Visibility
 from stoke_prep.building.answers import OtherAnswers
+from stoke_prep.candidates.definition import CURRENT
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch
 from stoke_prep.shards.manifest import TreeSettings
@@ -48,7 +49,8 @@ def _rows(graph: Graph, count: int, rng: np.random.Generator) -> Batch:
     weight = queries.time + 1.0
     drawn = rng.choice(len(queries), min(count, len(queries)), replace=False, p=weight / weight.sum())
     no_tree, one_step_ahead = TreeSettings("wide", budget=1), Visibility(Task.FORECAST, horizon=1)
-    rows = RowBuilder(facts, graph.entities, graph.relations, no_tree, one_step_ahead).build(queries[np.sort(drawn)])
+    builder = RowBuilder(facts, graph.entities, graph.relations, no_tree, one_step_ahead, CURRENT)
+    rows = builder.build(queries[np.sort(drawn)])
     return OtherAnswers(graph, facts).add_to(rows, stored=np.ones(len(rows), bool))
 
 

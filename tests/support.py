@@ -119,7 +119,7 @@ def as_queries(rows):
 def build_rows(facts, queries, left_out, sizes, tree, visibility=COMPLETION, definition=CURRENT):
     """All three are arrays, or lists of rows. Names sort as their ids do."""
     names = [range(size) if visibility == COMPLETION else [f"{i:04}" for i in range(size)] for size in sizes]
-    builder = RowBuilder(as_facts(facts), *names, tree, visibility, definition)
+    builder = RowBuilder(as_facts(facts), *names, tree, visibility, None if visibility == COMPLETION else definition)
     return builder.build(as_queries(queries), None if left_out is None else as_facts(left_out))
 
 

@@ -1,4 +1,7 @@
-"""The two tasks, and which facts a query may see in each. Shards, counts, baselines and prediction all follow this."""
+"""The two tasks, and which facts a query may see in each. Shards, counts, baselines and prediction all follow this.
+
+A task says nothing else. What a row holds, such as candidates, is a matter of the manifest's `row_contents`.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -27,18 +30,23 @@ class Visibility:
 
     @property
     def sees_only_the_past(self) -> bool:
-        """Whether a query sees nothing of its own step, and so never its own fact."""
+        """Whether a query sees nothing of its own step, or of a later one."""
         return self.task == Task.FORECAST
+
+    @property
+    def hides_own_fact(self) -> bool:
+        """Whether a query's own fact may be among those that it sees, and must then be left out."""
+        return not self.sees_only_the_past
 
     @property
     def split(self) -> str | None:
         """The split whose facts a query sees, or None for all of them."""
-        return None if self.task == Task.FORECAST else "train"
+        return None if self.sees_only_the_past else "train"
 
     @property
     def steps_ahead(self) -> int:
         """How many steps after a query the latest fact that it sees may be. In a forecast it is negative."""
-        return -self.horizon if self.task == Task.FORECAST else _WHOLE_AXIS
+        return -self.horizon if self.sees_only_the_past else _WHOLE_AXIS
 
     def cut(self, time: Any) -> Any:
         """The last step that a query at `time` sees. `time` is a number or an array."""
@@ -48,7 +56,7 @@ class Visibility:
 
     def left_out(self, split: str, queries: "Queries") -> "Facts | None":
         """The fact that each query of a split must do without, although it is among those that queries see."""
-        if self.task == Task.COMPLETE and split == "train":
+        if self.hides_own_fact and split == "train":
             return queries.as_facts()
         return None
 

@@ -22,10 +22,9 @@ def main() -> None:
 
 def _say_next(shards: "Shards") -> None:
     from stoke_common.console import log
-    from stoke_common.task import Task
 
     manifest = shards.manifest
-    preset = ["--preset", "fast"] if manifest.tree.strategy == "wide" and manifest.task == Task.COMPLETE else []
+    preset = ["--preset", "fast"] if manifest.tree.strategy == "wide" and not manifest.has_candidates else []
     log.info("Next: %s", command_line("stoke-train", "--shards", shards.folder, *preset))
 
 

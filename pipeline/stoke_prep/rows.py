@@ -8,7 +8,7 @@ import numpy as np
 from stoke_common import room
 from stoke_common.arrays import Ints
 from stoke_common.facts import NO_FACT, Facts, Queries
-from stoke_common.task import COMPLETION, Task, Visibility
+from stoke_common.task import COMPLETION, Visibility
 from stoke_prep import candidates
 from stoke_prep.indexing.queries import query_columns
 from stoke_prep.indexing.timeline import index_graph, objects_at
@@ -18,7 +18,8 @@ from stoke_prep.trees.builder import TreeBuilder
 from stoke_prep.trees.own import OwnTrees, Strategy
 from stoke_read.names import by_name
 
-_BYTES_TO_INDEX_A_FACT = {Task.COMPLETE: 75, Task.FORECAST: 170}  # at the peak; a little less than most graphs take
+# To index a fact, at the peak. They are a little less than most graphs take.
+_BYTES_FOR_TREES, _BYTES_FOR_CANDIDATES = 75, 95
 
 
 class _NameOrder:
@@ -40,16 +41,15 @@ class _NameOrder:
         return Facts(self._entity_place[facts.subject], relation, self._entity_place[facts.object], facts.time)
 
     def to_ids(self, batch: Batch) -> Batch:
-        """The trees and candidates of `batch`."""
-        assert batch.candidates is not None
-        by_id = batch.candidates._replace(entity=self.entity_id[batch.candidates.entity])
+        """Return the batch with ids in its trees and its candidates."""
+        by_id = batch.candidates and batch.candidates._replace(entity=self.entity_id[batch.candidates.entity])
         return replace(batch, tokens=self._token_id[batch.tokens], candidates=by_id)
 
 
 class RowBuilder:
     """Builds from `facts`, whose times are 0 or later. Up to `threads` threads may call it at once.
 
-    In a forecast, rows have candidates too, as `definition` says or else as this release chooses them. Some of their
+    `visibility` says what a query may see. With a `definition`, rows have candidates beside their trees. Some of their
     features count a fact as often as `facts` repeats it. `choose` is the strategy, if it is a user's own, and `week`
     is as in a manifest.
     """
@@ -66,16 +66,17 @@ class RowBuilder:
         choose: Strategy | None = None,
         week: int | None = None,
     ) -> None:
-        room.check_memory(f"Indexing {len(facts):,} facts", len(facts) * _BYTES_TO_INDEX_A_FACT[visibility.task])
+        bytes_for_a_fact = _BYTES_FOR_TREES + (_BYTES_FOR_CANDIDATES if definition else 0)
+        room.check_memory(f"Indexing {len(facts):,} facts", len(facts) * bytes_for_a_fact)
         self._visibility = visibility
-        self._name_order = _NameOrder(entities, relations) if visibility.task == Task.FORECAST else None
+        self._name_order = _NameOrder(entities, relations) if visibility.sees_only_the_past else None
         facts = self._as_indexed(facts)
         self.graph = index_graph(facts, len(entities), len(relations))
         own = self._own_trees(choose, tree.budget or 0) if choose else None
         self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads, own)
         self._candidates = None
-        if visibility.task == Task.FORECAST:
-            self._candidates = candidates.CandidateBuilder(facts, self.graph, definition or candidates.CURRENT, week)
+        if definition:
+            self._candidates = candidates.CandidateBuilder(facts, self.graph, visibility, definition, week)
 
     def _own_trees(self, choose: Strategy, budget: int) -> OwnTrees:
         graph, order = self.graph, self._name_order
@@ -87,7 +88,7 @@ class RowBuilder:
     def like(cls, catalog: Catalog, facts: Facts, choose: Strategy | None = None) -> "RowBuilder":
         """One that makes of `facts` the kind of rows that the catalog's manifest records."""
         manifest = catalog.manifest
-        definition = candidates.CandidateDefinition.of(manifest) if manifest.task == Task.FORECAST else None
+        definition = candidates.CandidateDefinition.of(manifest) if manifest.has_candidates else None
         return cls(
             facts,
             catalog.entities,

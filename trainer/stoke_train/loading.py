@@ -92,6 +92,8 @@ def built_in_model(catalog: Catalog) -> Model:
     from stoke_train.variants.forecaster import built_in
 
     edition = built_in.newest_for(catalog.manifest)
-    model = blank_model(Settings.from_values(built_in.RANKER_SHAPE | edition.ranker_inputs), catalog)
+    model = blank_model(
+        Settings.from_values(built_in.RANKER_SHAPE | edition.ranker_inputs | {"calibrated": True}), catalog
+    )
     model.load_state_dict(edition.weights("ranker"))
     return model.eval()

@@ -17,7 +17,6 @@ from stoke_common.console import counted, log
 from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_common.files import PathLike
 from stoke_common.keywords import spelled_out
-from stoke_common.task import Task
 from stoke_common.values import one_of, whole
 from stoke_prep.shards import Catalog, StokeError
 from stoke_prep.trees.own import Strategy
@@ -81,7 +80,7 @@ def audit(
     opened = None if run is None else open_trained(run, on_the_hub=known is not None)
     if (opened is None and known is None) or (isinstance(opened, Run) and known):
         raise StokeError("Give either --run, or a file of events. --facts judges a file's facts by a run.")
-    if unrecorded and opened and opened.manifest.task == Task.FORECAST:
+    if unrecorded and opened and opened.manifest.visibility.sees_only_the_past:
         raise StokeError(f"{run} forecasts, and --unrecorded fills gaps. Use a completion run, or stoke-forecast.")
     loaded = load_model(
         opened, options, facts=known, context=context, to_judge=given, device=device, model=model, strategy=strategy

@@ -13,7 +13,6 @@ from tqdm import tqdm
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Bools, Doubles, Floats, owners, slices
 from stoke_common.facts import FACT_COLUMNS, NO_FACT, Facts
-from stoke_common.task import Task
 from stoke_prep.shards import Candidates, StokeError
 from stoke_train.evaluation.evaluate import sharing_cores
 from stoke_train.runtime.memory import out_of_memory
@@ -91,8 +90,7 @@ class _Frequencies:
         with_object[is_taken_out] -= np.where(facts.subject == facts.object, 2, 1)[is_taken_out]
         in_all[is_taken_out] -= 2
         # Each entity gets one fact more. A forecast knows only the entities so far, and one that stands for the rest.
-        is_forecast = self._visibility.task == Task.FORECAST
-        entities = self._by_object.number_as_of(cut) + 1 if is_forecast else self._num_entities
+        entities = self._by_object.number_as_of(cut) + 1 if self._visibility.sees_only_the_past else self._num_entities
         overall = (with_object + 1) / (in_all + entities)
         frequency: Doubles = (with_both + _PRIOR_FACTS * overall) / (with_relation + _PRIOR_FACTS)
         return frequency
@@ -107,7 +105,7 @@ def _for_both_ends(context: Context, facts: Facts, work: Callable[[Facts, Bools]
     """[facts, 2]: `work` for each fact and for its inverse. It is told which of them must be taken out."""
     ends = facts.in_both_directions(context.catalog.manifest.num_relations)
     is_taken_out = np.zeros(len(ends), bool)  # a forecast sees only what came before a fact
-    if context.visibility.task == Task.COMPLETE:
+    if context.visibility.hides_own_fact:
         is_taken_out = np.repeat(among(facts, context.facts), 2)
     size = min(_QUERIES_AT_ONCE, context.model.most_queries)
     parts = slices(len(ends), size)

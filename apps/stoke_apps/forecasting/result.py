@@ -12,7 +12,6 @@ from stoke_apps.forecasting.event_log import EventLog
 from stoke_apps.forecasting.question import ForecastRequest
 from stoke_common.console import StokeError, log, warnings_heard
 from stoke_common.files import PathLike
-from stoke_common.task import Task
 from stoke_read.options import LogOptions
 from stoke_read.sources import Source
 from stoke_train.runs.folder import Trained
@@ -74,6 +73,6 @@ def work_out(events: Source, arguments: Mapping[str, Any]) -> ForecastResult:
 
 def _forecast_run(folder: PathLike) -> Trained:
     run = open_trained(folder)
-    if run.manifest.task != Task.FORECAST:
+    if not run.manifest.visibility.sees_only_the_past:
         raise StokeError(f"{run.name} fills gaps, and cannot forecast. Build with --task forecast, or leave --run out.")
     return run

@@ -7,7 +7,6 @@ import numpy as np
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Floats, Ints, slices
 from stoke_common.facts import NO_FACT, Facts, Queries, inverse_of
-from stoke_common.task import Task
 from stoke_prep.shards import Batch
 from stoke_read.questions import Question, Questions
 from stoke_train.interface import Model
@@ -65,7 +64,7 @@ class Explanation:
         subject = query.subject.repeat(len(branches.object))
         self._facts = Facts(subject, branches.relation, branches.object, self.time + branches.displacement)
         self.drops = _drops(context, query, self._facts, entities)  # [answers, facts]
-        if context.visibility.task == Task.COMPLETE and len(context.facts) > 1:
+        if context.visibility.hides_own_fact and len(context.facts) > 1:
             for answer in np.flatnonzero(np.isin(entities, context.known_answers(query)[0])):
                 self.drops[answer] = self._drops_of_known(query, entities[[answer]])
 

@@ -17,7 +17,7 @@ from stoke_common.task import Task
 from stoke_common.true_answers import TrueAnswers
 from stoke_prep.building.in_memory import InMemoryCatalog
 from stoke_prep.shards import Catalog
-from stoke_prep.shards.manifest import TreeSettings, no_candidates
+from stoke_prep.shards.manifest import TreeSettings, keys_of_rows
 from stoke_train.config.presets import quick_fit_values
 from stoke_train.config.settings import Execution, Settings
 from stoke_train.evaluation.evaluate import rank_split
@@ -37,7 +37,8 @@ _EXECUTION = Execution(eval_batch_size=128)
 def gap_filler(loaded: LoadedModel) -> LoadedModel:
     """The names and facts of `loaded`, with a model of completion in place of the built-in forecaster."""
     tree = TreeSettings("wide", budget=TREE_BUDGET)
-    manifest = replace(loaded.catalog.manifest, tree=tree, task=Task.COMPLETE.value, horizon=None, **no_candidates())
+    trees_alone = keys_of_rows(None, loaded.catalog.manifest.time)
+    manifest = replace(loaded.catalog.manifest, tree=tree, task=Task.COMPLETE.value, horizon=None, **trees_alone)
     catalog = InMemoryCatalog(manifest, loaded.catalog.entities, loaded.catalog.relations)
     facts, hardware = Facts(*distinct_rows(loaded.known.columns())), loaded.hardware()
     settings = Settings.from_values(quick_fit_values(2 * len(facts)))

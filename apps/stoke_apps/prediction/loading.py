@@ -15,7 +15,6 @@ from stoke_common.console import and_more, log
 from stoke_common.facts import Facts
 from stoke_common.own_code import given_again
 from stoke_common.packed_ids import row_keys
-from stoke_common.task import Task
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
 from stoke_prep.shards import Catalog, Manifest, StokeError
 from stoke_read.graph import Graph
@@ -122,7 +121,7 @@ def load_model(
         known = [trained.events(None if context == "all" else context) if given is None else _all_facts(given)]
     merged = _merged([*known, *(_all_facts(read(more)) for more in add_facts)])
     # A forecaster has a probability for someone new. Another model would judge a name of which it knows nothing.
-    forecasts = trained is not None and trained.manifest.task == Task.FORECAST
+    forecasts = trained is not None and trained.manifest.visibility.sees_only_the_past
     judged = None if to_judge is None else _all_facts(read(to_judge, may_grow=forecasts))
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
 

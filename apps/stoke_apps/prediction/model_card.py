@@ -3,7 +3,6 @@
 from tabulate import tabulate
 
 from stoke_common import VERSION
-from stoke_common.task import Task
 from stoke_train.evaluation.ranking import METRICS
 from stoke_train.runs.ending import cut_short_in_words
 from stoke_train.runs.folder import METRICS as METRICS_FILE
@@ -42,7 +41,7 @@ def model_card(run: Run, has_names: bool) -> str:
     flags = [f"{flag} {name}" for flag, name in run.own_code.items()]
     return _CARD.format(
         title=run.title,
-        purpose="forecasts" if manifest.task == Task.FORECAST else "fills gaps in",
+        purpose="forecasts" if manifest.visibility.sees_only_the_past else "fills gaps in",
         version=VERSION,
         tree=manifest.tree,
         unit=manifest.time.unit,

@@ -16,7 +16,6 @@ from torch import Tensor
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Bools, Ints, owners, slices
 from stoke_common.facts import NO_FACT, Facts, Queries
-from stoke_common.task import Task
 from stoke_prep.shards import StokeError
 from stoke_read.questions import UNKNOWN, Question, Questions
 from stoke_train.interface import Scores
@@ -47,7 +46,7 @@ class QuestionScorer:
     def steps(self) -> Ints:
         """The choices for a time: every step of the data or, if those are very many, the ones that have facts."""
         context = self._context
-        if context.visibility.task == Task.FORECAST:
+        if context.visibility.sees_only_the_past:
             raise StokeError(
                 f"? for the time needs a model that fills gaps, and {self._model_name} forecasts. Use a completion "
                 "run, or --facts alone. `stoke-forecast --ahead` says by when something may happen."
@@ -94,7 +93,7 @@ class QuestionScorer:
 
     def _own_facts(self, facts: Facts, is_known: Bools) -> Facts | None:
         """As `left_out`. A forecast sees nothing of a fact's own step, so it has nothing to leave out."""
-        if self._context.visibility.task == Task.FORECAST or not is_known.any():
+        if not (self._context.visibility.hides_own_fact and is_known.any()):
             return None
         return replace(facts, relation=np.where(is_known, facts.relation, NO_FACT))
 
@@ -113,7 +112,7 @@ class QuestionScorer:
                 someone_else = scores.probability(scores.someone_else[:, None]).flatten().tolist()
             known, logits = self._context.known_answers(queries), scores.logits.clone()
             row = owners(np.array(list(map(len, known))))
-            if len(row) and self._context.visibility.task == Task.COMPLETE:
+            if len(row) and self._context.visibility.hides_own_fact:
                 facts = replace(queries.as_facts()[row], object=np.concatenate(known))
                 own = self._log_likelihood(facts, np.ones(len(row), bool))
                 logits[row, facts.object] = own + scores.choices.logsumexp(1)[row]
@@ -134,7 +133,7 @@ class QuestionScorer:
         overall = np.bincount(context.history.as_of(context.visibility.cut(time)).relation, minlength=count)[:count] + 1
 
         def log_odds(ends: Facts, is_known: Bools) -> Tensor:
-            own = is_known * (context.visibility.task == Task.COMPLETE)
+            own = is_known * context.visibility.hides_own_fact
             had = np.bincount(context.facts_seen_of(ends.subject[0], time).relation, minlength=2 * count)[ends.relation]
             prior = had - own + _PRIOR_FACTS * (overall - own) / overall.sum()
             return self._log_likelihood(ends, is_known) + torch.tensor(prior).log()

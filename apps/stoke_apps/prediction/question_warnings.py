@@ -7,7 +7,6 @@ import numpy as np
 from stoke_apps.prediction.context import Context
 from stoke_common.console import and_more, counted, log, printable
 from stoke_common.facts import inverse_of
-from stoke_common.task import Task
 from stoke_read.questions import UNKNOWN, Question
 from stoke_train.counting.history import NEVER
 
@@ -36,7 +35,7 @@ class QuestionWarnings:
     def _warn_of_times(self, questions: list[Question]) -> None:
         first, last, axis = self._context.first_step, self._context.last_step, self._manifest.time
         horizon = self._context.visibility.horizon
-        if self._manifest.task == Task.COMPLETE:
+        if not self._context.visibility.sees_only_the_past:
             if self._manifest.shards["train"]:  # a run's context may be only a part of its data
                 first, last = min(first, 0), max(last, axis.steps - 1)
             advice = "The model learned to fill gaps. To predict what comes next, use one made with --task forecast."

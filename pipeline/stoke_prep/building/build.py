@@ -4,37 +4,41 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
-from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from stoke_common.console import log
-from stoke_common.facts import Facts
+from stoke_common.facts import SPLITS, Facts
 from stoke_common.keywords import spelled_out
 from stoke_common.own_code import name_of
 from stoke_common.room import available_cores
 from stoke_common.task import Task
 from stoke_common.values import one_of, real, whole
-from stoke_prep import candidates
 from stoke_prep.building import output
 from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.building.describe import card
-from stoke_prep.building.graphs import read_splits
-from stoke_prep.building.request import optional, own_strategy, source_of, task_settings, tree_settings
-from stoke_prep.building.reuse import Request, is_up_to_date
+from stoke_prep.building.request import (
+    Request,
+    default_contents,
+    optional,
+    own_strategy,
+    source_of,
+    task_settings,
+    tree_settings,
+)
+from stoke_prep.building.reuse import is_up_to_date, key_of
 from stoke_prep.building.split_rows import SplitRows
 from stoke_prep.building.splits import latest
 from stoke_prep.building.tables import write_tables
 from stoke_prep.building.writer import UNLISTED, ShardWriter
 from stoke_prep.indexing.compiling import numba_starting
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import BUILT_IN_EDITION, MANIFEST, TASKS, no_candidates
+from stoke_prep.shards.manifest import MANIFEST, TASKS, ShardFile, keys_of_rows
 from stoke_prep.trees.builder import longest_tree
 from stoke_prep.trees.own import Strategy
 from stoke_read.flags import READING, Reading
 from stoke_read.graph import Graph
-from stoke_read.options import READER_REVISION, BuildOptions
+from stoke_read.options import BuildOptions
 from stoke_read.sources import Input
 
 if TYPE_CHECKING:
@@ -85,84 +89,118 @@ def build(
         threads: Threads that build rows. By default one for each core.
         scheduler: Build on a Dask cluster: its scheduler's address, or a `distributed.Client`.
     """
-    seed, threads = whole("--seed", seed, 0, math.inf), optional("--threads", threads, 1)
+    seed = whole("--seed", seed, 0, math.inf)
+    threads = optional("--threads", threads, 1)
     valid_fraction = None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0)
     options = BuildOptions(**reading, seed=seed, split=split, split_by=split_by, valid_fraction=valid_fraction)
     task = Task(one_of("--task", task, TASKS))
-    is_forecast = task == Task.FORECAST
-    visibility, most_queries = task_settings(task, horizon, max_train_queries, split_by)
-    source, benchmark = source_of(dataset, input, options, task), BY_TASK[task].get(dataset or "")
+    visibility, most_train_queries = task_settings(task, horizon, max_train_queries, split_by)
+    source = source_of(dataset, input, options, task)
     choose = own_strategy(strategy)
-    strategy = name_of(choose) if choose else str(strategy or ("wide" if is_forecast else "rff"))
-    tree = tree_settings(benchmark, strategy, window, facts_per_step, budget)
-    recorded = (
-        asdict(options) | {"reader": READER_REVISION} | ({"max_train_queries": most_queries} if is_forecast else {})
-    )
-    request = Request(dataset, source.checksums(), recorded, tree, visibility)
-    if out is None:
-        out = Path("artifacts", f"{source.name}-forecast" if is_forecast else source.name)
-    folder = Path(out)
+    default_strategy, definition = default_contents(task)
+    strategy = name_of(choose) if choose else str(strategy or default_strategy)
+    tree = tree_settings(BY_TASK[task].get(dataset or ""), strategy, window, facts_per_step, budget)
 
-    read = cache(lambda: read_splits(dataset, source, options, task))
+    request = Request(dataset, source, options, visibility, tree, choose, definition, most_train_queries)
+    folder = request.default_folder if out is None else Path(out)
+    _build_unless_up_to_date(request, folder, overwrite, threads, scheduler)
+    return Shards(folder)
 
-    def up_to_date() -> bool:
-        old = output.existing(folder, source.paths)
-        return old is not None and not overwrite and is_up_to_date(folder, old, request, read)
 
+def _build_unless_up_to_date(
+    request: Request, folder: Path, overwrite: bool, threads: int | None, scheduler: Any
+) -> None:
     # A user's function may have been edited, and only its trees can tell. So they are built again, and compared.
-    earlier = Manifest.read(folder / MANIFEST) if choose and up_to_date() else None
-    if not choose and up_to_date():
-        return Shards(folder)
+    if _is_built(request, folder, overwrite) and not request.choose:
+        return
     with ExitStack() as stack:
-        cluster = None if scheduler is None else _cluster(stack, scheduler, folder, choose, threads)
-        with numba_starting():
-            graph = read()
-        if graph.lost_order:
-            log.warning("%s", graph.lost_order)
-        train = _stored_train(graph, most_queries) if is_forecast else graph.facts["train"]
-        longest_tree(tree, graph.time.steps)  # refused before the folder is made
+        cluster = None if scheduler is None else _cluster(stack, scheduler, folder, request.choose, threads)
+        _read(request)
         stack.enter_context(output.locked(folder))
-        if up_to_date() and not choose:  # another build may have finished meanwhile
-            return Shards(folder)
-        threads = cluster.threads if cluster else threads or available_cores()
-        key: str | None = request.key()
-        if choose:  # only a cluster pickles it, and so can tell that it is the function of an interrupted build
-            key = f"{key}-{cluster.strategy_digest()}" if cluster else None
-        with output.staging(folder, key) as new:
-            writer = ShardWriter(SplitRows(graph, train, tree, visibility, threads, choose), new, seed)
-            writer.check_disk(folder)
-            # A user's function need not be safe under threads, and would gain nothing from them.
-            with closing(cluster.write(writer) if cluster else writer.in_threads(1 if choose else threads)) as written:
-                files, statistics = writer.listed(written)
-            has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
-            manifest = Manifest(
-                dataset=dataset,
-                num_entities=len(graph.entities),
-                num_relations=len(graph.relations),
-                tree=tree,
-                time=graph.time,
-                inputs=request.inputs,
-                shards=files,
-                tables=write_tables(new, graph),
-                options=recorded,
-                statistics=statistics,
-                synthetic=dataset == "demo",
-                format_version=2 if is_forecast or has_unlisted_answers else 1,
-                task=task.value,
-                week=graph.time.week if is_forecast else None,
-                built_in_edition=BUILT_IN_EDITION if is_forecast else None,
-                horizon=visibility.horizon if is_forecast else None,
-                **(candidates.CURRENT.manifest_keys() if is_forecast else no_candidates()),
-            )
+        is_built = _is_built(request, folder, overwrite)  # another build may have finished meanwhile
+        if is_built and not request.choose:
+            return
+        with output.staging(folder, _key(request, cluster)) as new:
+            files, statistics = _write_shards(request, new, folder, cluster, threads)
+            manifest = _manifest(request, files, statistics, tables=write_tables(new, request.graph))
             (new / output.CARD).write_text(card(manifest), encoding="utf-8")
             manifest.write(new / MANIFEST)
-            if earlier and any(Shards(folder).digest(split) != Shards(new).digest(split) for split in files):
-                raise StokeError(
-                    f"{folder} has other trees than {strategy} now chooses. Replace it with --overwrite, or choose "
-                    "another --out."
-                )
-        _warn_if_unusable(manifest)
-        return Shards(folder)
+            if is_built:
+                _check_has_the_same_trees(folder, new)
+    _warn_if_unusable(manifest)
+
+
+def _is_built(request: Request, folder: Path, overwrite: bool) -> bool:
+    old = output.existing(folder, request.source.paths)
+    return old is not None and not overwrite and is_up_to_date(folder, old, request)
+
+
+def _read(request: Request) -> None:
+    """Read the input, and refuse what cannot be built of it, before the folder is made."""
+    _ = request.inputs  # the checksums are of the files as they are about to be read
+    with numba_starting():
+        graph = request.graph
+    if graph.lost_order:
+        log.warning("%s", graph.lost_order)
+    longest_tree(request.tree, graph.time.steps)
+
+
+def _key(request: Request, cluster: "Cluster | None") -> str | None:
+    """Return the key under which an interrupted build has kept its shards, if it can have."""
+    if not request.choose:
+        return key_of(request)
+    # Only a cluster pickles a user's function, and so can tell that it is that of the interrupted build.
+    return f"{key_of(request)}-{cluster.strategy_digest()}" if cluster else None
+
+
+def _write_shards(
+    request: Request, new: Path, folder: Path, cluster: "Cluster | None", threads: int | None
+) -> tuple[dict[str, list[ShardFile]], dict[str, dict[str, float]]]:
+    """Write the rows into `new`, and return each split's files and statistics. `folder` is the user's."""
+    threads = cluster.threads if cluster else threads or available_cores()
+    train = _stored_train(request.graph, request.most_train_queries)
+    rows = SplitRows(
+        request.graph, train, request.tree, request.visibility, request.definition, threads, request.choose
+    )
+    writer = ShardWriter(rows, new, request.options.seed)
+    writer.check_disk(folder)
+    # A user's function need not be safe under threads, and would gain nothing from them.
+    with closing(cluster.write(writer) if cluster else writer.in_threads(1 if request.choose else threads)) as written:
+        return writer.listed(written)
+
+
+def _manifest(
+    request: Request, files: dict[str, list[ShardFile]], statistics: dict[str, dict[str, float]], tables: dict[str, str]
+) -> Manifest:
+    graph, visibility, definition = request.graph, request.visibility, request.definition
+    has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
+    needs_version_2 = visibility.sees_only_the_past or definition or has_unlisted_answers
+    return Manifest(
+        dataset=request.dataset,
+        num_entities=len(graph.entities),
+        num_relations=len(graph.relations),
+        tree=request.tree,
+        time=graph.time,
+        inputs=request.inputs,
+        shards=files,
+        tables=tables,
+        options=request.recorded_options,
+        statistics=statistics,
+        synthetic=request.dataset == "demo",
+        format_version=2 if needs_version_2 else 1,
+        task=visibility.task.value,
+        horizon=visibility.horizon or None,
+        **keys_of_rows(definition.manifest_keys() if definition else None, graph.time),
+    )
+
+
+def _check_has_the_same_trees(folder: Path, new_folder: Path) -> None:
+    old, new = Shards(folder), Shards(new_folder)
+    if old.manifest.shards != new.manifest.shards and any(old.digest(split) != new.digest(split) for split in SPLITS):
+        raise StokeError(
+            f"{folder} has other trees than {new.manifest.tree.strategy} now chooses. Replace it with --overwrite, or "
+            "choose another --out."
+        )
 
 
 def _cluster(stack: ExitStack, scheduler: Any, folder: Path, choose: Strategy | None, threads: int | None) -> "Cluster":
@@ -173,8 +211,10 @@ def _cluster(stack: ExitStack, scheduler: Any, folder: Path, choose: Strategy | 
     return Cluster(stack.enter_context(connected(scheduler)), folder, choose)
 
 
-def _stored_train(graph: Graph, most_queries: int) -> Facts:
-    """Of a forecast."""
+def _stored_train(graph: Graph, most_queries: int | None) -> Facts:
+    """Return the latest train facts that fit `most_queries`."""
+    if most_queries is None:
+        return graph.facts["train"]
     train = latest(graph.facts["train"], most_queries // 2)
     if len(train) < len(graph.facts["train"]):
         log.info(

@@ -6,7 +6,6 @@ import numpy as np
 
 from stoke_common.console import printable
 from stoke_common.facts import SPLITS
-from stoke_common.task import Task
 from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.shards import Manifest, Shards
 
@@ -20,7 +19,7 @@ def summary(manifest: Manifest) -> str:
     ]
     for split, numbers in manifest.statistics.items():
         found = f", answer in the tree for {numbers['answer_in_tree']:.1%}" if split == "valid" else ""
-        if found and manifest.task == Task.FORECAST:
+        if found and manifest.has_candidates:
             found += (
                 f", among the {numbers['mean_candidates']:.0f} candidates for {numbers['answer_in_candidates']:.1%}"
             )
@@ -34,8 +33,10 @@ def card(manifest: Manifest) -> str:
     files = "".join(f"  - split: {split}\n    path: {split}/*.parquet\n" for split in SPLITS if manifest.shards[split])
     benchmark, seen = BY_TASK[manifest.task].get(manifest.dataset or ""), "train facts"
     origin = benchmark.credit if benchmark else ""
-    if manifest.task == Task.FORECAST:
-        seen = f"facts at least {manifest.horizon} step(s) before it, with its `candidates` and their `features`"
+    if manifest.visibility.sees_only_the_past:
+        seen = f"facts at least {manifest.horizon} step(s) before it"
+    if manifest.has_candidates:
+        seen += ", with its `candidates` and their `features`"
     if manifest.synthetic:
         origin = "This data is synthetic: its names and events are invented."
     return f"""---

@@ -8,7 +8,7 @@ from stoke_common.arrays import Ints
 from stoke_common.facts import SPLITS
 from stoke_common.task import Task
 from stoke_prep.shards import FORMAT_VERSION, Catalog, Manifest
-from stoke_prep.shards.manifest import BUILT_IN_EDITION, TreeSettings
+from stoke_prep.shards.manifest import TreeSettings, keys_of_rows
 from stoke_read.graph import Graph
 from stoke_read.options import ReadOptions
 
@@ -44,8 +44,6 @@ def forecast_catalog(graph: Graph, options: ReadOptions, definition: Mapping[str
         format_version=FORMAT_VERSION,
         task=Task.FORECAST.value,
         horizon=1,
-        week=graph.time.week,
-        built_in_edition=BUILT_IN_EDITION,
-        **definition,
+        **keys_of_rows(definition, graph.time),
     )
     return InMemoryCatalog(manifest, graph.entities, graph.relations)

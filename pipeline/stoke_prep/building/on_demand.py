@@ -92,7 +92,8 @@ class _RowsOnDemand(RowSource):
     def select(self, split: str, rows: Ints) -> Iterator[Batch]:
         """The index lives only as long as this does. A row group for each thread is built ahead."""
         graph, manifest = self._graph, self.manifest
-        builder = SplitRows(graph, graph.facts["train"][:0], manifest.tree, manifest.visibility, self._threads)
+        no_train = graph.facts["train"][:0]
+        builder = SplitRows(graph, no_train, manifest.tree, manifest.visibility, candidates.CURRENT, self._threads)
         ends = np.searchsorted(rows, [group.numbers[-1] for group in builder.groups(split)], side="right")
         groups = (RowGroup(split, own, np.zeros(len(own), bool)) for own in np.split(rows, ends) if len(own))
         with ThreadPoolExecutor(self._threads) as pool:

@@ -1,22 +1,70 @@
 """Checking what a build was asked for, and filling in its defaults."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from stoke_common import limits
 from stoke_common.own_code import imported
 from stoke_common.task import COMPLETION, Task, Visibility
 from stoke_common.values import whole
+from stoke_prep import candidates
 from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
+from stoke_prep.building.graphs import read_splits
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
 from stoke_prep.trees.own import Strategy
-from stoke_read.options import BuildOptions
+from stoke_read.graph import Graph
+from stoke_read.options import READER_REVISION, BuildOptions
 from stoke_read.sources import WHOLE, Source, find_source
 
 _MOST_TRAIN_QUERIES = 400_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a build is asked for: all that decides the content of its folder."""
+
+    dataset: str | None
+    source: Source
+    options: BuildOptions
+    visibility: Visibility  # what a query may see
+    # What a row holds:
+    tree: TreeSettings
+    choose: Strategy | None  # the user's own function, if it chooses the trees
+    definition: "candidates.CandidateDefinition | None"  # of the candidates, if it has any
+    most_train_queries: int | None  # None stores all
+
+    @property
+    def default_folder(self) -> Path:
+        ending = "-forecast" if self.visibility.sees_only_the_past else ""
+        return Path("artifacts", self.source.name + ending)
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """The checksum of each input file."""
+        return self.source.checksums()
+
+    @property
+    def recorded_options(self) -> dict[str, Any]:
+        """The options, as a manifest has them."""
+        recorded = asdict(self.options) | {"reader": READER_REVISION}
+        if self.most_train_queries:
+            recorded["max_train_queries"] = self.most_train_queries
+        return recorded
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The input's facts in their splits. They are read when they are first needed."""
+        return read_splits(self.dataset, self.source, self.options, self.visibility.task)
+
+
+def default_contents(task: Task) -> tuple[str, "candidates.CandidateDefinition | None"]:
+    """Return the strategy of a task's trees, and the definition of its candidates. Nothing else ties the two."""
+    return ("wide", candidates.CURRENT) if task == Task.FORECAST else ("rff", None)
 
 
 def optional(flag: str, value: int | None, least: int) -> int | None:
@@ -85,8 +133,8 @@ def _with_its_splits(source: Source, options: BuildOptions) -> Source:
 
 def task_settings(
     task: Task, horizon: int | None, most_queries: int | None, split_by: str | None
-) -> tuple[Visibility, int]:
-    """What a query may see, and how many train queries a forecast stores."""
+) -> tuple[Visibility, int | None]:
+    """Return what a query may see, and how many train queries are stored, where that is not all."""
     if task == Task.COMPLETE and (horizon, most_queries) != (None, None):
         raise StokeError("--horizon and --max-train-queries belong to a forecast: add --task forecast.")
     if task == Task.FORECAST and split_by == "random":
@@ -95,4 +143,4 @@ def task_settings(
         raise StokeError("--split-by tgb belongs to a forecast: add --task forecast.")
     steps = whole("--horizon", 1 if horizon is None else horizon, 1, limits.TIME_STEPS)
     stored = optional("--max-train-queries", most_queries, 2) or _MOST_TRAIN_QUERIES
-    return (Visibility(task, steps) if task == Task.FORECAST else COMPLETION), stored
+    return (Visibility(task, steps), stored) if task == Task.FORECAST else (COMPLETION, None)

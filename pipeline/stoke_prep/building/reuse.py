@@ -1,9 +1,7 @@
 """Whether a shard folder already holds what a build is asked for."""
 
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -12,27 +10,19 @@ import pyarrow as pa
 from stoke_common import VERSION
 from stoke_common.console import log
 from stoke_common.facts import SPLITS
-from stoke_common.task import Task, Visibility
 from stoke_prep import candidates
+from stoke_prep.building.request import Request
 from stoke_prep.indexing.compiling import source_digest
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import BUILT_IN_EDITION, TreeSettings
+from stoke_prep.shards.manifest import BUILT_IN_EDITION
 from stoke_read.flags import READING
 from stoke_read.graph import Graph
 
 
-class Request(NamedTuple):
-    """What decides a folder's content, as its manifest records it."""
-
-    dataset: str | None
-    inputs: dict[str, str]
-    options: dict[str, Any]
-    tree: TreeSettings
-    visibility: Visibility
-
-    def key(self) -> str:
-        """The same for two builds whose shards are the same, byte for byte, unless a user's function has a part."""
-        return hashlib.sha256(repr((self, software())).encode()).hexdigest()[:16]
+def key_of(request: Request) -> str:
+    """Return the same for two builds whose shards are the same, byte for byte, unless a user's function has a part."""
+    deciding = (request.dataset, request.inputs, request.recorded_options, request.tree, request.visibility, software())
+    return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
 
 
 def software() -> dict[str, str]:
@@ -42,7 +32,7 @@ def software() -> dict[str, str]:
 
 
 def _has_the_reader(old: Manifest, request: Request) -> bool:
-    return bool(old.options["reader"] == request.options["reader"])
+    return bool(old.options["reader"] == request.recorded_options["reader"])
 
 
 def _differences(old: Manifest, request: Request) -> list[str]:
@@ -51,26 +41,28 @@ def _differences(old: Manifest, request: Request) -> list[str]:
     else:
         was = old.options  # under another reader a flag may mean something else, so the facts are compared instead
         compared = [
-            name for name in request.options if _has_the_reader(old, request) or name not in (*READING, "reader")
+            name
+            for name in request.recorded_options
+            if _has_the_reader(old, request) or name not in (*READING, "reader")
         ]
         found = [
-            f"{name} {was.get(name)}, not {request.options[name]}"
+            f"{name} {was.get(name)}, not {request.recorded_options[name]}"
             for name in compared
-            if was.get(name) != request.options[name]
+            if was.get(name) != request.recorded_options[name]
         ]
         if old.tree != request.tree:
             found.append(f"trees '{old.tree}', not '{request.tree}'")
         if old.visibility != request.visibility:
             found.append(f"horizon {old.horizon}, not {request.visibility.horizon}")
-        if old.task == Task.FORECAST and candidates.unknown_parts(old):
+        if old.has_candidates and candidates.unknown_parts(old):
             found.append("the features of a later release")
     if (old.dataset, old.inputs) != (request.dataset, request.inputs):
         found.append("other input files")
     return found
 
 
-def is_up_to_date(folder: Path, old: Manifest, request: Request, read: Callable[[], Graph]) -> bool:
-    """False if the folder is damaged. One that was built in another way is refused. `read` gives the input's facts."""
+def is_up_to_date(folder: Path, old: Manifest, request: Request) -> bool:
+    """Return False if the folder is damaged. One that was built in another way is refused."""
     if differences := _differences(old, request):
         raise StokeError(
             f"{folder} was built with {'; '.join(differences)}. Replace it with --overwrite, or choose another --out."
@@ -80,16 +72,16 @@ def is_up_to_date(folder: Path, old: Manifest, request: Request, read: Callable[
     except StokeError as error:
         log.warning("Building again: %s", str(error).splitlines()[0])
         return False
-    if request.dataset is None and not _has_the_reader(old, request) and not _holds(Shards(folder), read()):
+    if request.dataset is None and not _has_the_reader(old, request) and not _holds(Shards(folder), request.graph):
         raise StokeError(
             f"{folder} was built with other flags, or by a release that read these files differently. Replace it with "
             "--overwrite, or choose another --out."
         )
     if not old.tree.own_strategy:
         log.info("%s is up to date.", folder)
-    if old.task == Task.FORECAST and candidates.CandidateDefinition.of(old) != candidates.CURRENT:
+    if old.has_candidates and candidates.CandidateDefinition.of(old) != candidates.CURRENT:
         log.info("It has the candidates and features of an earlier release. --overwrite builds this release's.")
-    elif old.task == Task.FORECAST and (old.built_in_edition or 0) < BUILT_IN_EDITION:
+    elif old.has_candidates and (old.built_in_edition or 0) < BUILT_IN_EDITION:
         log.info("It keeps the built-in weights of an earlier release. --overwrite gives it this release's.")
     return True
 

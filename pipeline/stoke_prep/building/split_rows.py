@@ -10,7 +10,7 @@ import numpy as np
 from stoke_common.arrays import Bools, Ints, offsets_of, slices
 from stoke_common.console import log
 from stoke_common.facts import Facts, Queries
-from stoke_common.task import Task, Visibility
+from stoke_common.task import Visibility
 from stoke_prep import candidates
 from stoke_prep.building.answers import OtherAnswers, too_many_to_store
 from stoke_prep.rows import RowBuilder
@@ -19,7 +19,7 @@ from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.own import Strategy
 from stoke_read.graph import Graph
 
-ROWS_PER_GROUP = 16_384  # a forecast's groups have a quarter as many
+ROWS_PER_GROUP = 16_384  # with candidates, a quarter as many
 _VALUES_PER_GROUP = 1 << 22  # long trees and long lists of answers make for smaller groups
 _VALUES_PER_CANDIDATE = 15  # about how many four-byte values its features weigh
 _LONG_TREE = 1000
@@ -36,7 +36,8 @@ class RowGroup(NamedTuple):
 class SplitRows:
     """A row for both directions of each fact of valid and test, and of `train_facts`.
 
-    Up to `threads` threads may build at once. `choose` is the strategy, if it is a user's own.
+    With a `definition`, rows have candidates. Up to `threads` threads may build at once.
+    `choose` is the strategy, if it is a user's own.
     """
 
     def __init__(
@@ -45,23 +46,27 @@ class SplitRows:
         train_facts: Facts,
         tree: TreeSettings,
         visibility: Visibility,
+        definition: "candidates.CandidateDefinition | None",
         threads: int,
         choose: Strategy | None = None,
     ) -> None:
         self._facts, self._num_relations = graph.facts | {"train": train_facts}, len(graph.relations)
-        self._visibility, self.is_forecast = visibility, visibility.task == Task.FORECAST
+        self.visibility = visibility
+        self._definition = definition
+        self.has_candidates = definition is not None
         self._builder = RowBuilder(
-            graph.events() if self.is_forecast else graph.facts["train"],
+            graph.facts[visibility.split] if visibility.split else graph.events(),
             graph.entities,
             graph.relations,
             tree,
             visibility,
+            definition,
             threads=threads,
             choose=choose,
             week=graph.time.week,
         )
         self.longest_tree = self._builder.longest_tree
-        if self.is_forecast:
+        if visibility.sees_only_the_past:  # its index has other splits too, and other ids
             all_train, first_step = graph.facts["train"], train_facts.time.min(initial=graph.time.steps)
             self._other_answers = OtherAnswers(graph, all_train[all_train.time >= first_step])
         else:
@@ -79,25 +84,25 @@ class SplitRows:
 
     def groups(self, split: str, seed: int = 0) -> list[RowGroup]:
         """`seed` shuffles train."""
-        most_rows = ROWS_PER_GROUP // 4 if self.is_forecast else ROWS_PER_GROUP
+        most_rows = ROWS_PER_GROUP // 4 if self.has_candidates else ROWS_PER_GROUP
         most_rows = min(most_rows, _VALUES_PER_GROUP // self.longest_tree)
         numbers = np.arange(self.count(split), dtype=np.int32)
-        # Train rows are never ranked, but a forecast's loss leaves their other answers out too.
-        has_other_answers = split != "train" or self.is_forecast
+        # Train rows are never ranked, but a loss over candidates leaves their other answers out too.
+        has_other_answers = split != "train" or self.has_candidates
         bounds = self._other_answers.bounds(self._queries(split, numbers)) if has_other_answers else None
         if split == "train":
             np.random.default_rng(seed).shuffle(numbers)
         if bounds is None:
             return [RowGroup(split, numbers[rows], None) for rows in slices(len(numbers), most_rows)]
         values, unlisted = bounds[numbers], too_many_to_store(bounds)[numbers]
-        if self.is_forecast:  # a query with many answers tends to have as many candidates
-            values = values + _VALUES_PER_CANDIDATE * np.minimum(values, candidates.CURRENT.rules.crowd)
+        if self._definition:  # a query with many answers tends to have as many candidates
+            values = values + _VALUES_PER_CANDIDATE * np.minimum(values, self._definition.rules.crowd)
         edges = pairwise(_group_edges(values, most_rows))
         return [RowGroup(split, numbers[low:high], unlisted[low:high]) for low, high in edges]
 
     def build(self, group: RowGroup) -> Batch:
         queries = self._queries(group.split, group.numbers)
-        batch = self._builder.build(queries, self._visibility.left_out(group.split, queries))
+        batch = self._builder.build(queries, self.visibility.left_out(group.split, queries))
         return batch if group.unlisted is None else self._other_answers.add_to(batch, stored=~group.unlisted)
 
 

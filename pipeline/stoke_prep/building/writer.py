@@ -20,9 +20,9 @@ from stoke_common.files import sha256
 from stoke_prep.building.output import RECEIPT
 from stoke_prep.building.parquet_rows import shard_writer
 from stoke_prep.building.split_rows import RowGroup, SplitRows
-from stoke_prep.shards import SCHEMA, Batch
+from stoke_prep.shards import Batch
 from stoke_prep.shards.manifest import ShardFile
-from stoke_prep.shards.reader import FORECAST_SCHEMA
+from stoke_prep.shards.reader import schema_of
 
 UNLISTED = "answers_unlisted"  # among the statistics, the fraction of rows whose `other_answers` is null
 _GROUPS_PER_FILE = 4
@@ -62,7 +62,7 @@ class ShardWriter:
         """Refuse shards that will not fit, to judge by a sample of their rows. `shown` is the user's folder."""
         missing = [plan for plan in self.planned if not (self.folder / plan.path).exists()]
         rows, free = sum(plan.rows for plan in missing), room.free_disk(self.folder)
-        most = _MOST_BYTES_PER_TOKEN * self._rows.longest_tree + _MOST_BYTES_OF_CANDIDATES * self._rows.is_forecast
+        most = _MOST_BYTES_PER_TOKEN * self._rows.longest_tree + _MOST_BYTES_OF_CANDIDATES * self._rows.has_candidates
         if rows * most <= free:
             return
         groups = [group for plan in missing for group in plan.groups]
@@ -75,7 +75,7 @@ class ShardWriter:
             remedy = ", lower --max-train-queries, or rank without shards: stoke-eval takes --dataset and --input"
             raise StokeError(
                 f"The {rows:,} rows need about {room.in_words(needed)}, and the disk of {shown} has "
-                f"{room.in_words(free)} free. Choose another --out{remedy * self._rows.is_forecast}."
+                f"{room.in_words(free)} free. Choose another --out{remedy * self._rows.visibility.sees_only_the_past}."
             )
 
     def write(self, number: int) -> Written:
@@ -97,7 +97,7 @@ class ShardWriter:
 
     def _write(self, path: Path, groups: list[RowGroup]) -> dict[str, int]:
         totals: Counter[str] = Counter()
-        with shard_writer(path, FORECAST_SCHEMA if self._rows.is_forecast else SCHEMA) as write_group:
+        with shard_writer(path, schema_of(self._rows.has_candidates)) as write_group:
             for group in groups:
                 batch, unlisted = self._rows.build(group), group.unlisted
                 if unlisted is not None:

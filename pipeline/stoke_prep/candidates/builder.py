@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Facts
+from stoke_common.task import Visibility
 from stoke_prep.candidates.choosing import choose_candidates
 from stoke_prep.candidates.definition import AT_ITS_OWN_PACE, CandidateDefinition, CandidateRules
 from stoke_prep.candidates.describing import (
@@ -32,7 +33,7 @@ from stoke_prep.indexing.compiling import entry_kernel, kernel
 from stoke_prep.indexing.per_thread import PerThread
 from stoke_prep.indexing.queries import QueryColumns, query_at
 from stoke_prep.indexing.timeline import GraphIndex, index_graph
-from stoke_prep.shards import Candidates
+from stoke_prep.shards import Candidates, StokeError
 
 # A value x is stored as the byte 12 log2(1 + 32 x). Logarithms would be slow, so a table has the byte for each exponent
 # and first 8 bits of the fraction of the float32 1 + 32 x.
@@ -52,7 +53,11 @@ class _StoredFeatures(NamedTuple):
 class CandidateBuilder:
     """`graph` is the index of `facts`. Several threads may call it at once."""
 
-    def __init__(self, facts: Facts, graph: GraphIndex, definition: CandidateDefinition, week: int | None) -> None:
+    def __init__(
+        self, facts: Facts, graph: GraphIndex, visibility: Visibility, definition: CandidateDefinition, week: int | None
+    ) -> None:
+        if not visibility.sees_only_the_past:  # the kernels count every age back from a query's cut
+            raise StokeError("This release chooses candidates from a query's past alone. Upgrade stoke-tkg.")
         self._graph, self._rules = graph, definition.rules
         counts_on_grids = self._rules.revision >= AT_ITS_OWN_PACE
         self._grids = grids_of(facts.time) if counts_on_grids else [Grid(0, 1, last=int(facts.time.max()))]

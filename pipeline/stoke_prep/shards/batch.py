@@ -39,7 +39,7 @@ class Branches(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """A forecast's candidates, ragged: row `i` has `entity[offsets[i]:offsets[i + 1]]`.
+    """The rows' candidates, ragged: row `i` has `entity[offsets[i]:offsets[i + 1]]`.
 
     `features` has a row of bytes for each candidate, and `query_features` for each query. The manifest names them.
     """
@@ -70,8 +70,8 @@ class Candidates(NamedTuple):
 class Batch:
     """Rows of a shard, ragged: row `i` has `tokens[offsets[i]:offsets[i + 1]]`.
 
-    It has an array for each column of the format, and `other_offsets` parts `other_answers` in the same way. In a
-    forecast, `candidates` has the rows' `Candidates`; otherwise it is None.
+    It has an array for each column of the format, and `other_offsets` parts `other_answers` in the same way. Where
+    rows have candidates, as a forecast's do, `candidates` has their `Candidates`; otherwise it is None.
     """
 
     subject: Ints  # [B]
@@ -86,7 +86,7 @@ class Batch:
     branch_id: Ints  # [N]
     other_offsets: Ints  # [B + 1], into other_answers
     other_answers: Ints
-    candidates: Candidates | None = None  # in a forecast
+    candidates: Candidates | None = None
 
     def __len__(self) -> int:
         return len(self.subject)
@@ -160,7 +160,7 @@ class Batch:
         return np.logical_or.reduceat(found, self.offsets[:-1])
 
     def answer_in_candidates(self) -> NDArray[np.bool_]:
-        """[B]: whether the answer is one of a forecast's candidates."""
+        """[B]: whether the answer is one of the row's candidates."""
         found = np.zeros(len(self), bool)
         if self.candidates:
             row = owners(np.diff(self.candidates.offsets))

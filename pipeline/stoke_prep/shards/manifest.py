@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ BUILT_IN_EDITION = 3  # the number of the newest built-in weights, which new for
 MANIFEST = "manifest.json"
 TASKS = tuple(task.value for task in Task)
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
+_TREE, _CANDIDATES = "tree", "candidates"
 _SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
 
 
@@ -27,9 +29,18 @@ def check_split(split: str) -> str:
     return split
 
 
-def no_candidates() -> dict[str, Any]:
-    """The keys that define a forecast's candidates, as completion has them."""
-    return {"features": [], "query_features": [], "candidates": {}}
+def keys_of_rows(candidates: Mapping[str, Any] | None, time: TimeAxis) -> dict[str, Any]:
+    """Return the manifest's keys that say what a row holds. `candidates` has those that define any candidates."""
+    if candidates is None:
+        of_none: dict[str, Any] = {
+            "features": [],
+            "query_features": [],
+            "candidates": {},
+            "week": None,
+            "built_in_edition": None,
+        }
+        return {"row_contents": [_TREE], **of_none}
+    return {"row_contents": [_TREE, _CANDIDATES], **candidates, "week": time.week, "built_in_edition": BUILT_IN_EDITION}
 
 
 @dataclass(frozen=True)
@@ -92,7 +103,8 @@ class Manifest:
     format_version: int
     task: str  # plain text, which equals its `Task`
     horizon: int | None  # None in completion
-    # These three are empty in completion.
+    row_contents: list[str]  # what a row holds beside its query: "tree", and perhaps "candidates"
+    # These three are empty where rows have no candidates.
     features: list[str]
     query_features: list[str]
     candidates: dict[str, float]  # the rules by which they are chosen
@@ -106,11 +118,15 @@ class Manifest:
         return Visibility(Task(self.task), self.horizon or 0)
 
     @property
+    def has_candidates(self) -> bool:
+        return _CANDIDATES in self.row_contents
+
+    @property
     def title(self) -> str:
         name = self.dataset or "own data"
         if self.synthetic:
             name += " (synthetic)"
-        return f"{name}, forecast {self.horizon} ahead" if self.task == Task.FORECAST else name
+        return f"{name}, forecast {self.horizon} ahead" if self.horizon else name
 
     def rows(self, split: str) -> int:
         """How many rows `split` has: "train", "valid" or "test"."""
@@ -137,7 +153,7 @@ class Manifest:
                 raise StokeError(
                     f"{path} is for the task {manifest.task!r}, which this release lacks. Upgrade stoke-tkg."
                 )
-            if (manifest.task == Task.FORECAST) != (manifest.horizon is not None and manifest.horizon > 0):
+            if manifest.visibility.sees_only_the_past != (manifest.horizon is not None and manifest.horizon > 0):
                 raise ValueError(f"the task {manifest.task} has the horizon {manifest.horizon}")
             manifest.time.label(manifest.time.steps - 1)  # raises where the origin or the unit is none
             for name in manifest.checksums():

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from stoke_common.arrays import Bools, Ints, offsets_of
 from stoke_common.console import StokeError
 from stoke_common.facts import SPLITS
-from stoke_common.task import Task
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Candidates
 from stoke_prep.shards.catalog import Catalog, as_numpy
 from stoke_prep.shards.manifest import MANIFEST, check_split
@@ -27,12 +26,14 @@ SCHEMA = pa.schema(
     + [(name, pa.list_(pa.int32())) for name in TREE_COLUMNS]
     + [("mask_position", pa.int32()), ("other_answers", pa.list_(pa.int32()))]
 )
-FORECAST_SCHEMA = pa.schema(
-    [*SCHEMA, ("candidates", pa.list_(pa.int32())), ("features", pa.binary()), ("query_features", pa.binary())]
-)
+_OF_CANDIDATES = [("candidates", pa.list_(pa.int32())), ("features", pa.binary()), ("query_features", pa.binary())]
 
 Rows = Iterable[int] | Iterable[bool] | Ints
 _GROUPS_MIXED, _GROUPS_VERIFIED_AT_ONCE = 4, 2
+
+
+def schema_of(has_candidates: bool) -> pa.Schema:
+    return pa.schema([*SCHEMA, *_OF_CANDIDATES]) if has_candidates else SCHEMA
 
 
 class _RowGroup(NamedTuple):
@@ -234,7 +235,7 @@ class Shards(RowSource):
 
     def _as_stored(self, group: _RowGroup) -> tuple[Batch, Bools]:
         """Return a group's rows, and which of them have too many other answers to list."""
-        schema = FORECAST_SCHEMA if self.manifest.task == Task.FORECAST else SCHEMA
+        schema = schema_of(self.manifest.has_candidates)
         table = self._open(group.path).read_row_group(group.number, columns=schema.names, use_threads=False)
         if fault := _column_fault(table, schema):
             raise StokeError(f"{self.folder / group.path} breaks the format: {fault}. Build the folder again.")
@@ -244,7 +245,7 @@ class Shards(RowSource):
             **{name: as_numpy(columns[name].flatten()) for name in (*TREE_COLUMNS, "other_answers")},
             offsets=as_numpy(columns["tokens"].offsets),
             other_offsets=as_numpy(columns["other_answers"].offsets),
-            candidates=None if schema is SCHEMA else self._candidates(columns),
+            candidates=self._candidates(columns) if self.manifest.has_candidates else None,
         )
         if not columns["other_answers"].null_count:
             return batch, np.zeros(len(batch), bool)

@@ -7,7 +7,6 @@ import numpy as np
 from stoke_common.arrays import Bools, Ints, find_sorted, offsets_of, owners
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import fact_hashes
-from stoke_common.task import Task
 from stoke_common.true_answers import Lists, question_hashes
 from stoke_prep.shards.batch import CLS, FIRST_ENTITY, MASK, SEP, Batch
 from stoke_prep.shards.catalog import Catalog
@@ -143,7 +142,7 @@ def _of_trees(batch: Batch, manifest: Manifest) -> _Faults:
 
 
 def _of_leaks(batch: Batch, split: str, manifest: Manifest) -> _Faults:
-    if manifest.task == Task.FORECAST:
+    if manifest.visibility.sees_only_the_past:
         row, _, _, shift = batch.branches(manifest.num_entities)
         yield (
             f"its tree has a fact that is not {manifest.horizon} step(s) old",

@@ -16,7 +16,10 @@ _KEYS: dict[str, Any] = {
     "query_features": [],
     "candidates": {},
     "week": None,
+    "built_in_edition": None,
+    "row_contents": ["tree"],
 }
+_OF_FORECASTS = {"built_in_edition": 2, "row_contents": ["tree", "candidates"]}
 _OPTIONS = dict.fromkeys(
     (
         "header",
@@ -39,8 +42,8 @@ def upgrade(record: dict[str, Any]) -> dict[str, Any]:
     options = _OPTIONS | record["options"]
     if "reader" not in options:  # the first reader moved every time to UTC, unless it was told otherwise
         options |= {"reader": 1, "time_zone": options["time_zone"] or "UTC"}
-    edition = {"built_in_edition": 2 if record.get("task") == "forecast" else None}
-    return deepcopy(_KEYS) | edition | record | {"options": options}
+    of_task = _OF_FORECASTS if record.get("task") == "forecast" else {}
+    return deepcopy(_KEYS | of_task) | record | {"options": options}
 
 
 def recorded_time_axis(facts: pq.FileMetaData) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from stoke_common.commands import files_given
 from stoke_common.console import log, printable, spelled
 from stoke_common.facts import Facts
 from stoke_common.shell import command_line
-from stoke_common.task import Task
 from stoke_prep.shards import StokeError
 from stoke_train.runs.folder import Run
 from stoke_train.runs.outputs import check_output
@@ -74,7 +73,7 @@ def question_words(options: Mapping[str, Any], question: Sequence[str]) -> list[
 def example_question(run: Run, flags: Sequence[str] = ()) -> str:
     """A stoke-predict command that works on this run."""
     manifest = run.manifest
-    if manifest.task == Task.FORECAST:
+    if manifest.visibility.sees_only_the_past:
         fact, time = Facts.from_array(run.facts()).row(-1), manifest.time.steps - 1 + manifest.visibility.horizon
     else:
         fact = Facts.from_array(next(filter(len, run.fact_chunks()))).row(0)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from stoke_common.task import Task
 from stoke_train.config.families import BUILT_IN, OWN, RANDOM
 
 if TYPE_CHECKING:
@@ -67,11 +66,11 @@ def with_pretrained_encoder(preset: str, values: Mapping[str, Any], layers: int)
 def _fast(manifest: "Manifest") -> dict[str, Any]:
     """With --layers it gets the encoder of `small`."""
     rows = manifest.rows("train")
-    if manifest.task == Task.FORECAST:
+    if manifest.has_candidates:
         return _small(manifest) | {
             "head": "forecast",
             "layers": 0,
-            "start": BUILT_IN,
+            "start": BUILT_IN if manifest.visibility.sees_only_the_past else RANDOM,
             "head_learning_rate": 4e-3,
             "burst_damping": 0.3,
             "batch_size": min(256, max(32, 2 ** round(math.log2(rows / 256)))),
@@ -112,8 +111,10 @@ PRESETS = {"paper": _paper, "mini": _mini, "small": _small, "fast": _fast, OWN: 
 
 
 def default_preset(manifest: "Manifest", on_gpu: bool) -> str:
-    """In completion it is the paper's method, at the size that the machine can train to its end."""
-    return "fast" if manifest.task == Task.FORECAST else "paper" if on_gpu else "mini"
+    """Trees alone get the paper's method, at the size that the machine can train to its end."""
+    if manifest.has_candidates:
+        return "fast"
+    return "paper" if on_gpu else "mini"
 
 
 def preset_values(preset: str, manifest: "Manifest") -> dict[str, Any]:

@@ -49,7 +49,7 @@ class RunSettings:
         "The weights to start from: a run's folder, or a model's folder or name on the Hugging Face hub. "
         f"Or '{RANDOM}'; or '{BUILT_IN}', the default for a forecaster.",
     )
-    calibrated: bool = False  # whether a completion's temperature is fitted on valid, as a forecast's always is
+    calibrated: bool = False  # whether its temperature is fitted on valid
 
     @property
     def starts_from_folder(self) -> bool:

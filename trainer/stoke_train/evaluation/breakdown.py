@@ -9,7 +9,6 @@ import numpy as np
 from stoke_common.arrays import Bools, Ints, find_sorted
 from stoke_common.facts import Facts, Queries
 from stoke_common.packed_ids import pack_cell, row_keys
-from stoke_common.task import Task
 from stoke_prep.shards import Batch, Catalog
 
 
@@ -36,11 +35,12 @@ class QueryGroups(NamedTuple):
 
 def groupings(catalog: Catalog, queries: RankedQueries) -> dict[str, QueryGroups]:
     yes_or_no = {"answer_in_tree": queries.answer_in_tree}
-    if catalog.manifest.task == Task.COMPLETE:
+    if catalog.manifest.has_candidates:
+        yes_or_no["answer_in_candidates"] = queries.answer_in_candidates
+    if not catalog.manifest.visibility.sees_only_the_past:
         yes_or_no["fact_in_train"] = _is_in_train(catalog, queries.as_facts())
         yes_or_no["entity_unseen_in_train"] = _has_entity_unseen_in_train(catalog, queries)
     else:
-        yes_or_no["answer_in_candidates"] = queries.answer_in_candidates
         yes_or_no["entity_new_since_train"] = _has_entity_unseen_in_train(catalog, queries)
         yes_or_no["answer_new_to_subject"] = _is_answer_new_to_subject(catalog, queries)
     direction, relation = np.divmod(queries.relation, catalog.manifest.num_relations)

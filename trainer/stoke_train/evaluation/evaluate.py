@@ -12,7 +12,6 @@ from tqdm import tqdm
 from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
 from stoke_common.facts import Facts, Queries
-from stoke_common.task import Task
 from stoke_prep.shards import Batch, RowSource, Shards, StokeError
 from stoke_train.config.settings import Execution, split_options
 from stoke_train.evaluation.baselines import check_room_for_baselines
@@ -155,7 +154,7 @@ def rank_split(
     check_ranked(shards, split)
     protocol = protocol or RankingProtocol.of_all(shards)
     rows = sample(protocol.rows(shards, split), execution.eval_limit)
-    calibrated = model.settings.run.calibrated or shards.manifest.task == Task.FORECAST
+    calibrated = model.settings.run.calibrated
     size = min(execution.eval_batch_size, model.most_queries) * team.size
     # Each process fills in its own rows, and leaves the others at 0.
     ranks, described, first = np.zeros(len(rows)), [], 0

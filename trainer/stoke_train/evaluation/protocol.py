@@ -10,7 +10,6 @@ from torch import Tensor
 from stoke_common.arrays import Bools, Doubles, Ints
 from stoke_common.facts import Facts, Queries
 from stoke_common.files import PathLike
-from stoke_common.task import Task
 from stoke_common.true_answers import Lists
 from stoke_common.values import one_of
 from stoke_prep.shards import Batch, Catalog, StokeError
@@ -40,7 +39,7 @@ class RankingProtocol:
         if protocol is None and negatives is None:
             return cls.of_all(catalog, filter)
         one_of("--protocol", "tgb" if protocol is None else protocol, ("tgb",))
-        if catalog.manifest.task != Task.FORECAST:
+        if not catalog.manifest.visibility.sees_only_the_past:
             raise StokeError("TGB's protocol ranks forecasts. Build with --task forecast --split-by tgb.")
         if filter != "time":
             raise StokeError("TGB's protocol leaves out the true answers of the query's own time. Leave --filter out.")

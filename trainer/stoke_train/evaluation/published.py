@@ -1,6 +1,5 @@
 """The figures that the paper gives for its method, to set ours beside."""
 
-from stoke_common.task import Task
 from stoke_prep.shards import Manifest
 
 # Gao et al. (Findings of ACL 2023), Table 2: BERT-base on test, under the time-wise filter.
@@ -13,4 +12,4 @@ PUBLISHED = {
 
 def published_for(manifest: Manifest) -> dict[str, float] | None:
     """None unless these are a benchmark's shards for completion. Forecasts use the same names for other splits."""
-    return PUBLISHED.get(manifest.dataset or "") if manifest.task == Task.COMPLETE else None
+    return None if manifest.visibility.sees_only_the_past else PUBLISHED.get(manifest.dataset or "")

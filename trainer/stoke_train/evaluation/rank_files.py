@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 from stoke_common.arrays import Doubles
 from stoke_common.facts import Queries
 from stoke_common.files import replacing
-from stoke_common.task import Task
 from stoke_prep.shards import Catalog, StokeError
 from stoke_train.runs.digests import ordered_digest, unordered_digest
 from stoke_train.runs.upgrade import upgrade_ranks
@@ -32,7 +31,7 @@ class RankingSetup(NamedTuple):
     @classmethod
     def of(cls, catalog: Catalog, split: str, filter: str) -> Self:
         manifest = catalog.manifest
-        task = f"forecast {manifest.horizon} ahead" if manifest.task == Task.FORECAST else "completion"
+        task = f"forecast {manifest.horizon} ahead" if manifest.horizon else "completion"
         return cls(task, ordered_digest(catalog), split, filter)
 
 

@@ -48,12 +48,14 @@ def upgrade(record: dict[str, Any], manifest: Manifest) -> dict[str, Any]:
         "query_features": manifest.query_features,
         "built_in_id": _FIRST_BUILT_IN if record["settings"].get("start") == "built-in" else None,
     }
+    # A forecast's temperature has always been fitted, whatever its run recorded.
+    of_task = {"calibrated": True} if manifest.visibility.sees_only_the_past else {}
     return (
         {"id": "", "rows": {}}
         | record
         | {
             "settings": _SETTINGS | record["settings"],
-            "definition": _DEFINITION | of_forecaster | record.get("definition", {}),
+            "definition": _DEFINITION | of_forecaster | record.get("definition", {}) | of_task,
         }
     )
 

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from stoke_common.task import Task
 from stoke_train.interface import Model
 
 _LONG = 3 * 3600
@@ -29,7 +28,7 @@ def advice_for(model: Model) -> Advice:
         return Advice("Fewer --epochs make it shorter.")
     if preset == "fast":
         return Advice("Fewer --epochs or --members make it shorter.")
-    wide = ", on shards built with `--strategy wide`," if model.manifest.task == Task.COMPLETE else ""
+    wide = "" if model.manifest.has_candidates else ", on shards built with `--strategy wide`,"
     fast = f"`--preset fast`{wide} takes minutes and is more accurate."
     if preset != "paper":
         return Advice(fast)

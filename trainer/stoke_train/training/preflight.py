@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from stoke_common.console import log
-from stoke_common.task import Task
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.baselines import check_room_for_baselines
@@ -53,7 +52,7 @@ def check_on_hardware(model: Model, plan: Plan, team: Team) -> None:
 
 def _warn_of_requests(model: Model, shards: Shards, execution: Execution, team: Team) -> None:
     settings = model.settings.run
-    if settings.preset == "fast" and shards.manifest.tree.window is not None and shards.manifest.task == Task.COMPLETE:
+    if settings.preset == "fast" and shards.manifest.tree.window is not None and not shards.manifest.has_candidates:
         log.warning("The fast preset is less accurate on these shards than on those of `--strategy wide`.")
     if settings.patience and not shards.manifest.rows("valid"):
         log.warning("--patience has no effect: these shards have no valid split.")

@@ -6,7 +6,6 @@ from typing import Any
 
 from stoke_common.console import log
 from stoke_common.own_code import name_of
-from stoke_common.task import Task
 from stoke_prep.shards import Manifest, StokeError
 from stoke_train import pretrained
 from stoke_train.config.families import BUILT_IN, OWN, RANDOM, EncoderSettings
@@ -31,7 +30,7 @@ def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True, o
         kept = kept_settings(source, given)
         of_preset = preset_values(kept["preset"], manifest)
         values = of_preset | kept | {"dated_paths": kept.get("dated_paths") and of_preset["dated_paths"]} | dict(given)
-        _check_task(values, manifest)
+        _check_head(values, manifest)
     if own:
         values["class_name"] = name_of(own)
     settings = Settings.from_values(values)
@@ -55,7 +54,7 @@ def _from_preset(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool, own
     if (head == OWN) != bool(own):
         remedy = "Leave --head out." if own else "Give its class as --model package.module:Class."
         raise StokeError(f"--head {OWN} and --preset {OWN} are for a model of your own, and no other head is. {remedy}")
-    _check_task(values, manifest)
+    _check_head(values, manifest)
     if encoder != RANDOM and given.get("layers") != 0 and not own:
         fixed = pretrained.shape(encoder)
         values |= fixed | {"echo_init": False} | with_pretrained_encoder(preset, values, fixed["layers"])
@@ -89,11 +88,13 @@ def _check_fits(encoder: str, fixed: Mapping[str, Any], given: Mapping[str, Any]
             )
 
 
-def _check_task(values: Mapping[str, Any], manifest: Manifest) -> None:
+def _check_head(values: Mapping[str, Any], manifest: Manifest) -> None:
     head = values.get("head")
-    if head == "forecast" and manifest.task != Task.FORECAST:
-        raise StokeError("--head forecast needs shards from `stoke-prep build --task forecast`.")
-    if head == "copy" and manifest.task == Task.FORECAST:
+    if head == "forecast" and not manifest.has_candidates:
+        raise StokeError(
+            "--head forecast ranks candidates, so it needs shards from `stoke-prep build --task forecast`."
+        )
+    if head == "copy" and manifest.visibility.sees_only_the_past:
         raise StokeError("The copy head counts facts after a query, so it cannot forecast. Leave --head out.")
     if head == "forecast" and (values.get("layers", 1) or values.get("encoder", RANDOM) != RANDOM):
         raise StokeError("The forecaster takes no encoder. Use --preset fast without --layers or --encoder.")

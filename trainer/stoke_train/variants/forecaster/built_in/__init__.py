@@ -12,7 +12,6 @@ from typing import Any, Literal
 from safetensors import safe_open
 
 from stoke_common.files import sha256
-from stoke_common.task import Task
 from stoke_prep.shards import Manifest, StokeError
 
 FOLDER = Path(__file__).parent
@@ -64,7 +63,7 @@ def newest() -> Edition:
 
 
 def newest_for(manifest: Manifest) -> Edition:
-    if manifest.task != Task.FORECAST:
+    if not manifest.visibility.sees_only_the_past:
         raise StokeError("The built-in model forecasts. It needs shards from `stoke-prep build --task forecast`.")
     for edition in reversed(editions()[: manifest.built_in_edition]):
         if edition.can_read(manifest):
