@@ -1,7 +1,9 @@
 """A user's own model or tree strategy. Only a name that the user gives is imported, never one that a folder holds."""
 
+import inspect
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -47,8 +49,24 @@ def is_named(code: Any, recorded: str | None) -> bool:
     return recorded is not None and re.split("[:.]", name_of(code))[-1] == re.split("[:.]", recorded)[-1]
 
 
-def given_again(flag: str, given: Any, recorded: str | None, holder: object) -> Any:
-    """The code that `holder` was made with, or None if it was made with ours."""
+def constructed(user_class: Any, arguments: list[Any], model_args: Mapping[str, Any]) -> Any:
+    """Call a user's class with our arguments and their keywords. One that it cannot take gets a message."""
+    try:
+        inspect.signature(user_class).bind(*arguments, **model_args)
+    except TypeError as error:
+        takes = "the manifest" if len(arguments) == 1 else "*args, which it passes on to SToKE,"
+        raise StokeError(
+            f"--model {name_of(user_class)} cannot be made: {error}. Its constructor must take {takes} and then each "
+            "--model-arg as a keyword."
+        ) from None
+    return user_class(*arguments, **model_args)
+
+
+def given_again(flag: str, given: Any, recorded: str | None, holder: object, by_name: bool) -> Any:
+    """Return the code that `holder` was made with, or None if it was made with ours.
+
+    Code is known `by_name` only where there is no record of what it does. Otherwise the caller checks that record.
+    """
     if recorded is None:
         if given is not None:
             raise StokeError(f"{holder} was made without a {flag} of your own. Leave {flag} out.")
@@ -59,6 +77,6 @@ def given_again(flag: str, given: Any, recorded: str | None, holder: object) -> 
             "because a folder names it."
         )
     code = imported(flag, given)
-    if not is_named(code, recorded):
+    if by_name and not is_named(code, recorded):
         raise StokeError(f"{holder} was made with {flag} {printable(recorded)}, not {name_of(code)}. Give that one.")
     return code

@@ -59,7 +59,8 @@ def test_a_copy_of_rff_gives_our_trees(events, tmp_path, task):
 
 
 @pytest.mark.parametrize("options", [{}, {"task": "forecast", "horizon": 2}])
-def test_a_strategy_is_shown_exactly_what_its_query_may_see(events, tmp_path, options):
+def test_a_strategy_is_shown_exactly_what_its_query_may_see(events, tmp_path, monkeypatch, options):
+    monkeypatch.setattr("stoke_prep.building.build.signature", lambda *_: None)  # which shows it an invented graph
     shown = []
 
     def spy(query, facts):

@@ -166,7 +166,7 @@ def test_a_fact_that_is_left_out_is_hidden_from_every_entity(facts, is_given_inv
     left_out = as_facts([gone]).inverted(2) if is_given_inverted else as_facts([gone])
     columns = query_columns(as_queries([(0, 0, 0, 1)]), left_out, COMPLETION, 2)
     query = Query(*(int(column[0]) for column in columns))
-    own = OwnTrees(index_graph(as_facts(facts), 4, 2), None, 1, np.arange(4), np.arange(4))
+    own = OwnTrees(index_graph(as_facts(facts), 4, 2), lambda query, facts: [], 1, np.arange(4), np.arange(4))
     for entity in range(4):
         expected = sorted(tuple(fact[1:]) for fact in both_directions(np.array(kept), 2).tolist() if fact[0] == entity)
         places = own.visible(query, entity)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -36,6 +37,7 @@ from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import MANIFEST, TASKS, ShardFile, keys_of_rows
 from stoke_prep.trees.builder import longest_tree
 from stoke_prep.trees.own import Strategy
+from stoke_prep.trees.signature import signature
 from stoke_read.flags import READING, Reading
 from stoke_read.graph import Graph
 from stoke_read.options import BuildOptions
@@ -76,8 +78,8 @@ def build(
         task: "complete" to fill gaps among known facts, or "forecast" to predict from the past alone.
         horizon: A forecast sees facts at least so many steps old. By default 1.
         max_train_queries: A forecast stores the latest so many. By default 400,000.
-        strategy: "rff" or "aff", the paper's trees; "wide"; or your own function `choose(query, facts)`, or its name
-            as "package.module:choose". By default "rff", and "wide" in a forecast.
+        strategy: "rff" or "aff", the paper's trees; "wide"; or your own function `choose(query, facts)`, which
+            may take `graph` too; or its name as "package.module:choose". By default "rff", and "wide" in a forecast.
         window: Steps to either side, in the paper's trees. By default the dataset's, or 10.
         facts_per_step: Branches in a layer of the paper's trees. By default 2.
         budget: The most facts in a wide tree, or in one of your own. By default 64.
@@ -175,7 +177,7 @@ def _manifest(
     graph, visibility, definition = request.graph, request.visibility, request.definition
     has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
     needs_version_2 = visibility.sees_only_the_past or definition or has_unlisted_answers
-    return Manifest(
+    manifest = Manifest(
         dataset=request.dataset,
         num_entities=len(graph.entities),
         num_relations=len(graph.relations),
@@ -186,12 +188,14 @@ def _manifest(
         tables=tables,
         options=request.recorded_options,
         statistics=statistics,
+        headers=graph.headers,
         synthetic=request.dataset == "demo",
         format_version=2 if needs_version_2 else 1,
         task=visibility.task.value,
         horizon=visibility.horizon or None,
         **keys_of_rows(definition.manifest_keys() if definition else None, graph.time),
     )
+    return replace(manifest, strategy_signature=signature(request.choose, manifest)) if request.choose else manifest
 
 
 def _check_has_the_same_trees(folder: Path, new_folder: Path) -> None:
@@ -243,5 +247,7 @@ def _warn_if_unusable(manifest: Manifest) -> None:
         if manifest.visibility.horizon > 1:
             remedy += " Or lower --horizon."
         log.warning("%.0f%% of the train trees are empty, so a model has little to read. %s", 100 * empty, remedy)
+    if manifest.sign_of_a_leak:
+        log.warning("%s", manifest.sign_of_a_leak)
     if not manifest.rows("valid"):
         log.warning("There is no valid split, so training keeps its last weights. --valid-fraction 0.1 makes one.")

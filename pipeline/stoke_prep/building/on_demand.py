@@ -65,6 +65,7 @@ def on_demand(
     manifest = replace(
         forecast_catalog(graph, options, candidates.CURRENT.manifest_keys(), budget).manifest,
         dataset=dataset,
+        headers=graph.headers,
         synthetic=dataset == "demo",
         horizon=visibility.horizon,
         shards=unstored_splits(valid=2 * len(graph.facts["valid"]), test=2 * len(graph.facts["test"])),

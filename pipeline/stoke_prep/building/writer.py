@@ -100,10 +100,9 @@ class ShardWriter:
         with shard_writer(path, schema_of(self._rows.has_candidates)) as write_group:
             for group in groups:
                 batch, unlisted = self._rows.build(group), group.unlisted
-                if unlisted is not None:
-                    if unlisted.any():
-                        totals[UNLISTED] += int(unlisted.sum())
-                    totals["answer_in_tree"] += int(batch.answer_in_tree().sum())
+                if unlisted is not None and unlisted.any():
+                    totals[UNLISTED] += int(unlisted.sum())
+                totals["answer_in_tree"] += int(batch.answer_in_tree().sum())
                 totals.update(_sizes(batch))
                 write_group(batch, np.zeros(len(batch), bool) if unlisted is None else unlisted)
         return dict(totals)

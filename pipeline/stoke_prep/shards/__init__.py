@@ -20,7 +20,7 @@ from stoke_prep.shards.batch import (
     structural_mask,
 )
 from stoke_prep.shards.catalog import Catalog
-from stoke_prep.shards.manifest import FORMAT_VERSION, Manifest
+from stoke_prep.shards.manifest import FORMAT_VERSION, Manifest, TreeSettings
 from stoke_prep.shards.reader import SCHEMA, RowSource, Shards
 
 __all__ = [
@@ -40,5 +40,6 @@ __all__ = [
     "RowSource",
     "Shards",
     "StokeError",
+    "TreeSettings",
     "structural_mask",
 ]

@@ -119,6 +119,24 @@ class Batch:
         return Batch(**columns, offsets=np.zeros(1, np.int32), other_offsets=np.zeros(1, np.int32), candidates=None)
 
     @staticmethod
+    def of_trees(trees: PaddedTrees, num_entities: int) -> "Batch":
+        """Return the rows that have these trees. A tree tells neither its time nor its answer, so those are 0."""
+        is_real = trees.tokens != PAD
+        rows = np.arange(len(is_real))
+        mask_position = (trees.tokens == MASK).argmax(axis=1)
+        return Batch(
+            subject=trees.tokens[:, 1] - FIRST_ENTITY,
+            relation=trees.tokens[rows, mask_position - 1] - (FIRST_ENTITY + num_entities),
+            time=np.zeros(len(rows), np.int32),
+            answer=np.zeros(len(rows), np.int32),
+            mask_position=mask_position,
+            offsets=offsets_of(is_real.sum(axis=1)),
+            **{name: column[is_real] for name, column in trees._asdict().items()},
+            other_offsets=np.zeros(len(rows) + 1, np.int32),
+            other_answers=np.empty(0, np.int32),
+        )
+
+    @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         """The rows of all `batches`, in order."""
         if len(batches) == 1:

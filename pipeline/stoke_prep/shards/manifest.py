@@ -1,9 +1,10 @@
 """`manifest.json`: what a shard folder holds."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ MANIFEST = "manifest.json"
 TASKS = tuple(task.value for task in Task)
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 _TREE, _CANDIDATES = "tree", "candidates"
+_LEAK_GAP, _LEAK_ERRORS = (
+    0.15,
+    4,
+)  # the least gap between two shares that is warned of: outright, and in standard errors
 _SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
 
 
@@ -112,6 +117,9 @@ class Manifest:
     week: int | None
     # The built-in weights that score a forecast are no newer than these, so that stored shards keep their scores.
     built_in_edition: int | None
+    # A digest of what a user's own strategy chooses on an invented graph, where one could be taken.
+    strategy_signature: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)  # of the input's columns, by role, where it had any
 
     @property
     def visibility(self) -> Visibility:
@@ -127,6 +135,28 @@ class Manifest:
         if self.synthetic:
             name += " (synthetic)"
         return f"{name}, forecast {self.horizon} ahead" if self.horizon else name
+
+    @property
+    def sign_of_a_leak(self) -> str | None:
+        """A warning, if the train trees hold their answer far more often than those of valid."""
+        shares = [self.statistics.get(split, {}).get("answer_in_tree") for split in ("train", "valid")]
+        of_train, of_valid = shares
+        if of_train is None or of_valid is None:
+            return None
+        # The two queries of a fact tend to agree, so they count as one.
+        error = math.sqrt(sum(of_train * (1 - of_train) / (self.rows(split) / 2) for split in ("train", "valid")))
+        if of_train - of_valid <= max(_LEAK_GAP, _LEAK_ERRORS * error):
+            return None
+        cause = "Valid's facts may be unlike train's, as after a split by time."
+        if self.tree.own_strategy:
+            cause = (
+                f"If {self.tree.own_strategy} reads facts other than through `facts` and `graph.facts_of`, it sees "
+                "each train query's own answer."
+            )
+        return (
+            f"The answer is in {of_train:.0%} of the train trees, but in only {of_valid:.0%} of valid's. So a model "
+            f"learns to trust its tree more than it should. {cause}"
+        )
 
     def rows(self, split: str) -> int:
         """How many rows `split` has: "train", "valid" or "test"."""

@@ -18,6 +18,8 @@ _KEYS: dict[str, Any] = {
     "week": None,
     "built_in_edition": None,
     "row_contents": ["tree"],
+    "strategy_signature": None,
+    "headers": {},
 }
 _OF_FORECASTS = {"built_in_edition": 2, "row_contents": ["tree", "candidates"]}
 _OPTIONS = dict.fromkeys(

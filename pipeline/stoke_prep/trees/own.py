@@ -1,7 +1,8 @@
-"""Trees whose facts a user's own function chooses: `choose(query, facts)`."""
+"""Trees whose facts a user's own function chooses: `choose(query, facts)`, or `choose(query, facts, graph)`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,26 @@ class SubjectFacts(Columns):
     time: Ints
 
 
-Strategy = Callable[[OpenQuery, SubjectFacts], Iterable[int]]
+class VisibleGraph:
+    """The facts that one query may see."""
+
+    def __init__(self, trees: "OwnTrees", query: Query) -> None:
+        self._trees = trees
+        self._query = query
+
+    def facts_of(self, entity: int) -> SubjectFacts:
+        """Return any entity's facts, in the form of the subject's. A train query's own is hidden from both its ends."""
+        return self._trees.facts_of(self._query, entity)
+
+
+Strategy = Callable[..., Iterable[int]]
+
+
+def _takes_graph(choose: Strategy) -> bool:
+    """A third parameter with a default is the function's own, unless it is called `graph`."""
+    by_position = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = [parameter for parameter in signature(choose).parameters.values() if parameter.kind in by_position]
+    return len(parameters) > 2 and (parameters[2].name == "graph" or parameters[2].default is Parameter.empty)
 
 
 class OwnTrees:
@@ -47,10 +67,15 @@ class OwnTrees:
         self._time = np.repeat(layer_time(index.key), np.diff(index.first_pair))
         self._relation = relation_id[pair_relation(index.pair)].astype(np.int64)
         self._object = entity_id[pair_object(index.pair)].astype(np.int64)
+        self._number_of_entity = np.argsort(entity_id)
+        self._takes_graph = _takes_graph(choose)
         self._has_cut_a_tree = False
 
     def build(self, queries: QueryColumns, trees: TreeBuffers) -> None:
-        chosen = [self._chosen(Query(*row)) for row in zip(*(column.tolist() for column in queries), strict=True)]
+        had_cut_a_tree = self._has_cut_a_tree
+        chosen = [self.chosen(Query(*row)) for row in zip(*(column.tolist() for column in queries), strict=True)]
+        if self._has_cut_a_tree and not had_cut_a_tree:
+            log.info("A tree keeps the first %d facts that the strategy returns (--budget).", self._budget)
         counts, facts = np.array(list(map(len, chosen)), np.int64), np.concatenate([np.empty(0, np.int64), *chosen])
         branches = ChosenBranches(self._time[facts] - np.repeat(queries.time, counts), self._pair[facts])
         offsets = offsets_of(counts)
@@ -67,16 +92,27 @@ class OwnTrees:
         is_left_out = has_left_out_triple(query, entity, self._pair[first + low : first + high])
         return np.delete(places, low + np.flatnonzero(is_left_out))
 
-    def _chosen(self, query: Query) -> Ints:
-        """The places of its branches, in order of time, and within a time as the strategy gave them."""
+    def facts_of(self, query: Query, entity_id: int) -> SubjectFacts:
+        if not (isinstance(entity_id, int | np.integer) and 0 <= entity_id < self._num_entities):
+            raise StokeError(f"graph.facts_of takes an id from 0 to {self._num_entities - 1}, not {entity_id!r}.")
+        return self._facts_at(self.visible(query, int(self._number_of_entity[entity_id])))
+
+    def _facts_at(self, places: Ints) -> SubjectFacts:
+        return SubjectFacts(self._relation.take(places), self._object.take(places), self._time.take(places))
+
+    def _returned(self, query: Query) -> Ints:
+        """Return the places of the facts that the strategy wants, the most wanted first."""
         places = self.visible(query, query.subject)
         shown = OpenQuery(int(self._entity_id[query.subject]), int(self._relation_id[query.relation]), query.time)
-        facts = SubjectFacts(self._relation.take(places), self._object.take(places), self._time.take(places))
-        indexes = self._checked(self._choose(shown, facts), shown, len(places))
-        if len(indexes) > self._budget and not self._has_cut_a_tree:
-            self._has_cut_a_tree = True
-            log.info("A tree keeps the first %d facts that the strategy returns (--budget).", self._budget)
-        kept: Ints = places[indexes[: self._budget]]
+        graph = [VisibleGraph(self, query)] if self._takes_graph else []
+        indexes = self._checked(self._choose(shown, self._facts_at(places), *graph), shown, len(places))
+        return places[indexes]
+
+    def chosen(self, query: Query) -> Ints:
+        """The places of its branches, in order of time, and within a time as the strategy gave them."""
+        wanted = self._returned(query)
+        self._has_cut_a_tree |= len(wanted) > self._budget
+        kept = wanted[: self._budget]
         return kept[self._time[kept].argsort(kind="stable")]
 
     def _checked(self, returned: Any, query: OpenQuery, count: int) -> Ints:
