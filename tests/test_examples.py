@@ -59,8 +59,15 @@ def test_a_worked_example(tmp_path, example, folder):
 @pytest.mark.slow
 def test_building_on_it_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs/building-on-it.md").read_text(encoding="utf-8")
-    modules = ("prep.cli", "train.cli.train", "apps.cli.evaluate", "apps.cli.predict", "apps.cli.export")
-    names = ("stoke-prep", "stoke-train", "stoke-eval", "stoke-predict", "stoke-export")
+    modules = (
+        "prep.cli",
+        "train.cli.train",
+        "apps.cli.evaluate",
+        "apps.cli.predict",
+        "apps.cli.export",
+        "apps.cli.compare",
+    )
+    names = ("stoke-prep", "stoke-train", "stoke-eval", "stoke-predict", "stoke-export", "stoke-compare")
     commands = {name: f"stoke_{module}:main" for name, module in zip(names, modules, strict=True)}
     monkeypatch.chdir(tmp_path)
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", page, re.DOTALL):
@@ -72,12 +79,14 @@ def test_building_on_it_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
                 runpy.run_path(str(ROOT / words[0]))
             else:
                 steps = f"--max-steps={1 if '--encoder' in words else 20}"
-                invoke(
-                    resolve_name(commands[program]), *words, *[steps, "--eval-limit=20"] * (program == "stoke-train")
-                )
+                shortened = {"stoke-train": [steps, "--eval-limit=20"]}.get(program, [])
+                if "--seeds" in words:
+                    shortened = ["--max-steps=1", "--hidden-size=8"]
+                invoke(resolve_name(commands[program]), *words, *shortened)
     printed = capsys.readouterr().out
     assert "'sampled_from'" in printed and "'time': '2024-" in printed and "Answer(entity='Eskland'" in printed
-    assert (ROOT / "examples/own_model.py").read_text().split('"""')[-1].strip() in page
+    for name in ("own_model", "nearby_mask"):
+        assert (ROOT / f"examples/{name}.py").read_text().split('"""', 2)[-1].strip() in page
 
 
 @pytest.mark.slow
@@ -99,5 +108,6 @@ def test_the_demo_beats_the_simple_rules_and_the_readme_goes_on_from_it(tmp_path
     test = results(tmp_path / "artifacts/runs/demo")["test"]
     assert test["preset"] == "mini" and all(test["mrr"] > rule["mrr"] + 0.01 for rule in test["baselines"].values())
     assert re.search(r"has not seen\.\n +1 +[\d.]+ +Galvmark\n.*without 2024-03-11", printed)
+    assert (ROOT / "examples/rotary_time.py").read_text().split('"""', 2)[-1].strip() in first_screen
     own_model = code_in(first_screen, "python").replace("artifacts/icews05-15", str(tmp_path / "artifacts/demo"))
     assert 0.2 < ast.literal_eval(python(own_model).stdout)["mrr"] < test["mrr"]

@@ -25,7 +25,9 @@ def public_functions():
             methods = {key: method for key, method in vars(value).items() if inspect.isfunction(method)}
             found |= {f"{name}.{key}": method for key, method in methods.items() if not key.startswith("_")}
     del found["Ranking.table"]
-    return found
+    # We make a subclass of SToKE, and its other methods are those of every model.
+    found = {name: function for name, function in found.items() if not name.startswith("SToKE")}
+    return found | {f"SToKE.{name}": getattr(stoke_train.SToKE, name) for name in ("from_sizes", "read", "sees")}
 
 
 @pytest.mark.parametrize("name", public_functions())
@@ -39,7 +41,7 @@ def test_keywords_are_explicit_typed_and_described(name):
 
 
 def test_train_has_a_keyword_for_each_flag():
-    others = {"shards", "out", "resume", "overwrite", "callback", "model"}
+    others = {"shards", "out", "resume", "overwrite", "callback", "model", "model_args", "seeds"}
     assert inspect.signature(stoke_train.train).parameters.keys() - others == FLAGS.keys()
 
 

@@ -80,6 +80,7 @@ def test_the_filter_is_time_wise_and_the_breakdown_counts_right(tmp_path):
         "answer_in_tree": {"no": 2, "yes": 2},
         "fact_in_train": {"no": 2, "yes": 2},
         "entity_unseen_in_train": {"no": 2, "yes": 2},
+        "subject_frequency": {"0 facts": 1, "1 to 9": 3},
         "relation": {"q": 2, "r": 2},
     }
     assert ranking.breakdown()["direction"]["subject"]["mrr"] == 1 / 6

@@ -11,6 +11,7 @@ import torch
 
 from stoke_apps.cli.compare import main as stoke_compare
 from stoke_apps.cli.evaluate import main as stoke_eval
+from stoke_prep.cli import main as stoke_prep
 from stoke_train.cli.text import metrics_table
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.evaluation import published
@@ -123,3 +124,14 @@ def test_a_runs_own_config_repeats_it_though_its_preset_has_gained_settings(shar
     assert results(tmp_path / "again") == results(tmp_path / "old")
     invoke(stoke_train, "--config", shutil.copy(config, tmp_path / "own.toml"), "--out", tmp_path / "today")
     assert Run(tmp_path / "today").settings.model.mini.role_segments
+
+
+def test_a_default_run_names_the_next_rung_and_its_commands_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    invoke(stoke_prep, "build", "--dataset", "demo")
+    short = ["--max-steps=1", "--eval-limit=9", "--hidden-size=8"]
+    said = invoke(stoke_train, "--shards", "artifacts/demo", *short).stderr
+    building, training = (shlex.split(line)[1:] for line in said.splitlines() if line.startswith("  stoke-"))
+    invoke(stoke_prep, *building)
+    said = invoke(stoke_train, *training, *short).stderr
+    assert "does better" not in invoke(stoke_train, *command_after("On the ICEWS", said), *short).stderr

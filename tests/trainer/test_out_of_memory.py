@@ -61,7 +61,9 @@ def test_cuda_graphs_go_first(shards, tmp_path, monkeypatch, caplog, short_in):
     monkeypatch.setattr(step, "Replayer", Replayer)
     monkeypatch.setattr(step, "can_replay", lambda *_: True)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
-    monkeypatch.setattr(SToKE, "score", lambda *arguments: no_room() if graphs else score(*arguments))
+    monkeypatch.setattr(
+        SToKE, "score", lambda model, batch, out: no_room() if graphs and len(batch) > 16 else score(model, batch, out)
+    )
     with caplog.at_level(logging.INFO, "stoke"):
         assert_same_weights(plain, train(shards.folder, tmp_path / "forced", **PLAIN), atol=1e-6)
     assert caplog.text.count("Out of memory") == 1 and "without CUDA graphs" in caplog.text
@@ -75,9 +77,17 @@ def test_ranking_goes_on_in_smaller_batches(shards, tmp_path, monkeypatch):
     assert results(train(shards.folder, tmp_path / "forced", **PLAIN)) == results(asked)
 
 
-def test_a_model_that_does_not_fit_at_all_says_so(shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(SToKE, "forward", lambda *_: torch.empty(1 << 58))
-    with pytest.raises(StokeError, match=r"Out of memory\. The model itself does not fit"):
+@pytest.mark.parametrize(
+    "is_short",
+    [lambda model: True, lambda model: model.training and torch.is_grad_enabled()],
+    ids=["at once", "in a step"],
+)
+def test_a_model_that_does_not_fit_at_all_says_so(shards, tmp_path, monkeypatch, is_short):
+    forward = SToKE.forward
+    monkeypatch.setattr(
+        SToKE, "forward", lambda model, *inputs: torch.empty(1 << 58) if is_short(model) else forward(model, *inputs)
+    )
+    with pytest.raises(StokeError, match=r"Out of memory\. The model (itself )?does not fit"):
         train(shards.folder, tmp_path, **TINY | {"batch_size": 2})
 
 

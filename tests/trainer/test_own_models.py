@@ -93,7 +93,7 @@ def test_what_a_run_names_is_never_imported(run, wide_shards, tmp_path, monkeypa
 
 
 def test_another_class_or_a_changed_one_is_named(run, fast_run):
-    with pytest.raises(StokeError, match=r"not torch.nn.modules.linear:Linear"):
+    with pytest.raises(StokeError, match=r"torch.nn.modules.linear:Linear cannot be made"):
         evaluate(run, model=nn.Linear)
     with pytest.raises(StokeError, match="Leave --model out"):
         evaluate(fast_run, model=DistMult)

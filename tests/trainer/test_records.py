@@ -182,7 +182,9 @@ def test_an_export_that_fails_at_any_point_can_be_tried_again(fast_run, wide_sha
 def test_a_run_that_diverges_says_whether_it_has_a_checkpoint(shards, tmp_path, monkeypatch):
     train(shards.folder, tmp_path / "begun", max_steps=3, **TINY)
     forward = SToKE.forward
-    monkeypatch.setattr(SToKE, "forward", lambda *arguments: forward(*arguments) * torch.nan)
+    monkeypatch.setattr(
+        SToKE, "forward", lambda model, *inputs: forward(model, *inputs) * (torch.nan if model.training else 1)
+    )
     for name, words in (("begun", "Its checkpoint of step 3 is kept"), ("new", "It had written no checkpoint yet")):
         with pytest.raises(StokeError, match=words):
             train(shards.folder, tmp_path / name, resume=True, **TINY)

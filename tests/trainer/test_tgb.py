@@ -14,6 +14,7 @@ from tgb.linkproppred.negative_generator import NegativeEdgeGenerator
 from tgb.linkproppred.tkg_negative_generator import TKGNegativeEdgeGenerator
 from torch_geometric.data import TemporalData
 
+import stoke_train
 from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_common.facts import Facts
 from stoke_prep import build
@@ -115,6 +116,36 @@ def test_a_graph_with_relations_in_the_layout_of_tgb_2(tmp_path, monkeypatch, st
     ranks = evaluate(shards=shards.folder, zero_shot=True, negatives=dataset.meta_dict["test_ns"]).ranks
     assert len(ranks) == len(rows)
     assert 1 / ranks[rows] == pytest.approx(tgbs_reciprocal_ranks(dataset, test, logits(shards)[rows][:, ours]))
+    if strategy == "time-filtered":  # its rivals are all other entities, so it needs no file
+        assert evaluate(shards=shards.folder, zero_shot=True, protocol="tgb").ranks.tolist() == ranks.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "directions"),
+    [
+        ("events.csv", "head,relation_type,tail,ts", "both"),
+        ("tkgl-yago_edgelist.csv", "subject,relation,object,time", "both"),
+        ("thgl-forum_edgelist.csv", "head,relation_type,tail,ts", "object"),
+        ("events.csv", "subject,relation,object,time", "object"),
+    ],
+)
+def test_both_ends_are_ranked_where_the_data_came_as_tgbs_knowledge_graphs_do(tmp_path, name, header, directions):
+    (file := tmp_path / name).write_text("\n".join([header, *(",".join(map(str, event)) for event in EVENTS)]))
+    shards = build(input=file, out=tmp_path / "out", task="forecast", split_by="tgb")
+    for source in (["--shards", shards.folder], ["--input", file, "--split-by", "tgb"]):
+        found = json.loads(invoke(stoke_eval, *source, "--zero-shot", "--protocol", "tgb", "--json").stdout)
+        assert (found["directions"], found["queries"]) == (directions, 120 if directions == "both" else 60)
+
+
+@pytest.mark.parametrize("has_negatives", [False, True])
+def test_the_evaluator_follows_the_protocol(wiki, has_negatives):
+    dataset, shards, _ = wiki
+    options = {"negatives": generate_negatives(dataset, "rnd", count=6)} if has_negatives else {"protocol": "tgb"}
+    evaluator = stoke_train.Evaluator(shards, "test", **options)
+    evaluator.add(logits(shards)[evaluator.rows])
+    assert evaluator.result().ranks.tolist() == evaluate(shards=shards, zero_shot=True, **options).ranks.tolist()
+    with pytest.raises(StokeError, match="Row 1 asks for a subject"):
+        stoke_train.Evaluator(shards, "test", rows=[0, 1], **options)
 
 
 def test_the_command_names_the_protocol_and_keeps_its_ranks_apart(wiki, tmp_path):

@@ -177,7 +177,9 @@ def test_export(any_run, tmp_path):
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(shards, tmp_path, monkeypatch):
     train(shards.folder, tmp_path, max_steps=3, **TINY)
     good, forward = (tmp_path / "checkpoint.safetensors").read_bytes(), SToKE.forward
-    monkeypatch.setattr(SToKE, "forward", lambda *arguments: forward(*arguments) * torch.nan)
+    monkeypatch.setattr(
+        SToKE, "forward", lambda model, *inputs: forward(model, *inputs) * (torch.nan if model.training else 1)
+    )
     for minutes in (0, 5):
         with pytest.raises(StokeError, match=r"loss is .*--learning-rate"):
             train(shards.folder, tmp_path, resume=True, checkpoint_minutes=minutes)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not run the tables 
     from stoke_train.evaluation.evaluate import evaluate as evaluate
     from stoke_train.evaluation.ranking import Evaluator as Evaluator
     from stoke_train.evaluation.ranking import Ranking as Ranking
+    from stoke_train.model import SToKE as SToKE
+    from stoke_train.training.train import sweep as sweep
     from stoke_train.training.train import train as train
 
 _of_trainer, _, _TRAINER = lazy_loader.attach(
@@ -35,7 +37,8 @@ _of_trainer, _, _TRAINER = lazy_loader.attach(
         "dataset": ["TreeDataset"],
         "evaluation.evaluate": ["evaluate"],
         "evaluation.ranking": ["Evaluator", "Ranking"],
-        "training.train": ["train"],
+        "model": ["SToKE"],
+        "training.train": ["sweep", "train"],
     },
 )
 _of_applications, _, _APPLICATIONS = lazy_loader.attach(

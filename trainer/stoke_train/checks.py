@@ -1,6 +1,6 @@
 """`check_model`: what every model must do, ours and anyone's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from stoke_common.own_code import imported
 from stoke_prep.shards import Batch, Shards, StokeError
 from stoke_train.config.settings import KEYWORDS, split_options
 from stoke_train.interface import Model
-from stoke_train.loading import blank_model, initial_model
+from stoke_train.loading import blank_model, initial_model, with_form_checked
 from stoke_train.own_model import ModelClass
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
@@ -26,7 +26,13 @@ _TOLERANCE = 1e-3  # between logits that should be the same, and were summed in 
 
 
 @spelled_out(KEYWORDS)
-def check_model(model: ModelClass | str | None, shards: Shards | PathLike, **settings: Any) -> None:
+def check_model(
+    model: ModelClass | str | None,
+    shards: Shards | PathLike,
+    *,
+    model_args: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> None:
     """Raise a `StokeError` that lists each check that a model fails. It trains for 30 small steps, and writes nothing.
 
     Its logits must have the right shape and no NaN, and be the same each time. A query's logits must depend on neither
@@ -36,13 +42,18 @@ def check_model(model: ModelClass | str | None, shards: Shards | PathLike, **set
     Args:
         model: A `torch.nn.Module` class, or its name as "package.module:Class". None checks one of our own models.
         shards: A shard folder, or its `Shards`.
+        model_args: Keywords for the constructor of `model`.
     """
     data = shards if isinstance(shards, Shards) else Shards(shards)
-    own, (given, execution) = None if model is None else imported("--model", model), split_options(settings)
+    own, (given, execution) = (
+        None if model is None else imported("--model", model),
+        split_options(settings | {"model_args": model_args}),
+    )
     resolved, hardware = (
         resolve(given, data.manifest, on_gpu=False, own=own),
         Hardware.choose(execution.device, "float32"),
     )
+    resolved = with_form_checked(resolved, data, hardware, own)
     checked = initial_model(resolved, data, own).place(hardware, data.visible_fact_chunks())
     batch = next(data.batches("train", _QUERIES))
     faults = list(_of_training(checked, batch))  # first, since a model may start with logits that are all the same
@@ -63,7 +74,9 @@ def _of_training(model: Model, batch: Batch) -> Iterator[str]:
     if unused := [name for name, gradient in gradients.items() if gradient is None]:
         yield f"These weights get no gradient, so they never learn: {', '.join(unused)}."
     if broken := [
-        name for name, gradient in gradients.items() if gradient is not None and not gradient.isfinite().all()
+        name
+        for name, gradient in gradients.items()
+        if gradient is not None and not gradient.to_dense().isfinite().all()
     ]:
         yield f"The gradients of these weights are not finite: {', '.join(broken)}."
         return

@@ -114,8 +114,11 @@ class Model(nn.Module, ABC):
 
     def attention(self, tree: Batch) -> list[Tensor]:
         """For one tree: each layer's attention from token to token, averaged over its heads."""
-        encoder: Any = self.encoder if self.has_layers else None
-        return encoder.attention(tree) if encoder else []
+        return []
+
+    def outputs_on(self, trees: Batch) -> dict[str, Tensor]:
+        """Return, by name, what it computes from these trees alone. A run knows its code by those, if any."""
+        return {}
 
     @torch.no_grad()
     def logits(self, batch: Batch, left_out: Facts | None = None) -> Tensor:

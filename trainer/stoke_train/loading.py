@@ -1,23 +1,31 @@
 """The model that some settings describe: new, or from a run. A variant is imported only when it is used."""
 
+from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from stoke_common.console import and_more
+from stoke_common.own_code import constructed, name_of
 from stoke_prep.shards import Catalog, Shards, StokeError
+from stoke_train.config.families import OWN
 from stoke_train.config.settings import Settings
+from stoke_train.forms import with_faithful_form
 from stoke_train.interface import Model
-from stoke_train.model import SToKE
+from stoke_train.model import Encoder, Parts, SToKE, sees
 from stoke_train.own_model import ModelClass, OwnModel
 from stoke_train.packed import PackedEncoder
 from stoke_train.runs.checkpoint import load_weights
 from stoke_train.runs.folder import Trained
 from stoke_train.runs.model_folder import open_trained
+from stoke_train.runtime.hardware import Hardware
+from stoke_train.signature import check_signature
+from stoke_train.source_digest import source_digest
 from stoke_train.transfer import copy_weights
 
+_TREES_CHECKED = 1024
 _VARIANTS = {
     "copy": "copy.model:CopyModel",
     "copy_on_encoder": "copy.on_encoder:CopyOnEncoder",
@@ -25,8 +33,14 @@ _VARIANTS = {
 }
 
 
+def is_subclass_of_stoke(user_class: Any) -> bool:
+    made = getattr(user_class, "func", user_class)  # of a `functools.partial`
+    return isinstance(made, type) and issubclass(made, SToKE)
+
+
 def model_class(settings: Settings) -> type[Model]:
-    if settings.own_model:
+    """Return our class for these settings. A user's class is a subclass of it, or stands behind it."""
+    if settings.family == OWN:
         return OwnModel
     if settings.family == "decoder":
         return SToKE
@@ -36,19 +50,46 @@ def model_class(settings: Settings) -> type[Model]:
 
 def blank_model(settings: Settings, catalog: Catalog, own: ModelClass | None = None) -> Model:
     """Make the model, with weights that are neither started nor loaded. `own` is the user's class, if it is theirs."""
-    if own:
-        return OwnModel(settings, catalog, own)
     kind = model_class(settings)
-    choices: dict[str, Any] = {}
-    if kind.has_layers and settings.model.encoder.packed:
-        choices["form"] = PackedEncoder
-    if kind is SToKE and not settings.model.is_the_papers:
-        choices["parts"] = resolve_name("stoke_train.variants.mini:MiniParts")
-    return kind(settings, catalog, **choices)
+    if own and is_subclass_of_stoke(own) != (kind is SToKE):
+        relation = "a" if kind is SToKE else "no"
+        raise StokeError(f"--model {settings.own_model} was {relation} subclass of SToKE, unlike {name_of(own)}.")
+    if own and kind is OwnModel:
+        return OwnModel(settings, catalog, own)
+    if not kind.has_layers:
+        return kind(settings, catalog)
+    form = PackedEncoder if settings.model.encoder.packed else Encoder
+    if kind is not SToKE:
+        return cast(Any, kind)(settings, catalog, form)  # type: ignore[no-any-return]
+    parts = Parts if settings.model.is_the_papers else resolve_name("stoke_train.variants.mini:MiniParts")
+    model: Model = constructed(own or SToKE, [settings, catalog, parts, form], settings.model.user.model_args)
+    return model
+
+
+def with_form_checked(settings: Settings, shards: Shards, hardware: Hardware, own: ModelClass | None) -> Settings:
+    """Return the settings under which the encoder computes what its code says, in the quickest form that does."""
+    if not (model_class(settings).has_layers and settings.model.encoder.packed):
+        return settings
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = blank_model(settings, shards, own)
+    model.hardware = replace(hardware, precision=torch.float32)
+    return with_faithful_form(model.to(hardware.device), next(shards.batches("train", _TREES_CHECKED)))
+
+
+def source_of(model: Model, own: ModelClass | None) -> str | None:
+    """Return a digest of the code that a researcher may have changed, where the model has any."""
+    if isinstance(model, SToKE):
+        return source_digest(own or SToKE, type(model.parts))
+    if own:
+        return source_digest(own)
+    return source_digest(Encoder, sees) if model.has_layers else None
 
 
 def initial_model(settings: Settings, shards: Shards, own: ModelClass | None = None) -> Model:
-    source = best_model(open_trained(settings.run.start), own=own) if settings.run.starts_from_folder else None
+    source = None
+    if settings.run.starts_from_folder:  # a new run may change the code, and is ranked afresh under it
+        source = best_model(open_trained(settings.run.start), own=own, is_code_checked=False)
     torch.manual_seed(settings.run.seed)
     model = blank_model(settings, shards, own)
     if source:
@@ -58,14 +99,19 @@ def initial_model(settings: Settings, shards: Shards, own: ModelClass | None = N
     return model
 
 
-def best_model(trained: Trained, catalog: Catalog | None = None, own: ModelClass | str | None = None) -> Model:
+def best_model(
+    trained: Trained, catalog: Catalog | None = None, own: ModelClass | str | None = None, is_code_checked: bool = True
+) -> Model:
     """`catalog` describes the rows that it will read, where those may have other features or names than its own."""
     trained.warn_of_later_settings()
-    make = partial(blank_model, trained.settings, own=trained.own_class(own))
+    user_class = trained.own_class(own)
+    make = partial(blank_model, trained.settings, own=user_class)
     kind, catalog = model_class(trained.settings), catalog or trained
     reads_as_it_is = kind.takes_new_relations or trained.has_the_rows_of(catalog)
     model = make(catalog if reads_as_it_is else trained)
-    load_best(trained, model)
+    recorded_signature = load_best(trained, model)
+    if is_code_checked:
+        check_signature(model, recorded_signature, trained, user_class and name_of(user_class))
     if reads_as_it_is:
         return model.eval()
     _check_knows(trained, "relation", trained.relations, catalog.relations)
@@ -84,8 +130,11 @@ def _check_knows(trained: Trained, kind: str, known: list[str], wanted: list[str
         )
 
 
-def load_best(trained: Trained, model: Model) -> None:
-    model.temperature = load_weights(trained, model).get("temperature", 1.0)
+def load_best(trained: Trained, model: Model) -> str | None:
+    """Load the best weights and their temperature. Return the signature that was stored with them."""
+    weights = load_weights(trained, model)
+    model.temperature = (weights.valid or {}).get("temperature", 1.0)
+    return weights.signature
 
 
 def built_in_model(catalog: Catalog) -> Model:

@@ -1,13 +1,14 @@
 """SToKE (Gao et al., Findings of ACL 2023), sections 4.2 and 4.3: Eq. 1 to 5, on padded trees under a dense mask.
 
-Each equation is written here alone. By default `packed.py` calls them on trees without padding, and `--no-packed` runs
-this file from top to bottom. What the paper does not have is in `variants`.
+Each equation is written here alone. By default `packed.py` calls them on trees without padding. If an edit makes that
+compute something else, this file runs from top to bottom instead. What the paper does not have is in `variants`.
 
 Shapes: B trees, L tokens in the longest tree, D the width, H attention heads, E entities. In attention, Q tokens read
 K tokens. Here both are L, and the packed form has fewer.
 """
 
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from stoke_train.config.families import RANDOM, EncoderSettings
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model
 from stoke_train.runtime.kernels import scaled_dot_product_attention, with_less_memory
+from stoke_train.sizes import CatalogOfSizes, batch_of, settings_of_sizes
 
 
 class Tokens(NamedTuple):
@@ -100,6 +102,9 @@ class Embedding(nn.Module):
         return table[: self.num_entities], table[self.num_entities :]
 
 
+Sees = Callable[[Tokens, Tokens], Tensor]
+
+
 def sees(query: Tokens, key: Tokens) -> Tensor:
     """Eq. 2: whether one token of a tree sees another."""
     same_branch = query.branch == key.branch  # the trunk counts as one
@@ -168,11 +173,11 @@ class Padded(NamedTuple):
 class Encoder(nn.Module):
     """The mask transformer encoder: from a tree to the last state of its `[MASK]`."""
 
-    def __init__(self, settings: EncoderSettings, embedding: Embedding) -> None:
+    def __init__(self, settings: EncoderSettings, embedding: Embedding, layer: type[Layer] = Layer) -> None:
         super().__init__()
         self.settings = settings
         self.embedding = embedding
-        self.layers = nn.ModuleList(Layer(settings) for _ in range(settings.layers))
+        self.layers = nn.ModuleList(layer(settings) for _ in range(settings.layers))
         self.apply(init_as_bert)
 
     def start(self) -> None:
@@ -185,27 +190,27 @@ class Encoder(nn.Module):
         fields = (pad_sequence(list(field.split(lengths)), True, PAD) for field in self.embedding.tokens_of(batch))
         return Padded(Tokens(*fields), torch.tensor(batch.mask_position))
 
-    def structural_mask(self, queries: Tokens, keys: Tokens) -> Tensor:
+    def structural_mask(self, sees: Sees, queries: Tokens, keys: Tokens) -> Tensor:
         """Return [B, 1, Q, K]: 0 where one token sees another, and -inf elsewhere. No token sees padding."""
         query, key = queries.unsqueeze(2), keys.unsqueeze(1)
         is_seen = sees(query, key) | self.settings.full_attention  # an ablation of Table 4
         return torch.where(is_seen & (key.token != PAD), 0.0, -torch.inf)[:, None]
 
-    def forward(self, trees: Padded) -> Tensor:
+    def forward(self, trees: Padded, sees: Sees) -> Tensor:
         """Return [B, D]."""
         x: Tensor = self.embedding(trees.tokens)
-        mask = self.structural_mask(trees.tokens, trees.tokens)
+        mask = self.structural_mask(sees, trees.tokens, trees.tokens)
         for layer in self.layers:
             x = layer(x, mask, trees.tokens)
         return x[torch.arange(len(x), device=x.device), trees.mask_position]
 
     @torch.no_grad()
-    def attention(self, tree: Batch) -> list[Tensor]:
+    def attention(self, tree: Batch, sees: Sees) -> list[Tensor]:
         """For Table 3, return each layer's [L, L] in one tree: the attention from token to token, over all heads."""
         device = self.embedding.token.weight.device
         tokens = Tokens(*(field[None].to(device) for field in self.embedding.tokens_of(tree)))
         x = self.embedding(tokens)
-        mask = self.structural_mask(tokens, tokens)
+        mask = self.structural_mask(sees, tokens, tokens)
         # With a one-hot value for each token, what a head attends to is its weights.
         one_hot = torch.eye(x.shape[1], device=device)[None, :, None].expand(-1, -1, self.settings.attention_heads, -1)
         weights = []
@@ -251,11 +256,12 @@ class Parts:
         self.shape: EncoderSettings = settings.model.encoder
         self.manifest = manifest
 
-    def embedding(self) -> Embedding:
-        return Embedding(self.shape, self.manifest)
+    def embedding(self, kind: type[Embedding]) -> Embedding:
+        """Make the embedding. `kind` has what a subclass of `SToKE` changes in it."""
+        return kind(self.shape, self.manifest)
 
-    def decoder(self) -> Decoder:
-        return Decoder(self.shape.hidden_size, self.manifest.num_entities)
+    def decoder(self, kind: type[Decoder]) -> Decoder:
+        return kind(self.shape.hidden_size, self.manifest.num_entities)
 
     def start(self, encoder: Encoder, decoder: Decoder, catalog: Catalog) -> None:
         """Set the weights that a new run does not leave as they were made."""
@@ -266,7 +272,16 @@ class Parts:
 
 
 class SToKE(Model):
-    """The encoder under its decoder. `form` is `Encoder`, or the quicker `PackedEncoder`."""
+    """The paper's model: an encoder of event evolution trees under a decoder. Subclass it to change it.
+
+    A subclass trains under `--model`, and starts with all that its preset gives. It can override `sees`, or set
+    `Embedding`, `Layer` or `Decoder` to a subclass of its own. A constructor of its own passes its `*args` on, and
+    takes `model_args` as keywords.
+    """
+
+    Embedding = Embedding
+    Layer = Layer
+    Decoder = Decoder
 
     has_layers = True
     hides_newcomers = True
@@ -276,9 +291,48 @@ class SToKE(Model):
     ) -> None:
         super().__init__(settings, catalog)
         self.parts = parts(settings, catalog.manifest)
-        self.encoder = form(self.parts.shape, self.parts.embedding())
-        self.decoder = self.parts.decoder()
+        self.encoder = form(self.parts.shape, self.parts.embedding(self.Embedding), self.Layer)
+        self.decoder = self.parts.decoder(self.Decoder)
         self.replayable = self.parts.shape.packed
+
+    @classmethod
+    def from_sizes(
+        cls,
+        num_entities: int,
+        num_relations: int,
+        *,
+        window: int = 10,
+        layers: int = 3,
+        hidden_size: int = 128,
+        attention_heads: int = 4,
+        model_args: dict[str, Any] | None = None,
+    ) -> Self:
+        """Make the paper's model with random weights, for a notebook. It needs no shards. Call its `read` on trees.
+
+        Args:
+            num_entities: How many entities there are.
+            num_relations: How many relations there are, without their inverses.
+            window: The most steps between a query and a fact of its tree.
+            layers: The number of layers.
+            hidden_size: Their width. The feed-forward networks are four times as wide.
+            attention_heads: The number of heads in a layer.
+            model_args: Keywords for the constructor of a subclass.
+        """
+        settings = settings_of_sizes(layers, hidden_size, attention_heads)
+        return cls(settings, CatalogOfSizes(num_entities, num_relations, window), **model_args or {})
+
+    def read(self, trees: Mapping[str, Tensor]) -> Tensor:
+        """Return the logits, [queries, entities], with their gradients.
+
+        Args:
+            trees: `tokens`, `temporal_index`, `displacement` and `branch_id`, each [queries, length] and padded with
+                zeros, as in a batch of `TreeDataset`.
+        """
+        return self.score(batch_of(trees, self.manifest.num_entities), None)
+
+    def sees(self, query: Tokens, key: Tokens) -> Tensor:
+        """Return whether each `query` token sees each `key` token, by Eq. 2. The two broadcast against each other."""
+        return sees(query, key)
 
     def start(self, shards: Shards) -> None:
         self.parts.start(self.encoder, self.decoder, shards)
@@ -286,7 +340,7 @@ class SToKE(Model):
     def encode(self, trees: Padded) -> Tensor:
         """Return [B, D], in float32."""
         with self.hardware.autocast():
-            state: Tensor = self.encoder(trees)
+            state: Tensor = self.encoder(trees, self.sees)
         return state.float()
 
     def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
@@ -311,3 +365,10 @@ class SToKE(Model):
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.encoder.embedding.vectors()
+
+    def attention(self, tree: Batch) -> list[Tensor]:
+        return self.encoder.attention(tree, self.sees)
+
+    def outputs_on(self, trees: Batch) -> dict[str, Tensor]:
+        inputs = self.hardware.move(self.training_inputs(trees, None, np.random.default_rng(0)))
+        return {"scores": self.score(trees, None), "loss": self(inputs)}

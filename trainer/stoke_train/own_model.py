@@ -11,12 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stoke_common.facts import Facts
-from stoke_prep.shards import Batch, Catalog, Manifest, StokeError
+from stoke_common.own_code import constructed
+from stoke_prep.shards import Batch, Catalog, StokeError
 from stoke_train.config.settings import Settings
 from stoke_train.dataset import as_tensors
 from stoke_train.interface import Model
 
-ModelClass = Callable[[Manifest], nn.Module]
+ModelClass = Callable[..., nn.Module]
 _Inputs = tuple[dict[str, Tensor], Tensor]
 
 
@@ -26,7 +27,7 @@ class OwnModel(Model):
     def __init__(self, settings: Settings, catalog: Catalog, make: ModelClass) -> None:
         super().__init__(settings, catalog)
         self._name, self._has_stepped = f"--model {settings.own_model}", False
-        self.module = make(catalog.manifest)
+        self.module = constructed(make, [catalog.manifest], settings.model.user.model_args)
         if not isinstance(self.module, nn.Module):
             raise StokeError(f"{self._name} must make a torch.nn.Module, not a {type(self.module).__name__}.")
         if not any(weight.requires_grad for weight in self.module.parameters()):
@@ -45,13 +46,24 @@ class OwnModel(Model):
             )
         return logits.float()
 
+    @property
+    def _own_loss(self) -> Callable[..., Any] | None:
+        loss = getattr(self.module, "loss", None)
+        return loss if callable(loss) and not isinstance(loss, nn.Module) else None
+
+    def outputs_on(self, trees: Batch) -> dict[str, Tensor]:
+        batch, answer = self.hardware.move(self.training_inputs(trees, None, None))
+        outputs = {"scores": self._logits(batch)}
+        if self._own_loss:
+            outputs["loss"] = self._own_loss(batch, answer).reshape(-1)
+        return outputs
+
     def forward(self, inputs: _Inputs) -> Tensor:
         batch, answer = inputs
-        own_loss, logits = getattr(self.module, "loss", None), None
-        has_own_loss = callable(own_loss) and not isinstance(own_loss, nn.Module)
-        if not (has_own_loss and self._has_stepped):  # its logits are checked at the first step in any case
+        own_loss, logits = self._own_loss, None
+        if not (own_loss and self._has_stepped):  # its logits are checked at the first step in any case
             logits = self._logits(batch)
-        if has_own_loss and own_loss:
+        if own_loss:
             loss = own_loss(batch, answer)
             if not isinstance(loss, Tensor) or loss.shape not in ((), answer.shape):
                 raise StokeError(

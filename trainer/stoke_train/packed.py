@@ -1,18 +1,22 @@
 """The function of `model.Encoder`, without computing padding or states that nothing reads.
 
 It has no equation of its own: it calls the embedding, the mask and the three steps of each layer, on fewer tokens.
-`packing.py` works out which those are. A test holds the logits and gradients of the two forms equal.
+`packing.py` works out which those are. `forms.py` checks, as a run starts, that the result is the same.
 
 Shapes: D the width, H heads. A group has G sequences, with Q queries and K keys each.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import Enum
 from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from stoke_prep.shards import Batch
-from stoke_train.model import Encoder, Layer, Tokens
+from stoke_train.model import Encoder, Layer, Padded, Sees, Tokens
 from stoke_train.packing import Packed, Stage, in_groups, in_rows
 
 
@@ -32,14 +36,41 @@ class _StageTokens(NamedTuple):
     groups: list[_Group]
 
 
-class PackedEncoder(Encoder):
-    def inputs(self, batch: Batch) -> Packed:  # type: ignore[override]
-        layout = in_groups if self.embedding.token.weight.is_cpu else in_rows
-        return layout(batch, self.embedding.tokens_of(batch), len(self.layers), self.settings.full_attention)
+class Form(Enum):
+    """The ways to compute the encoder, from the quickest."""
 
-    def forward(self, trees: Packed) -> Tensor:  # type: ignore[override]
+    PRUNED = "pruned"  # without padding, and without the states that cannot reach `[MASK]` under Eq. 2
+    UNPADDED = "unpadded"  # without padding, under any mask
+    PLAIN = "plain"  # `model.py` as it is written
+
+
+_FORM_IN_PLACE: ContextVar[Form | None] = ContextVar("form", default=None)
+
+
+@contextmanager
+def in_form(form: Form) -> Iterator[None]:
+    """Meanwhile, a packed encoder takes this form in place of its own. Other threads go on as they were."""
+    token = _FORM_IN_PLACE.set(form)
+    try:
+        yield
+    finally:
+        _FORM_IN_PLACE.reset(token)
+
+
+class PackedEncoder(Encoder):
+    def inputs(self, batch: Batch) -> Packed | Padded:  # type: ignore[override]
+        form = _FORM_IN_PLACE.get() or (Form.PRUNED if self.settings.pruned else Form.UNPADDED)
+        if form is Form.PLAIN:
+            return super().inputs(batch)
+        layout = in_groups if self.embedding.token.weight.is_cpu else in_rows
+        is_pruned = form is Form.PRUNED and not self.settings.full_attention
+        return layout(batch, self.embedding.tokens_of(batch), len(self.layers), is_pruned)
+
+    def forward(self, trees: Packed | Padded, sees: Sees) -> Tensor:
         """Return [B, D]: the last state of each tree's `[MASK]`."""
-        stages = [(stage, self._tokens_of(stage, trees)) for stage in trees.stages]
+        if isinstance(trees, Padded):
+            return super().forward(trees, sees)
+        stages = [(stage, self._tokens_of(stage, trees, sees)) for stage in trees.stages]
         _, of_first_layer = stages[0]
         x: Tensor = self.embedding(of_first_layer.read)
         repeats = len(self.layers) - len(stages)
@@ -47,12 +78,12 @@ class PackedEncoder(Encoder):
             x = self._run_layer(cast(Layer, layer), x, stage, tokens)
         return x
 
-    def _tokens_of(self, stage: Stage, trees: Packed) -> _StageTokens:
+    def _tokens_of(self, stage: Stage, trees: Packed, sees: Sees) -> _StageTokens:
         groups = []
         for query_places, key_places in zip(stage.query_tokens, stage.key_tokens, strict=True):
             queries = trees.tokens_at(query_places)
             keys = trees.tokens_at(key_places)
-            mask = self.structural_mask(queries, keys)
+            mask = self.structural_mask(sees, queries, keys)
             if trees.tree is not None:
                 in_other_tree = trees.tree[query_places][:, None, :, None] != trees.tree[key_places][:, None, None, :]
                 mask = mask.masked_fill(in_other_tree, -torch.inf)

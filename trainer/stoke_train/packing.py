@@ -1,7 +1,8 @@
 """Which tokens each encoder layer computes, worked out on the host.
 
 Under the structural mask the head reads `[MASK]`, which sees the query's three tokens, which see the trunk and the
-query's layer, which see everything: so the last three layers compute those three sets alone.
+query's layer, which see everything: so the last three layers compute those three sets alone. That is *pruning*.
+Without it, as under another mask, only the last layer computes less than every token.
 
 There are two layouts. `in_groups` does the least arithmetic, which suits a CPU. `in_rows` takes few operations and few
 distinct shapes, which suits a GPU. B trees.
@@ -45,16 +46,16 @@ class Packed(NamedTuple):
         return Tokens(*self.tokens[:, places])
 
 
-def in_groups(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> Packed:
+def in_groups(batch: Batch, tokens: Tokens, layers: int, is_pruned: bool) -> Packed:
     """Matrix products run on the real tokens, end to end. Only attention pads, in groups of trees of like length."""
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
-    sets = _needed(batch, tokens, tree, layers, full_attention)
+    sets = _needed(batch, tokens, tree, layers, is_pruned)
     by_length = np.array_split(np.argsort(batch.lengths, kind="stable"), min(_GROUPS, len(batch)))
     stages = [_grouped_stage(computed, read, tree, by_length) for computed, read in pairwise(sets)]
     return Packed(_padded(tokens, len(tree) + 1), None, stages[::-1])
 
 
-def in_rows(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> Packed:
+def in_rows(batch: Batch, tokens: Tokens, layers: int, is_pruned: bool) -> Packed:
     """Whole trees share rows of one width, which attention reads as they lie. The smaller sets get a row per tree."""
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
     shared = _shared_rows(batch)
@@ -69,7 +70,7 @@ def in_rows(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> 
         place[layout.ravel()] = np.arange(layout.size)
         return torch.from_numpy(place[_filled(wanted).ravel()])
 
-    sets = _needed(batch, tokens, tree, layers, full_attention)
+    sets = _needed(batch, tokens, tree, layers, is_pruned)
     layouts = [shared if len(chosen) == len(tree) else row_per_tree(chosen) for chosen in sets]
     stages = []
     for computed, read in pairwise(layouts):
@@ -89,12 +90,12 @@ def in_rows(batch: Batch, tokens: Tokens, layers: int, full_attention: bool) -> 
     return Packed(_padded(tokens, length), _padded([tree], length)[0], stages[::-1])
 
 
-def _needed(batch: Batch, tokens: Tokens, tree: Ints, layers: int, full_attention: bool) -> list[Ints]:
+def _needed(batch: Batch, tokens: Tokens, tree: Ints, layers: int, is_pruned: bool) -> list[Ints]:
     """The tokens that the head reads, then those that each layer reads, from the last down until that is all twice."""
     layer = tokens.layer.numpy()
     mask_at = batch.offsets[:-1] + batch.mask_position
     sets = [mask_at]
-    if not full_attention:
+    if is_pruned:
         trunk, query_layer = batch.branch_id == 0, layer == layer[mask_at][tree]
         sets.append(np.flatnonzero(query_layer & (trunk | (batch.branch_id == batch.branch_id[mask_at][tree]))))
         sets.append(np.flatnonzero(query_layer | trunk))

@@ -42,7 +42,7 @@ _OF_THE_DATA = ("dataset", "input", "split_by", "horizon", *READING)
 )
 @filter_option
 @click.option(
-    "--protocol", type=click.Choice(["tgb"]), help="As TGB does: objects alone, among those that are ever one."
+    "--protocol", type=click.Choice(["tgb"]), help="As TGB does: objects alone, or both ends on its tkgl sets."
 )
 @click.option("--negatives", metavar="FILE.pkl", help="Take each query's candidates from TGB's file for this split.")
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
@@ -112,9 +112,11 @@ def main(
             result, title = result | {"ask": ask}, f"{title}, --ask {ask}"
         if (kind := options["filter"]) != "time":
             result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
-        if options["protocol"] or options["negatives"]:
-            result, title = result | {"protocol": "tgb"}, f"{title}, TGB's protocol"
-        if negatives := options["negatives"]:
+        if given.keys() & {"protocol", "negatives"}:
+            result |= {"protocol": "tgb", "directions": ranking.directions}
+            ends = "objects alone" if result["directions"] == "object" else "both ends"
+            title = f"{title}, TGB's protocol ({ends})"
+        if negatives := given.get("negatives"):
             result, title = result | {"negatives": negatives}, f"{title} with its negatives"
         if as_json:
             click.echo(json.dumps(result | ({"breakdown": ranking.breakdown()} if breakdown else {})))

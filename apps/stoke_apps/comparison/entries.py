@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 
 from stoke_apps.comparison.settings import deciding_settings
 from stoke_common.console import log
-from stoke_common.own_code import is_named
+from stoke_common.own_code import is_named, name_of
 from stoke_prep.shards import StokeError
 from stoke_train.evaluation.evaluate import evaluate
 from stoke_train.evaluation.rank_files import NAMED_QUERY, RankingSetup, read_ranks
 from stoke_train.evaluation.ranking import metrics
 from stoke_train.runs.digests import unordered_digest
+from stoke_train.runs.experiment_folder import runs_in
 from stoke_train.runs.folder import METRICS, RANKS, RECORD, Run
-from stoke_train.runs.preparing import runs_of_seeds
 
 
 @dataclass
@@ -52,7 +52,7 @@ def read_entries(
             stored = _stored_ranks(entry, entry.run) if (split, filter, eval_limit) == ("test", "time", None) else None
             if stored is None:
                 log.info("Ranking %s", entry.path)
-                own = next((code for code in models if is_named(code, entry.run.settings.own_model)), None)
+                own = _class_of(entry.run, models)
                 stored = evaluate(
                     entry.path, split, filter=filter, eval_limit=eval_limit, device=device, model=own
                 ).table()
@@ -61,11 +61,18 @@ def read_entries(
     return entries
 
 
+def _class_of(run: Run, models: Sequence[Any]) -> Any:
+    """Return the likeliest of the user's classes for a run. Ranking then checks that it is the right one."""
+    if not (recorded := run.settings.own_model):
+        return None
+    return max(models, key=lambda code: (name_of(code) == recorded, is_named(code, recorded)), default=None)
+
+
 def _runs_in(path: Path) -> list[Path]:
-    """The folder of --seeds stands for its runs."""
+    """The folder of an experiment, or of --seeds, stands for its runs."""
     if (path / RECORD).exists() or not path.is_dir():
         return [path]
-    return runs_of_seeds(path) or [path]
+    return runs_in(path) or [path]
 
 
 def _entry(path: Path, split: str, filter: str) -> Entry:

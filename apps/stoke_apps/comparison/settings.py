@@ -9,14 +9,19 @@ from stoke_train.runs.ending import stopped_at_step
 from stoke_train.runs.folder import Run
 from stoke_train.runs.log import read_validations
 
-_CHANGE_NO_RANK = ("calibrated",)
+_CHANGE_NO_RANK = ("calibrated", "pruned")
 
 
 def deciding_settings(run: Run) -> dict[str, Any]:
     """By name, without the seed."""
-    settings = run.settings.values() | asdict(run.manifest.tree) | {"train_queries": run.manifest.rows("train")}
+    settings: dict[str, Any] = (
+        run.settings.values() | asdict(run.manifest.tree) | {"train_queries": run.manifest.rows("train")}
+    )
     if "candidate_features" in settings:
         settings["candidates"] = run.manifest.candidates
+    settings |= {f"model_args.{name}": str(value) for name, value in settings.pop("model_args", {}).items()}
+    if run.settings.own_model or settings["layers"]:
+        settings["source"] = run.source
     validations = read_validations(run.folder)
     was_sampled = bool(validations) and "sampled_from" in validations[-1]
     settings |= {

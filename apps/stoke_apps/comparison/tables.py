@@ -19,18 +19,20 @@ def as_table(frame: pl.DataFrame, format: str) -> str:
     if format == "csv":
         return "\n".join(map(printable, "".join(csv_parts(frame)).rstrip("\n").split("\n")))
 
-    def text(value: str | None) -> str:
-        shown = printable(value or "")
+    def text(value: str | int | None) -> str:
+        shown = printable(str(value or ""))
         if format == "latex":  # after the row before it, LaTeX would read these as an argument
             return re.sub(r"^(?=[\[*])", _GUARD, shown)
         return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", shown) if format == "markdown" else shown
 
     settings = frame.columns[1 : frame.columns.index("seeds")]
-    header = ["Run", *map(text, settings), "Seeds", "MRR", "Hits@1", "Hits@3", "Hits@10"]
-    if len(frame) > 1:
-        header += ["MRR less the first", "95% interval"]
+    metrics = [name for name in frame.columns if name in METRICS]
+    titles = ["MRR" if name == "mrr" else name.capitalize() for name in metrics]
+    header = ["Run", *map(text, settings), "Seeds", *titles]
+    if frame[f"{metrics[0]}_diff"].is_not_null().any():
+        header += [f"{titles[0]} less the first", "95% interval"]
     rows = [
-        [*(text(row[name]) for name in ("run", *settings)), row["seeds"], *_cells(row)][: len(header)]
+        [*(text(row[name]) for name in ("run", *settings)), row["seeds"], *_cells(row, metrics)][: len(header)]
         for row in frame.to_dicts()
     ]
     table = tabulate(rows, header, _STYLES[format], disable_numparse=True, preserve_whitespace=True)
@@ -39,9 +41,13 @@ def as_table(frame: pl.DataFrame, format: str) -> str:
     return table
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
-    spreads = (row[f"{metric}_sd"] for metric in METRICS)
-    cells = [f"{row[m]:.4f}" + ("" if sd is None else f" ± {sd:.4f}") for m, sd in zip(METRICS, spreads, strict=True)]
-    if row["mrr_diff"] is None:
+def _cells(row: dict[str, Any], metrics: list[str]) -> list[str]:
+    """Return each metric with its spread, and then the gap in the first metric with its interval."""
+    cells = []
+    for metric in metrics:
+        spread = row[f"{metric}_sd"]
+        cells.append(f"{row[metric]:.4f}" + ("" if spread is None else f" ± {spread:.4f}"))
+    gap, low, high = (row[f"{metrics[0]}_{part}"] for part in ("diff", "low", "high"))
+    if gap is None:
         return [*cells, "", ""]
-    return [*cells, f"{row['mrr_diff']:+.4f}", f"{row['mrr_low']:+.4f} to {row['mrr_high']:+.4f}"]
+    return [*cells, f"{gap:+.4f}", f"{low:+.4f} to {high:+.4f}"]

@@ -1,6 +1,5 @@
 """What is taken out of a run: its entity and relation vectors as Parquet, or its model without the facts."""
 
-import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -71,10 +70,10 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
     _check_empty(folder)
     if not opened.has(BEST):
         raise StokeError(f"{opened.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`.")
-    weights, valid = read_weights(opened)
+    weights = read_weights(opened)
     has_names = not model_class(opened.settings).takes_new_relations
     entities, relations = (opened.entities, opened.relations) if has_names else ([], [])
-    record = model_record(opened.settings, entities, relations)
+    record = model_record(opened, entities, relations)
     manifest = replace(
         opened.manifest,
         num_entities=len(entities),
@@ -84,10 +83,13 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
         tables={},
         options={name: opened.manifest.options.get(name) for name in _OPTIONS_KEPT},
         statistics={},
+        headers={},
     )
     card = model_card(opened, has_names)
     with _staging(folder) as new:
-        Writer(record["id"], background=False).write(new / BEST, weights, {"valid": json.dumps(valid)})
+        Writer(record["id"], background=False).write(
+            new / BEST, weights.tensors, weights.metadata, unchecked=weights.tensors
+        )
         manifest.write(new / DATASET)
         with replacing(new / _CARD) as partial:
             partial.write_text(card, encoding="utf-8")

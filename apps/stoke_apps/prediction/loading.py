@@ -85,8 +85,8 @@ def load_model(
     """
     options, summary = options or ReadOptions(), Summary()
     holder = trained.name if trained else "The built-in model"
-    own = given_again("--model", model, trained.settings.own_model if trained else None, holder)
-    choose = given_again("--strategy", strategy, trained.manifest.tree.own_strategy if trained else None, holder)
+    own = trained.own_class(model) if trained else given_again("--model", model, None, holder, by_name=True)
+    choose = _strategy(strategy, trained, holder)
     if not isinstance(trained, Run):
         if facts is None:
             raise StokeError(f"{holder} holds no facts. Give it yours to predict from.")
@@ -145,6 +145,15 @@ def load_model(
     return LoadedModel(
         catalog, vocabulary, model_name, data_name, summary, given, merged, judged, hardware, make_context
     )
+
+
+def _strategy(given: "Strategy | str | None", trained: Trained | None, holder: str) -> "Strategy | None":
+    if not (trained and trained.manifest.tree.own_strategy):
+        given_again("--strategy", given, None, holder, by_name=True)  # refuses one that is given
+        return None
+    from stoke_prep.trees.signature import strategy_given_again  # it loads Numba
+
+    return strategy_given_again(given, trained.manifest, holder)
 
 
 def _on_other_data(trained: Trained, data: Manifest) -> Manifest:

@@ -33,7 +33,7 @@ def run_option(*, required: bool, help: str = "The folder that stoke-train wrote
 
 
 class GroupedCommand(Command):
-    FIRST = ("shards", "preset", "out", "resume", "epochs", "seeds", "config", "model")
+    FIRST = ("shards", "preset", "out", "resume", "epochs", "seeds", "config", "model", "model_arg")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         left = {str(parameter.name): parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}

@@ -13,6 +13,7 @@ from stoke_train.config.settings import KEYWORDS
 from stoke_train.runtime.allocator import restart_without_small_caches
 
 if TYPE_CHECKING:
+    from stoke_train.config.experiment import Experiment
     from stoke_train.runs.folder import Run
 
 
@@ -21,11 +22,12 @@ if TYPE_CHECKING:
 @click.option("--out", metavar="RUN", help="The run's folder.  [default: a new one under artifacts/runs]")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint in --out, or start if there is none.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
-@click.option("--config", metavar="FILE.toml", help="These flags as keys. Those on the command line win.")
+@click.option("--config", metavar="FILE.toml", help="These flags as keys, for one run or a grid. Flags given here win.")
 @click.option("--seeds", metavar="0,1,2", help="A run for each, in folders seed-0, seed-1, ... of --out.")
-@click.option("--model", metavar="MODULE:CLASS", help="Train a torch module of your own, in place of ours.")
+@click.option("--model", metavar="MODULE:CLASS", help="A class of your own: a subclass of SToKE, or any torch module.")
+@click.option("--model-arg", metavar="NAME=VALUE", multiple=True, help="A keyword for that class; can be repeated.")
 @with_flags(KEYWORDS)
-def main(config: str | None, **flags: Any) -> None:
+def main(config: str | None, model: str | None, model_arg: tuple[str, ...], **flags: Any) -> None:
     """Train a model, then rank valid and test with its best checkpoint.
 
     On a GPU the preset is paper, which fine-tunes BERT-base. On a CPU it is mini, the same method at a laptop's size.
@@ -33,68 +35,29 @@ def main(config: str | None, **flags: Any) -> None:
     """
     from stoke_common.console import command
     from stoke_train.cli.going_on import say_how_to_go_on
-    from stoke_train.config.files import seed_list
+    from stoke_train.config.files import model_args_of
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.stopping import Stopped
+    from stoke_train.runtime.team import is_leader
+    from stoke_train.training.experiments import carry_out, experiment_in
 
     tune_allocator()
+    given = {name: value for name, value in flags.items() if flags_given([name])}
+    if not (config or "shards" in given):
+        raise click.UsageError("Missing option '--shards'.")
+    if {"seed", "seeds"} <= given.keys():
+        raise click.UsageError("Give --seed or --seeds, not both.")
     with command():
-        given = {name: value for name, value in flags.items() if flags_given([name])}
-        options = _options_in(Path(config)) if config else {}
-        # Either of a pair on the command line replaces both in the file.
-        for pair in ({"seed", "seeds"}, {"resume", "overwrite"}):
-            options = {name: value for name, value in options.items() if name not in pair or not pair & given.keys()}
-        options |= given
-        if "shards" not in options:
-            raise click.UsageError("Missing option '--shards'.")
-        if {"seed", "seeds"} <= options.keys():
-            raise click.UsageError("Give --seed or --seeds, not both.")
-        if config:
-            _warn_unless_a_repeat(Path(config), options["shards"])
-        several = "seeds" in options
+        if model_arg:
+            given["model_args"] = model_args_of(model_arg)
+        experiment = experiment_in(Path(config) if config else None, given)
         try:
-            if several:
-                _train_seeds(seed_list(options.pop("seeds")), options)
-            else:
-                _train_one(options)
+            folder, runs = carry_out(experiment, model)
         except Stopped as stop:
-            say_how_to_go_on(stop, options, several)
+            say_how_to_go_on(stop, experiment)
             sys.exit(128 + stop.signal if stop.signal else 0)
-
-
-def _run_of(config: Path) -> "Run | None":
-    """Return the run whose own file this is, if it is one."""
-    from stoke_train.runs.folder import CONFIG, RECORD, Run
-
-    return Run(config.parent) if config.name == CONFIG and (config.parent / RECORD).exists() else None
-
-
-def _options_in(config: Path) -> dict[str, Any]:
-    """A run's own file repeats that run, even if its preset has since gained settings."""
-    from stoke_train.config.files import read_config
-
-    run = _run_of(config)
-    return (run.implied if run else {}) | read_config(config)
-
-
-def _warn_unless_a_repeat(config: Path, folder: str) -> None:
-    """A run's own file names its shards by their path, and they may have been built again since."""
-    from stoke_common.console import log
-    from stoke_prep.shards import Shards
-
-    if not (run := _run_of(config)):
-        return
-    shards = Shards(folder)
-    differences = run.how_shards_differ(shards)
-    if not differences and not run.has_the_same_rows(shards, "train"):
-        differences = ["the train rows differ, or their order"]
-    if differences:
-        log.warning(
-            "This is no repeat of %s: %s holds other shards than it was trained on (%s).",
-            run.folder,
-            folder,
-            "; ".join(differences),
-        )
+        if is_leader():
+            _report(experiment, folder, runs)
 
 
 def _show_results(run: "Run", title: str) -> dict[str, Any]:
@@ -107,45 +70,31 @@ def _show_results(run: "Run", title: str) -> dict[str, Any]:
     return results
 
 
-def _train_one(options: dict[str, Any]) -> None:
+def _report(experiment: "Experiment", folder: Path, run_folders: list[Path]) -> None:
+    """Print each run's results, and what to do next."""
     from stoke_common.console import log
-    from stoke_train.cli.going_on import say_if_cut_short
+    from stoke_train.cli.going_on import say_if_cut_short, say_what_does_better
     from stoke_train.cli.text import example_question
     from stoke_train.runs.folder import Run
-    from stoke_train.runtime.team import is_leader
-    from stoke_train.training.train import train
 
-    folder = train(**options)
-    if not is_leader():
-        return
-    run = Run(folder)
-    results = _show_results(run, run.title)
-    say_if_cut_short(run, options, folder)
-    if results:
-        split = ["--split", "valid"] if "test" not in results else []
+    for run in map(Run, run_folders):
+        title = [run.title]
+        if not experiment.is_one_run:
+            title += filter(None, [*run.folder.parent.relative_to(folder).parts, f"seed {run.settings.run.seed}"])
+        results = _show_results(run, ", ".join(title))
+    say_if_cut_short(run, experiment, folder)
+    if experiment.is_one_run and "preset" not in experiment.variants[0].options:
+        say_what_does_better(run, experiment.variants[0].options["shards"])
+
+    split = [] if "test" in results else ["--split", "valid"]
+    flags = flags_given(["eval_limit", "device", "model"])
+    if not results:
+        log.info("Next: %s", example_question(run, flags_given(["device"])))
+    elif experiment.is_one_run:
         flags = flags_given(["eval_limit", "eval_batch_size", "device", "model"])
         log.info("Next: %s", command_line("stoke-eval", "--run", folder, *split, *flags))
     else:
-        log.info("Next: %s", example_question(run, flags_given(["device"])))
-
-
-def _train_seeds(seeds: list[int], options: dict[str, Any]) -> None:
-    from stoke_common.console import log
-    from stoke_train.cli.going_on import say_if_cut_short
-    from stoke_train.runs.folder import Run
-    from stoke_train.runtime.team import is_leader
-    from stoke_train.training.seeds import train_seeds
-
-    runs = [Run(folder) for folder in train_seeds(seeds, **options)]
-    if not is_leader():
-        return
-    for seed, run in zip(seeds, runs, strict=True):
-        results = _show_results(run, f"{run.title}, seed {seed}")
-    say_if_cut_short(runs[-1], options, runs[-1].folder.parent, several=True)
-    if results:
-        split = ["--split", "valid"] if "test" not in results else []
-        flags = [*split, *flags_given(["eval_limit", "device", "model"])]
-        log.info("Next: %s", command_line("stoke-compare", runs[0].folder.parent, *flags))
+        log.info("Next: %s", command_line("stoke-compare", folder, *split, *flags))
 
 
 def launch() -> None:

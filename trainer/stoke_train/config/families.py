@@ -28,6 +28,7 @@ class EncoderSettings:
     absolute_positions: bool = flag(False, "Ablation: absolute positions in place of the temporal embedding.")
     full_attention: bool = flag(False, "Ablation: no structural mask.")
     packed: bool = flag(True, "Skip padding. Without it, the plain form in model.py runs, which is slower.")
+    pruned: bool = True  # whether the packed form also skips the states that cannot reach [MASK] under Eq. 2
     farthest: int = 4096  # displacements beyond this share a row
 
 
@@ -111,11 +112,19 @@ class ForecastFamily:
 
 
 @dataclass(frozen=True)
+class UserClass:
+    """The class that --model names, if there is one."""
+
+    class_name: str | None = None  # it is only ever compared and shown, and never imported
+    model_args: dict[str, Any] = field(default_factory=dict)  # keywords of its constructor
+
+
+@dataclass(frozen=True)
 class OwnFamily:
     """A model of your own (--model)"""
 
     learning_rate: float = flag(2e-5, "Peak learning rate.", least=0)
-    class_name: str | None = None  # it is only ever compared and shown, and never imported
+    user: UserClass = field(default_factory=UserClass)
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,7 @@ class DecoderFamily:
     encoder: EncoderSettings
     mini: MiniSettings
     decoder: DecoderSettings
+    user: UserClass
 
     @property
     def is_the_papers(self) -> bool:

@@ -2,41 +2,63 @@
 
 import difflib
 import json
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from stoke_common.console import StokeError
 from stoke_common.values import whole
-from stoke_train.config.flags import checked, kind_of, option
+from stoke_train.config.flags import checked, checked_model_args, kind_of, option
 from stoke_train.config.settings import FLAGS
 
 _OF_THE_COMMAND = {"shards": str, "out": str, "resume": bool, "overwrite": bool}
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """Its options, checked, under their Python names."""
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise StokeError(f"{path} is not in UTF-8, which TOML needs. Save it so.") from None
     except tomllib.TOMLDecodeError as error:
         raise StokeError(f'{path} is not TOML: {error}. Write lines such as epochs = 3 and preset = "fast".') from None
-    options: dict[str, Any] = {}
-    for word, value in content.items():
-        try:
-            if (name := word.lstrip("-").replace("-", "_")) in options:
-                raise StokeError(f"{word} is set twice. Remove one.")
-            options[name] = _checked(name, value)
-        except StokeError as error:
-            raise StokeError(f"{path}: {error}") from None
-    return options
 
 
-def _checked(name: str, value: Any) -> Any:
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put the file's name before any message about its content."""
+    try:
+        yield
+    except StokeError as error:
+        raise StokeError(f"{path}: {error}") from None
+
+
+def by_python_name(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a table's values under their keywords, such as `max_steps` for `max-steps`."""
+    values: dict[str, Any] = {}
+    for word, value in table.items():
+        if (name := word.lstrip("-").replace("-", "_")) in values:
+            raise StokeError(f"{word} is set twice. Remove one.")
+        values[name] = value
+    return values
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Return the options in the file of a single run, as the file has them."""
+    content = read_toml(path)
+    with naming(path):
+        return {name: checked_option(name, value) for name, value in by_python_name(content).items()}
+
+
+def checked_option(name: str, value: Any) -> Any:
+    if name == "model_args":
+        return checked_model_args(value)
     if isinstance(value, dict):
-        raise StokeError(f"[{name}] is a section. Put all keys at the top, without sections.")
+        raise StokeError(
+            f"[{name}] is a section. Write the flags without sections, but for [build], [model_args] and [[runs]]."
+        )
     if name == "model":
         raise StokeError(
             "a file cannot name the model, since that would run its code. Give --model on the command line."
@@ -59,7 +81,8 @@ def _checked(name: str, value: Any) -> Any:
 
 def seed_list(value: Any) -> list[int]:
     """From a list of numbers, or text with commas."""
-    words = value if isinstance(value, list) else [word.strip() for word in str(value).split(",")]
+    is_listed = isinstance(value, Iterable) and not isinstance(value, str)
+    words = list(value) if is_listed else [word.strip() for word in str(value).split(",")]
     if not words or not all(str(word).isdecimal() for word in words):
         raise StokeError(f"--seeds takes whole numbers, such as 0,1,2, not {value!r}.")
     seeds = [whole("--seeds", int(word), 0, 2**64) for word in words]
@@ -68,7 +91,24 @@ def seed_list(value: Any) -> list[int]:
     return seeds
 
 
+def model_args_of(words: Iterable[str]) -> dict[str, Any]:
+    """Return the keywords that --model-arg gives. A value is read as TOML reads it, or else as text."""
+    model_args = {}
+    for word in words:
+        name, has_value, text = (part.strip() for part in word.partition("="))
+        name = name.replace("-", "_")
+        if not has_value or name in model_args:
+            raise StokeError(f"--model-arg {word}: give each keyword once, with its value, such as rank=128.")
+        try:
+            spelling = text.lower() if text in ("True", "False") else re.sub(r"^(-?)\.(?=\d)", r"\g<1>0.", text)
+            model_args[name] = tomllib.loads(f"value = {spelling}")["value"]
+        except tomllib.TOMLDecodeError:
+            model_args[name] = text
+    return checked_model_args(model_args)
+
+
 def as_toml(options: Mapping[str, Any]) -> str:
     """JSON spells plain values as TOML does."""
-    spelt = {name: json.dumps(value, ensure_ascii=False) for name, value in options.items() if value is not None}
-    return "".join(f"{name} = {value}\n" for name, value in spelt.items())
+    values = {name: value for name, value in options.items() if name != "model_args" and value is not None}
+    values |= {f'model_args."{name}"': value for name, value in options.get("model_args", {}).items()}
+    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items())

@@ -1,8 +1,10 @@
 """A setting is a dataclass field, and its flag, its help and its checks all follow from that field."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import Field, field, fields, is_dataclass
+from numbers import Integral, Real
 from typing import Any, TypeVar, cast, get_args
 
 from stoke_common.console import StokeError
@@ -46,6 +48,27 @@ def checked(setting: Field[Any], value: Any) -> Any:
     return (whole if kind is int else real)(
         name, value, *(rules[bound] for bound in ("least", "below") if bound in rules)
     )
+
+
+def checked_model_args(given: Any) -> dict[str, Any]:
+    """Return the keywords of a user's class as JSON and TOML would give them back: a tuple becomes a list."""
+
+    def plain(name: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(name, item) for item in value]
+        if isinstance(value, bool | str):
+            return value
+        if isinstance(value, Real) and math.isfinite(value):
+            return int(value) if isinstance(value, Integral) else float(value)
+        raise StokeError(
+            f"--model-arg {name} must be a finite number, a boolean, text or a list of those, not {value!r}."
+        )
+
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) and name.isidentifier() for name in given):
+        raise StokeError(
+            f"model_args must give a value for each keyword of the class, such as rank = 128, not {given!r}."
+        )
+    return {name: plain(name, given[name]) for name in sorted(given)}
 
 
 def flags_of(group: Any) -> dict[str, Field[Any]]:

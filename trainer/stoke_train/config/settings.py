@@ -9,6 +9,7 @@ from stoke_train.config.families import (
     BUILT_IN,
     FAMILIES,
     HEADS,
+    OWN,
     RANDOM,
     CopySettings,
     DecoderSettings,
@@ -18,7 +19,7 @@ from stoke_train.config.families import (
     OwnFamily,
     family_of,
 )
-from stoke_train.config.flags import as_keyword, checked, filled, flag, flags_of, flat
+from stoke_train.config.flags import as_keyword, checked, checked_model_args, filled, flag, flags_of, flat
 from stoke_train.config.presets import PRESETS
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -63,9 +64,10 @@ class RunSettings:
 class OptimiserSettings:
     """Optimiser"""
 
+    optimizer: str = flag("adamw", "Without decay, adamw is the paper's Adam.", choices=("adamw", "adagrad", "sgd"))
     schedule: str = flag("constant", "The rate after warm-up; linear falls to 0.", choices=("constant", "linear"))
     warmup: float = flag(0.0, "Share of the steps over which the rate rises.", least=0, below=1)
-    weight_decay: float = flag(0.0, "AdamW's decay, on matrices and tables.", least=0)
+    weight_decay: float = flag(0.0, "The optimizer's decay, on matrices and tables.", least=0)
     clip_norm: float = flag(0.0, "Largest norm of the gradient; 0 does not clip.", least=0)
     average: float = flag(
         0.0, "Rank with a moving average of the weights, over this share of the steps.", least=0, below=1
@@ -107,11 +109,13 @@ class Settings:
     @property
     def own_model(self) -> str | None:
         """The name of the user's class, if the model is theirs."""
-        return self.model.class_name if isinstance(self.model, OwnFamily) else None
+        return self.model.user.class_name if hasattr(self.model, "user") else None
 
     @property
     def title(self) -> str:
-        return f"model {self.own_model}" if self.own_model else f"preset {self.run.preset}"
+        if not self.own_model:
+            return f"preset {self.run.preset}"
+        return f"model {self.own_model}" + ("" if self.family == OWN else f", preset {self.run.preset}")
 
     def values(self) -> dict[str, Any]:
         """By name, those that apply to its family."""
@@ -141,6 +145,10 @@ KEYWORDS = {name: as_keyword(FLAGS[name]) for group in GROUPS for name in flags_
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution]:
     """Check the options that were given, and separate them into settings and execution."""
-    given = {name: checked(FLAGS[name], value) for name, value in options.items() if value is not None}
+    given: dict[str, Any] = {
+        name: checked_model_args(value) if name == "model_args" else checked(FLAGS[name], value)
+        for name, value in options.items()
+        if value is not None
+    }
     execution = {name: given.pop(name) for name in flags_of(Execution) if name in given}
     return given, Execution(**execution)

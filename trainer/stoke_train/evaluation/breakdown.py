@@ -11,6 +11,9 @@ from stoke_common.facts import Facts, Queries
 from stoke_common.packed_ids import pack_cell, row_keys
 from stoke_prep.shards import Batch, Catalog
 
+# Each group of subjects by its fewest train facts.
+_FREQUENCIES = {0: "0 facts", 1: "1 to 9", 10: "10 to 99", 100: "100 to 999", 1000: "1,000 or more"}
+
 
 @dataclass(frozen=True, eq=False)
 class RankedQueries(Queries):
@@ -47,8 +50,21 @@ def groupings(catalog: Catalog, queries: RankedQueries) -> dict[str, QueryGroups
     return {
         "direction": QueryGroups(direction, ["object", "subject"]),
         **{name: QueryGroups(is_so.astype(np.int64), ["no", "yes"]) for name, is_so in yes_or_no.items()},
+        "subject_frequency": _by_subject_frequency(catalog, queries),
         "relation": QueryGroups(relation, catalog.relations),
     }
+
+
+def _by_subject_frequency(catalog: Catalog, queries: Queries) -> QueryGroups:
+    """Group queries by how many train facts their subject is in, at either end."""
+    facts = np.zeros(catalog.manifest.num_entities, np.int64)
+    for chunk in map(Facts.from_array, catalog.fact_chunks("train")):
+        facts += np.bincount(
+            np.append(chunk.subject, chunk.object[chunk.object != chunk.subject]), minlength=len(facts)
+        )
+    return QueryGroups(
+        np.searchsorted(list(_FREQUENCIES), facts[queries.subject], "right") - 1, [*_FREQUENCIES.values()]
+    )
 
 
 def _has_entity_unseen_in_train(catalog: Catalog, queries: Queries) -> Bools:

@@ -59,7 +59,7 @@ def evaluate(
             A forecaster also takes what `stoke_prep.on_demand` returns, and then needs no stored shards.
         zero_shot: In place of a run: the built-in model, on forecast shards.
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
-        protocol: "tgb" ranks objects alone, among the entities that are ever an object, as TGB does.
+        protocol: "tgb" ranks as TGB does: objects alone, or both ends on its `tkgl-*` sets.
         negatives: One of TGB's files of negative samples, which gives each query its candidates. It implies "tgb".
         no_baselines: You will not ask for the baselines, so a graph that is too large for them is not refused.
         eval_limit: Rank a seeded sample of so many queries.

@@ -1,5 +1,6 @@
 """Which queries of a split are ranked, and against whom. B queries, E entities."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,20 @@ from stoke_prep.shards import Batch, Catalog, StokeError
 from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.negatives import Negatives
 from stoke_train.evaluation.ranks import DenseStandings, Standings, filtered_ranks, ranks_among
+
+_HEADERS_OF_TGB_2 = {"subject": "head", "relation": "relation_type", "object": "tail"}
+
+
+def _is_knowledge_graph_of_tgb(catalog: Catalog) -> bool:
+    """Return whether the facts came as those of a `tkgl-*` set do. TGB ranks both ends of these, among all entities.
+
+    TGB's own file names decide, since its `thgl-*` sets may have the same columns. Other files go by their columns.
+    """
+    names = [*catalog.manifest.inputs, *(path.name for path in catalog.input_files)]
+    if families := {found[1] for name in names if (found := re.search(r"\b(tkgl|thgl|tgbl)-", name))}:
+        return families == {"tkgl"}
+    headers = {role: header.strip().casefold() for role, header in catalog.manifest.headers.items()}
+    return _HEADERS_OF_TGB_2.items() <= headers.items()
 
 
 @dataclass(frozen=True)
@@ -48,7 +63,7 @@ class RankingProtocol:
             is_ever_object[facts.object] = True
         tgb = cls(Filter(catalog), "tgb", objects_only=True, is_candidate=is_ever_object)
         if negatives is None:
-            return tgb
+            return cls(Filter(catalog), "tgb, both ends") if _is_knowledge_graph_of_tgb(catalog) else tgb
         file = Negatives(Path(negatives), catalog, split)
         return replace(
             tgb,
@@ -58,6 +73,11 @@ class RankingProtocol:
             negatives=None if file.lists_answers else file,
             input_files=(Path(negatives),),
         )
+
+    @property
+    def directions(self) -> str:
+        """Which ends of a fact are asked for."""
+        return "object" if self.objects_only else "both"
 
     def rows(self, catalog: Catalog, split: str) -> Ints:
         """Those of the split that are ranked. Even rows ask for objects."""

@@ -60,6 +60,11 @@ class Ranking:
         rows = len(self._protocol.rows(self.catalog, self._split))
         return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
 
+    @property
+    def directions(self) -> str:
+        """Which ends of each fact were ranked: "both", or "object" alone, as TGB does on most of its sets."""
+        return self._protocol.directions
+
     def baselines(self) -> dict[str, Metrics]:
         """The metrics of the untrained baselines, on the same queries and among the same candidates.
 
@@ -72,7 +77,7 @@ class Ranking:
         return baseline_metrics(baselines_of(self.catalog, self._protocol), self._queries)
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
-        """Metrics by `direction`, `answer_in_tree`, `relation` and more. Empty groups are left out.
+        """Metrics by `direction`, `answer_in_tree`, `subject_frequency`, `relation` and more, without empty groups.
 
         Completion has `fact_in_train` and `entity_unseen_in_train`. A forecast has `answer_in_candidates`,
         `entity_new_since_train` and `answer_new_to_subject`.
@@ -108,6 +113,11 @@ class Evaluator:
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
         rows: Rank only these: their numbers, in the order of your scores, or a boolean for each row of the split.
             The metrics then have `sampled_from`.
+        protocol: "tgb" ranks as TGB does. That may be the objects alone, so give scores for the evaluator's `rows`.
+        negatives: One of TGB's files of negative samples, which gives each query its candidates. It implies "tgb".
+
+    Attributes:
+        rows (numpy.ndarray): The numbers of the rows that it ranks, in order. `TreeDataset` takes them as its `rows`.
     """
 
     def __init__(
@@ -117,12 +127,17 @@ class Evaluator:
         *,
         filter: str = "time",
         rows: Iterable[int] | None = None,
+        protocol: str | None = None,
+        negatives: PathLike | None = None,
     ) -> None:
         self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
         check_ranked(self._shards, split)
-        self._protocol = RankingProtocol.of_all(self._shards, filter)
+        self._protocol = RankingProtocol.asked(self._shards, split, filter, protocol, negatives)
         self._queries: list[RankedQueries] = []
-        numbers = self._shards.row_numbers(split, rows)
+        ranked = self._protocol.rows(self._shards, split)
+        self.rows = numbers = ranked if rows is None else self._shards.row_numbers(split, rows)
+        if len(unranked := np.setdiff1d(numbers, ranked)):
+            raise StokeError(f"Row {unranked[0]} asks for a subject, and this protocol ranks objects: the even rows.")
         if not len(numbers) or len(np.unique(numbers)) < len(numbers):
             raise StokeError("`rows` must have at least one row, and none twice.")
         self._ranks, self._done = np.empty(len(numbers)), 0

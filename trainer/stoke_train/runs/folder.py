@@ -35,13 +35,14 @@ VECTORS = ("entity_vectors.parquet", "relation_vectors.parquet")
 LOCK = ".lock"
 
 
-def create(folder: Path, settings: Settings, shards: Shards) -> None:
+def create(folder: Path, settings: Settings, shards: Shards, source: str | None) -> None:
     for name in shards.manifest.tables:
         with replacing(folder / name) as partial:
             shutil.copyfile(shards.folder / name, partial)
     shards.manifest.write(folder / DATASET)
     write_json(
-        folder / RECORD, new_record(settings) | {"shards": places_of(shards, folder), "rows": row_digests(shards)}
+        folder / RECORD,
+        new_record(settings, source) | {"shards": places_of(shards, folder), "rows": row_digests(shards)},
     )
 
 
@@ -53,12 +54,13 @@ def places_of(shards: Shards, run_folder: Path) -> list[str]:
     return [os.path.relpath(whole_path, run_folder.resolve()), str(whole_path)]
 
 
-def new_record(settings: Settings) -> dict[str, Any]:
+def new_record(settings: Settings, source: str | None) -> dict[str, Any]:
     values = settings.values()
     return {
         "format_version": FORMAT_VERSION,
         "version": VERSION,
         "id": uuid.uuid4().hex,
+        "source": source,
         "settings": {name: value for name, value in values.items() if name in FLAGS},
         "definition": {name: value for name, value in values.items() if name not in FLAGS},
     }
@@ -99,9 +101,15 @@ class Trained(Catalog):
         names = {"--model": self.settings.own_model, "--strategy": self.manifest.tree.own_strategy}
         return {flag: name for flag, name in names.items() if name}
 
-    def own_class(self, given: Any) -> Any:
+    @property
+    def source(self) -> str | None:
+        """A digest of the model's source. Where there is one, the weights have a signature too."""
+        source: str | None = self._upgraded["source"]
+        return source
+
+    def own_class(self, given: Any, by_name: bool = False) -> Any:
         """The user's class, which they must give again; or None for one of our models."""
-        return given_again("--model", given, self.settings.own_model, self.name)
+        return given_again("--model", given, self.settings.own_model, self.name, by_name or not self.source)
 
     def has_the_rows_of(self, catalog: Catalog) -> bool:
         """Whether each table of a model has the same rows for both."""
@@ -199,7 +207,7 @@ class Run(Trained):
         def recipe(manifest: Manifest) -> list[object]:
             rows_of_files = [file.rows for file in manifest.shards[split]]
             settings = [manifest.tree, manifest.options.get("seed"), manifest.features, manifest.week]
-            return [*settings, rows_of_files, manifest.statistics.get(split)]
+            return [*settings, rows_of_files, manifest.statistics.get(split, {}).get("mean_length")]
 
         if self.manifest.tree.own_strategy or recipe(self.manifest) != recipe(shards.manifest):
             return False

@@ -33,12 +33,12 @@ class ModelFolder(Trained):
         return iter([])
 
 
-def model_record(settings: Settings, entities: list[str], relations: list[str]) -> dict[str, Any]:
+def model_record(run: Run, entities: list[str], relations: list[str]) -> dict[str, Any]:
     """What `model.json` holds. The weights need neither the folder that they started from nor that of an encoder."""
-    values = settings.values() | {"start": RANDOM}
+    values = run.settings.values() | {"start": RANDOM}
     if "encoder" in values:
         values["encoder"] = PureWindowsPath(values["encoder"]).name  # which parts it at either kind of slash
-    return new_record(Settings.from_values(values)) | {"entities": entities, "relations": relations}
+    return new_record(Settings.from_values(values), run.source) | {"entities": entities, "relations": relations}
 
 
 def open_trained(name: PathLike, on_the_hub: bool = True) -> Trained:

@@ -18,12 +18,13 @@ _OWN_FILES = {
 
 # The endings under which each kind of output is written.
 TABLE, PARQUET, PAGE = (".csv", ".xlsx", ".parquet"), (".parquet", ".pq"), (".html", ".htm")
+FIGURE = (".png", ".svg", ".pdf")
 # An ending that names a format is a promise about the content. Any other, such as .txt, is only a part of the name.
 _FORMATS = {
     *TABLE, *PARQUET, *PAGE,
     ".xlsm", ".xls", ".ods", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".md", ".tex",
     ".feather", ".arrow", ".ipc", ".avro", ".orc", ".pkl", ".pickle", ".npy", ".npz", ".h5", ".db", ".sqlite",
-    ".duckdb", ".pdf", ".docx", ".png", ".svg", ".gz", ".zip", ".bz2", ".xz", ".zst",
+    ".duckdb", ".pdf", ".docx", ".png", ".svg", ".jpg", ".jpeg", ".gz", ".zip", ".bz2", ".xz", ".zst",
 }  # fmt: skip
 
 

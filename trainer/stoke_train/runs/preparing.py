@@ -82,20 +82,9 @@ def clear(folder: Path) -> None:
     shutil.rmtree(folder / CURVES, ignore_errors=True)
 
 
-def seed_folders(parent: Path, seeds: list[int]) -> list[Path]:
-    """The runs of --seeds lie side by side, in a folder that holds no run itself."""
-    if (parent / RECORD).exists() or (parent / "manifest.json").exists():
-        raise StokeError(f"{parent} holds a run or shards, and --seeds needs a folder for its runs. Change --out.")
-    return [parent / f"seed-{seed}" for seed in seeds]
-
-
-def runs_of_seeds(parent: Path) -> list[Path]:
-    """Those that are in the folder already."""
-    return sorted(record.parent for record in parent.glob(f"seed-*/{RECORD}"))
-
-
-def new_folder(shards: Path, preset: str) -> Path:
-    stem = f"{shards.resolve().name}-{preset}-{time.strftime('%Y%m%d-%H%M%S')}"
+def new_folder(*words: str) -> Path:
+    """Make a folder under artifacts/runs that is named by the words and the time."""
+    stem = f"{'-'.join(words)}-{time.strftime('%Y%m%d-%H%M%S')}"
     folder, attempt = Path("artifacts", "runs", stem), 1
     while True:
         try:

@@ -32,6 +32,9 @@ def record_flags(run: Run, shards: Shards, execution: Execution) -> None:
     """Write `config.toml`, for a call that is about to train or to choose weights. No other call does."""
     options = run.settings.values() | asdict(execution)
     flags = {name: value for name, value in options.items() if name in FLAGS and name not in _PASSING}
+    # In a config a list makes a grid, so an argument that is itself a list stands in another.
+    model_args = options.get("model_args", {})
+    flags["model_args"] = {name: [value] if isinstance(value, list) else value for name, value in model_args.items()}
     _write_flags(run, {"shards": str(shards.folder.resolve())} | flags)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,8 +36,8 @@ def _checksum(tensors: Tensors, metadata: Metadata) -> str:
     return digest.hexdigest()
 
 
-def _save(path: Path, tensors: Tensors, metadata: Metadata) -> None:
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+def _save(path: Path, tensors: Tensors, metadata: Metadata, unchecked: Collection[str]) -> None:
+    if not all(tensor.isfinite().all() for name, tensor in tensors.items() if name not in unchecked):
         raise Diverged("A weight is not finite")
     uses = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())  # safetensors refuses tied ones
     tensors = {
@@ -74,10 +75,13 @@ class Writer:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._pending: dict[Path, Future[None]] = {}
 
-    def write(self, path: Path, tensors: Tensors, metadata: Metadata) -> None:
+    def write(self, path: Path, tensors: Tensors, metadata: Metadata, unchecked: Collection[str] = ()) -> None:
+        """Every tensor must be finite, but those that are named as `unchecked`."""
         metadata = metadata | {"run": self._run_id}
         if not self._background:
-            return _save(path, {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}, metadata)
+            return _save(
+                path, {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}, metadata, unchecked
+            )
         if path in self._pending:
             self.wait()
         copies = {name: tensor.contiguous().to("cpu", non_blocking=True, copy=True) for name, tensor in tensors.items()}
@@ -88,7 +92,7 @@ class Writer:
         def save() -> None:
             for write in earlier:
                 write.result()  # no file follows one that failed
-            _save(path, copies, metadata)
+            _save(path, copies, metadata, unchecked)
 
         self._pending[path] = self._thread.submit(save)
 

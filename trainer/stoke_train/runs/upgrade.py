@@ -25,10 +25,14 @@ _SETTINGS = {
     "average": 0.0,
     "packed": True,
     "start": "random",
+    "optimizer": "adamw",
 }
-_DEFINITION = {
+_DEFINITION: dict[str, Any] = {
     "calibrated": False,
     "farthest": 4096,
+    "pruned": True,
+    "class_name": None,
+    "model_args": {},
     "features": list(_FIRST_COPY_FEATURES),
     "centres": list(_FIRST_COPY_FEATURES.values()),
     "reaches": [0, 2, 10, 60],
@@ -51,7 +55,7 @@ def upgrade(record: dict[str, Any], manifest: Manifest) -> dict[str, Any]:
     # A forecast's temperature has always been fitted, whatever its run recorded.
     of_task = {"calibrated": True} if manifest.visibility.sees_only_the_past else {}
     return (
-        {"id": "", "rows": {}}
+        {"id": "", "rows": {}, "source": None}
         | record
         | {
             "settings": _SETTINGS | record["settings"],

@@ -24,7 +24,7 @@ class Advice(NamedTuple):
 
 def advice_for(model: Model) -> Advice:
     preset = model.settings.run.preset
-    if model.settings.own_model:
+    if model.settings.own_model and not model.has_layers:
         return Advice("Fewer --epochs make it shorter.")
     if preset == "fast":
         return Advice("Fewer --epochs or --members make it shorter.")

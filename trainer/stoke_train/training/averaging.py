@@ -17,7 +17,11 @@ class Average:
     @torch.no_grad()
     def update(self, step: int) -> None:
         """After `step`, counted from 0. The average reaches back over about its share of the steps so far."""
-        for parameter, state in self._optimizer.state.items() if self._share else ():
+        groups = self._optimizer.param_groups if self._share else []
+        for parameter in (parameter for group in groups for parameter in group["params"]):
+            state = self._optimizer.state[parameter]
+            if not state and isinstance(self._optimizer, torch.optim.AdamW):  # it starts a state only where none is
+                continue
             if _KEY not in state:
                 state[_KEY] = parameter.clone()
             state[_KEY].lerp_(parameter, 1 / (1 + self._share * step))

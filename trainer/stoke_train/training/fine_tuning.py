@@ -11,7 +11,7 @@ from stoke_train.runs.overlap import warn_of_overlap
 
 # A model's settings that do not change what its weights mean.
 _FREE = (
-    "learning_rate", "table_rate", "dropout", "label_smoothing", "packed", "class_name",
+    "learning_rate", "table_rate", "dropout", "label_smoothing", "packed", "class_name", "model_args",
     "head_learning_rate", "head_dropout", "entity_decay", "entity_weight", "negatives", "dated_paths",
 )  # fmt: skip
 

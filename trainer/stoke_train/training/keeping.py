@@ -3,8 +3,7 @@
 import torch
 
 from stoke_common.console import log
-from stoke_prep.shards import Shards
-from stoke_train.config.settings import Execution
+from stoke_common.own_code import name_of
 from stoke_train.evaluation.ranking import Metrics
 from stoke_train.interface import Model
 from stoke_train.loading import load_best
@@ -14,8 +13,10 @@ from stoke_train.runs.folder import BEST, CHECKPOINT, Run
 from stoke_train.runs.preparing import clear_results
 from stoke_train.runs.tensors import Tensors, Writer
 from stoke_train.runtime.team import Team
+from stoke_train.signature import check_signature, signature
 from stoke_train.training.advice import advice_for
 from stoke_train.training.journal import Journal, RunJournal
+from stoke_train.training.plan import Plan
 
 
 def copy_of_weights(model: Model) -> Tensors:
@@ -59,11 +60,12 @@ class Keeper:
 class RunKeeper(Keeper):
     """Keeps everything in a run's folder. Of several processes, the leader alone writes."""
 
-    def __init__(self, model: Model, run: Run, shards: Shards, execution: Execution, team: Team) -> None:
+    def __init__(self, model: Model, run: Run, plan: Plan, team: Team) -> None:
         super().__init__(model)
         self._run = run
-        self._shards = shards
-        self._execution = execution
+        self._shards = plan.shards
+        self._execution = plan.execution
+        self._class_name = name_of(plan.user_class) if plan.user_class else None
         self._team = team
         self._writer = Writer(run.id, background=model.hardware.cuda)
 
@@ -71,7 +73,8 @@ class RunKeeper(Keeper):
         run, progress = self._run, Progress()
         self.has_checkpoint = run.has(CHECKPOINT)
         if self.has_checkpoint:
-            progress = checkpoint.load_checkpoint(run, self.model, optimizer)
+            progress, recorded = checkpoint.load_checkpoint(run, self.model, optimizer)
+            check_signature(self.model, recorded, run, self._class_name)
             log.info("Resuming after step %d of %d.", progress.step, run.planned_steps)
         self.has_lost_best = bool(progress.validated_step or progress.best) and not run.has(BEST)
         if self.has_lost_best:
@@ -93,13 +96,13 @@ class RunKeeper(Keeper):
 
     def save_checkpoint(self, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
         if self._team.leads:
-            checkpoint.save_checkpoint(self._writer, self._run, self.model, optimizer, progress)
+            checkpoint.save_checkpoint(self._writer, self._run, self.model, optimizer, progress, signature(self.model))
         self.has_checkpoint = True
 
     def save_best(self, valid: Metrics | None) -> None:
         if self._team.leads:
             clear_results(self._run.folder)  # vectors may have been exported meanwhile
-            checkpoint.save_weights(self._writer, self._run, self.model, valid)
+            checkpoint.save_weights(self._writer, self._run, self.model, valid, signature(self.model))
 
     def load_best(self) -> None:
         self.wait()

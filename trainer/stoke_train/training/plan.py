@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from stoke_common.console import log
 from stoke_common.files import PathLike
 from stoke_common.own_code import imported
@@ -17,6 +15,7 @@ from stoke_train.runs.folder import CHECKPOINT, RECORD, Run
 from stoke_train.runtime import cards
 from stoke_train.runtime.hardware import Hardware, choose_device
 from stoke_train.training import recipe
+from stoke_train.training.advice import WHY_DEFAULT
 
 
 @dataclass(frozen=True)
@@ -45,14 +44,13 @@ def make_plan(
     overwrite: bool = False,
     model: ModelClass | str | None = None,
     settings: Settings | None = None,
-    device: torch.device | None = None,
 ) -> Plan:
     """A new run takes `settings`, or without them its preset's, changed by `options`. Nothing is written."""
     given, execution = split_options(options)
     if resume and (out is None or overwrite):
         raise StokeError("--resume needs --out with the run's folder, and does not go with --overwrite.")
     folder = None if out is None else Path(out)
-    device = device or choose_device(execution.device)
+    device = choose_device(execution.device)
     if execution.device == "auto" and (advice := cards.unseen_card()):
         log.warning("%s", advice)
 
@@ -68,6 +66,8 @@ def make_plan(
         data = Shards(shards)
     if not settings:
         settings = recipe.resolve(given, data.manifest, device.type != "cpu", user_class)
-        has_default_preset = "preset" not in given and not (user_class or settings.run.starts_from_folder)
+        has_default_preset = (
+            "preset" not in given and settings.run.preset in WHY_DEFAULT and not settings.run.starts_from_folder
+        )
     hardware = Hardware.on(device, settings.run.precision)
     return Plan(data, settings, execution, hardware, user_class, folder, overwrite, earlier, has_default_preset)

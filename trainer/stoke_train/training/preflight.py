@@ -29,6 +29,8 @@ def check_plan(plan: Plan, has_callback: bool) -> None:
     elif plan.out:
         preparing.check_free(plan.out, shards, plan.overwrite)
     shards.verify(most_rows=MOST_ROWS_VERIFIED)
+    if shards.manifest.sign_of_a_leak and not plan.earlier:
+        log.warning("%s", shards.manifest.sign_of_a_leak)
     check_room_for_baselines(shards, RankingProtocol.of_all(shards))
     if plan.settings.run.starts_from_folder and not plan.has_checkpoint:
         _check_start(plan)
@@ -61,7 +63,7 @@ def _warn_of_requests(model: Model, shards: Shards, execution: Execution, team: 
     if execution.cuda_graphs and not can_replay(model, execution.accumulate, team):
         log.warning(
             "--cuda-graphs has no effect: it needs the decoder on one GPU, without --accumulate, --compile, "
-            "--no-packed or float16."
+            "--no-packed, float16 or another --optimizer."
         )
     warn_of_precision(model, settings.precision)
 

@@ -12,6 +12,7 @@ from stoke_train.config.families import BUILT_IN, OWN, RANDOM, EncoderSettings
 from stoke_train.config.flags import flags_of, option
 from stoke_train.config.presets import default_preset, preset_values, with_pretrained_encoder
 from stoke_train.config.settings import GROUPS, Settings
+from stoke_train.loading import is_subclass_of_stoke
 from stoke_train.runs.model_folder import open_trained
 from stoke_train.training.fine_tuning import kept_settings
 
@@ -26,13 +27,15 @@ def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True, o
         values = _from_preset(given, manifest, on_gpu, own)
     else:
         source = open_trained(given["start"])
-        source.own_class(own)
+        source.own_class(own, by_name=True)
         kept = kept_settings(source, given)
         of_preset = preset_values(kept["preset"], manifest)
         values = of_preset | kept | {"dated_paths": kept.get("dated_paths") and of_preset["dated_paths"]} | dict(given)
         _check_head(values, manifest)
     if own:
         values["class_name"] = name_of(own)
+    elif given.get("model_args"):
+        raise StokeError("--model-arg is for a class of your own. Give that as --model package.module:Class.")
     settings = Settings.from_values(values)
     applying = settings.values()
     if applying.get("hidden_size", 0) % applying.get("attention_heads", 1):
@@ -47,13 +50,17 @@ def resolve(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool = True, o
     return settings
 
 
-def _from_preset(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool, own: Any) -> dict[str, Any]:
-    preset = given.get("preset") or (OWN if own else default_preset(manifest, on_gpu))
+def _from_preset(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool, user_class: Any) -> dict[str, Any]:
+    extends_stoke = is_subclass_of_stoke(user_class)
+    own = None if extends_stoke else user_class  # a subclass takes all that its preset gives
+    preset = given.get("preset") or preset_for(manifest, on_gpu, user_class)
     values = {"preset": preset} | preset_values(preset, manifest) | ({"head": OWN} if own else {}) | dict(given)
     head, encoder = values.get("head"), values.get("encoder", EncoderSettings.encoder)
     if (head == OWN) != bool(own):
         remedy = "Leave --head out." if own else "Give its class as --model package.module:Class."
         raise StokeError(f"--head {OWN} and --preset {OWN} are for a model of your own, and no other head is. {remedy}")
+    if extends_stoke and head not in (None, "decoder"):
+        raise StokeError("A subclass of SToKE has the paper's decoder, so it goes with --preset paper, mini or small.")
     _check_head(values, manifest)
     if encoder != RANDOM and given.get("layers") != 0 and not own:
         fixed = pretrained.shape(encoder)
@@ -67,6 +74,13 @@ def _from_preset(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool, own
     if given.get("start") == BUILT_IN:
         log.warning("--start %s has no effect: the built-in model is a forecaster, and this model is none.", BUILT_IN)
     return values | {"start": RANDOM}
+
+
+def preset_for(manifest: Manifest, on_gpu: bool, user_class: Any) -> str:
+    """Return the preset of a run that names none."""
+    if is_subclass_of_stoke(user_class):
+        return "paper" if on_gpu else "mini"
+    return OWN if user_class else default_preset(manifest, on_gpu)
 
 
 def _with_whole_path(given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -121,7 +135,7 @@ def confirm(given: Mapping[str, Any], settings: Settings, folder: Path) -> Setti
 def _warn_of_others(given: Mapping[str, Any], applying: Mapping[str, Any]) -> None:
     counterparts = _COUNTERPARTS | {head: encoder for encoder, head in _COUNTERPARTS.items()}
     for name in given:
-        if name not in applying:
+        if name not in applying and name != "model_args":
             owner = next(group for group in GROUPS if name in flags_of(group))
             part = str(owner.__doc__).split(" (")[0].lower()
             instead = f" Use {option(counterparts[name])}." if counterparts.get(name) in applying else ""

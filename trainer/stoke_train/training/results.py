@@ -66,7 +66,7 @@ def _lacking_splits(run: Run, recorded: dict[str, Metrics], shards: Shards, exec
 def _rank(loop: Loop, run: Run, split: str) -> Metrics:
     """Return the metrics of the best weights. Test's ranks are written, if all of it was ranked."""
     if split == "valid":
-        _, when_chosen = read_weights(run)
+        when_chosen = read_weights(run).valid
         if when_chosen and when_chosen["queries"] == len(ranked_rows(loop.rows, split, loop.execution)):
             return when_chosen
     ranking = loop.rank_best(split)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from stoke_common.console import counted, log
 from stoke_prep.shards import StokeError
 from stoke_train.interface import Model
-from stoke_train.loading import blank_model, initial_model
+from stoke_train.loading import blank_model, initial_model, source_of, with_form_checked
 from stoke_train.runs import preparing
 from stoke_train.runs.checkpoint import read_progress
 from stoke_train.runs.folder import CHECKPOINT, Run, create
@@ -22,16 +23,22 @@ from stoke_train.training.plan import Plan
 from stoke_train.training.preflight import check_on_hardware, check_plan
 from stoke_train.training.results import complete_results
 
+_TOO_LARGE = "The model does not fit: lower --hidden-size, or --entity-size and --members."
+
 
 def start_or_resume(plan: Plan, callback: Callback | None = None) -> Path:
     """Do the work of `train`, and return the run's folder."""
     check_plan(plan, has_callback=callback is not None)
     with assemble(plan.hardware) as team:
+        plan = _with_form_checked(plan, team)
         model = _make_model(plan)
         check_on_hardware(model, plan, team)
-        with _run_folder(plan, team) as run, stop_requests(run.folder, team, plan.execution.max_minutes) as check:
+        with (
+            _run_folder(plan, model, team) as run,
+            stop_requests(run.folder, team, plan.execution.max_minutes) as check,
+        ):
             _announce(plan, model, run, team)
-            keeper = RunKeeper(model, run, plan.shards, plan.execution, team)
+            keeper = RunKeeper(model, run, plan, team)
             loop = Loop(keeper, plan.shards, plan.execution, team, check)
             with _saying_what_is_kept(run):
                 loop.fit(callback)
@@ -40,9 +47,18 @@ def start_or_resume(plan: Plan, callback: Callback | None = None) -> Path:
     return run.folder
 
 
+def _with_form_checked(plan: Plan, team: Team) -> Plan:
+    """A new run records the form of its encoder. One that resumes keeps it, and is checked by its signature."""
+    if plan.earlier:
+        return plan
+    with out_of_memory(_TOO_LARGE):
+        settings = with_form_checked(plan.settings, plan.shards, plan.hardware, plan.user_class)
+    return replace(plan, settings=team.from_leader(settings))
+
+
 def _make_model(plan: Plan) -> Model:
     make = blank_model if plan.has_checkpoint else initial_model
-    with out_of_memory("The model does not fit: lower --hidden-size, or --entity-size and --members."):
+    with out_of_memory(_TOO_LARGE):
         model = make(plan.settings, plan.shards, plan.user_class)
         model.place(plan.hardware, plan.shards.visible_fact_chunks())
     if plan.execution.compile:
@@ -51,18 +67,18 @@ def _make_model(plan: Plan) -> Model:
 
 
 @contextmanager
-def _run_folder(plan: Plan, team: Team) -> Iterator[Run]:
+def _run_folder(plan: Plan, model: Model, team: Team) -> Iterator[Run]:
     """Yield the run, new or resumed. The leader holds its lock meanwhile."""
     team.meet()  # every process has looked at the folder before the leader changes it
     with ExitStack() as stack:
         folder = Path()
         if team.leads:
-            folder = plan.out or preparing.new_folder(plan.shards.folder, plan.settings.run.preset)
+            folder = plan.out or preparing.new_folder(plan.shards.folder.resolve().name, plan.settings.run.preset)
             stack.enter_context(preparing.locked(folder))
             if not plan.earlier:
                 preparing.check_free(folder, plan.shards, plan.overwrite)  # again, now that no other run can take it
                 preparing.clear(folder)
-                create(folder, plan.settings, plan.shards)
+                create(folder, plan.settings, plan.shards, source_of(model, plan.user_class))
         folder = team.from_leader(folder)
         yield plan.earlier or Run(folder)
 

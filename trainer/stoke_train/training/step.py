@@ -32,7 +32,15 @@ class Share(NamedTuple):
 
 
 def can_replay(model: Model, accumulate: int, team: Team) -> bool:
-    return model.replayable and model.hardware.cuda and team.size == 1 and accumulate == 1 and not _scales_loss(model)
+    is_one_fused_step = team.size == 1 and accumulate == 1 and model.settings.optimiser.optimizer == "adamw"
+    return model.replayable and model.hardware.cuda and is_one_fused_step and not _scales_loss(model)
+
+
+def _optimizer(name: str, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    if name == "adamw":
+        is_real = not any(weight.is_complex() for group in groups for weight in group["params"])
+        return torch.optim.AdamW(groups, fused=is_real)
+    return torch.optim.Adagrad(groups) if name == "adagrad" else torch.optim.SGD(groups)
 
 
 def _scales_loss(model: Model) -> bool:
@@ -58,11 +66,10 @@ class Stepper:
         for name, parameter in model.named_parameters():
             decay = self._settings.weight_decay if parameter.ndim > 1 else 0.0
             groups.setdefault(model.rate_and_decay(name, decay), []).append(parameter)
-        # Without decay, AdamW is the paper's Adam.
         described: list[dict[str, Any]] = [
             {"params": parameters, "peak": rate, "weight_decay": decay} for (rate, decay), parameters in groups.items()
         ]
-        self.optimizer = torch.optim.AdamW(described, fused=True)
+        self.optimizer = _optimizer(self._settings.optimizer, described)
         self._scaler = torch.GradScaler(model.hardware.device.type, enabled=_scales_loss(model))
         self._parallel = None
         if team.size > 1:
@@ -111,6 +118,9 @@ class Stepper:
 
     def _update(self, parts: list[Part]) -> Tensor:
         loss = self._backward(parts)
+        for weight in self._model.parameters() if self._model.may_skip_weights else ():
+            if weight.grad is not None and weight.grad.is_sparse:  # neither AdamW nor clipping takes such a gradient
+                weight.grad = weight.grad.to_dense()
         if clip := self._settings.clip_norm:
             self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._model.parameters(), clip)

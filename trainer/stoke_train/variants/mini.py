@@ -3,6 +3,8 @@
 docs/models.md says why each is there. B queries, D the width, E entities.
 """
 
+from typing import Any, TypeVar
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -15,6 +17,7 @@ from stoke_train.config.settings import Settings
 from stoke_train.model import Decoder, Embedding, Encoder, Parts, Tokens
 from stoke_train.variants.names import mix_in_names
 
+_Part = TypeVar("_Part")
 _QUERY, _SAME_RELATION, _INVERSE_RELATION, _OTHER_RELATION = _KINDS = range(4)
 _ROLES = 1 + 2 * len(_KINDS)  # the trunk, then the relation and the object of each kind of branch
 _KEPT = 0.3  # under --pass-through, of the queries and of the feed-forward output
@@ -91,11 +94,12 @@ class MiniParts(Parts):
         self._changes: MiniSettings = settings.model.mini
         self._decoding: DecoderSettings = settings.model.decoder
 
-    def embedding(self) -> Embedding:
-        return MiniEmbedding(self.shape, self._changes, self.manifest)
+    def embedding(self, kind: type[Embedding]) -> Embedding:
+        return _on_top_of(kind, MiniEmbedding)(self.shape, self._changes, self.manifest)
 
-    def decoder(self) -> Decoder:
-        kind = TiedDecoder if self._decoding.tied else Decoder
+    def decoder(self, kind: type[Decoder]) -> Decoder:
+        if self._decoding.tied:
+            kind = _on_top_of(kind, TiedDecoder)
         return kind(self.shape.hidden_size, self.manifest.num_entities, self._decoding.label_smoothing)
 
     @torch.no_grad()
@@ -108,6 +112,11 @@ class MiniParts(Parts):
 
     def learning_rate(self, weight_name: str) -> float:
         return learning_rate(weight_name, self.shape, self._changes)
+
+
+def _on_top_of(users: type[Any], ours: type[_Part]) -> type[_Part]:
+    """Return a class with a user's changes to a part, whose `super()` is our variant of that part."""
+    return ours if issubclass(ours, users) else type(users.__name__, (users, ours), {})
 
 
 def learning_rate(weight_name: str, shape: EncoderSettings, changes: MiniSettings) -> float:

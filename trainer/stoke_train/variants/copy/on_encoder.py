@@ -10,7 +10,7 @@ from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog, Shards
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model
-from stoke_train.model import Encoder, Padded
+from stoke_train.model import Encoder, Padded, sees
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.variants import mini
 from stoke_train.variants.copy.inputs import NegativeSample, Slots
@@ -33,7 +33,7 @@ class CopyOnEncoder(Model):
 
     def _encode(self, trees: Padded) -> Tensor:
         with self.hardware.autocast():
-            state: Tensor = self.encoder(trees)
+            state: Tensor = self.encoder(trees, sees)
         return state.float()
 
     def place(self, hardware: Hardware, facts: Iterable[Facts]) -> Self:
@@ -53,6 +53,12 @@ class CopyOnEncoder(Model):
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.encoder.embedding.vectors()
+
+    def attention(self, tree: Batch) -> list[Tensor]:
+        return self.encoder.attention(tree, sees)
+
+    def outputs_on(self, trees: Batch) -> dict[str, Tensor]:
+        return {"states": self._encode(self.hardware.move(self.encoder.inputs(trees)))}
 
     def word_rows(self) -> dict[str, list[str]]:
         return self.members.word_rows()
