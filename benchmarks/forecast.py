@@ -1,8 +1,8 @@
 """Forecasts on the real benchmarks: `python -m benchmarks.forecast [PART ...]`.
 
-The parts are icews14, icews18, icews05-15, yago and sphinx, which are timed; seed-1, seed-2, horizon-7 and horizon-30,
-on ICEWS14; and `report`, which only rewrites the page. Results go to records/forecast.json and docs/results.md.
-sphinx needs $STOKE_DATA/sphinx-history.csv.gz.
+The parts are icews14, icews18, icews05-15, yago, wiki and sphinx, which are timed; seed-1, seed-2, horizon-7 and
+horizon-30, on ICEWS14; and `report`, which only rewrites the page. Results go to records/forecast.json and
+docs/results.md. sphinx needs $STOKE_DATA/sphinx-history.csv.gz.
 """
 
 import json
@@ -21,6 +21,7 @@ DATASETS = {
     "icews18": "ICEWS18",
     "icews05-15": "ICEWS05-15",
     "yago": "YAGO",
+    "wiki": "WIKI",
     "sphinx": "Sphinx history",
 }
 BASELINES = ("tuned_recency", "last_contact", "recency", "frequency")
@@ -33,6 +34,7 @@ PUBLISHED = {
     "CountTRuCoLa": (0.450, 0.328, None, 0.909),
     "HiSMatch": (0.464, 0.340, 0.529, None),
     "DaeMon": (None, None, None, 0.916),
+    "TPAR": (None, None, None, None, 0.832),
 }
 
 

@@ -1,7 +1,7 @@
 """The paper's method at the size of `mini`: `python -m benchmarks.mini [PART ...]`.
 
-The parts are icews14, icews05-15, `case`, each key of `VARIANTS`, and `report`. Results go to records/mini.json and
-docs/results.md.
+The parts are icews14 and icews05-15, each also with `-wide` after it, `table-4`, `case` and `report`. Results go to
+records/mini.json and docs/results.md.
 """
 
 import json
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.accuracy import METRICS, WORK, shards
-from benchmarks.measuring import fill, measure, read_record, record, run_parts, table
+from benchmarks.measuring import fill, machines, measure, read_record, record, run_parts, table
 from stoke_apps.prediction.explanation import attention_path
 from stoke_apps.prediction.loading import load_model
 from stoke_read.options import ReadOptions
@@ -17,42 +17,53 @@ from stoke_read.questions import Questions
 from stoke_train.evaluation.published import PUBLISHED
 from stoke_train.runs.folder import Run
 
-RUNS, BUDGET = WORK / "runs", ["--epochs=1"]
-# Each one's title, flags of the build, flags of training, and the test MRR in the paper's Table 4.
-VARIANTS = {
-    "full": ("The full model", [], [], PUBLISHED["icews14"]["mrr"]),
-    "seed": ("The same, another seed", [], ["--seed=1"], None),
-    "sc": ("No structural context (n = 1)", ["--facts-per-step=1"], [], 0.647),
-    "tc": ("No temporal context (m = 0)", ["--window=0"], [], 0.543),
-    "aff": ("`aff` trees", ["--strategy=aff"], [], 0.641),
-    "te": ("No temporal embedding", [], ["--absolute-positions"], 0.641),
-    "sm": ("No structural mask", [], ["--full-attention"], 0.634),
-    "segments": ("The paper's one segment tag", [], ["--no-role-segments"], None),
-    "wide": ("`wide` trees", ["--strategy=wide"], [], None),
-    "names": ("With `--names`", [], ["--names"], None),
+RUNS = WORK / "runs"
+# The title of each run of examples/table-4.toml, and its test MRR in the paper's Table 4.
+ABLATIONS = {
+    "full": ("The full model", PUBLISHED["icews14"]["mrr"]),
+    "another-seed": ("The same, another seed", None),
+    "no-structural-context": ("No structural context (n = 1)", 0.647),
+    "no-temporal-context": ("No temporal context (m = 0)", 0.543),
+    "aff-trees": ("`aff` trees", 0.641),
+    "no-temporal-embedding": ("No temporal embedding", 0.641),
+    "no-structural-mask": ("No structural mask", 0.634),
+    "one-segment-tag": ("The paper's one segment tag", None),
+    "wide-trees": ("`wide` trees", None),
+    "with-names": ("With `--names`", None),
 }
 DATASETS = {"icews14": "ICEWS14", "icews05-15": "ICEWS05-15"}
+TREES = {"": "rff", "-wide": "wide"}  # by what follows the dataset in a part's name
+HEADER = ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"]
 QUESTION = ("South Korea", "Criticize or denounce", "North Korea", "2014-01-29")
 
 
-def train(key: str, built: Path, flags: list[str], cost: dict) -> None:
-    out = RUNS / f"mini-{key}"
-    done = measure("stoke-train", "--shards", built, "--out", out, "--overwrite", "--device=cpu", *flags)
-    print(done.output)
-    run = json.loads((out / "run.json").read_text())
-    cost = cost | {"seconds": done.seconds, "gib": done.gib, "epochs": run["settings"]["epochs"]}
-    cost["precision"] = run["environments"][-1]["device"].rpartition(", ")[2]
-    record("mini", key, json.loads((out / "metrics.json").read_text()) | cost)
+def outcome(run: Path) -> dict:
+    """Return a finished run's figures, with its length and precision."""
+    recorded = json.loads((run / "run.json").read_text())
+    precision = recorded["environments"][-1]["device"].rpartition(", ")[2]
+    metrics = json.loads((run / "metrics.json").read_text())
+    return metrics | {"epochs": recorded["settings"]["epochs"], "precision": precision}
 
 
-def variant(key: str) -> None:
-    _, build_flags, flags, _ = VARIANTS[key]
-    train(key, shards("icews14", build_flags), [*BUDGET, *flags], {})
+def table_4() -> None:
+    out = RUNS / "table-4"
+    measure("stoke-train", "--config=examples/table-4.toml", "--out", out, "--overwrite", "--device=cpu")
+    runs = {name: out / name / "seed-0" for name in ABLATIONS} | {"another-seed": RUNS / "another-seed"}
+    again = ["--shards", shards("icews14", []), "--epochs=1", "--seed=1", "--device=cpu"]
+    measure("stoke-train", *again, "--out", runs["another-seed"], "--overwrite")
+    for name, run in runs.items():
+        record("mini", name, outcome(run))
 
 
-def both_commands(dataset: str) -> None:
-    built = measure("stoke-prep", "build", "--dataset", dataset, "--out", WORK / dataset, "--overwrite")
-    train(dataset, WORK / dataset, [], {"build_seconds": built.seconds, "build_gib": built.gib})
+def both_commands(dataset: str, suffix: str) -> None:
+    key = dataset + suffix
+    trees, out = WORK / key, RUNS / f"mini-{key}"
+    strategy = ["--strategy", TREES[suffix]]
+    built = measure("stoke-prep", "build", "--dataset", dataset, *strategy, "--out", trees, "--overwrite")
+    trained = measure("stoke-train", "--shards", trees, "--out", out, "--overwrite", "--device=cpu")
+    print(trained.output)
+    cost = {"build_seconds": built.seconds, "build_gib": built.gib, "seconds": trained.seconds, "gib": trained.gib}
+    record("mini", key, outcome(out) | cost)
 
 
 def case() -> None:
@@ -77,55 +88,62 @@ def case() -> None:
     record("mini", "case", found | {"tokens": tokens})
 
 
-def report() -> None:
-    found = read_record("mini")
-    full, case = found["full"]["test"], found["case"]
+def figures(result: dict) -> list[str]:
+    return [f"{result[metric]:.4f}" for metric in METRICS]
 
-    def figures(result: dict) -> list[str]:
-        return [f"{result[metric]:.4f}" for metric in METRICS]
 
-    rows = [
-        [
-            title,
-            *figures(found[key]["test"]),
-            f"{found[key]['valid']['mrr']:.4f}",
-            f"{found[key]['test']['mrr'] - full['mrr']:+.3f}" if key != "full" else "",
-            f"{published - VARIANTS['full'][3]:+.3f}" if published and key != "full" else "",
-        ]
-        for key, (title, _, _, published) in VARIANTS.items()
-        if key in found
-    ]
-    valid = found["full"]["valid"]["baselines"]["recency"]["mrr"]
-    rows.append(["Recency, untrained", *figures(full["baselines"]["recency"]), f"{valid:.4f}", "", ""])
-    header, whole_runs = ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"], []
+def row_of(run: dict) -> list[str]:
+    return [*figures(run["test"]), f"{run['valid']['mrr']:.4f}"]
+
+
+def recency_of(run: dict) -> list[str]:
+    return row_of({split: run[split]["baselines"]["recency"] for split in ("test", "valid")})
+
+
+def whole_runs_table(found: dict) -> str:
+    rows, runs = [], []
     for dataset, title in DATASETS.items():
-        run = found[dataset]
-        minutes, gib = (run["build_seconds"] + run["seconds"]) / 60, max(run["build_gib"], run["gib"])
-        cost = [f"{run['valid']['mrr']:.4f}", run["epochs"], f"{minutes:.0f}", f"{gib:.1f}"]
-        recency = [*figures(run["test"]["baselines"]["recency"]), f"{run['valid']['baselines']['recency']['mrr']:.4f}"]
-        whole_runs += [
-            [title, "**`mini`**", *figures(run["test"]), *cost],
-            ["", "Recency, untrained", *recency, "", "", ""],
-            ["", "*Published:* BERT-base", *(f"{value:.3f}" for value in PUBLISHED[dataset].values()), *[""] * 4],
-        ]
-    halved = [title for key, (title, *_) in VARIANTS.items() if found.get(key, {}).get("precision") == "bfloat16"]
+        for suffix, strategy in TREES.items():
+            run = found[dataset + suffix]
+            minutes = (run["build_seconds"] + run["seconds"]) / 60
+            cost = [run["epochs"], f"{minutes:.0f}", f"{max(run['build_gib'], run['gib']):.1f}"]
+            rows.append(["" if suffix else title, f"**`mini`** on `{strategy}`", *row_of(run), *cost])
+            runs.append(run)
+        published = [f"{value:.3f}" for value in PUBLISHED[dataset].values()]
+        rows.append(["", "Recency, untrained", *recency_of(found[dataset]), "", "", ""])
+        rows.append(["", "*Published:* BERT-base", *published, "", "", "", ""])
+    return table(["Data", "Model", *HEADER, "Epochs", "Minutes", "GiB"], rows) + f"\n\nOn {machines(runs)}."
+
+
+def ablations_table(found: dict) -> str:
+    rows = []
+    for name, (title, published) in ABLATIONS.items():
+        change = f"{found[name]['test']['mrr'] - found['full']['test']['mrr']:+.3f}"
+        as_published = f"{published - PUBLISHED['icews14']['mrr']:+.3f}" if published else ""
+        rows.append([title, *row_of(found[name]), *(["", ""] if name == "full" else [change, as_published])])
+    rows.append(["Recency, untrained", *recency_of(found["full"]), "", ""])
+    precisions = " and ".join(sorted({found[name]["precision"] for name in ABLATIONS}))
+    return table(["One epoch", *HEADER, "Change", "Change, as published"], rows) + f"\n\nTrained in {precisions}."
+
+
+def attention_table(case: dict) -> str:
     depths = range(len(case["tokens"][0]) - 2, 0, -1)
-    attention = [
+    rows = [
         [day, name, *((f"**{share:.3f}**" if reads else f"{share:.3f}" if share else "") for reads, share in layers)]
         for day, name, *layers in case["tokens"]
     ]
-    fill(
-        "results.md",
-        mini=table(["Data", "Model", *header, "Epochs", "Minutes", "GiB"], whole_runs) + f"\n\nOn {run['machine']}.",
-        ablations=table(["One epoch", *header, "Change", "Change, as published"], rows)
-        + (f"\n\nTrained in bfloat16, not float32: {'; '.join(halved)}." if halved else ""),
-        case=table(["Day", "Token", *(f"Layer {depth}" for depth in depths)], attention)
-        + f"\n\nThe answer, {QUESTION[2]}, has rank {case['rank']} and a probability of {case['probability']:.2f}.",
-    )
+    answer = f"The answer, {QUESTION[2]}, has rank {case['rank']} and a probability of {case['probability']:.2f}."
+    return table(["Day", "Token", *(f"Layer {depth}" for depth in depths)], rows) + f"\n\n{answer}"
 
 
-PARTS = {dataset: partial(both_commands, dataset) for dataset in DATASETS} | {"case": case}
-PARTS |= {key: partial(variant, key) for key in VARIANTS}
+def report() -> None:
+    found = read_record("mini")
+    fill("results.md", mini=whole_runs_table(found), ablations=ablations_table(found))
+    fill("results.md", case=attention_table(found["case"]))
+
+
+PARTS = {dataset + suffix: partial(both_commands, dataset, suffix) for dataset in DATASETS for suffix in TREES}
+PARTS |= {"table-4": table_4, "case": case}
 
 if __name__ == "__main__":
     run_parts(PARTS)

@@ -18,26 +18,30 @@ ROOT = Path(__file__).resolve().parents[1]
 # Each public name, with its public methods.
 NAMES = {
     "stoke_train": {
-        "train": "", "check_model": "", "evaluate": "", "evaluate_questions": "",
+        "train": "", "sweep": "", "SToKE": "from_sizes read sees",
+        "check_model": "", "evaluate": "", "evaluate_questions": "",
         "TreeDataset": "set_epoch", "Evaluator": "add result",
-        "Ranking": "metrics baselines breakdown write", "compare": "", "export_vectors": "", "export_model": "",
+        "Ranking": "metrics directions baselines breakdown write",
+        "compare": "", "export_vectors": "", "export_model": "",
         "Predictor": "predict predict_file", "Answer": "", "Evidence": "", "audit": "",
         "Forecast": "as_json text write write_html", "forecast": "", "Review": "as_json text write write_html",
     },
     "stoke_prep": {"build": "", "on_demand": ""},
     "stoke_prep.shards": {
         "Shards": "batches select trees verify", "RowSource": "", "Catalog": "facts fact_chunks decode",
-        "Manifest": "rows",
+        "Manifest": "rows", "TreeSettings": "",
         "Batch": "lengths take concatenate padded branches answer_in_tree answer_in_candidates",
         "PaddedTrees": "", "Branches": "", "Candidates": "", "structural_mask": "", "StokeError": "",
     },
 }  # fmt: skip
 RESULTS = (
+    "SToKE",
     "RowSource",
     "Ranking",
     "Answer",
     "Evidence",
     "Manifest",
+    "TreeSettings",
     "Batch",
     "PaddedTrees",
     "Branches",
