@@ -1,7 +1,7 @@
 """The paper's method at the size of `mini`: `python -m benchmarks.mini [PART ...]`.
 
-The parts are icews14 and icews05-15, each also with `-wide` after it, `table-4`, `case` and `report`. Results go to
-records/mini.json and docs/results.md.
+The parts are each key of `WHOLE_RUNS`, `table-4`, `case` and `report`. Results go to records/mini.json and
+docs/results.md.
 """
 
 import json
@@ -32,7 +32,15 @@ ABLATIONS = {
     "with-names": ("With `--names`", None),
 }
 DATASETS = {"icews14": "ICEWS14", "icews05-15": "ICEWS05-15"}
-TREES = {"": "rff", "-wide": "wide"}  # by what follows the dataset in a part's name
+WIDE, WIDE_32 = ["--strategy=wide"], ["--strategy=wide", "--budget=32"]
+# Each one's dataset, trees, flags of the build, and flags of training.
+WHOLE_RUNS = {
+    "icews14": ("icews14", "`rff`", [], []),
+    "icews14-wide-64": ("icews14", "`wide`, budget 64", WIDE, []),
+    "icews14-wide-32": ("icews14", "`wide`, budget 32", WIDE_32, ["--epochs=16"]),
+    "icews05-15": ("icews05-15", "`rff`", [], []),
+    "icews05-15-wide-32": ("icews05-15", "`wide`, budget 32", WIDE_32, []),
+}
 HEADER = ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"]
 QUESTION = ("South Korea", "Criticize or denounce", "North Korea", "2014-01-29")
 
@@ -55,12 +63,11 @@ def table_4() -> None:
         record("mini", name, outcome(run))
 
 
-def both_commands(dataset: str, suffix: str) -> None:
-    key = dataset + suffix
+def both_commands(key: str) -> None:
+    dataset, _, build_flags, flags = WHOLE_RUNS[key]
     trees, out = WORK / key, RUNS / f"mini-{key}"
-    strategy = ["--strategy", TREES[suffix]]
-    built = measure("stoke-prep", "build", "--dataset", dataset, *strategy, "--out", trees, "--overwrite")
-    trained = measure("stoke-train", "--shards", trees, "--out", out, "--overwrite", "--device=cpu")
+    built = measure("stoke-prep", "build", "--dataset", dataset, *build_flags, "--out", trees, "--overwrite")
+    trained = measure("stoke-train", "--shards", trees, "--out", out, "--overwrite", "--device=cpu", *flags)
     print(trained.output)
     cost = {"build_seconds": built.seconds, "build_gib": built.gib, "seconds": trained.seconds, "gib": trained.gib}
     record("mini", key, outcome(out) | cost)
@@ -100,19 +107,23 @@ def recency_of(run: dict) -> list[str]:
     return row_of({split: run[split]["baselines"]["recency"] for split in ("test", "valid")})
 
 
+def cost_of(run: dict) -> list[object]:
+    minutes = (run["build_seconds"] + run["seconds"]) / 60
+    return [run["epochs"], run["precision"], f"{minutes:.0f}", f"{max(run['build_gib'], run['gib']):.1f}"]
+
+
 def whole_runs_table(found: dict) -> str:
-    rows, runs = [], []
+    rows = []
     for dataset, title in DATASETS.items():
-        for suffix, strategy in TREES.items():
-            run = found[dataset + suffix]
-            minutes = (run["build_seconds"] + run["seconds"]) / 60
-            cost = [run["epochs"], f"{minutes:.0f}", f"{max(run['build_gib'], run['gib']):.1f}"]
-            rows.append(["" if suffix else title, f"**`mini`** on `{strategy}`", *row_of(run), *cost])
-            runs.append(run)
+        for key, (its_dataset, trees, _, _) in WHOLE_RUNS.items():
+            if its_dataset == dataset:
+                heading = title if key == dataset else ""
+                rows.append([heading, f"**`mini`** on {trees}", *row_of(found[key]), *cost_of(found[key])])
         published = [f"{value:.3f}" for value in PUBLISHED[dataset].values()]
-        rows.append(["", "Recency, untrained", *recency_of(found[dataset]), "", "", ""])
-        rows.append(["", "*Published:* BERT-base", *published, "", "", "", ""])
-    return table(["Data", "Model", *HEADER, "Epochs", "Minutes", "GiB"], rows) + f"\n\nOn {machines(runs)}."
+        rows.append(["", "Recency, untrained", *recency_of(found[dataset]), *[""] * 4])
+        rows.append(["", "*Published:* BERT-base", *published, *[""] * 5])
+    header = ["Data", "Model", *HEADER, "Epochs", "Precision", "Minutes", "GiB"]
+    return table(header, rows) + f"\n\nOn {machines(found[key] for key in WHOLE_RUNS)}."
 
 
 def ablations_table(found: dict) -> str:
@@ -142,8 +153,7 @@ def report() -> None:
     fill("results.md", case=attention_table(found["case"]))
 
 
-PARTS = {dataset + suffix: partial(both_commands, dataset, suffix) for dataset in DATASETS for suffix in TREES}
-PARTS |= {"table-4": table_4, "case": case}
+PARTS = {key: partial(both_commands, key) for key in WHOLE_RUNS} | {"table-4": table_4, "case": case}
 
 if __name__ == "__main__":
     run_parts(PARTS)
