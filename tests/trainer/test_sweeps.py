@@ -11,6 +11,7 @@ from stoke_apps.comparison import plots
 from stoke_prep.shards import StokeError
 from stoke_train import compare, evaluate, sweep, train
 from stoke_train.cli.train import main as stoke_train
+from stoke_train.config.experiment import read_experiment
 from stoke_train.runs.folder import Run
 from tests.support import ROOT, TINY, TINY_FAST, invoke, random_facts, read_log, results, write_facts
 
@@ -72,6 +73,12 @@ def test_a_flag_wins_over_a_list(config, tmp_path):
         "_wide-x-/seed-3",
         "budget=2/seed-3",
     ]
+
+
+@pytest.mark.parametrize("name", ["caf\u00e9", "cafe\u0301"])
+def test_a_name_gives_one_folder_however_its_accents_were_saved(tmp_path, name):
+    (tmp_path / "a.toml").write_text(f'[[runs]]\nname = "{name}"', encoding="utf-8")
+    assert [variant.name for variant in read_experiment(tmp_path / "a.toml", {}, {}).variants] == ["caf\u00e9"]
 
 
 def test_train_takes_seeds(wide_shards, fast_run, tmp_path):

@@ -4,6 +4,7 @@ While a config is read, its tables are flat, with keys such as `build.window` an
 """
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -107,7 +108,7 @@ def _variants(
         point = dict(zip(grid, values, strict=True))
         words = [] if name is None else [str(name)]
         words += [f"{key.rpartition('.')[2]}={point[key]}" for key in named_by]
-        title = ",".join(words) or ("base" if is_listed else "")
+        title = unicodedata.normalize("NFC", ",".join(words)) or ("base" if is_listed else "")
         yield _variant(re.sub(r"[^\w.=,+-]+", "-", title).strip("."), point, is_checked=fixed.keys())
 
 
