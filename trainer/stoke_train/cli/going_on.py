@@ -71,7 +71,7 @@ def say_what_does_better(run: Run, shards: str) -> None:
         log.info("On the ICEWS benchmarks, another model does better on these trees, and sooner: %s", fast)
         return
     wide = f"{Path(shards)}-wide"
-    flags = ["--strategy", "wide", "--out", wide]
+    flags = ["--strategy", "wide", "--budget", "32", "--out", wide]  # the default budget only takes `mini` longer
     if manifest.dataset:
         build = command_line("stoke-prep", "build", "--dataset", manifest.dataset, *flags)
     else:
