@@ -33,12 +33,13 @@ ABLATIONS = {
 }
 DATASETS = {"icews14": "ICEWS14", "icews05-15": "ICEWS05-15"}
 WIDE, WIDE_32 = ["--strategy=wide"], ["--strategy=wide", "--budget=32"]
-# Each one's dataset, its trees, and the flags that build them.
+# Each one's dataset, trees, flags of the build, and flags of training.
 WHOLE_RUNS = {
-    "icews14": ("icews14", "`rff`", []),
-    "icews14-wide-64": ("icews14", "`wide`, budget 64", WIDE),
-    "icews05-15": ("icews05-15", "`rff`", []),
-    "icews05-15-wide-32": ("icews05-15", "`wide`, budget 32", WIDE_32),
+    "icews14": ("icews14", "`rff`", [], []),
+    "icews14-wide-32": ("icews14", "`wide`, budget 32", WIDE_32, ["--epochs=12"]),
+    "icews14-wide-64": ("icews14", "`wide`, budget 64", WIDE, []),
+    "icews05-15": ("icews05-15", "`rff`", [], []),
+    "icews05-15-wide-32": ("icews05-15", "`wide`, budget 32", WIDE_32, []),
 }
 HEADER = ["MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"]
 QUESTION = ("South Korea", "Criticize or denounce", "North Korea", "2014-01-29")
@@ -63,10 +64,10 @@ def table_4() -> None:
 
 
 def both_commands(key: str) -> None:
-    dataset, _, build_flags = WHOLE_RUNS[key]
+    dataset, _, build_flags, flags = WHOLE_RUNS[key]
     trees, out = WORK / key, RUNS / f"mini-{key}"
     built = measure("stoke-prep", "build", "--dataset", dataset, *build_flags, "--out", trees, "--overwrite")
-    trained = measure("stoke-train", "--shards", trees, "--out", out, "--overwrite", "--device=cpu")
+    trained = measure("stoke-train", "--shards", trees, "--out", out, "--overwrite", "--device=cpu", *flags)
     print(trained.output)
     cost = {"build_seconds": built.seconds, "build_gib": built.gib, "seconds": trained.seconds, "gib": trained.gib}
     record("mini", key, outcome(out) | cost)
@@ -114,7 +115,7 @@ def cost_of(run: dict) -> list[object]:
 def whole_runs_table(found: dict) -> str:
     rows = []
     for dataset, title in DATASETS.items():
-        for key, (its_dataset, trees, _) in WHOLE_RUNS.items():
+        for key, (its_dataset, trees, _, _) in WHOLE_RUNS.items():
             if its_dataset == dataset:
                 heading = title if key == dataset else ""
                 rows.append([heading, f"**`mini`** on {trees}", *row_of(found[key]), *cost_of(found[key])])
