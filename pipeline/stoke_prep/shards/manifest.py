@@ -21,10 +21,8 @@ MANIFEST = "manifest.json"
 TASKS = tuple(task.value for task in Task)
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
 _TREE, _CANDIDATES = "tree", "candidates"
-_LEAK_GAP, _LEAK_ERRORS = (
-    0.15,
-    4,
-)  # the least gap between two shares that is warned of: outright, and in standard errors
+_LEAK_GAP = 0.15  # the least gap between two shares that is warned of
+_LEAK_ERRORS = 4  # the same, in standard errors
 _SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
 
 

@@ -83,10 +83,11 @@ def _tables(content: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any
         raise StokeError("start each run with a line [[runs]], and give its keys below that.")
     if isinstance(content.get("seed"), list) and "seeds" not in content:
         content["seeds"] = content.pop("seed")
-    for run in map(_flat, runs):
+    runs = list(map(_flat, runs))
+    for run in runs:
         if misplaced := [name for name in _OF_THE_WHOLE if name in run]:
             raise StokeError(f"{misplaced[0]} is the same for all runs. Put it above the first [[runs]].")
-    return _flat(content), list(map(_flat, runs))
+    return _flat(content), runs
 
 
 def _variants(
