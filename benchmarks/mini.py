@@ -12,6 +12,7 @@ from benchmarks.accuracy import METRICS, WORK, shards
 from benchmarks.measuring import fill, machines, measure, read_record, record, run_parts, table
 from stoke_apps.prediction.explanation import attention_path
 from stoke_apps.prediction.loading import load_model
+from stoke_read.asking import typed_question
 from stoke_read.options import ReadOptions
 from stoke_read.questions import Questions
 from stoke_train.evaluation.published import PUBLISHED
@@ -77,7 +78,7 @@ def case() -> None:
     """The paper's Table 3: its question, and the days of the tokens that attention is followed through."""
     loaded = load_model(Run(RUNS / "mini-icews14"), context="train", device="cpu")
     run, context, (subject, relation, answer, time) = loaded.catalog, loaded.context, QUESTION
-    question = loaded.vocabulary.question(subject, relation, "?", time, ReadOptions())
+    question = typed_question(loaded.vocabulary, [subject, relation, "?", time], ReadOptions())
     query = Questions.from_rows([question]).as_queries(run.manifest.num_relations)
     tree, scores = context.rows(query), context.scores(query)
     layers, names = attention_path(context.model, tree), run.decode(tree.tokens)

@@ -15,7 +15,7 @@ smartquotes = False  # they would turn the two hyphens of a flag into a dash
 SECTIONS = {
     "Start": ["install", "getting-started", "input"],
     "Questions": ["stoke-forecast", "review", "predict", "audit"],
-    "Training": ["build", "cluster", "training", "forecast", "experiments", "building-on-it", "python"],
+    "Training": ["build", "cluster", "training", "forecast", "experiments", "building-on-it", "own-stack", "python"],
     "How it works": ["walkthrough", "trees", "models", "format", "forecast-format", "method"],
     "Results": ["results", "performance"],
     "Reference": ["reference/commands", "reference/python", "glossary", "../CHANGELOG"],

@@ -95,8 +95,8 @@ def test_the_walkthrough_shows_what_its_commands_give(tmp_path):
     line, tree, columns = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
     printed = run_in_a_clone(tmp_path, code_in(page).replace("examples/", f"{ROOT}/examples/"))
     assert line in (tmp_path / "events.csv").read_text() and printed.endswith(tree)
-    row = rows(Shards(tmp_path / "shards"), "test").row(386, named=True)
-    assert [row[name] for name in ("subject", "relation", "answer", "time")] == [11, 6, 37, 176]
+    row = rows(Shards(tmp_path / "shards"), "test").row(356, named=True)
+    assert [row[name] for name in ("subject", "relation", "answer", "time")] == [22, 1, 46, 85]
     for name, *values in map(str.split, columns.splitlines()[1:]):
         assert row[name] == list(map(int, values))
 

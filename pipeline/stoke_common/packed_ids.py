@@ -108,10 +108,10 @@ USABLE_IN_KERNELS = (
 def fact_hashes(facts: Facts) -> NDArray[np.int64]:
     """A 64-bit hash of each fact. Stored digests are sums of these, so it never changes."""
     triples = pack_triple(facts.subject, facts.relation, facts.object).astype(np.uint64)
-    return _split_mix(_split_mix(triples) + facts.time.astype(np.uint64)).view(np.int64)
+    return split_mix(split_mix(triples) + facts.time.astype(np.uint64)).view(np.int64)
 
 
-def _split_mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def split_mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The SplitMix64 hash."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -1,10 +1,12 @@
 """What a step of `time` means."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoke_common import limits
 from stoke_common.arrays import Ints
 
 # Each calendar unit as a NumPy unit and a multiple of it. NumPy's own weeks start on Thursdays.
@@ -51,7 +53,36 @@ class TimeAxis:
     def start_of(self, steps: Ints | int) -> NDArray[np.datetime64]:
         """When each of these steps begins, on an axis of dates."""
         code, multiple = CALENDAR_UNITS[self.unit]
-        return np.asarray(np.array(self.origin, f"datetime64[{code}]") + steps * multiple)
+        since_origin = np.asarray(steps, np.int64) * multiple
+        return np.asarray(np.array(self.origin, f"datetime64[{code}]") + since_origin.astype(f"timedelta64[{code}]"))
+
+    def moments(self, steps: Ints) -> Ints:
+        """Return when each step begins, whatever the origin: in seconds since 1970, or in the input's own numbers."""
+        if isinstance(self.origin, int):
+            return self.origin + steps.astype(np.int64) * self.stride
+        return self.start_of(steps).astype("datetime64[s]").astype(np.int64)
+
+    @property
+    def grid(self) -> str:
+        """A name for where its steps begin and end. Facts on two axes compare only if those have the same grid."""
+        if isinstance(self.origin, int):
+            return f"{self.stride} numbers from {self.origin % self.stride}"
+        return self.unit
+
+    def step_labelled(self, text: str) -> int | None:
+        """Return the step whose `label` is exactly this text, if there is one."""
+        if not re.fullmatch(r"-?[0-9]{1,18}(-[0-9]{2}(-[0-9]{2}(T[0-9]{2}(:[0-9]{2}){0,2})?)?)?", text):
+            return None
+        try:
+            if isinstance(self.origin, int):
+                step = (int(text) - self.origin) // self.stride
+            else:
+                code, multiple = CALENDAR_UNITS[self.unit]
+                since_origin = np.array(text, f"datetime64[{code}]") - self.start_of(0)
+                step = int(since_origin.astype(np.int64)) // multiple
+        except (ValueError, OverflowError):
+            return None
+        return step if abs(step) < limits.TIME_STEPS and self.label(step) == text else None
 
     def last_label(self, step: int) -> str:
         """As `label`, for a step that ends a span. A week is then written as its Sunday."""

@@ -45,11 +45,14 @@ def _say_next(shards: "Shards") -> None:
 @click.argument("more", nargs=-1, metavar="[MORE FILES]")
 @click.option("--out", metavar="DIR", help="The shard folder.  [default: artifacts/NAME, or NAME-forecast]")
 @click.option(
+    "--extend",
+    metavar="DIR",
+    help="Earlier shards, whose facts, ids and splits are kept. The task, trees and seed are by default theirs.",
+)
+@click.option(
     "--task",
     type=click.Choice(["complete", "forecast"]),
-    default="complete",
-    show_default=True,
-    help="Fill gaps among known facts, or predict what comes next from the past alone.",
+    help="Fill gaps among known facts, or predict what comes next from the past alone.  [default: complete]",
 )
 @click.option("--horizon", type=int, metavar="K", help="A forecast sees facts at least K steps old.  [default: 1]")
 @click.option("--max-train-queries", type=int, help="A forecast stores the latest so many.  [default: 400000]")
@@ -62,7 +65,7 @@ def _say_next(shards: "Shards") -> None:
 @click.option("--window", type=int, metavar="M", help="Steps to either side.  [default: the dataset's, or 10]")
 @click.option("--facts-per-step", type=int, metavar="N", help="Branches in a layer.  [default: 2]")
 @click.option("--budget", type=int, metavar="K", help="The most facts in a wide tree, or in your own.  [default: 64]")
-@click.option("--seed", default=0, show_default=True, help="Seeds the split and the order of train.")
+@click.option("--seed", type=int, help="Seeds the split and the order of train.  [default: 0]")
 @click.option("--overwrite", is_flag=True, help="Replace the shards in --out.")
 @with_flags(READING)
 @click.option("--split", metavar="80/10/10", help="Shares of train, valid and test for a single file.")

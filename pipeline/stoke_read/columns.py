@@ -84,6 +84,8 @@ def find_layout(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
     layout = _layout_of_facts(sample, options, judge)
     for role, name in options.extra_columns.items():
         flag, found = "--amount" if role == AMOUNT else "--by", _find(sample, name)
+        if len(found) != 1 and options.keeps_bad_rows:
+            raise sample.ask(f"there must be one column with the header {name!r}", "Add it, or rename one.")
         if len(found) != 1:
             raise sample.ask(f"{flag} asks for {name!r}, which is not one column", "Give its header or its number.")
         if found == layout["time"]:

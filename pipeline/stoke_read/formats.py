@@ -1,7 +1,7 @@
 """One file or frame, of any format, to a `Table` of all its rows."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, zip_longest
 
@@ -60,8 +60,8 @@ def _read(part: Part, options: ReadOptions, judge: bool, literal: int, most: int
 
 
 def _empty(source: str, options: ReadOptions) -> Table:
-    frame = from_rows(source, []).frame
-    return Table(source, frame.with_columns(end="time") if options.intervals else frame)
+    more = [*options.extra_columns, *(["end"] if options.intervals else [])]
+    return Table(source, from_rows(source, []).frame.with_columns(**dict.fromkeys(more, pl.col("time"))))
 
 
 def _picked(roles: Roles, own: Callable[[int], pl.Expr], width: int, partition: list[str]) -> dict[str, pl.Expr]:
@@ -132,6 +132,7 @@ def _from_text(
     widths = _widths(heading.sample, layout)
     is_comment = _is_comment(picked["time"], widths[0], heading.line, text.separator)
     frames, skipped, count = list[pl.DataFrame](), dict[str, list[int]](), 0
+    misshapen: dict[int, str] = {}
     for rows in chain([first], blocks):
         reasons = {"as comments": is_comment} if text.has_marks else {}
         if sample.header and not frames:
@@ -142,12 +143,16 @@ def _from_text(
                 skipped.setdefault(reason, []).extend(found)
                 rows = rows.filter(~condition)
         rows = rows.slice(0, None if most is None else most - count)
-        _check_widths(source, rows, heading, *widths)
+        for number, fault in _misshapen(rows, heading, *widths):
+            if not options.keeps_bad_rows:
+                raise StokeError(f"{source}, line {number}: {fault}")
+            misshapen[number] = fault
         frames.append(cleaned(rows, line, picked))
         if (count := count + len(rows)) == most:
             break
     table = _table(source, pl.concat(frames), "line" if isinstance(text, Delimited) else "row", sample, layout)
-    table = replace(table, left_out={reason: (len(found), found[0]) for reason, found in skipped.items()})
+    left_out = {reason: (len(found), found[0]) for reason, found in skipped.items()}
+    table = replace(table, left_out=left_out, misshapen=misshapen)
     if spanning := text.spanning:
         warning = (
             f"{source}: {len(spanning)} quoted rows run over several lines, the first from line {spanning[0]}. "
@@ -193,16 +198,13 @@ def _widths(sample: Sample, roles: Roles) -> tuple[int, int]:
     return 1 + max(needed, default=0), most
 
 
-def _check_widths(source: str, rows: pl.DataFrame, heading: Heading, least: int, most: int) -> None:
+def _misshapen(rows: pl.DataFrame, heading: Heading, least: int, most: int) -> Iterator[tuple[int, str]]:
+    """Yield the line of each row with too few or too many fields, and what to say of it."""
     fields = pl.col("fields")
     odd = rows.filter(~fields.list.len().is_between(least, most))
     odd = odd.filter((fields.list.len() < least) | (fields.list.slice(most).list.join("").str.strip_chars() != ""))
-    if len(odd):
-        line, found = odd.row(0)
+    for line, found in odd.iter_rows():
         remedy = "If a name contains the separator, put quotes around it."
         if len(found) < least:
             remedy = "The row is short or undated: complete it, or remove it."
-        count = counted(len(found), "field")
-        raise StokeError(
-            f"{source}, line {line}: {count}, but line {heading.line} has {heading.sample.width}. {remedy}"
-        )
+        yield line, f"{counted(len(found), 'field')}, but line {heading.line} has {heading.sample.width}. {remedy}"

@@ -1,8 +1,9 @@
 """A temporal knowledge graph as ids, ready to be indexed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import polars as pl
 
 from stoke_common.arrays import Doubles, Ints
@@ -32,3 +33,15 @@ class Graph:
         """The facts of all splits, each as often as it was given."""
         train = self.facts["train"] if self.train_events is None else self.facts["train"].repeated(self.train_events)
         return Facts.concatenate([train, self.facts["valid"], self.facts["test"]])
+
+    def with_fitting_axis(self) -> "Graph":
+        """Return the graph on an axis that runs from its first fact to its last."""
+        steps = np.concatenate([part.time for part in self.facts.values()])
+        first = int(steps.min())
+        origin = type(self.time.origin)(self.time.label(first))
+        return replace(
+            self,
+            facts={split: part.shifted(-first) for split, part in self.facts.items()},
+            intervals={split: part.shifted(-first) for split, part in self.intervals.items()},
+            time=replace(self.time, origin=origin, steps=int(steps.max()) - first + 1),
+        )

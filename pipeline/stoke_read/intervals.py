@@ -57,9 +57,4 @@ def spread_out(starts: Graph, by_split: dict[str, list[Table]], kind: str) -> Gr
     if kind == "ends":
         limits.check("relations, with their two ends", 2 * len(relations), limits.RELATIONS, "Merge rare ones.")
         relations = [name + mark for mark in MARKS for name in relations]
-    # Rows that were left out may have had the earliest or the latest time.
-    steps = np.concatenate([part.time for part in facts.values()])
-    first, last = int(steps.min()), int(steps.max())
-    facts = {split: part.shifted(-first) for split, part in facts.items()}
-    axis = replace(starts.time, origin=type(starts.time.origin)(starts.time.label(first)), steps=last - first + 1)
-    return Graph(starts.entities, relations, facts, axis, origins)
+    return Graph(starts.entities, relations, facts, starts.time, origins)

@@ -17,11 +17,11 @@ MAY_MEAN_NOTHING = (
 _NAMES, _TIMES = ("subject", "relation", "object"), ("time", "end")
 
 
-def without_missing(tables: list[Table], options: ReadOptions, gaps: bool) -> list[Table]:
-    """`gaps` keeps rows without a subject or an object, as questions are."""
+def without_missing(tables: list[Table], options: ReadOptions) -> list[Table]:
     words = _words_by_column(tables, options.missing_words)
-    tables = [_complete(_emptied(table, words), options, gaps) for table in tables]
-    if not gaps:
+    tables = [_emptied(table, words) for table in tables]
+    if not options.keeps_bad_rows:
+        tables = [_complete(table, options) for table in tables]
         _check_are_names(tables, options)
     return tables
 
@@ -55,8 +55,8 @@ def _emptied(table: Table, words: dict[str, list[str]]) -> Table:
     return replace(table, frame=table.frame.with_columns(columns))
 
 
-def _complete(table: Table, options: ReadOptions, gaps: bool) -> Table:
-    for role in () if gaps else ("subject", "object"):
+def _complete(table: Table, options: ReadOptions) -> Table:
+    for role in ("subject", "object"):
         table = table.without(pl.col(role) == "", f"with no {role}")
     needed = {"relation": "short: it has no relation"} | (
         {} if options.intervals else {"time": "undated: it has no time"}
@@ -65,10 +65,10 @@ def _complete(table: Table, options: ReadOptions, gaps: bool) -> Table:
         needed[AMOUNT] = "without an amount"
     for role, fault in needed.items():
         is_empty = pl.col(role).is_in(["", "NaN"] if role == AMOUNT else [""])
-        if options.missing is not None and not gaps:
+        if options.missing is not None:
             table = table.without(is_empty, f"with no {role}")
         elif len(lines := table.frame.filter(is_empty)["line"]):
-            remedy = "or remove the row" if gaps else f"or leave such rows out with --missing {in_quotes('')}"
+            remedy = f"or leave such rows out with --missing {in_quotes('')}"
             remedy += ", or count them with --empty-as-zero" * (role == AMOUNT)
             others = f", like {len(lines) - 1:,} more" * (len(lines) > 1)
             raise StokeError(f"{table.place(lines[0])}: the row is {fault}{others}. Fill it in, {remedy}.")

@@ -65,7 +65,7 @@ class Gapped(Sequence[str]):
 def by_name(names: Sequence[str]) -> Ints:
     """The ids, in the order of their names. Unused ones come last."""
     if not isinstance(names, Gapped):
-        return pl.Series(names, dtype=pl.String).arg_sort().to_numpy().astype(np.int32)
+        return np.array(sorted(range(len(names)), key=names.__getitem__), np.int32)
     used = np.array(sorted(names.by_id, key=names.by_id.__getitem__), np.int32)
     return np.concatenate([used, np.delete(np.arange(len(names), dtype=np.int32), used)])
 

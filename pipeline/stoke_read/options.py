@@ -94,9 +94,29 @@ class ReadOptions:
         return False
 
     @property
+    def keeps_bad_rows(self) -> bool:
+        """Whether a row that is incomplete is kept, for the caller to judge, and does not stop the reading."""
+        return False
+
+    @property
     def extra_columns(self) -> dict[str, str]:
         """Columns that are read beside the fact's: for each one's name in a `Table`, its header or number."""
         return {}
+
+
+@dataclass(frozen=True)
+class QuestionOptions(ReadOptions):
+    """For a file of questions. `beside` has the headers of more columns that it must have."""
+
+    beside: tuple[str, ...] = ()
+
+    @property
+    def keeps_bad_rows(self) -> bool:
+        return True
+
+    @property
+    def extra_columns(self) -> dict[str, str]:
+        return {header: header for header in self.beside}
 
 
 @dataclass(frozen=True)

@@ -46,3 +46,9 @@ def unguard_formulas(text: pl.Expr) -> pl.Expr:
     """The opposite of `guard_formulas`."""
     started = text.str.replace("^'" + _FORMULA_AT_START, "$1")
     return started.str.replace_all(_CELL_BREAK + "'" + _FORMULA_AFTER_BREAK, "$1$2")
+
+
+def unguarded(name: str) -> str:
+    """Do the same for one name."""
+    started = re.sub("^'" + _FORMULA_AT_START, r"\1", name)
+    return re.sub(_CELL_BREAK + "'" + _FORMULA_AFTER_BREAK, r"\1\2", started)

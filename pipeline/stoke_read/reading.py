@@ -6,8 +6,9 @@ from itertools import islice
 
 import polars as pl
 
-from stoke_common.console import StokeError
+from stoke_common.console import StokeError, log
 from stoke_common.facts import Facts
+from stoke_common.time_axis import TimeAxis
 from stoke_read import intervals, names, steps
 from stoke_read.amounts import AMOUNT, read_amounts
 from stoke_read.endings import ending_of
@@ -15,8 +16,9 @@ from stoke_read.graph import Graph
 from stoke_read.options import LogOptions, ReadOptions
 from stoke_read.rows import check_are_one_side, read_parts
 from stoke_read.sources import WHOLE, Source
-from stoke_read.summary import summarise
+from stoke_read.summary import HARMLESS, summarise
 from stoke_read.table import Table
+from stoke_read.times import Times
 
 PREVIEWED = 10_000  # rows
 
@@ -47,19 +49,53 @@ def check_filled(tables: Sequence[Table], what: str = "facts") -> None:
         raise StokeError(f"{tables[0].source} has no {what}: {cause}.")
 
 
+def is_quiet(tables: Sequence[Table], what: str) -> bool:
+    """Return whether they have no rows, as a feed's file has none on a quiet day, and say so."""
+    if any(len(table.frame) or table.left_out.keys() - set(HARMLESS) for table in tables):
+        return False
+    log.info("%s has no %s: it is empty, or holds a header alone.", tables[0].source, what)
+    return True
+
+
 def to_graph(
     by_split: dict[str, list[Table]], source: Source, options: ReadOptions, to_forecast: bool = False
 ) -> tuple[Graph, list[Table]]:
     """Its facts are in the splits that the input came in. The tables are those that they were made from."""
-    main, tables = "train" if "train" in by_split else WHOLE, [table for part in by_split.values() for table in part]
+    main = "train" if "train" in by_split else WHOLE
+    tables = in_one_list(by_split)
     check_filled(by_split[main])
     times, axis = steps.times_and_axis(tables, options)
     if options.two_sided is None and not source.maps:
         check_are_one_side(tables)
+    by_split = with_steps(by_split, times, axis, options)
+    check_filled(by_split[main])
+    graph = graph_on_axis(by_split, times, axis, source, options)
+    tables = in_one_list(by_split)
     if options.intervals:
-        by_split = {split: [intervals.with_steps(t, times, axis) for t in part] for split, part in by_split.items()}
-        tables = [table for part in by_split.values() for table in part]
-        check_filled(by_split[main])
+        graph = graph.with_fitting_axis()  # rows that were left out may have had the earliest or the latest time
+    if to_forecast:
+        graph = replace(graph, ending=ending_of(tables, times, axis), lost_order=steps.lost_order(times, axis))
+    return graph, tables
+
+
+def in_one_list(by_split: dict[str, list[Table]]) -> list[Table]:
+    return [table for part in by_split.values() for table in part]
+
+
+def with_steps(
+    by_split: dict[str, list[Table]], times: Times, axis: TimeAxis, options: ReadOptions
+) -> dict[str, list[Table]]:
+    """Give intervals their first and last steps. Other tables stay as they are."""
+    if not options.intervals:
+        return by_split
+    return {split: [intervals.with_steps(table, times, axis) for table in part] for split, part in by_split.items()}
+
+
+def graph_on_axis(
+    by_split: dict[str, list[Table]], times: Times, axis: TimeAxis, source: Source, options: ReadOptions
+) -> Graph:
+    """Number the names of tables `with_steps`, and put their facts on the axis. Steps may lie outside its span."""
+    tables = in_one_list(by_split)
     entities, entity_ids = names.number("entities", tables, source.maps.get("entities"), options.encoding)
     relations, relation_ids = names.number("relations", tables, source.maps.get("relations"), options.encoding)
     step = names.Lookup(times.text, steps.to_steps(times, axis))
@@ -79,9 +115,7 @@ def to_graph(
         if isinstance(options, LogOptions) and AMOUNT in options.extra_columns
         else None
     )
-    if to_forecast:
-        graph = replace(graph, ending=ending_of(tables, times, axis), lost_order=steps.lost_order(times, axis))
-    return replace(graph, labels=labels, amounts=amounts), tables
+    return replace(graph, labels=labels, amounts=amounts)
 
 
 def _labels(tables: list[Table], role: str, options: ReadOptions) -> pl.Series:

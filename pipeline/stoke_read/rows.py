@@ -26,9 +26,9 @@ _NAMES_AN_END = re.compile(
 )
 
 
-def read_parts(parts: list[Part], options: ReadOptions, *, gaps: bool = False, most: int | None = None) -> list[Table]:
-    """`gaps` keeps rows without a subject or an object, as questions are. `most` is for all parts together."""
-    tables = _with_one_quoting(parts, options, not gaps, most and max(1, most // len(parts)))
+def read_parts(parts: list[Part], options: ReadOptions, *, most: int | None = None) -> list[Table]:
+    """`most` is for all parts together."""
+    tables = _with_one_quoting(parts, options, not options.keeps_bad_rows, most and max(1, most // len(parts)))
     headless = next((table for table in tables if table.columns and not table.headers and table.in_usual_order), None)
     other = next((table for table in tables if not table.in_usual_order), None)
     if headless and other:
@@ -38,8 +38,8 @@ def read_parts(parts: list[Part], options: ReadOptions, *, gaps: bool = False, m
         )  # fmt: skip
     for warning in (warning for table in tables for warning in table.warnings):
         log.warning("%s", warning)
-    tables = without_missing(tables, options, gaps)
-    return [on_two_sides(table, gaps) for table in tables] if options.two_sided else tables
+    tables = without_missing(tables, options)
+    return [_on_two_sides(table) for table in tables] if options.two_sided else tables
 
 
 def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most: int | None) -> list[Table]:
@@ -85,12 +85,12 @@ def check_are_one_side(tables: list[Table]) -> None:
         )
 
 
-def on_two_sides(table: Table, gaps: bool) -> Table:
+def _on_two_sides(table: Table) -> Table:
     """Each name gets its side's word before it, unless it has that already, as in our own output."""
 
     def marked(role: str) -> pl.Expr:
         name = pl.col(role).cast(pl.String).str.replace(r"^([0-9]+)\.0$", "$1")
-        kept = name.str.starts_with(f"{role} ") | (name.is_in(["", "?"]) & gaps)
+        kept = name.str.starts_with(f"{role} ")
         return pl.when(kept).then(name).otherwise(f"{role} " + name).cast(pl.Categorical).alias(role)
 
     return replace(table, frame=table.frame.with_columns(marked("subject"), marked("object")))

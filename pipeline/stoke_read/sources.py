@@ -15,6 +15,7 @@ from stoke_common.files import sha256
 from stoke_read import folders
 from stoke_read.files import File, stem
 from stoke_read.records import InMemory
+from stoke_read.table import check_polars_works
 from stoke_read.versioned import check_has_no_versions
 
 WHOLE = "whole"  # the facts of an input that is not split yet
@@ -93,6 +94,7 @@ def find_source(given: Any) -> Source:
 
 def locate(given: Any) -> Source:
     """`given` is a file, a folder, a zip or a table, or several that are read as one table; or a `Source` already."""
+    check_polars_works()
     if isinstance(given, Source):
         return given
     sources = [_one_source(each) for each in several(given)]

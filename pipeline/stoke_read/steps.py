@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 
 from stoke_common import limits
 from stoke_common.arrays import Ints
@@ -12,7 +13,7 @@ from stoke_read import dates
 from stoke_read.bare_numbers import check_are_hours, outliers
 from stoke_read.options import ReadOptions
 from stoke_read.table import Table, where
-from stoke_read.times import Times, read_times
+from stoke_read.times import BadTimes, Times, read_times
 from stoke_read.zones import AS_WRITTEN
 
 _MONDAY = 4  # days from 1970-01-01 to the first Monday
@@ -158,16 +159,18 @@ def times_on(axis: TimeAxis, tables: list[Table], forms: Sequence[str], zone: st
     else:  # a year of two digits is the one nearest to the data
         latest_year = 1970 + int(axis.start_of(axis.steps // 2).astype("datetime64[Y]").astype(np.int64)) + 50
     times = read_times(tables, forms, zone or _default_zone(axis.unit), latest_year, years=axis.unit == "year")
-    units, at, unit = list(CALENDAR_UNITS), 0, times.unit
-    if times.precision is not None:
-        at, unit = int(times.precision.argmax()), ("day", *_COARSE)[times.precision.max()]
-    if isinstance(axis.origin, str):
-        too_coarse = unit in _COARSE and units.index(unit) > units.index(axis.unit) and "end" not in tables[0].frame
-        if too_coarse or not times.calendar:
-            place = where(tables, times.text[at], "time", "end")
-            raise StokeError(f"{place}: {times.text[at]!r} does not name a {axis.unit}. Write it like {axis.label(0)}.")
-    if len(far := np.flatnonzero(abs(to_steps(times, axis)) >= limits.TIME_STEPS)):
-        value = times.text[int(far[0])]
-        place = where(tables, value, "time", "end")
-        raise StokeError(f"{place}: {value} is over {limits.TIME_STEPS:,} steps from the data.")
+    if isinstance(axis.origin, str) and len(vague := _too_vague(times, axis, "end" in tables[0].frame)):
+        cause = f"does not name a {axis.unit}. Write it like {axis.label(0)}."
+        raise BadTimes(tables, {value: f"{value!r} {cause}" for value in vague})
+    if len(far := times.text.filter(abs(to_steps(times, axis)) >= limits.TIME_STEPS)):
+        raise BadTimes(tables, {value: f"{value} is over {limits.TIME_STEPS:,} steps from the data." for value in far})
     return times
+
+
+def _too_vague(times: Times, axis: TimeAxis, are_intervals: bool) -> pl.Series:
+    """Return the times that name no single step of an axis of dates. An interval may end in a whole month or year."""
+    if not times.calendar:
+        return times.text
+    if are_intervals or times.precision is None:
+        return times.text.clear()
+    return times.text.filter(times.precision > _COARSE.get(axis.unit, dates.DAY))

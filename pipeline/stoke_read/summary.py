@@ -10,7 +10,7 @@ from stoke_read.table import Table
 
 Summary = list[tuple[str, str]]  # headings and their lines
 _FIRST_FACTS, _FILES = 3, 4
-_HARMLESS = ("as comments", "above the table", "as repeated headers")
+HARMLESS = ("as comments", "above the table", "as repeated headers")
 
 
 def summarise(
@@ -42,7 +42,7 @@ def summarise(
         count = sum(table.left_out[reason][0] for table in having)
         rows = f"{counted(count, 'row')} {reason}"
         summary.append(("left out", f"{rows}, from {having[0].place(having[0].left_out[reason][1])}"))
-        if reason not in _HARMLESS:
+        if reason not in HARMLESS:
             lost.append(rows)
     if vague := sum(
         sum(table.frame[end].null_count() for end in ("first", "last")) for table in tables if "last" in table.frame

@@ -1,11 +1,15 @@
 """Facts or questions as columns of text."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from stoke_common.console import StokeError
 from stoke_common.facts import FACT_COLUMNS
+
+_processes_that_read: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Table:
     warnings: tuple[str, ...] = ()
     in_usual_order: bool = True
     headers: dict[str, str] = field(default_factory=dict)  # by role
+    misshapen: dict[int, str] = field(default_factory=dict)  # by line: what is wrong with a row that was kept
     has_types: bool = False  # whether its file stores numbers as numbers
 
     def where(self, column: str, value: str) -> str:
@@ -50,12 +55,23 @@ def where(tables: list[Table], value: str, *columns: str) -> str:
     return next(place for table in tables for column in columns if (place := table.where(column, value)))
 
 
+def check_polars_works() -> None:
+    """Call this before a table is read. In a fork of a process that has read one, Polars would hang."""
+    _processes_that_read.add(os.getpid())
+    if len(_processes_that_read) > 1:
+        raise StokeError(
+            "This process is a fork of one that has read a table, and Polars cannot work in it. Read tables before the "
+            'fork, or start processes by "spawn". `Predictor.predict` works here.'
+        )
+
+
 def cleaned(frame: pl.DataFrame, line: pl.Expr | pl.Series, columns: dict[str, pl.Expr]) -> pl.DataFrame:
     text = {role: column.fill_null("").str.strip_chars().cast(pl.Categorical) for role, column in columns.items()}
     return frame.select(line.cast(pl.Int64).alias("line"), **text)
 
 
 def from_rows(source: str, rows: Sequence[Sequence[str]]) -> Table:
+    check_polars_works()
     frame = pl.DataFrame(rows, dict.fromkeys(FACT_COLUMNS, pl.String), orient="row")
     columns = {name: pl.col(name) for name in FACT_COLUMNS}
     return Table(source, cleaned(frame, pl.int_range(1, len(rows) + 1), columns), "row" if len(rows) > 1 else "")

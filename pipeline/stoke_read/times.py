@@ -29,6 +29,15 @@ _UNIX_TIME = "a Unix time in the unit of the others"
 _UNITS = ("day", "month", "year")  # by `dates.PRECISIONS`
 
 
+class BadTimes(StokeError):
+    """Some times cannot be read, though the others may be. `causes` has each, and the message names the first."""
+
+    def __init__(self, tables: list[Table], causes: dict[str, str]) -> None:
+        value, cause = next(iter(causes.items()))
+        super().__init__(f"{where(tables, value, 'time', 'end')}: {cause}")
+        self.causes = causes
+
+
 @dataclass(frozen=True)
 class Times:
     """The distinct times of some tables, less the unknown ends of intervals. `unit` is the one they suggest."""
@@ -92,9 +101,11 @@ class _Reader:
 
     def _check_all_read(self, values: pl.Series, expected: str, in_forms: bool = False) -> None:
         if values.null_count():
-            place, value = self._first(values.is_null())
             unread = self.text.filter(values.is_null()) if in_forms else self.text
-            raise StokeError(f"{place}: {_why_not(unread, value, expected, in_forms and len(unread) < len(values))}")
+            others_are_read = in_forms and len(unread) < len(values)
+            fitting = [] if others_are_read else time_formats.fitting(unread)
+            causes = {value: _why_not(value, expected, fitting) for value in self._given.filter(values.is_null())}
+            raise BadTimes(self._tables, causes)
 
     def steps(self, numbers: pl.Series, unit: str = "step", stride: int = 1) -> Times:
         self._check_all_read(numbers, "a whole number, as the other times are")
@@ -114,8 +125,9 @@ class _Reader:
         expected = _UNIX_TIME if is_unix else f"a time in the form {' or '.join(forms)}"
         self._check_all_read(found["seconds"], expected, in_forms=True)
         if found["is_ambiguous"].any():
-            place, value = self._first(found["is_ambiguous"])
-            raise StokeError(f"{place}: {value!r} is another time under each --time-format. Give one of them.")
+            cause = "is another time under each --time-format. Give one of them."
+            ambiguous = self._given.filter(found["is_ambiguous"])
+            raise BadTimes(self._tables, {value: f"{value!r} {cause}" for value in ambiguous})
         if (is_short := found["form"].str.contains("%[yD]")).any():
             found = found.with_columns(seconds=self._in_their_century(found["seconds"], is_short, latest_year))
         return self._dates(found, "week" if "week" in map(time_formats.unit_of, found["form"].unique()) else None)
@@ -183,7 +195,8 @@ def _is_compact(text: pl.Series, form: tuple[str, str]) -> bool:
     return bool(fits.all()) if form is dates.COMPACT[-1] else most(fits)
 
 
-def _why_not(text: pl.Series, value: str, expected: str, others_are_read: bool) -> str:
+def _why_not(value: str, expected: str, fitting: list[str]) -> str:
+    """Say why a time cannot be read. `fitting` has the forms that would read it, and all like it."""
     if "#" in value:
         return (
             f"{value!r} has no year. With --intervals, that is an unknown start or end; a column too narrow in a "
@@ -191,7 +204,7 @@ def _why_not(text: pl.Series, value: str, expected: str, others_are_read: bool) 
         )
     if re.fullmatch(r"[+-]?\d+\.\d+", value) and "whole" in expected:
         return f"{value!r} is not {expected}. --time-format number rounds such times down, and unix reads seconds."
-    if others_are_read or not (fitting := time_formats.fitting(text)):
+    if not fitting:
         return (
             f"{value!r} is not {expected}. Mend it, name it in --missing, or describe the times with --time-format, "
             "once for each form that they have."

@@ -191,7 +191,7 @@ def test_a_single_file_splits_by_seed_and_no_fact_lands_twice(read):
                (read(as_csv(facts), split="80/10/10", seed=seed, overwrite=True) for seed in (0, 0, 1)))  # fmt: skip
     assert a == b != c
     assert sum(len(set(split)) for split in a) == len(set(facts))
-    assert abs(len(a[0]) - 0.8 * len(set(facts))) <= 1
+    assert abs(len(a[0]) - 0.8 * len(set(facts))) <= 24  # three standard deviations
     assert a[2] == [fact for fact in facts if fact in a[2]]
 
 

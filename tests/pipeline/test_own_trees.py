@@ -1,9 +1,6 @@
 """--strategy with a user's function; `verify` on the rows; and the trees as names and dates."""
 
-import json
-import runpy
 import shutil
-import sys
 
 import numpy as np
 import polars as pl
@@ -18,7 +15,6 @@ from stoke_prep.cli import main as stoke_prep
 from stoke_prep.shards import Shards, StokeError
 from stoke_train import Predictor, train
 from tests.support import (
-    ROOT,
     TINY_FAST,
     both_directions,
     edit_json,
@@ -129,15 +125,6 @@ def test_trees_have_the_users_own_facts(shards):
         assert int(time[-2:]) - int(fact[3][-2:]) == displacement
     some = pl.from_arrow(shards.trees("valid", rows=[5, 2]))
     assert some.equals(pl.concat([trees.filter(query=5), trees.filter(query=2)]))
-
-
-def test_the_prompts_example(shards, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["", str(shards.folder), "test"])
-    runpy.run_path(str(ROOT / "examples/prompts.py"))
-    lines, (s, r, o, t) = list(map(json.loads, capsys.readouterr().out.splitlines())), named_facts(shards, "test")[0]
-    assert len(lines) == shards.manifest.rows("test") and [line["completion"] for line in lines[:2]] == [o, s]
-    assert lines[0]["prompt"].endswith(f"{t}: {s} | {r} | ?") and lines[1]["prompt"].endswith(f"{t}: ? | {r} | {o}")
-    assert lines[0]["prompt"].count("\n") == len(shards.trees("test", [0])) + 2
 
 
 def rewritten(shards, folder, split, change):

@@ -103,7 +103,6 @@ def test_the_command_prints_a_few_and_writes_all(run, tmp_path):
 def test_mistakes_get_a_message(run, forecast_run, tmp_path):
     file = write_facts(tmp_path / "new.csv", [("a1", "visits", "nobody", 3)])
     for options, message in (
-        ({"facts": file}, "line 1: the run knows no entity 'nobody'"),
         ({"facts": file, "out": file}, "would replace"),
         ({"facts": file, "unrecorded": True}, "Give one of them"),
         ({"out": run / "facts.parquet"}, "would replace"),

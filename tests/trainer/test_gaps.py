@@ -44,7 +44,8 @@ def visits(tmp_path):
 @pytest.fixture(scope="module")
 def visits_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("visits")
-    shards = build(input=write_facts(folder / "in.tsv", VISITS), out=folder / "shards", strategy="wide", budget=12)
+    source = write_facts(folder / "in.tsv", VISITS)
+    shards = build(input=source, out=folder / "shards", strategy="wide", budget=12, seed=1)
     return train(shards.folder, folder / "run", **TINY_FAST | {"epochs": 3, "members": 1})
 
 

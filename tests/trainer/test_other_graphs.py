@@ -18,7 +18,7 @@ from stoke_train import Forecast, Predictor, audit, evaluate, export_model, trai
 from stoke_train.loading import best_model, initial_model
 from stoke_train.runs.folder import Run
 from stoke_train.training.recipe import resolve
-from tests.support import TINY_FAST, invoke, named_facts, random_facts, results, write_facts
+from tests.support import TINY_FAST, invoke, random_facts, results, write_facts
 
 QUESTION = ("e1", "r0", "?", "2020-01-19")
 
@@ -73,14 +73,6 @@ def test_fine_tuning_says_what_matched_and_stands_alone(any_run, other_shards, t
 def test_more_epochs_on_the_same_shards_never_end_worse_on_valid(run, tmp_path, caplog):
     more = train(Run(run).shards().folder, tmp_path, start=run, epochs=1)
     assert results(more)["valid"]["mrr"] >= results(run)["valid"]["mrr"] and "too good" not in caplog.text
-
-
-def test_test_facts_that_the_start_was_trained_on_get_a_warning(fast_run, tmp_path, caplog):
-    source = write_facts(tmp_path / "facts.tsv", named_facts(Run(fast_run))[::-1])
-    shards = build(input=source, out=tmp_path / "shards", strategy="wide", budget=12, seed=1)
-    train(shards.folder, tmp_path / "run", start=fast_run, max_steps=1)
-    seen = sum(fact in set(named_facts(Run(fast_run), "train")) for fact in named_facts(shards, "test"))
-    assert f"trained on {seen} of these" in caplog.text and "test will be too good" in caplog.text
 
 
 def test_a_forecaster_is_ranked_on_another_graph_as_it_is(forecast_run, fast_run, other_shards, tmp_path):
@@ -190,7 +182,7 @@ def test_a_model_loads_by_its_name_on_the_hub(hub, fast_run, tmp_path):
     assert not hub
 
 
-def test_fast_answers_about_a_new_entity_and_with_it(tmp_path, small_run):
+def test_fast_answers_about_a_new_entity_and_with_it(tmp_path):
     facts = [(f"p{i}", "meets", f"q{(7 * i + day // 10) % 20}", day) for i in range(20) for day in range(40)]
     shards = build(
         input=write_facts(tmp_path / "facts.tsv", facts), out=tmp_path / "shards", strategy="wide", budget=12
@@ -202,7 +194,3 @@ def test_fast_answers_about_a_new_entity_and_with_it(tmp_path, small_run):
     assert predictor.predict("?", "meets", "Bo", 15)[0].entity == "Ann"
     with pytest.raises(StokeError, match="A new entity needs a fact in --add-facts"):
         predictor.predict("Cy", "meets", "?", 15)
-    with pytest.raises(StokeError, match="knows no relation 'greets'"):
-        Predictor(run, add_facts=write_facts(added, [("Ann", "greets", "Bo", 3)]))
-    with pytest.raises(StokeError, match="knows no entity 'Ann'"):
-        Predictor(small_run, add_facts=write_facts(added, [("Ann", "r0", "e1", "2020-01-03")]))

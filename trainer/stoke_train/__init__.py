@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not run the tables 
     from stoke_apps.prediction.predictor import Predictor as Predictor
     from stoke_apps.prediction.ranking import evaluate_questions as evaluate_questions
     from stoke_apps.reviewing.review import Review as Review
+    from stoke_apps.scoring.evaluating import evaluate_scores as evaluate_scores
     from stoke_train.checks import check_model as check_model
     from stoke_train.dataset import TreeDataset as TreeDataset
     from stoke_train.evaluation.evaluate import evaluate as evaluate
@@ -52,6 +53,7 @@ _of_applications, _, _APPLICATIONS = lazy_loader.attach(
         "prediction.ranking": ["evaluate_questions"],
         "prediction.predictor": ["Predictor"],
         "reviewing.review": ["Review"],
+        "scoring.evaluating": ["evaluate_scores"],
     },
 )
 __all__ = _TRAINER + _APPLICATIONS

@@ -21,6 +21,10 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
     A batch has `subject`, `relation`, `time`, `answer` and `mask_position`, [B]; `tokens`, `temporal_index`,
     `displacement` and `branch_id`, padded to [B, L]; and with `mask`, the boolean `structural_mask`, [B, L, L].
 
+    An encoder of `transformers` needs that mask in additive form, with an axis for its heads:
+    `torch.where(structural_mask, 0.0, torch.finfo(torch.float32).min)[:, None]`. It refuses [B, L, L], and under
+    `eager` attention a boolean mask hides nothing.
+
     Args:
         shards: A shard folder, or its `Shards`.
         split: "train", "valid" or "test".

@@ -123,7 +123,8 @@ class Model(nn.Module, ABC):
     @torch.no_grad()
     def logits(self, batch: Batch, left_out: Facts | None = None) -> Tensor:
         """`score`, for any number of queries that `most_queries` allows, however long their trees."""
-        self.eval()
+        if self.training:
+            self.eval()
         size = max(1, _WORKING_BYTES // max(1, self.bytes_per_query(int(batch.lengths.max()), training=False)))
         if size >= len(batch):
             return self._without_newcomers(self.score(batch, left_out), batch)

@@ -14,6 +14,8 @@ from stoke_train.config.settings import KEYWORDS
 
 _RELATIONS_SHOWN = 10
 _OF_THE_DATA = ("dataset", "input", "split_by", "horizon", *READING)
+_OF_ANY_QUESTION = {"filter", "keep_overlap", "eval_limit", "device", "model", "strategy"}
+_OF_A_MODEL = {"keep_overlap", "eval_batch_size", "device", "precision", "model"}
 
 
 @click.command(cls=Command)
@@ -21,7 +23,12 @@ _OF_THE_DATA = ("dataset", "input", "split_by", "horizon", *READING)
 @click.option(
     "--shards",
     metavar="DIR",
-    help="The run's shards, if they have moved; or another graph's, for a forecaster, a model folder or --zero-shot.",
+    help="The run's shards, if they have moved; or any, for a forecaster, a model folder, --zero-shot or --scores.",
+)
+@click.option(
+    "--scores",
+    metavar="FILE",
+    help="In place of a run: any system's answers, with the columns subject, relation, object, time, entity and score.",
 )
 @click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, which forecasts.")
 @click.option(
@@ -45,6 +52,9 @@ _OF_THE_DATA = ("dataset", "input", "split_by", "horizon", *READING)
     "--protocol", type=click.Choice(["tgb"]), help="As TGB does: objects alone, or both ends on its tkgl sets."
 )
 @click.option("--negatives", metavar="FILE.pkl", help="Take each query's candidates from TGB's file for this split.")
+@click.option(
+    "--keep-overlap", is_flag=True, help="Also rank the facts that the model was trained on, if there are any."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
 @click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
 @click.option("--no-baselines", is_flag=True, help="Rank the model alone. On a large graph, they take the longer.")
@@ -55,6 +65,7 @@ _OF_THE_DATA = ("dataset", "input", "split_by", "horizon", *READING)
 @with_flags(READING)
 def main(
     run: str | None,
+    scores: str | None,
     split: str,
     ask: str,
     as_json: bool,
@@ -63,7 +74,11 @@ def main(
     ranks: str | None,
     **options: Any,
 ) -> None:
-    """Rank a split with a run's best checkpoint or the built-in model, beside untrained baselines."""
+    """Rank a split with a run's best checkpoint, the built-in model or a file of scores, beside untrained baselines."""
+    if scores and (run or options["zero_shot"] or ask != "entity"):
+        raise click.UsageError(
+            "--scores takes the place of a model, so it does not go with --run, --zero-shot or --ask."
+        )
     from stoke_common.console import StokeError, command, log
     from stoke_train.cli.text import (
         check_outputs,
@@ -83,18 +98,21 @@ def main(
     with command():
         check_outputs(ranks=(".parquet",))
         given = {name: value for name, value in options.items() if flags_given([name])}
+        of_the_scores = {}
+        if scores and not given.keys() & {"dataset", "input"}:
+            of_the_scores = {name: given.pop(name) for name in READING if name in given}
         if of_the_data := {name: given.pop(name) for name in _OF_THE_DATA if name in given}:
             given["shards"] = _rows_on_demand(of_the_data, run, ask, given.get("shards"))
             if ranks:  # an input folder has files that the command line does not name
                 check_output(ranks, PARQUET, given["shards"].input_files)
-        others = (
-            {"strategy"} if ask == "entity" else given.keys() - {"filter", "eval_limit", "device", "model", "strategy"}
-        )
+        others = {"strategy"} if ask == "entity" else given.keys() - _OF_ANY_QUESTION
         if words := flags_given(others):
             log.warning("%s has no effect with --ask %s.", words[0], ask)
         given = {name: value for name, value in given.items() if name not in others}
-        if ask == "entity":
-            ranking: Any = stoke_train.evaluate(run, split, no_baselines=no_baselines, **given)
+        if scores:
+            ranking: Any = _rank_scores(scores, split, given | of_the_scores, no_baselines)
+        elif ask == "entity":
+            ranking = stoke_train.evaluate(run, split, no_baselines=no_baselines, **given)
         elif run is None:
             raise StokeError(f"--ask {ask} needs --run.")
         else:
@@ -105,7 +123,7 @@ def main(
         if ranks:
             ranking.write(ranks)
         result = ranking.metrics() | ({} if no_baselines else {"baselines": ranking.baselines()})
-        title = f"{data.manifest.title}, {opened.settings.title if opened else 'zero-shot'}"
+        title = f"{data.manifest.title}, {opened.settings.title if opened else scores or 'zero-shot'}"
         if opened:
             result |= {"preset": opened.settings.run.preset}
         if ask != "entity":
@@ -133,6 +151,12 @@ def main(
             if words_of_ending := cut_short_in_words(opened):
                 log.info("%s", words_of_ending)
             log.info("Next: %s", example_question(opened, flags_given(["device"])))
+        elif scores:
+            if ranks:
+                log.info(
+                    "Next, to set it beside a run: %s RUN",
+                    command_line("stoke-compare", *flags_given(["split", "filter"]), ranks),
+                )
         elif of_the_data:
             log.info("Next: %s", command_line("stoke-prep", "build", "--task", "forecast", *flags_given(of_the_data)))
         else:
@@ -142,6 +166,17 @@ def main(
                     "stoke-train", "--shards", data.folder, *flags_given(["model"]), *(["--start", run] if run else [])
                 ),
             )
+
+
+def _rank_scores(scores: str, split: str, options: dict[str, Any], no_baselines: bool) -> Any:
+    from stoke_common.console import StokeError, log
+
+    if "shards" not in options:
+        raise StokeError("--scores needs the queries and their answers. Give --shards, or a forecast's --dataset.")
+    for name in options.keys() & _OF_A_MODEL:
+        log.warning("%s has no effect with --scores.", flags_given([name])[0])
+    options = {name: value for name, value in options.items() if name not in _OF_A_MODEL}
+    return stoke_train.evaluate_scores(scores, split=split, no_baselines=no_baselines, **options)
 
 
 def _rows_on_demand(options: dict[str, Any], run: str | None, ask: str, shards: str | None) -> Any:

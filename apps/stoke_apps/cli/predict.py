@@ -1,6 +1,7 @@
 """stoke-predict"""
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,8 @@ from stoke_train.config.settings import DEVICES
 
 if TYPE_CHECKING:
     from stoke_apps.prediction.explanation import Answer
+
+SOME_QUESTIONS_FAILED = 3  # as an exit code. 1 is for a mistake that stopped the work, and 2 for one in the flags.
 
 
 @click.command(cls=Command)
@@ -68,6 +71,8 @@ def main(
     stoke-predict --run RUN China "Sign formal agreement" "?" 2014-12-30
     stoke-predict --run RUN China "?" Japan 2014-12-01..2014-12-07
     stoke-predict --facts events.csv China "Sign formal agreement" Japan "?"
+
+    With --queries, the exit code is 3 if some questions could not be answered, and the others were.
     """
     if not run and options["model"] and (Path(options["model"]).is_dir() or not is_importable_name(options["model"])):
         run, options["model"] = options["model"], None
@@ -83,6 +88,7 @@ def main(
             "or --queries FILE, which --out belongs to."
         )
     from stoke_apps.output.table_files import csv_parts
+    from stoke_apps.prediction.answer_table import warnings_in
     from stoke_apps.prediction.predictor import Predictor
     from stoke_common.console import command, log, printable
     from stoke_train.cli.text import check_outputs, question_words
@@ -102,12 +108,14 @@ def main(
             frame = predictor.predict_file(queries, out, top=top, hide_known=hide_known, candidates=among)
             if as_json:
                 for i, part in enumerate(frame.iter_slices()):
-                    click.echo((", " if i else "[") + json.dumps(part.to_dicts())[1:-1], nl=False)
+                    rows = [row | {"warnings": warnings_in(row["warnings"])} for row in part.to_dicts()]
+                    click.echo((", " if i else "[") + json.dumps(rows)[1:-1], nl=False)
                 click.echo("]" if len(frame) else "[]")
             elif not out:
                 for text in csv_parts(frame):
                     click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
-            first = frame.select("subject", "relation", "object", "time").head(1).rows()
+            answered = frame.filter(frame["error"].is_null())
+            first = answered.select("subject", "relation", "object", "time").head(1).rows()
             again = question_words(options if facts else Run(run or "").manifest.options, first[0]) if first else []
         else:
             answers = predictor.predict(
@@ -115,11 +123,15 @@ def main(
             )
             click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
             again = ["--", *question]
+            if answers and not run:
+                log.info("Answered by %s.", answers[0].model)
         if html or out:
             log.info("Next: open %s", command_line(html or out or ""))
         elif again and "?" not in (again[-3], again[-1]) and ".." not in again[-1]:
             flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
             log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
+        if queries and len(answered) < len(frame):
+            sys.exit(SOME_QUESTIONS_FAILED)
 
 
 def _as_json(answers: list["Answer"], explain: bool) -> str:

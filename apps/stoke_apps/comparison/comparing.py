@@ -133,6 +133,8 @@ def _table(
         described |= {name: [label] * len(rows)}
     for name in settings:
         described[name] = [None if row.settings.get(name) is None else str(row.settings[name]) for row in rows]
+    if any(row.caveat for row in rows):
+        described["caveat"] = [row.caveat for row in rows]
     frame = pl.DataFrame(described, dict.fromkeys(described, pl.String))
     if group:
         frame = frame.with_columns(queries=pl.lit(int(chosen.sum()), pl.Int64))

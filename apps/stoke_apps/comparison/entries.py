@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stoke_apps.comparison.settings import deciding_settings
 from stoke_common.console import log
@@ -20,6 +19,7 @@ from stoke_train.evaluation.ranking import metrics
 from stoke_train.runs.digests import unordered_digest
 from stoke_train.runs.experiment_folder import runs_in
 from stoke_train.runs.folder import METRICS, RANKS, RECORD, Run
+from stoke_train.runs.lineage import notes_in_words, own_overlap
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Entry:
     ranks: pa.Table
     run: Run | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # all that decide its result, but the seed
+    notes: dict[str, int] = field(default_factory=dict)  # as a `RankFile` has them
 
 
 def read_entries(
@@ -40,7 +41,7 @@ def read_entries(
     device: str,
     models: Sequence[Any],
 ) -> list[Entry]:
-    """Their ranks are all in the first one's order. Runs are ranked only once all are known to be comparable."""
+    """Their ranks are of the same queries, in one order. Runs are ranked only once all are known to be comparable."""
     paths = [path for each in given for path in _runs_in(each)]
     if len({path.resolve() for path in paths}) < len(paths):
         raise StokeError("A run is given twice, which would count it twice. Give each once.")
@@ -57,7 +58,7 @@ def read_entries(
                     entry.path, split, filter=filter, eval_limit=eval_limit, device=device, model=own
                 ).table()
             entry.ranks = stored
-        entry.ranks = _in_order_of(entries[0], entry)
+    _keep_shared_queries(entries)
     return entries
 
 
@@ -78,13 +79,13 @@ def _runs_in(path: Path) -> list[Path]:
 def _entry(path: Path, split: str, filter: str) -> Entry:
     if path.is_file():
         file = read_ranks(path)
-        return Entry(path, file.setup, file.unordered_data, file.table)
+        return Entry(path, file.setup, file.unordered_data, file.table, notes=file.notes)
     run = Run(path)
     if not run.has(METRICS):
         raise StokeError(f"{path} has not finished. Go on with `stoke-train --resume`, or leave it out.")
-    return Entry(
-        path, RankingSetup.of(run, split, filter), unordered_digest(run), pa.table({}), run, deciding_settings(run)
-    )
+    setup = RankingSetup.of(run, split, filter)
+    notes = own_overlap(run).notes(split)
+    return Entry(path, setup, unordered_digest(run), pa.table({}), run, deciding_settings(run), notes)
 
 
 def _stored_ranks(entry: Entry, run: Run) -> pa.Table | None:
@@ -122,17 +123,35 @@ def _check_setups(entries: list[Entry], asked: dict[str, str | None]) -> None:
                 raise StokeError(f"{entry.path} was ranked with --{key} {value}, not {asked[key]}. Write it again.")
 
 
-def _in_order_of(first: Entry, entry: Entry) -> pa.Table:
-    """The entry's ranks, row for row beside the first entry's."""
-    wanted, ranks = first.ranks.select(NAMED_QUERY), entry.ranks
-    if len(ranks) == len(wanted) and not ranks.select(NAMED_QUERY).equals(wanted):
-        by_name = [(name, "ascending") for name in NAMED_QUERY]
-        ranks = ranks.sort_by(by_name).take(np.argsort(pc.sort_indices(wanted, by_name).to_numpy()))
-    if not ranks.select(NAMED_QUERY).equals(wanted):
-        remedy = "Rank both with the same --eval-limit, or without one."
-        if len(ranks) == len(wanted):
-            remedy = "A sample goes by row number, and their rows are in another order. Rank both without --eval-limit."
+def _keep_shared_queries(entries: list[Entry]) -> None:
+    """Keep the ranks of the queries that all entries have, in the first one's order."""
+    queries = [_numbered_queries(entry.ranks) for entry in entries]
+    keys = [*NAMED_QUERY, "copy"]
+    shared = queries[0].select(keys)
+    for own in queries[1:]:
+        shared = shared.join(own, keys, "semi", maintain_order="left")
+
+    smallest = min(entries, key=lambda entry: len(entry.ranks))
+    are_the_same = all(len(entry.ranks) == len(shared) for entry in entries)
+    have_cause_to_differ = any(entry.notes.keys() & {"overlap_left_out", "unanswered"} for entry in entries)
+    if shared.is_empty() or not (are_the_same or have_cause_to_differ):
+        counts = ", ".join(f"{len(entry.ranks):,} in {entry.path}" for entry in entries)
         raise StokeError(
-            f"{entry.path} ranks other queries than {first.path}: {len(ranks):,} against {len(wanted):,}. {remedy}"
+            f"These rank other queries ({counts}), and share only {len(shared):,}. A sample goes by row number and "
+            "by --eval-limit, so rank them with the same, or without one."
         )
-    return ranks
+    for entry in entries:
+        if words := notes_in_words(entry.notes):
+            log.warning("The figures of %s are %s.", entry.path, words)
+    if not are_the_same:
+        log.warning(
+            "Every row is of the %s queries that all have ranked. %s has the fewest.", f"{len(shared):,}", smallest.path
+        )
+    for entry, own in zip(entries, queries, strict=True):
+        entry.ranks = entry.ranks.take(shared.join(own, keys, maintain_order="left")["row"].to_numpy())
+
+
+def _numbered_queries(ranks: pa.Table) -> pl.DataFrame:
+    """Return each query with its `row`, and with which `copy` of it that is, since valid and test may repeat a fact."""
+    queries = pl.DataFrame(ranks.select(NAMED_QUERY)).with_row_index("row")
+    return queries.with_columns(pl.col("time").cast(pl.Int64), copy=pl.int_range(pl.len()).over(NAMED_QUERY))

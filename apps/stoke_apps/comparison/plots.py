@@ -74,7 +74,8 @@ def plot_against(
             of_seeds = [per_query(row.ranks)[measure].mean(axis=1) for row in ordered]
             across = [place[row.settings[setting]] for row in ordered]
             spreads = [figures.std(ddof=1) if len(figures) > 1 else np.nan for figures in of_seeds]
-            axes.errorbar(across, [own.mean() for own in of_seeds], spreads, marker="o", capsize=3, label=_label(label))
+            marked = _label(max(line, key=lambda row: bool(row.caveat)).marked(label))
+            axes.errorbar(across, [own.mean() for own in of_seeds], spreads, marker="o", capsize=3, label=marked)
         for row, dashes in zip(baselines, ("--", ":", "-.", (0, (1, 4))), strict=False):
             axes.axhline(per_query(row.ranks)[measure].mean(), color="grey", linestyle=dashes, label=_label(row.name))
         if are_numbers and max(values) > _WIDE_RANGE * min(values) > 0:
@@ -94,7 +95,7 @@ def curve_of(row: Row, measure: str) -> dict[float, list[float]]:
 
 def plot_curves(path: Path, rows: Sequence[Row], measure: str) -> None:
     """Each line is a mean over seeds, and its band runs from the lowest to the highest."""
-    curves = {row.name: curve for row in rows if (curve := curve_of(row, measure))}
+    curves = {row.marked(row.name): curve for row in rows if (curve := curve_of(row, measure))}
     if not curves:
         raise StokeError("--curves needs runs whose log.jsonl has figures on valid, and there is none.")
     with _drawing(path, "Epoch", f"{_title(measure)} on valid") as axes:

@@ -22,14 +22,25 @@ class Row:
     ranks: Doubles  # [seeds, queries]
     settings: dict[str, Any] = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)
+    caveat: str | None = None  # why its figures may be too good
+
+    def marked(self, label: str) -> str:
+        return f"{label} ({self.caveat})".lstrip() if self.caveat else label
 
 
 def rows_of(entries: list[Entry]) -> list[Row]:
     rows = []
     for group in _grouped(entries):
         ranks = np.stack([entry.ranks["rank"].to_numpy() for entry in group])
-        rows.append(Row(_name(group), ranks, group[0].settings, [entry.run for entry in group if entry.run]))
+        runs = [entry.run for entry in group if entry.run]
+        rows.append(Row(_name(group), ranks, group[0].settings, runs, _caveat(group)))
     return rows
+
+
+def _caveat(group: list[Entry]) -> str | None:
+    if any("overlap_kept" in entry.notes for entry in group):
+        return "overlap kept"
+    return "unchecked" if any("unchecked" in entry.notes for entry in group) else None
 
 
 def baseline_rows(run: Run, entry: Entry) -> list[Row]:

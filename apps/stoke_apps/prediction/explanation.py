@@ -1,6 +1,6 @@
 """Why an answer scores as it does: each fact of the tree is taken out of the context in turn."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Answer:
         evidence: With `explain`, the facts that support it most.
         someone_else: From a forecaster, the probability that the question's answer is none of its candidates.
         likeliest_time: Where the question gave a range, the step at which it is recorded, or else is likeliest.
+        model: What gave the answer, such as "the built-in model". Scores compare only within one model.
+        warnings: Why its question's answers deserve less trust. Each starts with its kind and a colon:
+            "outside_span", "reversed" or "no_facts_near".
     """
 
     entity: str
@@ -51,6 +54,8 @@ class Answer:
     evidence: tuple[Evidence, ...] = ()
     someone_else: float | None = None
     likeliest_time: str | None = None
+    model: str = field(default="", compare=False)  # a run and its exported model give equal answers
+    warnings: tuple[str, ...] = ()
 
 
 class Explanation:

@@ -84,6 +84,7 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
         options={name: opened.manifest.options.get(name) for name in _OPTIONS_KEPT},
         statistics={},
         headers={},
+        extends=[],
     )
     card = model_card(opened, has_names)
     with _staging(folder) as new:

@@ -40,7 +40,8 @@ def gap_filler(loaded: LoadedModel) -> LoadedModel:
     trees_alone = keys_of_rows(None, loaded.catalog.manifest.time)
     manifest = replace(loaded.catalog.manifest, tree=tree, task=Task.COMPLETE.value, horizon=None, **trees_alone)
     catalog = InMemoryCatalog(manifest, loaded.catalog.entities, loaded.catalog.relations)
-    facts, hardware = Facts(*distinct_rows(loaded.known.columns())), loaded.hardware()
+    facts = Facts(*distinct_rows(loaded.known.columns()))
+    hardware = replace(loaded.hardware(), cores=torch.get_num_threads())  # a fork has fewer than its parent
     settings = Settings.from_values(quick_fit_values(2 * len(facts)))
     model: Model = RecencyRule(settings, catalog)
     if (held_out := min(_MOST_HELD_OUT, len(facts) // 10)) < _FEWEST_HELD_OUT:

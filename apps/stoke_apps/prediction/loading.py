@@ -18,6 +18,7 @@ from stoke_common.packed_ids import row_keys
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
 from stoke_prep.shards import Catalog, Manifest, StokeError
 from stoke_read.graph import Graph
+from stoke_read.more_facts import read_more_facts
 from stoke_read.options import ReadOptions
 from stoke_read.reading import read_graph
 from stoke_read.sources import Source, find_source
@@ -93,10 +94,10 @@ def load_model(
         if context != "all":
             raise StokeError("--context train belongs to a run: your own facts have no splits.")
 
-    def read(given: Source, may_grow: bool = True) -> Graph:
+    def read(given: Source, may_grow: bool = True, may_be_none: bool = True) -> Graph:
         if trained and options.granularity not in (None, source.manifest.time.unit):
             log.warning("--granularity has no effect: the run's unit is the %s.", source.manifest.time.unit)
-        found = vocabulary.facts(given, options, may_grow)
+        found = read_more_facts(vocabulary, given, options, may_grow=may_grow, may_be_none=may_be_none)
         summary.extend(found.summary)
         return found
 
@@ -117,7 +118,7 @@ def load_model(
         kind, source = model_class(trained.settings), trained
         grows = ["entity"] * kind.takes_new_entities + ["relation"] * kind.takes_new_relations
         vocabulary = _vocabulary(trained, grows, "the run" if isinstance(trained, Run) else "the model")
-        given = None if facts is None else read(facts)
+        given = None if facts is None else read(facts, may_be_none=False)
         known = [trained.events(None if context == "all" else context) if given is None else _all_facts(given)]
     merged = _merged([*known, *(_all_facts(read(more)) for more in add_facts)])
     # A forecaster has a probability for someone new. Another model would judge a name of which it knows nothing.
@@ -127,8 +128,9 @@ def load_model(
 
     @cache
     def hardware() -> "Hardware":
-        from stoke_train.runtime.hardware import Hardware
+        from stoke_train.runtime.hardware import Hardware, keep_to_one_thread_if_forked
 
+        keep_to_one_thread_if_forked()
         return Hardware.choose(device, "float32")
 
     def make_context() -> "Context":

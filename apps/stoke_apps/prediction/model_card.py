@@ -7,6 +7,7 @@ from stoke_train.evaluation.ranking import METRICS
 from stoke_train.runs.ending import cut_short_in_words
 from stoke_train.runs.folder import METRICS as METRICS_FILE
 from stoke_train.runs.folder import Run
+from stoke_train.runs.lineage import noted_results, notes_in_words
 
 _CARD = """\
 ---
@@ -57,7 +58,7 @@ def _of_ending(run: Run) -> str | None:
 
 
 def _figures(run: Run) -> str:
-    results, rows = run.results() if run.has(METRICS_FILE) else {}, []
+    results, rows = noted_results(run) if run.has(METRICS_FILE) else {}, []
     for split in ("valid", "test"):
         if found := results.get(split):
             named = {"this model": found} | {
@@ -66,5 +67,8 @@ def _figures(run: Run) -> str:
             rows += [[split, name, *(own[metric] for metric in METRICS), own["queries"]] for name, own in named.items()]
     if not rows:
         return "The run had not been ranked when it was exported."
+    of_splits = {split: notes_in_words(figures) for split, figures in results.items()}
+    notes = "".join(f"\n\n**On {split}, the figures are {words}.**" for split, words in of_splits.items() if words)
     table = tabulate(rows, ["Split", "", "MRR", "Hits@1", "Hits@3", "Hits@10", "Queries"], "github", floatfmt=".3f")
-    return f"On the data that it was trained on, with the other true answers of a query's own time left out:\n\n{table}"
+    heading = "On the data that it was trained on, with the other true answers of a query's own time left out:"
+    return f"{heading}\n\n{table}{notes}"

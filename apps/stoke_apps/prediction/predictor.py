@@ -2,10 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
-from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,10 +14,11 @@ import numpy as np
 import polars as pl
 
 from stoke_apps.output.table_files import write_table
+from stoke_apps.prediction.answer_table import Outcome, answer_table, log_warnings, report_faults
 from stoke_apps.prediction.answerer import Answerer, Best
 from stoke_apps.prediction.explanation import Answer, Explanation
 from stoke_apps.prediction.loading import CONTEXTS, load_model
-from stoke_common.arrays import Ints, owners, ranges
+from stoke_common.arrays import Ints
 from stoke_common.console import log, spelled, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.keywords import spelled_out
@@ -26,22 +27,20 @@ from stoke_common.values import one_of, whole
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TASKS
 from stoke_prep.trees.own import Strategy
+from stoke_read.asking import ISO_DATE, Asked, read_names, read_questions, typed_question
 from stoke_read.flags import READING, Reading
 from stoke_read.options import ReadOptions
 from stoke_read.questions import UNKNOWN, Question
 from stoke_read.sources import Input, locate, several
-from stoke_read.table import Table, from_rows
-from stoke_read.vocabulary import read_names
+from stoke_read.vocabulary import KINDS
 from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run
 from stoke_train.runs.model_folder import open_trained
 from stoke_train.runs.outputs import PAGE, TABLE, check_output
+from stoke_train.runtime.hardware import keep_to_one_thread_if_forked
 from stoke_train.runtime.memory import check_memory
 
 _Names = Iterable[str] | os.PathLike[str]
-_ASKED = ("subject", "relation", "object", "time")
-_ANSWERED = pl.Schema({"entity": pl.String, "score": pl.Float64, "known": pl.Boolean, "likeliest_time": pl.String})
-_ISO_DATE = "%Y-%m-%d"
 _BYTES_PER_ROW, _BYTES_PER_EXPLAINED = 150, 8000
 
 
@@ -53,6 +52,7 @@ class Predictor:
     that is fitted to them on first use, and kept in your cache folder.
 
     Wherever facts or questions are read, give a path; a Polars, pandas or Arrow table; or a list of these.
+    `predict` may be called from several threads at once and, on a CPU, after a fork.
 
     Args:
         run: The folder that training wrote; or a model's folder, or its name on the Hugging Face hub.
@@ -96,26 +96,47 @@ class Predictor:
             self._loaded.hardware()  # a device that cannot be used is reported now
         self._run, self._last_step = [trained.folder] if trained else [], int(self._loaded.known.time.max())
         self._catalog, self._vocabulary = self._loaded.catalog, self._loaded.vocabulary
+        self._answerers: dict[bool, Answerer] = {}
+        self._making = threading.Lock()
         if trained:
-            _ = self._as_loaded  # weights that cannot be read are reported now
+            self._answerer_that(is_fitted=False)  # weights that cannot be read are reported now
 
-    @cached_property
+    def _answerer(self, question: Question) -> Answerer:
+        is_gap = question.unknown_role == "time" or question.first <= self._last_step
+        fills_gap = self._task == Task.COMPLETE if self._task else is_gap
+        return self._answerer_that(fills_gap and not self._run)
+
+    def _answerer_that(self, is_fitted: bool) -> Answerer:
+        """Return the model as it was loaded, or one that `is_fitted` on the spot. Each is made once, by one thread."""
+        if is_fitted not in self._answerers:
+            with self._making:
+                if is_fitted not in self._answerers:
+                    self._answerers[is_fitted] = self._fitted() if is_fitted else self._as_loaded()
+        return self._answerers[is_fitted]
+
     def _as_loaded(self) -> Answerer:
         if self._loaded.given and self._loaded.given.lost_order:
             log.warning("%s", self._loaded.given.lost_order)
             self._warnings_of_reading.append(self._loaded.given.lost_order)
         return Answerer(self._loaded)
 
-    @cached_property
-    def _gap_filler(self) -> Answerer:
+    def _fitted(self) -> Answerer:
         from stoke_apps.prediction.gap_filler import gap_filler  # only a fit pays for importing the optimiser
 
-        return Answerer(gap_filler(self._loaded))
+        with warnings_heard() as warnings:
+            answerer = Answerer(gap_filler(self._loaded))
+        self._warnings_of_reading += warnings
+        return answerer
 
-    def _answerer(self, question: Question) -> Answerer:
-        is_gap = question.unknown_role == "time" or question.first <= self._last_step
-        fills_gap = self._task == Task.COMPLETE if self._task else is_gap
-        return self._gap_filler if fills_gap and not self._run else self._as_loaded
+    def nearest_names(self, name: str, kind: str = "entity", *, top: int = 5) -> list[str]:
+        """The names that are most like a spelling, the likeliest first. There may be none.
+
+        Args:
+            name: The spelling, or a part of a name. Its case does not matter.
+            kind: "entity" or "relation".
+            top: The most names to give.
+        """
+        return self._vocabulary.nearest(one_of("kind", kind, KINDS), str(name).strip(), whole("top", top, 1))
 
     def predict(
         self,
@@ -150,25 +171,22 @@ class Predictor:
             self._check_answers_fit(1, top, _BYTES_PER_EXPLAINED)
         # A date object is spelt in ISO, whatever form the data had.
         is_date = isinstance(time, date) and not isinstance(time, datetime)
-        options = replace(self._options, time_format=_ISO_DATE) if is_date else self._options
-        with warnings_heard() as warnings:
-            question = self._vocabulary.question(str(subject), str(relation), str(object), str(time), options)
-            if html and not question.is_one_query:
-                raise StokeError("--html draws one tree, so it needs one relation and one time. --explain works here.")
-            (best,) = self._best([question], top, hide_known, candidates)
-        columns = self._columns(question, best)
-        answers = [
-            Answer(**{name: values[i] for name, values in columns.items()}, someone_else=best.someone_else)
-            for i in range(len(best.choices))
-        ]
+        options = replace(self._options, time_format=ISO_DATE) if is_date else self._options
+        question = typed_question(self._vocabulary, [str(subject), str(relation), str(object), str(time)], options)
+        if html and not question.is_one_query:
+            raise StokeError("--html draws one tree, so it needs one relation and one time. --explain works here.")
+        keep_to_one_thread_if_forked()
+        self._check(question, candidates)
+        answerer = self._answerer(question)
+        (best,) = answerer.best([question], top, hide_known, self._allowed([question], candidates))
+        outcome = self._outcome(question, best)
+        log_warnings([outcome])
+        answers = outcome.as_answers()
         if not (html or explain):
             return answers
         if not question.is_one_query:
-            return [
-                replace(answer, evidence=self._answerer(question).evidence(question, best, i))
-                for i, answer in enumerate(answers)
-            ]
-        explanation = Explanation(self._answerer(question).context, question, best.choices)
+            return [replace(answer, evidence=answerer.evidence(question, best, i)) for i, answer in enumerate(answers)]
+        explanation = Explanation(answerer.context, question, best.choices)
         answers = [replace(answer, evidence=explanation.evidence(i)) for i, answer in enumerate(answers)]
         if html:
             from stoke_apps.output import pages  # only a page pays for importing Jinja
@@ -180,9 +198,9 @@ class Predictor:
                 answers,
                 explanation,
                 data=self._loaded.data_name,
-                model=self._answerer(question).name,
+                model=answerer.name,
                 paths=[*self._files, *self._run, *_file_of(candidates)],
-                warnings=list(dict.fromkeys([*self._warnings_of_reading, *warnings])),
+                warnings=list(dict.fromkeys([*self._warnings_of_reading, *outcome.warnings.values()])),
             )
             pages.write_page(Path(html), text)
         return answers
@@ -198,7 +216,9 @@ class Predictor:
     ) -> pl.DataFrame:
         """Answer many questions, with a row for each answer.
 
-        The columns are `query` (from 1), `subject`, `relation`, `object`, `time`, `rank`, `entity`, `score`, `known`.
+        The columns are `query` (from 1), `subject`, `relation`, `object`, `time`, `rank`, `entity`, `score`, `known`,
+        `model`, `warnings` and `error`. A question that cannot be answered has one row, with its cause as `error`.
+        Only if none can be answered is an error raised.
 
         Args:
             queries: A file or a table with the four columns of facts, and "?" for what is asked.
@@ -211,22 +231,20 @@ class Predictor:
         source = locate(queries)
         if out is not None:
             check_output(out, TABLE, [*source.paths, *self._files, *_file_of(candidates)])
-        questions = list(self._vocabulary.questions(source, self._options).rows())
+        keep_to_one_thread_if_forked()
+        asked = [self._checked(row, candidates) for row in read_questions(self._vocabulary, source, self._options)]
+        report_faults([f"{row.place}: {row.fault}" for row in asked if row.fault], len(asked))
+        questions = [row.question for row in asked if row.question]
         self._check_answers_fit(len(questions), top, _BYTES_PER_ROW)
-        found = list(self._best(questions, top, hide_known, candidates))
-        counts = np.array([len(best.choices) for best in found])
-        query, parts = owners(counts), list(map(self._columns, questions, found))
-        asked = pl.DataFrame([self._spell(question) for question in questions], _ASKED, orient="row")
-        answers = {name: [value for part in parts for value in part[name]] for name in _ANSWERED}
-        frame = asked[query].select(
-            pl.Series("query", query + 1), pl.all(), rank=pl.Series(ranges(np.ones_like(counts), counts))
+        answered = iter(self._outcomes(questions, top, hide_known, self._allowed(questions, candidates)))
+        outcomes = [Outcome.failed(row.words, row.fault) if row.fault else next(answered) for row in asked]
+        log_warnings(outcomes)
+        has_ranges = any(question.first < question.last for question in questions)
+        # A quiet day's table has the columns of a run's other days.
+        has_someone_else = any(outcome.someone_else is not None for outcome in outcomes) or (
+            bool(self._run) and self._answerer_that(is_fitted=False).context.model.has_someone_else
         )
-        frame = frame.hstack(pl.DataFrame(answers, _ANSWERED))
-        if all(question.first == question.last for question in questions):
-            frame = frame.drop("likeliest_time")
-        if any(best.someone_else is not None for best in found):
-            someone_else = pl.Series([best.someone_else for best in found], dtype=pl.Float64)
-            frame = frame.with_columns(someone_else=someone_else.gather(query))
+        frame = answer_table(outcomes, has_ranges, has_someone_else)
         if out is not None:
             write_table(frame, Path(out))
         return frame
@@ -251,38 +269,60 @@ class Predictor:
             "?" if question.unknown_role == "time" else time,
         )
 
-    def _columns(self, question: Question, best: Best) -> dict[str, list[Any]]:
-        """Those of `_ANSWERED`, for one question."""
+    def _check(self, question: Question, candidates: _Names | None) -> None:
+        if candidates is not None and question.unknown_role == "time":
+            raise StokeError("Candidates are names, so they do not go with ? for the time. Leave them out.")
+        self._answerer(question).scorer.check(question)
+
+    def _checked(self, row: Asked, candidates: _Names | None) -> Asked:
+        """Return the row, with a fault if its model cannot answer it."""
+        if row.question is None:
+            return row
+        self._answerer(row.question)  # a model that cannot be made is no fault of the row's
+        try:
+            self._check(row.question, candidates)
+        except StokeError as error:
+            return row._replace(question=None, fault=str(error))
+        return row
+
+    def _allowed(self, questions: Sequence[Question], candidates: _Names | None) -> dict[str, Ints]:
+        """Return the ids of the candidates, for each role that is asked for."""
+        if candidates is None:
+            return {}
+        source = "The candidates"
+        if files := _file_of(candidates):
+            source = str(files[0])
+            places = read_names(files[0], self._options.encoding)
+        else:
+            places = dict.fromkeys(map(str, several(candidates)), source)
+        if not places:
+            raise StokeError(f"{source}: there is no name to choose among. Give at least one.")
+        return {
+            role: np.unique([self._vocabulary.id_of(role, name, place) for name, place in places.items()])
+            for role in dict.fromkeys(question.unknown_role for question in questions)
+        }
+
+    def _outcomes(
+        self, questions: list[Question], top: int, hide_known: bool, allowed: Mapping[str, Ints]
+    ) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for answerer, group in groupby(questions, self._answerer):
+            own_questions = list(group)
+            outcomes += map(self._outcome, own_questions, answerer.best(own_questions, top, hide_known, allowed))
+        return outcomes
+
+    def _outcome(self, question: Question, best: Best) -> Outcome:
+        answerer = self._answerer(question)
         names = self._catalog.relations if question.relation == UNKNOWN else self._catalog.entities
         label = self._catalog.manifest.time.label
-        return {
+        answers: dict[str, list[Any]] = {
+            "rank": list(range(1, len(best.choices) + 1)),
             "entity": [label(choice) if question.unknown_role == "time" else names[choice] for choice in best.choices],
             "score": best.scores.tolist(),
             "known": best.known.tolist(),
             "likeliest_time": [None] * len(best.choices) if best.steps is None else list(map(label, best.steps)),
         }
-
-    def _candidates(self, given: _Names) -> Table:
-        if files := _file_of(given):
-            table = read_names(files[0], self._options.encoding)
-        else:
-            table = replace(from_rows("The candidates", [(str(name),) * 4 for name in several(given)]), counted_in="")
-        if not len(table.frame):
-            raise StokeError(f"{table.source}: there is no name to choose among. Give at least one.")
-        return table
-
-    def _best(self, questions: list[Question], top: int, hide_known: bool, candidates: _Names | None) -> Iterator[Best]:
-        allowed: dict[str, Ints] = {}  # by the role that is asked for
-        if candidates is not None:
-            names, roles = self._candidates(candidates), dict.fromkeys(question.unknown_role for question in questions)
-            if "time" in roles:
-                raise StokeError("Candidates are names, so they do not go with ? for the time. Leave them out.")
-            allowed = {role: np.unique(self._vocabulary.ids_of(role, names)) for role in roles}
-        answerers = list(map(self._answerer, questions))
-        for answerer in dict.fromkeys(answerers):
-            answerer.warnings.warn(questions, [own is answerer for own in answerers])
-        for answerer, group in groupby(questions, self._answerer):
-            yield from answerer.best(list(group), top, hide_known, allowed)
+        return Outcome(self._spell(question), answers, answerer.warnings.of(question), answerer.name, best.someone_else)
 
 
 def _file_of(candidates: _Names | None) -> list[Path]:

@@ -6,7 +6,7 @@ Each choice is scored as training scored a fact: from a context that does not ha
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class QuestionScorer:
     def __init__(self, context: Context, model_name: str) -> None:
         self._context, self._model_name = context, model_name
         self._num_relations = context.catalog.manifest.num_relations
+        self._most_at_once = min(_QUERIES_AT_ONCE, context.model.most_queries)
 
     @cached_property
     def steps(self) -> Ints:
@@ -61,7 +62,7 @@ class QuestionScorer:
 
     def distributions(self, questions: list[Question]) -> Iterator[Distribution]:
         for question in questions:
-            self._check_range(question)
+            self.check(question)
         for are_single_queries, run_of_questions in groupby(questions, lambda question: question.is_one_query):
             if are_single_queries:
                 yield from self._of_entities(list(run_of_questions))
@@ -69,14 +70,17 @@ class QuestionScorer:
                 for question in run_of_questions:
                     yield self._of_times(question) if question.unknown_role == "time" else self._over_steps(question)
 
-    def _check_range(self, question: Question) -> None:
+    def check(self, question: Question) -> None:
+        """Refuse a question that this model cannot answer."""
+        if question.unknown_role == "time":
+            _ = self.steps
         queries_per_step = 2 * self._num_relations if question.relation == UNKNOWN else 1
         steps, most = question.last - question.first + 1, max(1, _MOST_QUERIES // queries_per_step)
         if steps > most:
             raise StokeError(f"A range of {steps:,} steps is too long for this question. Keep it to {most:,}.")
 
     def _scores(self, queries: Queries, left_out: Facts | None = None) -> Iterator[tuple[Queries, Scores]]:
-        for part in slices(len(queries), min(_QUERIES_AT_ONCE, self._context.model.most_queries)):
+        for part in slices(len(queries), self._most_at_once):
             with out_of_memory("On a GPU, give --device cpu."):
                 scores = self._context.scores(queries[part], None if left_out is None else left_out[part])
             self._checked(scores.logits)
@@ -99,24 +103,42 @@ class QuestionScorer:
 
     def _log_likelihood(self, facts: Facts, is_known: Bools) -> Tensor:
         """Of each fact's object."""
-        return torch.cat([
-            scores.logits[np.arange(len(queries)), queries.answer] - scores.choices.logsumexp(1)
-            for queries, scores in self._scores(facts.as_queries(), self._own_facts(facts, is_known))
-        ])  # fmt: skip
+        return torch.cat(list(starmap(_of_answers, self._scores(facts.as_queries(), self._own_facts(facts, is_known)))))
 
     def _of_entities(self, questions: list[Question]) -> Iterator[Distribution]:
         """Each question asks for an entity at one step."""
-        for queries, scores in self._scores(Questions.from_rows(questions).as_queries(self._num_relations)):
-            someone_else: list[float | None] = [None] * len(queries)
-            if scores.someone_else is not None:
-                someone_else = scores.probability(scores.someone_else[:, None]).flatten().tolist()
-            known, logits = self._context.known_answers(queries), scores.logits.clone()
-            row = owners(np.array(list(map(len, known))))
-            if len(row) and self._context.visibility.hides_own_fact:
-                facts = replace(queries.as_facts()[row], object=np.concatenate(known))
-                own = self._log_likelihood(facts, np.ones(len(row), bool))
-                logits[row, facts.object] = own + scores.choices.logsumexp(1)[row]
-            yield from map(Distribution, logits, scores.probability(logits).clamp(max=1), known, someone_else)
+        queries = Questions.from_rows(questions).as_queries(self._num_relations)
+        for part in slices(len(queries), self._most_at_once):
+            yield from self._of_queries(queries[part])
+
+    def _of_queries(self, queries: Queries) -> Iterator[Distribution]:
+        known = self._context.known_answers(queries)
+        row = owners(np.array(list(map(len, known))))
+        known_facts = replace(queries.as_facts()[row], object=np.concatenate(known))
+        if not self._context.visibility.hides_own_fact:
+            row, known_facts = row[:0], known_facts[:0]
+        scores, of_known = self._scores_with_known(queries, known_facts)
+        someone_else: list[float | None] = [None] * len(queries)
+        if scores.someone_else is not None:
+            someone_else = scores.probability(scores.someone_else[:, None]).flatten().tolist()
+        logits = scores.logits.clone()
+        logits[row, known_facts.object] = of_known + scores.choices.logsumexp(1)[row]
+        return map(Distribution, logits, scores.probability(logits).clamp(max=1), known, someone_else)
+
+    def _scores_with_known(self, queries: Queries, known_facts: Facts) -> tuple[Scores, Tensor]:
+        """Return the queries' scores, and the log-likelihood of each known fact without itself.
+
+        They share a batch as far as they fit, since a lone question's time goes mostly with the number of batches.
+        """
+        count = len(queries)
+        together = Facts.concatenate([queries.as_facts(), known_facts])
+        left_out = self._own_facts(together, np.arange(len(together)) >= count)
+        batches = self._scores(together.as_queries(), left_out)
+        first_batch, first_scores = next(batches)
+        likelihoods = [_of_answers(first_batch, first_scores)[count:], *starmap(_of_answers, batches)]
+        logits, choices, someone_else = first_scores
+        of_queries = Scores(logits[:count], choices[:count], None if someone_else is None else someone_else[:count])
+        return of_queries, torch.cat(likelihoods)
 
     def _from_both_ends(self, facts: Facts, log_odds: Callable[[Facts, Bools], Tensor]) -> Distribution:
         """Of facts that differ in their relation or in their time, by Bayes' rule, from each end in turn.
@@ -148,7 +170,7 @@ class QuestionScorer:
         context, steps = self._context, self.steps
 
         def log_odds(ends: Facts, is_known: Bools) -> Tensor:
-            parts = slices(len(ends), min(_QUERIES_AT_ONCE, context.model.most_queries))
+            parts = slices(len(ends), self._most_at_once)
             with out_of_memory("On a GPU, give --device cpu."):
                 judged = [context.judge(ends[p].as_queries(), self._own_facts(ends[p], is_known[p]))[0] for p in parts]
             start, end = context.history.groups("subject").span(ends, steps, steps)
@@ -175,6 +197,11 @@ class QuestionScorer:
             someone_else += later.someone_else or 0.0
         mean_someone_else = None if first.someone_else is None else someone_else / len(steps)
         return Distribution(total, total / len(steps), known, mean_someone_else, likeliest_step)
+
+
+def _of_answers(queries: Queries, scores: Scores) -> Tensor:
+    """Return the log-probability of each query's answer."""
+    return scores.logits[np.arange(len(queries)), queries.answer] - scores.choices.logsumexp(1)
 
 
 def _claims(at_a_step: Distribution) -> Tensor:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from stoke_apps.prediction.context import Context
-from stoke_common.console import and_more, counted, log, printable
+from stoke_common.console import counted, printable
 from stoke_common.facts import inverse_of
 from stoke_read.questions import UNKNOWN, Question
 from stoke_train.counting.history import NEVER
@@ -15,24 +15,23 @@ _ONE_SIDED = 0.1  # a single fact says so where at most this fraction of a relat
 _USUAL = 0.9  # the fraction of all gaps between an entity's facts that count as near
 _ALWAYS_NEAR = 3  # steps
 
+KINDS = ("outside_span", "reversed", "no_facts_near")
+
 
 class QuestionWarnings:
     def __init__(self, context: Context) -> None:
         self._context, self._catalog, self._manifest = context, context.catalog, context.catalog.manifest
         self._overlap_of_relation: dict[int, float] = {}
 
-    def warn(self, questions: list[Question], is_ours: list[bool]) -> None:
-        """Each kind of warning is given once. Questions are numbered among all, though only some are this model's."""
-        numbered = enumerate(zip(questions, is_ours, strict=True), 1)
-        dated = {number: question for number, (question, ours) in numbered if ours and question.unknown_role != "time"}
-        self._warn_of_times(list(dated.values()))
-        for check in (self.looks_reversed, self.has_no_facts_near):
-            found = [(number, text) for number, question in dated.items() if (text := check(question))]
-            if found:
-                number, text = found[0]
-                log.warning("%s", f"Question {number}{and_more(len(found))}: {text}" if len(questions) > 1 else text)
+    def of(self, question: Question) -> dict[str, str]:
+        """Return the question's warnings, by their kind."""
+        if question.unknown_role == "time":
+            return {}
+        texts = (self.is_outside_span(question), self.looks_reversed(question), self.has_no_facts_near(question))
+        return {kind: text for kind, text in zip(KINDS, texts, strict=True) if text}
 
-    def _warn_of_times(self, questions: list[Question]) -> None:
+    def is_outside_span(self, question: Question) -> str | None:
+        """The warning, if the question's time is before the data, or later than the model can speak of."""
         first, last, axis = self._context.first_step, self._context.last_step, self._manifest.time
         horizon = self._context.visibility.horizon
         if not self._context.visibility.sees_only_the_past:
@@ -44,16 +43,10 @@ class QuestionWarnings:
                 f"The model learned to look {horizon} {axis.unit}(s) ahead, and takes a longer gap for a time in which "
                 "nothing happened. Add the latest facts, or build with a longer --horizon."
             )
-        outside = [
-            question.first if question.first < first else question.last
-            for question in questions
-            if question.first < first or question.last > last + horizon
-        ]
-        if outside:
-            log.warning(
-                "%s%s is outside the data's span, %s to %s. %s",
-                axis.label(outside[0]), and_more(len(outside)), axis.label(first), axis.label(last), advice,
-            )  # fmt: skip
+        if first <= question.first and question.last <= last + horizon:
+            return None
+        outside = axis.label(question.first if question.first < first else question.last)
+        return f"{outside} is outside the data's span, {axis.label(first)} to {axis.label(last)}. {advice}"
 
     def looks_reversed(self, question: Question) -> str | None:
         """The warning, if the named entity is only ever on the other side of the relation."""

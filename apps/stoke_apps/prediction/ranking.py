@@ -19,13 +19,14 @@ from stoke_prep.trees.own import Strategy
 from stoke_read.questions import UNKNOWN, Question
 from stoke_train.config.settings import FILTERS
 from stoke_train.counting.recency import nearness
-from stoke_train.evaluation.evaluate import sample
+from stoke_train.evaluation.evaluate import checked_overlap, sample
 from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.rank_files import RankingSetup, rank_table, write_ranks
 from stoke_train.evaluation.ranking import Metrics, check_ranked, metrics
 from stoke_train.evaluation.ranks import DenseStandings, filtered_ranks
 from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run
+from stoke_train.runs.lineage import Overlap, own_overlap
 from stoke_train.runs.outputs import PARQUET, check_output
 
 _TIE_BREAKER = 1e-9
@@ -40,10 +41,13 @@ class QuestionRanking:
     _facts: Facts
     _setup: RankingSetup
     _of_rules: dict[str, Doubles]
+    _overlap: Overlap
 
     def metrics(self) -> Metrics:
-        facts = self.catalog.manifest.rows(self._setup.split) // 2
-        return metrics(self.ranks) | ({"sampled_from": facts} if len(self.ranks) < facts else {})
+        split = self._setup.split
+        facts = len(_ranked_facts(self.catalog, split, self._overlap))
+        of_subset = {"sampled_from": facts} if len(self.ranks) < facts else {}
+        return metrics(self.ranks) | of_subset | self._overlap.notes(split)
 
     def baselines(self) -> dict[str, Metrics]:
         return {name: metrics(ranks) for name, ranks in self._of_rules.items()}
@@ -53,10 +57,16 @@ class QuestionRanking:
         return {"relation": {names[own]: metrics(self.ranks[relation == own]) for own in np.unique(relation)}}
 
     def write(self, path: PathLike) -> None:
+        notes = self._overlap.notes(self._setup.split)
         write_ranks(
             check_output(path, PARQUET, self.catalog.input_files),
-            rank_table(self.catalog, self._setup, self._facts.as_queries(), self.ranks, None),
+            rank_table(self.catalog, self._setup, self._facts.as_queries(), self.ranks, None, notes),
         )
+
+
+def _ranked_facts(run: Run, split: str, overlap: Overlap) -> Ints:
+    """Return the numbers of the split's facts that count. Each has an even row."""
+    return overlap.ranked(split, np.arange(0, run.manifest.rows(split), 2)) // 2
 
 
 def evaluate_questions(
@@ -65,6 +75,7 @@ def evaluate_questions(
     *,
     ask: str,
     filter: str = "time",
+    keep_overlap: bool = False,
     eval_limit: int | None = 300,
     device: str = "auto",
     model: ModelClass | str | None = None,
@@ -80,6 +91,7 @@ def evaluate_questions(
         ask: "relation" or "time".
         filter: Which other true answers to leave out: "time" those that complete the same question, "static" also the
             relations that the two entities have at other times, "raw" none.
+        keep_overlap: Also ask about the facts that a model which the run started from was trained on.
         eval_limit: Ask about a seeded sample of so many facts, or with None about all. Each takes two queries for
             every relation or step.
         device: "auto", "cpu", "cuda" or "mps".
@@ -92,7 +104,8 @@ def evaluate_questions(
     check_ranked(opened, split)
     limit = None if eval_limit is None else whole("--eval-limit", eval_limit, 1, math.inf)
     facts = Facts.from_array(opened.facts(split))
-    facts = facts[sample(np.arange(len(facts)), limit)]
+    overlap = checked_overlap(own_overlap(opened), split, opened.name, keep_overlap)
+    facts = facts[sample(_ranked_facts(opened, split, overlap), limit)]
     seen = opened.manifest.visibility.split or "all"
     loaded = load_model(opened, context=seen, device=device, model=model, strategy=strategy)
     context = loaded.context
@@ -117,7 +130,7 @@ def evaluate_questions(
             ranks.setdefault(name, []).extend(filtered_ranks(standings, Lists(np.array([0, len(others)]), others)))
     found = {name: np.array(own) for name, own in ranks.items()}
     return QuestionRanking(
-        found.pop("model"), opened, facts, RankingSetup.of(opened, split, f"{filter}, of the {ask}"), found
+        found.pop("model"), opened, facts, RankingSetup.of(opened, split, f"{filter}, of the {ask}"), found, overlap
     )
 
 

@@ -1,8 +1,7 @@
 """`build`: from a benchmark or a user's files to a shard folder."""
 
-import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -14,16 +13,18 @@ from stoke_common.keywords import spelled_out
 from stoke_common.own_code import name_of
 from stoke_common.room import available_cores
 from stoke_common.task import Task
-from stoke_common.values import one_of, real, whole
+from stoke_common.values import one_of, real
 from stoke_prep.building import output
 from stoke_prep.building.benchmarks import BY_TASK
-from stoke_prep.building.describe import card
+from stoke_prep.building.card import card
+from stoke_prep.building.extending import with_settings_of
 from stoke_prep.building.request import (
     Request,
     default_contents,
     optional,
     own_strategy,
     source_of,
+    source_to_extend,
     task_settings,
     tree_settings,
 )
@@ -53,14 +54,15 @@ def build(
     dataset: str | None = None,
     input: Input | None = None,
     out: str | os.PathLike[str] | None = None,
-    task: str = "complete",
+    extend: str | os.PathLike[str] | None = None,
+    task: str | None = None,
     horizon: int | None = None,
     max_train_queries: int | None = None,
     strategy: str | Callable[..., Iterable[int]] | None = None,
     window: int | None = None,
     facts_per_step: int | None = None,
     budget: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     overwrite: bool = False,
     split: str | None = None,
     split_by: str | None = None,
@@ -75,7 +77,9 @@ def build(
         dataset: A benchmark, such as "icews14", or "demo" for a synthetic graph. Give this or `input`.
         input: Your own facts: a path; a Polars, pandas or Arrow table; or a list of these.
         out: The shard folder. By default artifacts/NAME, or artifacts/NAME-forecast.
-        task: "complete" to fill gaps among known facts, or "forecast" to predict from the past alone.
+        extend: Earlier shards, whose facts, ids and splits are kept. `input` has the new facts, or all. The task, the
+            trees and the way to split are by default theirs.
+        task: "complete", the default, to fill gaps among known facts, or "forecast" to predict from the past alone.
         horizon: A forecast sees facts at least so many steps old. By default 1.
         max_train_queries: A forecast stores the latest so many. By default 400,000.
         strategy: "rff" or "aff", the paper's trees; "wide"; or your own function `choose(query, facts)`, which
@@ -83,7 +87,7 @@ def build(
         window: Steps to either side, in the paper's trees. By default the dataset's, or 10.
         facts_per_step: Branches in a layer of the paper's trees. By default 2.
         budget: The most facts in a wide tree, or in one of your own. By default 64.
-        seed: Seeds the split and the order of train.
+        seed: Seeds the split and the order of train. By default 0.
         overwrite: Replace the shards in `out`.
         split: The fractions of train, valid and test for a single table. By default "80/10/10".
         split_by: "random"; "time" to hold out the latest facts; or "tgb" to split as TGB does, at exact times.
@@ -91,22 +95,47 @@ def build(
         threads: Threads that build rows. By default one for each core.
         scheduler: Build on a Dask cluster: its scheduler's address, or a `distributed.Client`.
     """
-    seed = whole("--seed", seed, 0, math.inf)
+    asked = dict(
+        task=task,
+        horizon=horizon,
+        max_train_queries=max_train_queries,
+        strategy=strategy,
+        window=window,
+        facts_per_step=facts_per_step,
+        budget=budget,
+        seed=seed,
+        split=split,
+        split_by=split_by,
+        valid_fraction=valid_fraction,
+        **reading,
+    )
     threads = optional("--threads", threads, 1)
-    valid_fraction = None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0)
-    options = BuildOptions(**reading, seed=seed, split=split, split_by=split_by, valid_fraction=valid_fraction)
-    task = Task(one_of("--task", task, TASKS))
-    visibility, most_train_queries = task_settings(task, horizon, max_train_queries, split_by)
-    source = source_of(dataset, input, options, task)
-    choose = own_strategy(strategy)
-    default_strategy, definition = default_contents(task)
-    strategy = name_of(choose) if choose else str(strategy or default_strategy)
-    tree = tree_settings(BY_TASK[task].get(dataset or ""), strategy, window, facts_per_step, budget)
-
-    request = Request(dataset, source, options, visibility, tree, choose, definition, most_train_queries)
+    old = None if extend is None else Shards(extend)
+    request = _request(dataset, input, old, with_settings_of(old, asked) if old else asked)
     folder = request.default_folder if out is None else Path(out)
+    if old and folder.exists() and folder.samefile(old.folder):
+        raise StokeError(f"The new shards would replace {old.folder}, which its runs still need. Give another --out.")
     _build_unless_up_to_date(request, folder, overwrite, threads, scheduler)
     return Shards(folder)
+
+
+def _request(dataset: str | None, input: Input | None, old: Shards | None, asked: Mapping[str, Any]) -> Request:
+    """Check the keywords of `build`, and fill in their defaults."""
+    valid_fraction = asked["valid_fraction"]
+    options = BuildOptions(
+        **{name: asked[name] for name in (*READING, "split", "split_by")},
+        seed=optional("--seed", asked["seed"], 0) or 0,
+        valid_fraction=None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0),
+    )
+    task = Task.COMPLETE if asked["task"] is None else Task(one_of("--task", asked["task"], TASKS))
+    visibility, most_train_queries = task_settings(task, asked["horizon"], asked["max_train_queries"], options.split_by)
+    source = source_to_extend(dataset, input) if old else source_of(dataset, input, options, task)
+    choose = own_strategy(asked["strategy"])
+    default_strategy, definition = default_contents(task)
+    strategy = name_of(choose) if choose else str(asked["strategy"] or default_strategy)
+    benchmark = BY_TASK[task].get(dataset or "")
+    tree = tree_settings(benchmark, strategy, asked["window"], asked["facts_per_step"], asked["budget"])
+    return Request(dataset, source, options, visibility, tree, choose, definition, most_train_queries, old)
 
 
 def _build_unless_up_to_date(
@@ -122,6 +151,7 @@ def _build_unless_up_to_date(
         is_built = _is_built(request, folder, overwrite)  # another build may have finished meanwhile
         if is_built and not request.choose:
             return
+        _say_if_ids_move(request, folder)
         with output.staging(folder, _key(request, cluster)) as new:
             files, statistics = _write_shards(request, new, folder, cluster, threads)
             manifest = _manifest(request, files, statistics, tables=write_tables(new, request.graph))
@@ -135,6 +165,12 @@ def _build_unless_up_to_date(
 def _is_built(request: Request, folder: Path, overwrite: bool) -> bool:
     old = output.existing(folder, request.source.paths)
     return old is not None and not overwrite and is_up_to_date(folder, old, request)
+
+
+def _say_if_ids_move(request: Request, folder: Path) -> None:
+    old = output.existing(folder, request.source.paths)
+    if old and not (request.dataset or request.extends) and old.inputs != request.inputs:
+        log.info("The names are numbered anew. To keep the ids and splits of earlier shards, give those as --extend.")
 
 
 def _read(request: Request) -> None:
@@ -175,6 +211,7 @@ def _manifest(
     request: Request, files: dict[str, list[ShardFile]], statistics: dict[str, dict[str, float]], tables: dict[str, str]
 ) -> Manifest:
     graph, visibility, definition = request.graph, request.visibility, request.definition
+    old = request.extends
     has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
     needs_version_2 = visibility.sees_only_the_past or definition or has_unlisted_answers
     manifest = Manifest(
@@ -189,7 +226,8 @@ def _manifest(
         options=request.recorded_options,
         statistics=statistics,
         headers=graph.headers,
-        synthetic=request.dataset == "demo",
+        synthetic=request.dataset == "demo" or bool(old and old.manifest.synthetic),
+        extends=[*old.manifest.extends, old.train_digest] if old else [],
         format_version=2 if needs_version_2 else 1,
         task=visibility.task.value,
         horizon=visibility.horizon or None,

@@ -1,12 +1,10 @@
-"""A shard folder in words: its summary, its dataset card, and one tree drawn."""
+"""A shard folder in words: its summary, and one tree drawn."""
 
 from itertools import groupby
 
 import numpy as np
 
 from stoke_common.console import printable
-from stoke_common.facts import SPLITS
-from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.shards import Manifest, Shards
 
 
@@ -27,38 +25,6 @@ def summary(manifest: Manifest) -> str:
             f"{split:8} {manifest.rows(split):,} queries, {numbers['mean_length']:.1f} tokens on average{found}"
         )
     return "\n".join(map(printable, lines))
-
-
-def card(manifest: Manifest) -> str:
-    files = "".join(f"  - split: {split}\n    path: {split}/*.parquet\n" for split in SPLITS if manifest.shards[split])
-    benchmark, seen = BY_TASK[manifest.task].get(manifest.dataset or ""), "train facts"
-    origin = benchmark.credit if benchmark else ""
-    if manifest.visibility.sees_only_the_past:
-        seen = f"facts at least {manifest.horizon} step(s) before it"
-    if manifest.has_candidates:
-        seen += ", with its `candidates` and their `features`"
-    if manifest.synthetic:
-        origin = "This data is synthetic: its names and events are invented."
-    return f"""---
-configs:
-- config_name: default
-  data_files:
-{files}---
-
-# Event evolution trees: {manifest.title}
-
-Built by `stoke-prep` (stoke-tkg), shard format {manifest.format_version}. {origin}
-
-```
-{summary(manifest)}
-```
-
-Each row is a query `(subject, relation, ?, time)`, its `answer`, and its tree of {seen}.
-In `tokens`, 0 to 3 are
-`[PAD]`, `[CLS]`, `[SEP]` and `[MASK]`, entity `e` is `4 + e`, and relation `r` is `{4 + manifest.num_entities} + r`.
-The inverse of relation `r` is `r + {manifest.num_relations}`. Names are in `entities.parquet` and `relations.parquet`.
-`other_answers` is for the ranking filter alone: never give it to a model.
-"""
 
 
 def draw_tree(shards: Shards, split: str, row: int) -> str:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from stoke_common.task import Task
 from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.building.demo import demo_table
-from stoke_prep.building.splits import split_graph
+from stoke_prep.building.dividing import by_shuffle, shares_of
+from stoke_prep.building.splits import in_splits, split_graph, with_splits
 from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
 from stoke_read.graph import Graph
 from stoke_read.missing import MAY_MEAN_NOTHING
@@ -23,7 +24,11 @@ def read_splits(dataset: str | None, source: Source, options: BuildOptions, task
             split_by=benchmark.split_by or options.split_by,
             not_missing=",".join(MAY_MEAN_NOTHING),
         )
-    return split_graph(_read(dataset, source, options, task), options, task, benchmark.ends if benchmark else None)
+    graph = _read(dataset, source, options, task)
+    if dataset == "demo" and task == Task.COMPLETE:
+        facts = graph.facts[WHOLE]
+        return with_splits(graph, in_splits(facts, by_shuffle(facts, shares_of(options), options.seed)), task)
+    return split_graph(graph, options, task, benchmark.ends if benchmark else None)
 
 
 def _read(dataset: str | None, source: Source, options: BuildOptions, task: Task) -> Graph:

@@ -1,5 +1,6 @@
 """Checking what a build was asked for, and filling in its defaults."""
 
+import hashlib
 import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -12,8 +13,9 @@ from stoke_common.task import COMPLETION, Task, Visibility
 from stoke_common.values import whole
 from stoke_prep import candidates
 from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
+from stoke_prep.building.extending import extended
 from stoke_prep.building.graphs import read_splits
-from stoke_prep.shards import StokeError
+from stoke_prep.shards import Shards, StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
 from stoke_prep.trees.own import Strategy
@@ -37,6 +39,7 @@ class Request:
     choose: Strategy | None  # the user's own function, if it chooses the trees
     definition: "candidates.CandidateDefinition | None"  # of the candidates, if it has any
     most_train_queries: int | None  # None stores all
+    extends: Shards | None  # those whose facts, ids and splits it keeps
 
     @property
     def default_folder(self) -> Path:
@@ -51,7 +54,9 @@ class Request:
     @property
     def recorded_options(self) -> dict[str, Any]:
         """The options, as a manifest has them."""
-        recorded = asdict(self.options) | {"reader": READER_REVISION}
+        recorded = asdict(self.options) | {"reader": READER_REVISION, "extend": None}
+        if self.extends:
+            recorded["extend"] = hashlib.sha256(repr(self.extends.manifest.tables).encode()).hexdigest()[:16]
         if self.most_train_queries:
             recorded["max_train_queries"] = self.most_train_queries
         return recorded
@@ -59,6 +64,8 @@ class Request:
     @cached_property
     def graph(self) -> Graph:
         """The input's facts in their splits. They are read when they are first needed."""
+        if self.extends:
+            return extended(self.extends, self.source, self.options, self.visibility.task)
         return read_splits(self.dataset, self.source, self.options, self.visibility.task)
 
 
@@ -117,6 +124,13 @@ def source_of(dataset: str | None, path: Any, options: BuildOptions, task: Task)
     ):
         raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
     return Source({}, name="demo") if dataset == "demo" else fetch(str(dataset), task)
+
+
+def source_to_extend(dataset: str | None, path: Any) -> Source:
+    """Files that are named as splits keep those, and others may stand beside them."""
+    if dataset is not None or path is None:
+        raise StokeError("--extend adds the facts of --input to some shards. Give --input, and no --dataset.")
+    return find_source(path)
 
 
 def _with_its_splits(source: Source, options: BuildOptions) -> Source:

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from stoke_common import VERSION
 from stoke_common.console import log
-from stoke_common.facts import SPLITS
+from stoke_common.facts import SPLITS, Facts
 from stoke_prep import candidates
 from stoke_prep.building.request import Request
 from stoke_prep.indexing.compiling import source_digest
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import BUILT_IN_EDITION
 from stoke_read.flags import READING
-from stoke_read.graph import Graph
+from stoke_read.sources import WHOLE
 
 
 def key_of(request: Request) -> str:
@@ -48,8 +48,10 @@ def _differences(old: Manifest, request: Request) -> list[str]:
         found = [
             f"{name} {was.get(name)}, not {request.recorded_options[name]}"
             for name in compared
-            if was.get(name) != request.recorded_options[name]
+            if was.get(name) != request.recorded_options[name] and name != "extend"
         ]
+        if was["extend"] != request.recorded_options["extend"]:
+            found.append("another --extend" if was["extend"] else "no --extend")
         if old.tree != request.tree:
             found.append(f"trees '{old.tree}', not '{request.tree}'")
         if old.visibility != request.visibility:
@@ -72,7 +74,7 @@ def is_up_to_date(folder: Path, old: Manifest, request: Request) -> bool:
     except StokeError as error:
         log.warning("Building again: %s", str(error).splitlines()[0])
         return False
-    if request.dataset is None and not _has_the_reader(old, request) and not _holds(Shards(folder), request.graph):
+    if request.dataset is None and not _has_the_reader(old, request) and not _holds(Shards(folder), request):
         raise StokeError(
             f"{folder} was built with other flags, or by a release that read these files differently. Replace it with "
             "--overwrite, or choose another --out."
@@ -86,8 +88,13 @@ def is_up_to_date(folder: Path, old: Manifest, request: Request) -> bool:
     return True
 
 
-def _holds(shards: Shards, graph: Graph) -> bool:
+def _holds(shards: Shards, request: Request) -> bool:
+    """Return whether the shards have the input's facts. Splits that a release drew by its own rule stay."""
+    graph = request.graph
     if (shards.manifest.time, shards.entities, shards.relations) != (graph.time, [*graph.entities], [*graph.relations]):
         return False
-    pairs = ((shards.facts(split), graph.facts[split].to_array()) for split in SPLITS)
+    if WHOLE in request.source.facts or request.options.valid_fraction:
+        pairs = [(shards.facts(), Facts.concatenate(graph.facts.values()).to_array())]
+    else:
+        pairs = [(shards.facts(split), graph.facts[split].to_array()) for split in SPLITS]
     return all(np.array_equal(np.unique(ours, axis=0), np.unique(theirs, axis=0)) for ours, theirs in pairs)

@@ -1,6 +1,5 @@
 """Splitting facts, and reporting what the splits share."""
 
-import math
 from dataclasses import replace
 from datetime import date
 from itertools import pairwise
@@ -10,9 +9,10 @@ import numpy as np
 from stoke_common.arrays import Ints, changes
 from stoke_common.console import counted, log
 from stoke_common.facts import SPLITS, Facts
-from stoke_common.packed_ids import row_keys
+from stoke_common.packed_ids import distinct_rows, row_keys
 from stoke_common.task import Task
 from stoke_common.time_axis import TimeAxis
+from stoke_prep.building import dividing
 from stoke_prep.shards import StokeError
 from stoke_read.graph import Graph
 from stoke_read.options import BuildOptions
@@ -21,14 +21,21 @@ from stoke_read.sources import WHOLE
 
 def split_graph(graph: Graph, options: BuildOptions, task: Task, ends: tuple[str, str] | None = None) -> Graph:
     """`ends` cuts a benchmark's facts anew, after these days."""
-    if ends:
-        together = Facts.concatenate(graph.facts.values())
-        together = together[np.argsort(together.time, kind="stable")]
-        last_steps = [(date.fromisoformat(day) - date.fromisoformat(str(graph.time.origin))).days for day in ends]
-        edges = [0, *np.searchsorted(together.time, last_steps, side="right"), len(together)]
-        facts = {split: together[low:high] for split, (low, high) in zip(SPLITS, pairwise(edges), strict=True)}
-    else:
-        facts = _three_splits(graph, options, task)
+    if not ends:
+        return with_splits(graph, _three_splits(graph, options, task), task)
+    together = Facts.concatenate(graph.facts.values())
+    together = together[np.argsort(together.time, kind="stable")]
+    last_steps = [(date.fromisoformat(day) - date.fromisoformat(str(graph.time.origin))).days for day in ends]
+    return with_splits(graph, in_splits(together, np.searchsorted(last_steps, together.time)), task)
+
+
+def in_splits(facts: Facts, places: Ints) -> dict[str, Facts]:
+    """Return the facts of each split, in their order. `places` has each fact's place in SPLITS."""
+    return {split: facts[places == place] for place, split in enumerate(SPLITS)}
+
+
+def with_splits(graph: Graph, facts: dict[str, Facts], task: Task) -> Graph:
+    """Return the graph with these as its splits, once they are checked and train holds each fact once."""
     if task == Task.FORECAST:
         _check_in_order(facts, graph.time)
     else:
@@ -67,92 +74,56 @@ def latest(train: Facts, count: int) -> Facts:
     return late[np.sort(np.argsort(late.time, kind="stable")[-count:])]
 
 
+def way_to_split(options: BuildOptions, task: Task) -> str:
+    way = options.split_by or ("time" if task == Task.FORECAST else "random")
+    if way not in ("random", "time", "tgb"):
+        raise StokeError(f"--split-by must be random, time or tgb, not {way!r}.")
+    return way
+
+
 def _three_splits(graph: Graph, options: BuildOptions, task: Task) -> dict[str, Facts]:
-    facts, fraction = graph.facts, options.valid_fraction
-    by = options.split_by or ("time" if task == Task.FORECAST else "random")
-    together = None
-    if task == Task.COMPLETE and graph.intervals:
-        # One step of an interval would give the others away. At random, so would an overlapping interval.
-        together = graph.intervals[WHOLE if WHOLE in facts else "train"]
-        if by == "random":
-            together = replace(together, time=np.zeros_like(together.time))
-    if by not in ("random", "time", "tgb"):
-        raise StokeError(f"--split-by must be random, time or tgb, not {by!r}.")
-    if by == "tgb":
-        if WHOLE not in facts or options.split or fraction is not None:
-            raise StokeError(
-                "--split-by tgb divides one table, in TGB's own shares. Give all facts as one input, without --split "
-                "or --valid-fraction."
-            )
-        return _split_as_tgb(facts[WHOLE])
-    if WHOLE in facts and fraction is None:
-        return divide(facts[WHOLE], parse_fractions(options.split or "80/10/10"), by, options.seed, together)
-    if options.split or (options.split_by and fraction is None):
+    way = way_to_split(options, task)
+    is_whole = WHOLE in graph.facts
+    takes_valid = options.valid_fraction is not None
+    if way == "tgb" and (options.split or takes_valid or not is_whole):
+        raise StokeError(
+            "--split-by tgb divides one table, in TGB's own shares. Give all facts as one input, without --split "
+            "or --valid-fraction."
+        )
+    if is_whole and not takes_valid:
+        return _divided(graph, WHOLE, options, task)
+    if options.split or (options.split_by and not takes_valid):
         raise StokeError(
             "--split and --split-by divide a single file. For a missing valid split, give --valid-fraction alone."
         )
-    result = {split: facts.get(split, Facts.from_rows([])) for split in SPLITS}
-    if fraction is not None:
-        if len(result["valid"]):
-            raise StokeError("The input has a valid split already. Leave --valid-fraction out.")
-        if not 0 < fraction < 1:
-            raise StokeError(f"--valid-fraction must lie between 0 and 1, as in 0.1, not {fraction}.")
-        taken = divide(facts.get(WHOLE, result["train"]), [1 - fraction, fraction, 0], by, options.seed, together)
-        result |= {"train": taken["train"], "valid": taken["valid"]}
-    return result
+    given = {split: graph.facts.get(split, Facts.from_rows([])) for split in SPLITS}
+    if not takes_valid:
+        return given
+    if len(given["valid"]):
+        raise StokeError("The input has a valid split already. Leave --valid-fraction out.")
+    return _divided(graph, WHOLE if is_whole else "train", options, task) | {"test": given["test"]}
 
 
-def _split_as_tgb(facts: Facts) -> dict[str, Facts]:
-    """Valid starts after the 0.70 quantile of the rows' times, and test after the 0.85 quantile."""
-    train_ends, valid_ends = np.quantile(facts.time, [0.70, 0.85])
-    is_train, is_test = facts.time <= train_ends, facts.time > valid_ends
-    splits = {"train": facts[is_train], "valid": facts[~is_train & ~is_test], "test": facts[is_test]}
-    if empty := [split for split, part in splits.items() if not len(part)]:
-        raise StokeError(
-            f"--split-by tgb leaves {' and '.join(empty)} empty, as too many rows share a time. Give --split-by time."
-        )
-    return splits
-
-
-def parse_fractions(split: str) -> list[float]:
-    try:
-        fractions = [float(part) for part in split.split("/")]
-    except ValueError:
-        fractions = []
-    if (
-        len(fractions) != 3
-        or min(fractions) < 0
-        or not fractions[0]
-        or not any(math.isclose(sum(fractions), x) for x in (1, 100))
-    ):
-        raise StokeError(
-            f"--split {split}: give the shares of train, valid and test, adding up to 100, as in 80/10/10."
-        )
-    return [fraction / sum(fractions) for fraction in fractions]
-
-
-def divide(facts: Facts, fractions: list[float], by: str, seed: int, together: Facts | None = None) -> dict[str, Facts]:
-    """Every copy of a fact goes to the same split, and by time so does every fact of a step. Rows keep their order.
-
-    `together` has a fact for each, whose split it goes to.
-    """
-    together = facts if together is None else together
-    values = together.time if by == "time" else row_keys(together.columns())
-    _, unit, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    if by != "time":
-        unit, sizes = np.random.default_rng(seed).permutation(len(sizes))[unit], np.ones_like(sizes)
-    wanted = [split for split, fraction in zip(SPLITS, fractions, strict=True) if fraction]
-    if len(sizes) < len(wanted):
-        what = "time steps" if by == "time" else "distinct facts"
-        raise StokeError(
-            f"There are too few {what} ({len(sizes)}) to make {', '.join(wanted)}. Add facts, or give --split 100/0/0."
-        )
-    before = np.cumsum(sizes) / sizes.sum()
-    splits, first = dict.fromkeys(SPLITS, facts[:0]), 0
-    for place, split in enumerate(wanted, 1):
-        end = int(np.abs(before - sum(fractions[: SPLITS.index(split) + 1])).argmin()) + 1
-        end = min(max(end, first + 1), len(sizes) - (len(wanted) - place))
-        splits[split], first = facts[(unit >= first) & (unit < end)], end
+def _divided(graph: Graph, part: str, options: BuildOptions, task: Task) -> dict[str, Facts]:
+    """Divide one part of the graph's facts. Every copy of a fact goes to the same split."""
+    facts = graph.facts[part]
+    way = way_to_split(options, task)
+    if way == "tgb":
+        return in_splits(facts, dividing.as_tgb(facts))
+    shares = dividing.shares_of(options)
+    # One step of an interval would give the others away. At random, so would an overlapping interval.
+    by_interval = task == Task.COMPLETE and bool(graph.intervals)
+    deciding = graph.intervals[part] if by_interval else facts
+    if way == "time":
+        return in_splits(facts, dividing.by_time(deciding, shares))
+    splits = in_splits(facts, dividing.at_random(graph, deciding, shares, options.seed, dated=not by_interval))
+    if empty := [split for split, share in zip(SPLITS, shares, strict=True) if share and not len(splits[split])]:
+        distinct = distinct_rows(deciding.triples.columns() if by_interval else deciding.columns())
+        dividing.check_enough(len(distinct[0]), "distinct facts", shares)
+        cause = f"Each fact draws its own split, and none of these drew {' or '.join(empty)}."
+        if "train" in empty:
+            raise StokeError(f"{cause} Add facts, or give another --seed or --split.")
+        log.warning("%s More facts, or another --seed, would change that.", cause)
     return splits
 
 

@@ -15,6 +15,7 @@ from stoke_common.arrays import Ints
 from stoke_common.console import StokeError
 from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_common.files import sha256
+from stoke_common.fingerprints import Fingerprints
 from stoke_prep.shards.batch import FIRST_ENTITY
 from stoke_prep.shards.manifest import TABLES, Manifest, check_split
 from stoke_prep.shards.upgrade import recorded_time_axis
@@ -129,6 +130,15 @@ class Catalog:
     def visible_fact_chunks(self) -> Iterator[Facts]:
         """The facts that the queries of its task may see, a part at a time. A forecast sees only the earlier ones."""
         return map(Facts.from_array, self.fact_chunks(self.manifest.visibility.split))
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints(self.entities, self.relations, self.manifest.time)
+
+    @cached_property
+    def train_digest(self) -> str:
+        """A digest of the train facts, by their names and times. It is the same under any ids and order."""
+        return self.fingerprints.digest(map(Facts.from_array, self.fact_chunks("train")))
 
     def decode(self, tokens: Iterable[int]) -> list[str]:
         """The name of each of `tokens`. An inverse relation reads `name (inverse)`."""

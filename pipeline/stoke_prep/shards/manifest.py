@@ -118,6 +118,7 @@ class Manifest:
     # A digest of what a user's own strategy chooses on an invented graph, where one could be taken.
     strategy_signature: str | None = None
     headers: dict[str, str] = field(default_factory=dict)  # of the input's columns, by role, where it had any
+    extends: list[str] = field(default_factory=list)  # the `train_digest` of each folder whose splits it has kept
 
     @property
     def visibility(self) -> Visibility:

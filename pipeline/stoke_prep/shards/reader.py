@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from stoke_common.arrays import Bools, Ints, offsets_of
 from stoke_common.console import StokeError
 from stoke_common.facts import SPLITS
+from stoke_prep.shards.addresses import why_not_a_folder
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Candidates
 from stoke_prep.shards.catalog import Catalog, as_numpy
 from stoke_prep.shards.manifest import MANIFEST, check_split
@@ -71,9 +72,10 @@ class Shards(RowSource):
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         path = Path(folder)
+        if not path.exists():
+            raise StokeError(why_not_a_folder(path))
         if not (path / MANIFEST).is_file():
-            cause = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
-            raise StokeError(f"{path} is not a shard folder: {cause}. Make one with `stoke-prep build`.")
+            raise StokeError(f"{path} is not a shard folder: it has no {MANIFEST}. Make one with `stoke-prep build`.")
         super().__init__(path, MANIFEST)
         self._unlisted = UnlistedAnswers(self)
 

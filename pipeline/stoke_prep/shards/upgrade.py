@@ -20,6 +20,7 @@ _KEYS: dict[str, Any] = {
     "row_contents": ["tree"],
     "strategy_signature": None,
     "headers": {},
+    "extends": [],
 }
 _OF_FORECASTS = {"built_in_edition": 2, "row_contents": ["tree", "candidates"]}
 _OPTIONS = dict.fromkeys(
@@ -34,6 +35,7 @@ _OPTIONS = dict.fromkeys(
         "skip_lines",
         "not_missing",
         "latest_year",
+        "extend",
     )
 )
 TIME_AXIS_KEY = b"stoke.time"  # in the metadata of facts.parquet

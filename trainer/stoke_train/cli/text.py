@@ -14,6 +14,7 @@ from stoke_common.facts import Facts
 from stoke_common.shell import command_line
 from stoke_prep.shards import StokeError
 from stoke_train.runs.folder import Run
+from stoke_train.runs.lineage import notes_in_words
 from stoke_train.runs.outputs import check_output
 
 _PUBLISHED = "  paper's BERT-base, published"
@@ -31,6 +32,7 @@ def metrics_table(
     lines = [f"{printable(title):{width}}     MRR  Hits@1  Hits@3  Hits@10    Queries"]
     for name, m in rows:
         notes = f" (a sample of {m['sampled_from']:,})" if "sampled_from" in m else ""
+        notes += f" ({words})" if (words := notes_in_words(m)) else ""
         notes += f"  calibration error {m['calibration_error']:.3f}" if "calibration_error" in m else ""
         lines.append(
             f"{printable(name):{width}}  {m['mrr']:.4f}  {m['hits@1']:.4f}  {m['hits@3']:.4f}   {m['hits@10']:.4f}"

@@ -63,8 +63,9 @@ def main(config: str | None, model: str | None, model_arg: tuple[str, ...], **fl
 def _show_results(run: "Run", title: str) -> dict[str, Any]:
     from stoke_train.cli.text import metrics_table, warn_unless_ahead
     from stoke_train.evaluation.published import published_for
+    from stoke_train.runs.lineage import noted_results
 
-    if results := run.results():
+    if results := noted_results(run):
         click.echo(metrics_table(title, results, published_for(run.manifest)))
         warn_unless_ahead(results)
     return results

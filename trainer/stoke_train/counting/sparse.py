@@ -3,7 +3,7 @@
 import numpy as np
 
 from stoke_common.arrays import Ints, find_sorted, owners, ranges
-from stoke_common.packed_ids import cell_column, pack_cell
+from stoke_common.packed_ids import cell_column, cell_row, pack_cell
 
 
 def places(chosen: Ints, size: int) -> Ints:
@@ -19,8 +19,10 @@ class SparseCounts:
     def __init__(self) -> None:
         self.keys: Ints = np.empty(0, np.int64)
         self.counts: Ints = np.empty(0, np.int32)
+        self._row_starts: Ints | None = None  # in `keys`, worked out when they are first needed
 
     def add(self, rows: Ints, columns: Ints) -> None:
+        self._row_starts = None
         keys, counts = np.unique(pack_cell(rows, columns), return_counts=True)
         at = np.searchsorted(self.keys, keys)
         known = at < len(self.keys)
@@ -35,8 +37,11 @@ class SparseCounts:
 
     def entries(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
         """The filled cells of `rows`: for each, its place in `rows`, its column and its count."""
-        first: Ints = np.asarray(np.searchsorted(self.keys, pack_cell(rows, 0)))
-        lengths = np.searchsorted(self.keys, pack_cell(rows + 1, 0)) - first
-        at = ranges(first, lengths)
-        columns = cell_column(self.keys.take(at))
-        return owners(lengths), columns, self.counts.take(at)
+        if self._row_starts is None:
+            rows_and_one_more = np.arange(int(cell_row(self.keys.max(initial=0))) + 2)
+            self._row_starts = np.asarray(np.searchsorted(self.keys, pack_cell(rows_and_one_more, 0)))
+        first = self._row_starts.take(rows, mode="clip")
+        lengths = self._row_starts.take(rows + 1, mode="clip") - first
+        are_consecutive = len(rows) > 0 and (np.diff(rows) == 1).all()  # as when every entity is scored
+        at = slice(first[0], first[-1] + lengths[-1]) if are_consecutive else ranges(first, lengths)
+        return owners(lengths), cell_column(self.keys[at]), self.counts[at]

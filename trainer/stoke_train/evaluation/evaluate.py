@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from tqdm import tqdm
 from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
 from stoke_common.facts import Facts, Queries
-from stoke_prep.shards import Batch, RowSource, Shards, StokeError
+from stoke_prep.shards import Batch, Catalog, RowSource, Shards, StokeError
 from stoke_train.config.settings import Execution, split_options
 from stoke_train.evaluation.baselines import check_room_for_baselines
 from stoke_train.evaluation.breakdown import RankedQueries
@@ -23,8 +24,8 @@ from stoke_train.interface import Model
 from stoke_train.loading import best_model, built_in_model, model_class
 from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run, Trained
+from stoke_train.runs.lineage import Inheritance, Overlap, own_overlap
 from stoke_train.runs.model_folder import open_trained
-from stoke_train.runs.overlap import warn_of_overlap
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.prefetch import in_threads
@@ -43,6 +44,7 @@ def evaluate(
     filter: str = "time",
     protocol: str | None = None,
     negatives: str | os.PathLike[str] | None = None,
+    keep_overlap: bool = False,
     no_baselines: bool = False,
     eval_limit: int | None = None,
     eval_batch_size: int | None = None,
@@ -61,6 +63,7 @@ def evaluate(
         filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
         protocol: "tgb" ranks as TGB does: objects alone, or both ends on its `tkgl-*` sets.
         negatives: One of TGB's files of negative samples, which gives each query its candidates. It implies "tgb".
+        keep_overlap: Also rank the facts that the model, or one that it started from, was trained on.
         no_baselines: You will not ask for the baselines, so a graph that is too large for them is not refused.
         eval_limit: Rank a seeded sample of so many queries.
         eval_batch_size: Queries ranked at once. By default 256.
@@ -78,11 +81,10 @@ def evaluate(
     if opened is None and model is not None:
         raise StokeError("--zero-shot ranks the built-in model. Leave --model out.")
     model = opened.own_class(model) if opened else None
-    data = _shards_for(opened, shards) if opened else _opened(shards or "")
-    check_ranked(data, split)
-    if isinstance(data, Shards):
-        data.verify(most_rows=MOST_ROWS_VERIFIED, splits=[split])
+    data, overlap = _shards_for(opened, shards) if opened else (open_rows(shards or ""), Overlap())
+    verify_split(data, split)
     asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
+    asked = replace(asked, overlap=checked_overlap(overlap, split, opened.name if opened else "", keep_overlap))
     if not no_baselines:
         check_room_for_baselines(data, asked, "--no-baselines ranks the model alone.")
     with out_of_memory("The model does not fit on the device: give --device cpu."):
@@ -94,30 +96,52 @@ def evaluate(
         return rank_split(network, data, split, execution, team, protocol=asked)
 
 
-def _opened(shards: str | os.PathLike[str] | RowSource) -> RowSource:
+def verify_split(rows: RowSource, split: str) -> None:
+    check_ranked(rows, split)
+    if isinstance(rows, Shards):
+        rows.verify(most_rows=MOST_ROWS_VERIFIED, splits=[split])
+
+
+def checked_overlap(overlap: Overlap, split: str, model: str, keep_overlap: bool) -> Overlap:
+    """Return the overlap as it applies to a ranking of the split, and warn of it."""
+    is_trained_on = overlap.is_trained_on.get(split)
+    if is_trained_on is not None and is_trained_on.all() and not keep_overlap:
+        raise StokeError(
+            f"{model} was trained on all {len(is_trained_on):,} {split} facts, so none is left to rank. Build the "
+            "shards with --extend and the earlier ones. --keep-overlap ranks these all the same."
+        )
+    overlap = replace(overlap, is_kept=keep_overlap)
+    overlap.warn(model, (split,))
+    return overlap
+
+
+def open_rows(shards: str | os.PathLike[str] | RowSource) -> RowSource:
     return shards if isinstance(shards, RowSource) else Shards(shards)
 
 
-def _shards_for(trained: Trained, given: str | os.PathLike[str] | RowSource | None) -> RowSource:
-    """A run's own, unless its model has no weights for any one name. A model folder has none of its own."""
+def _shards_for(trained: Trained, given: str | os.PathLike[str] | RowSource | None) -> tuple[RowSource, Overlap]:
+    """Return a run's own shards, unless its model has no weights for any one name. A model folder has none of its own.
+
+    With them comes what the model has seen of their held-out facts.
+    """
     holds_no_names = model_class(trained.settings).takes_new_relations
     folder = given.folder if isinstance(given, Shards) else given
     if isinstance(folder, RowSource):
         if not holds_no_names:
             raise StokeError(f"{trained.name} is no forecaster, so it is ranked on stored shards. Give --shards.")
     elif isinstance(trained, Run) and not (holds_no_names and folder and trained.how_shards_differ(Shards(folder))):
-        return trained.shards(folder)
+        own_shards = trained.shards(folder)
+        return own_shards, own_overlap(trained, own_shards)
     if folder is None:
         raise StokeError(f"{trained.name} is a model without facts. Give the shards to rank it on, as --shards.")
-    shards = _opened(folder)
+    shards = open_rows(folder)
     if found := trained.differences(shards, "task", "horizon", *([] if holds_no_names else ["tree"])):
         raise StokeError(
             f"{shards.folder} holds other shards than {trained.name} can read ({'; '.join(found)}). Build them as its "
             "own were built."
         )
     log.info("%s was trained on %s, and is ranked on these shards as it is.", trained.name, trained.manifest.title)
-    warn_of_overlap(trained, shards)
-    return shards
+    return shards, Inheritance.handed_down(trained, shards).overlap(shards)
 
 
 def warn_of_precision(model: Model, precision: str | None) -> None:
@@ -202,14 +226,9 @@ def sample(rows: Ints, limit: int | None) -> Ints:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), limit, replace=False))]
 
 
-def ranked_rows(shards: RowSource, split: str, execution: Execution) -> Ints:
-    """Those that training ranks."""
-    return sample(np.arange(shards.manifest.rows(split)), execution.eval_limit)
-
-
-def ranked_queries(shards: Shards, split: str, execution: Execution) -> Queries:
-    """The queries of `ranked_rows`, picked a chunk at a time so that memory goes with the sample."""
-    rows, parts = ranked_rows(shards, split, execution), []
+def queries_of_rows(shards: Catalog, split: str, rows: Ints) -> Queries:
+    """Return the queries with these ascending numbers. They are picked a chunk at a time, to bound the memory."""
+    parts = []
     for chunk in map(Facts.from_array, shards.fact_chunks(split)):
         queries = chunk.in_both_directions(shards.manifest.num_relations).as_queries()
         parts.append(queries[rows[rows < len(queries)]])

@@ -1,7 +1,7 @@
 """Which queries of a split are ranked, and against whom. B queries, E entities."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +17,7 @@ from stoke_prep.shards import Batch, Catalog, StokeError
 from stoke_train.evaluation.filters import Filter
 from stoke_train.evaluation.negatives import Negatives
 from stoke_train.evaluation.ranks import DenseStandings, Standings, filtered_ranks, ranks_among
+from stoke_train.runs.lineage import Overlap
 
 _HEADERS_OF_TGB_2 = {"subject": "head", "relation": "relation_type", "object": "tail"}
 
@@ -43,6 +44,7 @@ class RankingProtocol:
     is_candidate: Bools | None = None  # [E], where not every entity is a candidate
     negatives: Negatives | None = None  # each query's own candidates, in place of those
     input_files: tuple[Path, ...] = ()  # the user's files that it was read from
+    overlap: Overlap = field(default_factory=Overlap)  # the facts that the model was trained on
 
     @classmethod
     def of_all(cls, catalog: Catalog, filter: str = "time") -> Self:
@@ -81,7 +83,8 @@ class RankingProtocol:
 
     def rows(self, catalog: Catalog, split: str) -> Ints:
         """Those of the split that are ranked. Even rows ask for objects."""
-        return np.arange(0, catalog.manifest.rows(split), 2 if self.objects_only else 1)
+        rows = np.arange(0, catalog.manifest.rows(split), 2 if self.objects_only else 1)
+        return self.overlap.ranked(split, rows)
 
     def ranks(self, standings: Standings, queries: Queries, other_answers: Lists) -> Doubles:
         """Return each query's rank. `other_answers` are what the filter leaves out."""

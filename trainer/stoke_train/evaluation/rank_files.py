@@ -18,6 +18,7 @@ from stoke_train.runs.upgrade import upgrade_ranks
 _QUERY_IDS = ("subject", "relation", "time", "answer")
 NAMED_QUERY = ("subject_name", "relation_name", "inverse", "time", "answer_name")  # the same under any ids
 _SETUP_KEY, _ORIGIN_KEY = b"stoke.ranking", b"stoke.origin"
+_NOTES_KEY = b"stoke.notes"
 
 
 class RankingSetup(NamedTuple):
@@ -40,9 +41,12 @@ class RankFile(NamedTuple):
     setup: RankingSetup
     unordered_data: str | None  # `unordered_digest`, where it is known
     run_id: str | None  # where a run wrote it into its own folder
+    notes: dict[str, int]  # those of its `Overlap`, and how many queries a file of scores left `unanswered`
 
 
-def rank_table(catalog: Catalog, setup: RankingSetup, queries: Queries, ranks: Doubles, run_id: str | None) -> pa.Table:
+def rank_table(
+    catalog: Catalog, setup: RankingSetup, queries: Queries, ranks: Doubles, run_id: str | None, notes: dict[str, int]
+) -> pa.Table:
     num_relations, entities = catalog.manifest.num_relations, pa.array(catalog.entities)
     steps, step_of_query = np.unique(queries.time, return_inverse=True)
     columns = {name: getattr(queries, name) for name in _QUERY_IDS} | {
@@ -54,7 +58,7 @@ def rank_table(catalog: Catalog, setup: RankingSetup, queries: Queries, ranks: D
         "answer_name": entities.take(queries.answer),
     }
     origin = {"unordered_data": unordered_digest(catalog), "run": run_id}
-    metadata = {_SETUP_KEY: json.dumps(setup._asdict()), _ORIGIN_KEY: json.dumps(origin)}
+    metadata = {_SETUP_KEY: json.dumps(setup._asdict()), _ORIGIN_KEY: json.dumps(origin), _NOTES_KEY: json.dumps(notes)}
     return pa.table(columns, metadata=metadata)
 
 
@@ -74,7 +78,8 @@ def read_ranks(path: Path) -> RankFile:
             metadata = upgrade_ranks(table.schema.metadata)
             origin, setup = json.loads(metadata[_ORIGIN_KEY]), RankingSetup(**json.loads(metadata[_SETUP_KEY]))
             columns = list(dict.fromkeys([*_QUERY_IDS, *NAMED_QUERY, "rank"]))
-            return RankFile(table.select(columns), setup, origin["unordered_data"], origin["run"])
+            notes = dict(json.loads(metadata[_NOTES_KEY]))
+            return RankFile(table.select(columns), setup, origin["unordered_data"], origin["run"], notes)
         except (pa.ArrowException, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise StokeError(
                 f"{path} is not a file of ranks from this release, or is damaged. Write it with stoke-eval --ranks."

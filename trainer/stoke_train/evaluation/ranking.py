@@ -51,14 +51,18 @@ class Ranking:
     _split: str
     _protocol: RankingProtocol
     _calibration: Metrics = field(default_factory=dict)
+    _unanswered: int = 0  # how many queries a file of scores lacked
 
     def metrics(self) -> Metrics:
         """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a subset, also the split's size as `sampled_from`.
 
-        A calibrated model adds `calibration_error` and `temperature`. All values are plain numbers.
+        A calibrated model adds `calibration_error` and `temperature`. One that was trained on some of the split's facts
+        adds their number, as `overlap_left_out` or `overlap_kept`, or `unchecked` if that cannot be told. All values
+        are plain numbers.
         """
         rows = len(self._protocol.rows(self.catalog, self._split))
-        return metrics(self.ranks) | ({"sampled_from": rows} if len(self.ranks) < rows else {}) | self._calibration
+        of_subset = {"sampled_from": rows} if len(self.ranks) < rows else {}
+        return metrics(self.ranks) | of_subset | self._calibration | self._protocol.overlap.notes(self._split)
 
     @property
     def directions(self) -> str:
@@ -94,7 +98,10 @@ class Ranking:
 
     def table(self, run_id: str | None = None) -> pa.Table:
         setup = RankingSetup.of(self.catalog, self._split, self._protocol.name)
-        return rank_table(self.catalog, setup, self._queries, self.ranks, run_id)
+        notes = self._protocol.overlap.notes(self._split)
+        if self._unanswered:
+            notes["unanswered"] = self._unanswered
+        return rank_table(self.catalog, setup, self._queries, self.ranks, run_id, notes)
 
 
 def check_ranked(shards: Catalog, split: str) -> None:

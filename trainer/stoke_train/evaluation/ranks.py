@@ -4,21 +4,28 @@ Places are counted in *half places*, so that a tie stays a whole number: a candi
 one that is level with it counts 1. A model, a baseline and anyone else's scores all come here as `Standings`.
 """
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from stoke_common.arrays import Bools, Doubles, Ints
+from stoke_common.arrays import Bools, Doubles, Ints, find_sorted
+from stoke_common.packed_ids import pack_cell
 from stoke_common.true_answers import Lists
 from stoke_prep.shards import StokeError
 
 _SCORES_AT_ONCE = 1 << 20
+_UNLISTED = -np.inf
 
 
 def half_places(score: Tensor, answer_score: Tensor) -> Tensor:
     return (score > answer_score).to(torch.int8) + (score >= answer_score)
+
+
+def half_places_of_arrays(score: NDArray[Any], answer_score: NDArray[Any]) -> Ints:
+    return half_places(torch.from_numpy(score), torch.from_numpy(answer_score)).numpy()
 
 
 class Standings(Protocol):
@@ -74,3 +81,40 @@ class DenseStandings:
         row = self._on_device(lists.rows)
         of_each = half_places(scores[row, self._on_device(lists.ids)], self._answer_score[row, 0])
         return lists.sums(of_each.cpu().numpy())
+
+
+class ListedStandings:
+    """The standings by a list of scored entities for each query. Those that it lacks tie below all that it has.
+
+    Each list ascends. An id above E stands for a name that is not in the graph, which takes its place like any other.
+    """
+
+    def __init__(self, listed: Lists, scores: Doubles, answer: Ints, num_entities: int) -> None:
+        self._listed = listed
+        self._num_entities = num_entities
+        # A last cell that nothing asks for keeps these from being empty.
+        self._cells = np.append(pack_cell(listed.rows, listed.ids), np.iinfo(np.int64).max)
+        self._scores = np.append(np.nan_to_num(scores), _UNLISTED)
+        self._answer_score = self._score(np.arange(len(answer)), answer)
+
+    def _score(self, row: Ints, entity: Ints) -> Doubles:
+        place, is_listed = find_sorted(self._cells, pack_cell(row, entity))
+        return np.where(is_listed, self._scores[place], _UNLISTED)
+
+    def _half_places(self, lists: Lists) -> Ints:
+        row = lists.rows
+        return half_places_of_arrays(self._score(row, lists.ids), self._answer_score[row])
+
+    def of_all(self, is_candidate: Bools | None) -> Ints:
+        listed = self._listed
+        if is_candidate is None:
+            is_candidate = np.ones(self._num_entities, bool)
+        is_outsider = listed.ids > self._num_entities
+        is_listed_candidate = is_candidate.take(listed.ids, mode="clip") & ~is_outsider
+        of_listed = listed.sums(self._half_places(listed) * (is_listed_candidate | is_outsider))
+        unlisted = np.count_nonzero(is_candidate) - listed.sums(is_listed_candidate.astype(np.int8))
+        places: Ints = of_listed + unlisted * (self._answer_score == _UNLISTED)
+        return places
+
+    def of_lists(self, lists: Lists) -> Ints:
+        return lists.sums(self._half_places(lists))

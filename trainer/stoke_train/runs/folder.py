@@ -32,18 +32,17 @@ CONFIG = "config.toml"
 LOG = "log.jsonl"
 CURVES = "tensorboard"
 VECTORS = ("entity_vectors.parquet", "relation_vectors.parquet")
+INHERITED = "inherited.safetensors"
 LOCK = ".lock"
 
 
-def create(folder: Path, settings: Settings, shards: Shards, source: str | None) -> None:
+def create(folder: Path, settings: Settings, shards: Shards, source: str | None, inherited: dict[str, Any]) -> None:
     for name in shards.manifest.tables:
         with replacing(folder / name) as partial:
             shutil.copyfile(shards.folder / name, partial)
     shards.manifest.write(folder / DATASET)
-    write_json(
-        folder / RECORD,
-        new_record(settings, source) | {"shards": places_of(shards, folder), "rows": row_digests(shards)},
-    )
+    of_shards = {"shards": places_of(shards, folder), "rows": row_digests(shards)}
+    write_json(folder / RECORD, new_record(settings, source, inherited) | of_shards)
 
 
 def places_of(shards: Shards, run_folder: Path) -> list[str]:
@@ -54,7 +53,7 @@ def places_of(shards: Shards, run_folder: Path) -> list[str]:
     return [os.path.relpath(whole_path, run_folder.resolve()), str(whole_path)]
 
 
-def new_record(settings: Settings, source: str | None) -> dict[str, Any]:
+def new_record(settings: Settings, source: str | None, inherited: dict[str, Any]) -> dict[str, Any]:
     values = settings.values()
     return {
         "format_version": FORMAT_VERSION,
@@ -63,6 +62,7 @@ def new_record(settings: Settings, source: str | None) -> dict[str, Any]:
         "source": source,
         "settings": {name: value for name, value in values.items() if name in FLAGS},
         "definition": {name: value for name, value in values.items() if name not in FLAGS},
+        "inherited": inherited,
     }
 
 
@@ -106,6 +106,12 @@ class Trained(Catalog):
         """A digest of the model's source. Where there is one, the weights have a signature too."""
         source: str | None = self._upgraded["source"]
         return source
+
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """What its record holds of an `Inheritance`."""
+        inherited: dict[str, Any] = self._upgraded["inherited"]
+        return inherited
 
     def own_class(self, given: Any, by_name: bool = False) -> Any:
         """The user's class, which they must give again; or None for one of our models."""

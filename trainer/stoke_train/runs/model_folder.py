@@ -12,6 +12,7 @@ from stoke_prep.shards import StokeError
 from stoke_train.config.families import RANDOM
 from stoke_train.config.settings import Settings
 from stoke_train.runs.folder import BEST, DATASET, RECORD, Run, Trained, new_record, reading
+from stoke_train.runs.lineage import record_without_facts
 
 MODEL_RECORD = "model.json"  # written last: a folder without it is not a model
 FILES = (MODEL_RECORD, DATASET, BEST)
@@ -38,7 +39,8 @@ def model_record(run: Run, entities: list[str], relations: list[str]) -> dict[st
     values = run.settings.values() | {"start": RANDOM}
     if "encoder" in values:
         values["encoder"] = PureWindowsPath(values["encoder"]).name  # which parts it at either kind of slash
-    return new_record(Settings.from_values(values), run.source) | {"entities": entities, "relations": relations}
+    record = new_record(Settings.from_values(values), run.source, record_without_facts(run))
+    return record | {"entities": entities, "relations": relations}
 
 
 def open_trained(name: PathLike, on_the_hub: bool = True) -> Trained:

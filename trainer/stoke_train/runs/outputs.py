@@ -5,14 +5,14 @@ from pathlib import Path
 
 from stoke_common.files import PathLike, check_replaceable
 from stoke_prep.shards import StokeError
-from stoke_train.runs.folder import BEST, CHECKPOINT, CONFIG, DATASET, LOG, METRICS, RANKS, RECORD
+from stoke_train.runs.folder import BEST, CHECKPOINT, CONFIG, DATASET, INHERITED, LOG, METRICS, RANKS, RECORD
 from stoke_train.runs.model_folder import MODEL_RECORD
 
 _MANIFEST = "manifest.json"
 # The files by which a run, a folder of shards and a model folder are known.
 _MARKS = ((RECORD, "facts.parquet"), (_MANIFEST, "facts.parquet"), (MODEL_RECORD, DATASET))
 _OWN_FILES = {
-    *(RECORD, DATASET, BEST, CHECKPOINT, CONFIG, METRICS, RANKS, LOG, MODEL_RECORD, _MANIFEST),
+    *(RECORD, DATASET, BEST, CHECKPOINT, CONFIG, METRICS, RANKS, LOG, INHERITED, MODEL_RECORD, _MANIFEST),
     *("entities.parquet", "relations.parquet", "facts.parquet"),
 }
 

@@ -17,6 +17,7 @@ from stoke_train.runs.folder import (
     CONFIG,
     CURVES,
     DATASET,
+    INHERITED,
     LOCK,
     LOG,
     METRICS,
@@ -40,7 +41,7 @@ def check_free(folder: Path, shards: Shards, overwrite: bool) -> None:
         raise StokeError(f"{folder} is a file. Give --out a new folder.")
     elif folder.exists():
         names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
-        half_made = (folder / LOCK).exists() and names <= {*shards.manifest.tables, DATASET}
+        half_made = (folder / LOCK).exists() and names <= {*shards.manifest.tables, DATASET, INHERITED}
         if names and not half_made:
             raise StokeError(f"{folder} is not empty, and is not a run. Choose another --out.")
 
@@ -77,7 +78,7 @@ def clear_results(folder: Path) -> None:
 def clear(folder: Path) -> None:
     """Remove an earlier run. Its record stays until it is replaced, so the folder is always known as ours."""
     clear_results(folder)
-    for name in (BEST, CHECKPOINT, LOG):
+    for name in (BEST, CHECKPOINT, LOG, INHERITED):
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / CURVES, ignore_errors=True)
 

@@ -16,6 +16,7 @@ _FIRST_COPY_FEATURES = {
     "answer_today": 0.2, "answer_nearby": 0.2, "asked_of_subject": 0.2, "inverse_of_subject": 0.2,
 }  # fmt: skip
 _FIRST_BUILT_IN = "a1496135673d"
+_UNKNOWN_SPLIT = {"digest": None, "grid": None, "first": 0, "last": 0, "seed": 0, "dated": True, "highest_draw": 0}
 _SETTINGS = {
     "table_rate": 1.0,
     "pass_through": False,
@@ -54,8 +55,11 @@ def upgrade(record: dict[str, Any], manifest: Manifest) -> dict[str, Any]:
     }
     # A forecast's temperature has always been fitted, whatever its run recorded.
     of_task = {"calibrated": True} if manifest.visibility.sees_only_the_past else {}
+    is_model_folder = "entities" in record
+    started_from_folder = record["settings"].get("start", "random") not in ("random", "built-in")
+    inherited = {"splits": [_UNKNOWN_SPLIT] if is_model_folder or started_from_folder else [], "sha256": None}
     return (
-        {"id": "", "rows": {}, "source": None}
+        {"id": "", "rows": {}, "source": None, "inherited": inherited}
         | record
         | {
             "settings": _SETTINGS | record["settings"],
@@ -71,4 +75,4 @@ def upgrade_weights(metadata: dict[str, str]) -> dict[str, str]:
 
 def upgrade_ranks(metadata: dict[bytes, bytes]) -> dict[bytes, bytes]:
     """The metadata of a file of ranks. The second release did not say which run wrote it, or digest unordered facts."""
-    return {b"stoke.origin": b'{"unordered_data": null, "run": null}'} | metadata
+    return {b"stoke.origin": b'{"unordered_data": null, "run": null}', b"stoke.notes": b"{}"} | metadata

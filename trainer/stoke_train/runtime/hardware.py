@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from stoke_common.console import counted, log
+from stoke_common.forking import is_forked
 from stoke_prep.shards import StokeError
 from stoke_train.runtime import cards
 from stoke_train.runtime.nested import map_tensors
@@ -52,6 +53,12 @@ def _card_of_this_process() -> int:
             f"Give torchrun --nproc-per-node {count}, or add --device cpu."
         )
     return index
+
+
+def keep_to_one_thread_if_forked() -> None:
+    """In a fork, OpenMP would wait for ever for the threads that only the parent has."""
+    if is_forked() and torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
 
 
 def _quickest(device: torch.device) -> torch.dtype:

@@ -7,7 +7,6 @@ from stoke_common.console import log
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.config.flags import flat, option
 from stoke_train.runs.folder import Trained
-from stoke_train.runs.overlap import warn_of_overlap
 
 # A model's settings that do not change what its weights mean.
 _FREE = (
@@ -40,4 +39,3 @@ def describe_start(source: Trained, shards: Shards, has_names: bool) -> None:
             log.warning("It learned distances in %ss, and these shards count %ss.", ours.time.unit, theirs.time.unit)
     else:
         log.info("Starting from %s, which has no weights for any one name.", source.name)
-    warn_of_overlap(source, shards)

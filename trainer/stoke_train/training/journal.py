@@ -8,6 +8,7 @@ from tqdm import tqdm
 from stoke_common.console import counted, log
 from stoke_train.config.settings import FLAGS
 from stoke_train.runs.folder import Run
+from stoke_train.runs.lineage import notes_in_words
 from stoke_train.runs.log import Log
 from stoke_train.training.advice import Advice
 
@@ -98,9 +99,9 @@ class RunJournal(Journal):
         self._log.record("valid", step, epoch, metrics)
         super().validated(step, epoch, metrics, best)
         sample = f" on a sample of {metrics['queries']:,}" if "sampled_from" in metrics else ""
-        log.info(
-            "epoch %d, step %d: valid MRR %.4f%s%s", epoch, step, metrics["mrr"], sample, " (best)" if best else ""
-        )
+        notes = f", {words}" if (words := notes_in_words(metrics)) else ""
+        mark = " (best)" if best else ""
+        log.info("epoch %d, step %d: valid MRR %.4f%s%s%s", epoch, step, metrics["mrr"], sample, notes, mark)
 
     def close(self) -> None:
         super().close()

@@ -14,7 +14,9 @@ from stoke_common.console import log
 from stoke_prep.shards import Batch, RowSource
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.evaluate import rank_split, sharing_cores
+from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.ranking import Metrics, Ranking
+from stoke_train.runs.lineage import Overlap
 from stoke_train.runs.tensors import Diverged
 from stoke_train.runtime.memory import OutOfMemory, out_of_memory, release_memory
 from stoke_train.runtime.prefetch import prefetch
@@ -29,7 +31,10 @@ Callback = Callable[[dict[str, Any]], object]
 
 
 class Loop:
-    """Trains the keeper's model on `rows`, from wherever it stopped. `check` raises `Stopped` when it is time to."""
+    """Trains the keeper's model on `rows`, from wherever it stopped.
+
+    `check` raises `Stopped` when it is time to. `overlap` has the held-out facts that the first weights have seen.
+    """
 
     def __init__(
         self,
@@ -38,6 +43,7 @@ class Loop:
         execution: Execution,
         team: Team,
         check: Callable[[], None] = lambda: None,
+        overlap: Overlap | None = None,
     ) -> None:
         self.keeper = keeper
         self.model = keeper.model
@@ -46,6 +52,7 @@ class Loop:
         self.execution = execution
         self.team = team
         self.check = check
+        self.protocol = replace(RankingProtocol.of_all(rows), overlap=overlap or Overlap())
         self.steps_per_epoch = self.settings.steps_per_epoch(rows.manifest.rows("train"))
         planned_steps = self.steps_per_epoch * self.settings.epochs
         self.last_step = min(planned_steps, execution.max_steps or planned_steps)
@@ -173,7 +180,7 @@ class Loop:
         if not self.keeper.has_checkpoint:  # so that weights without a checkpoint always mean that it was removed
             self._save()
         best, metrics = True, {}  # without a valid split, the last weights are kept
-        if self.rows.manifest.rows("valid"):
+        if len(self.protocol.rows(self.rows, "valid")):
             with self._average.in_place():
                 metrics = self.rank("valid")
             if progress.best is not None and progress.best["queries"] != metrics["queries"]:  # --eval-limit changed
@@ -210,7 +217,9 @@ class Loop:
         """Out of memory, a lone process ranks again: without the steps' CUDA graphs, and then in smaller batches."""
         while True:
             try:
-                return rank_split(self.model, self.rows, split, self.execution, self.team, self.check, calibrate)
+                return rank_split(
+                    self.model, self.rows, split, self.execution, self.team, self.check, calibrate, self.protocol
+                )
             except OutOfMemory:
                 size = self.execution.eval_batch_size // 2
                 if self.team.size > 1:

@@ -4,13 +4,12 @@ Results that a run has already are those of these weights, since training clears
 a split that was not ranked, or more queries than a sample had.
 """
 
+from stoke_common.arrays import Ints
 from stoke_common.console import log
 from stoke_common.files import write_json
 from stoke_prep.shards import Shards, StokeError
-from stoke_train.config.settings import Execution
 from stoke_train.evaluation.baselines import baselines_of
-from stoke_train.evaluation.evaluate import ranked_queries, ranked_rows
-from stoke_train.evaluation.protocol import RankingProtocol
+from stoke_train.evaluation.evaluate import queries_of_rows, sample
 from stoke_train.evaluation.rank_files import write_ranks
 from stoke_train.evaluation.ranking import Metrics, baseline_metrics
 from stoke_train.runs import provenance
@@ -21,17 +20,19 @@ from stoke_train.training.loop import Loop
 
 def complete_results(loop: Loop, run: Run, shards: Shards) -> None:
     """Rank what the run's results lack of what is asked for, and record how the run ended."""
-    execution, team = loop.execution, loop.team
+    team = loop.team
     team.meet()  # the leader has written the weights
     recorded = _recorded(run)
-    lacking = team.from_leader(_lacking_splits(run, recorded, shards, execution))
+    lacking = team.from_leader(_lacking_splits(loop, run, recorded))
     added = {split: _rank(loop, run, split) for split in lacking}
     if not team.leads:
         return
     if added:
-        baselines = baselines_of(shards, RankingProtocol.of_all(shards))
+        baselines = baselines_of(shards, loop.protocol)
         for split, metrics in added.items():
-            metrics["baselines"] = baseline_metrics(baselines, ranked_queries(shards, split, execution))
+            metrics["baselines"] = baseline_metrics(
+                baselines, queries_of_rows(shards, split, _ranked_rows(loop, split))
+            )
             metrics["preset"] = run.settings.run.preset
         provenance.record_environment(run, loop.model.hardware, team.size)
     results = recorded | added
@@ -48,17 +49,21 @@ def _recorded(run: Run) -> dict[str, Metrics]:
         return {}
 
 
-def _lacking_splits(run: Run, recorded: dict[str, Metrics], shards: Shards, execution: Execution) -> list[str]:
+def _ranked_rows(loop: Loop, split: str) -> Ints:
+    return sample(loop.protocol.rows(loop.rows, split), loop.execution.eval_limit)
+
+
+def _lacking_splits(loop: Loop, run: Run, recorded: dict[str, Metrics]) -> list[str]:
     """Return the splits to rank, and warn of each flag that asks for less than the run has."""
-    asked = {split: len(ranked_rows(shards, split, execution)) for split in ("valid", "test")}
-    if not execution.test:
+    asked = {split: len(_ranked_rows(loop, split)) for split in ("valid", "test")}
+    if not loop.execution.test:
         del asked["test"]
         if "test" in recorded:
             log.warning("--no-test has no effect: the run has ranked test already, and keeps that result.")
     had = {split: recorded.get(split, {}).get("queries", 0) for split in asked}
     if any(had[split] > asked[split] for split in asked):
         log.warning("--eval-limit has no effect: the run keeps its results on more queries. stoke-eval ranks a sample.")
-    if asked.get("test") == shards.manifest.rows("test") and not run.has(RANKS):
+    if asked.get("test") == len(loop.protocol.rows(loop.rows, "test")) and not run.has(RANKS):
         had["test"] = 0
     return [split for split in asked if asked[split] > had[split]]
 
@@ -67,7 +72,7 @@ def _rank(loop: Loop, run: Run, split: str) -> Metrics:
     """Return the metrics of the best weights. Test's ranks are written, if all of it was ranked."""
     if split == "valid":
         when_chosen = read_weights(run).valid
-        if when_chosen and when_chosen["queries"] == len(ranked_rows(loop.rows, split, loop.execution)):
+        if when_chosen and when_chosen["queries"] == len(_ranked_rows(loop, split)):
             return when_chosen
     ranking = loop.rank_best(split)
     metrics = ranking.metrics()

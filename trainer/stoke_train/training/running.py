@@ -12,6 +12,8 @@ from stoke_train.loading import blank_model, initial_model, source_of, with_form
 from stoke_train.runs import preparing
 from stoke_train.runs.checkpoint import read_progress
 from stoke_train.runs.folder import CHECKPOINT, Run, create
+from stoke_train.runs.lineage import HELD_OUT, Inheritance, own_overlap
+from stoke_train.runs.model_folder import open_trained
 from stoke_train.runs.tensors import Diverged
 from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.stopping import stop_requests
@@ -39,7 +41,9 @@ def start_or_resume(plan: Plan, callback: Callback | None = None) -> Path:
         ):
             _announce(plan, model, run, team)
             keeper = RunKeeper(model, run, plan, team)
-            loop = Loop(keeper, plan.shards, plan.execution, team, check)
+            overlap = own_overlap(run, plan.shards)
+            overlap.warn("The model that it starts from")
+            loop = Loop(keeper, plan.shards, plan.execution, team, check, overlap)
             with _saying_what_is_kept(run):
                 loop.fit(callback)
             complete_results(loop, run, plan.shards)
@@ -77,10 +81,19 @@ def _run_folder(plan: Plan, model: Model, team: Team) -> Iterator[Run]:
             stack.enter_context(preparing.locked(folder))
             if not plan.earlier:
                 preparing.check_free(folder, plan.shards, plan.overwrite)  # again, now that no other run can take it
-                preparing.clear(folder)
-                create(folder, plan.settings, plan.shards, source_of(model, plan.user_class))
+                _create_run(folder, plan, model)
         folder = team.from_leader(folder)
         yield plan.earlier or Run(folder)
+
+
+def _create_run(folder: Path, plan: Plan, model: Model) -> None:
+    inheritance = Inheritance()
+    if plan.settings.run.starts_from_folder:
+        inheritance = Inheritance.handed_down(open_trained(plan.settings.run.start), plan.shards)
+    overlap = inheritance.overlap(plan.shards)
+    preparing.clear(folder)
+    inherited = inheritance.write(folder) | {"overlap": {split: overlap.notes(split) for split in HELD_OUT}}
+    create(folder, plan.settings, plan.shards, source_of(model, plan.user_class), inherited)
 
 
 def _announce(plan: Plan, model: Model, run: Run, team: Team) -> None:

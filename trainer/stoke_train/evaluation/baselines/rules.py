@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from stoke_common.arrays import Bools, Doubles, Ints, find_sorted
@@ -16,7 +15,7 @@ from stoke_common.facts import Queries
 from stoke_common.packed_ids import pack_cell
 from stoke_common.true_answers import Lists
 from stoke_train.evaluation.protocol import RankingProtocol
-from stoke_train.evaluation.ranks import Standings, half_places
+from stoke_train.evaluation.ranks import Standings, half_places_of_arrays
 
 NO_SCORE = -np.inf  # a stranger's
 _LEVEL = 1  # the half places of a tie
@@ -50,7 +49,7 @@ class RuleStandings:
         return np.where(is_partner, self._scores.score.take(place, axis=1), NO_SCORE)
 
     def _by_score(self, row: Ints, score: Doubles) -> Ints:
-        return _half_places(score, self._answer_score.take(row, axis=1))
+        return half_places_of_arrays(score, self._answer_score.take(row, axis=1))
 
     def _by_tie_breaker(self, row: Ints, entity: Ints, is_needed: Bools) -> Ints:
         """Return the half places where any rule needs them, and else 0. Looking a tie-breaker up is dear."""
@@ -58,7 +57,7 @@ class RuleStandings:
         row = row[needed]
         tie_breaker = self._scores.tie_breaker(row, entity[needed])
         places = np.zeros(is_needed.shape, np.int8)
-        places[:, needed] = _half_places(tie_breaker, self._answer_tie_breaker.take(row, axis=1))
+        places[:, needed] = half_places_of_arrays(tie_breaker, self._answer_tie_breaker.take(row, axis=1))
         return places
 
     def of_lists(self, lists: Lists) -> Ints:
@@ -83,10 +82,6 @@ class RuleStandings:
         corrections = partners.sums((as_partner - as_stranger) * has_score)
         places: Ints = self._scores.all_as_strangers() * answer_is_stranger + corrections
         return places
-
-
-def _half_places(score: NDArray[Any], answer_score: NDArray[Any]) -> Ints:
-    return half_places(torch.from_numpy(score), torch.from_numpy(answer_score)).numpy()
 
 
 class RuleRanker:

@@ -1,0 +1,96 @@
+"""The answers to a file of questions as one table, which has a row for each question that failed too."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from stoke_apps.prediction.explanation import Answer
+from stoke_apps.prediction.question_warnings import KINDS
+from stoke_common.console import StokeError, and_more, counted, log
+from stoke_common.facts import FACT_COLUMNS
+
+_BETWEEN_WARNINGS = " | "
+_MOST_FAULTS_SHOWN = 10
+_OF_ANSWER = pl.Schema(
+    {"rank": pl.Int64, "entity": pl.String, "score": pl.Float64, "known": pl.Boolean, "likeliest_time": pl.String}
+)
+_OF_QUESTION = pl.Schema(
+    {"query": pl.Int64, **dict.fromkeys(FACT_COLUMNS, pl.String), "someone_else": pl.Float64}
+    | dict.fromkeys(("model", "warnings", "error"), pl.String)
+)
+
+
+class Outcome(NamedTuple):
+    """What became of one question."""
+
+    words: Sequence[str]
+    answers: dict[str, list[Any]]  # the columns of _OF_ANSWER
+    warnings: dict[str, str]  # by kind
+    model: str | None = None
+    someone_else: float | None = None
+    error: str | None = None
+
+    @classmethod
+    def failed(cls, words: Sequence[str], error: str) -> "Outcome":
+        return cls(words, {name: [None] for name in _OF_ANSWER}, {}, error=error)
+
+    @property
+    def named_warnings(self) -> tuple[str, ...]:
+        return tuple(f"{kind}: {text}" for kind, text in self.warnings.items())
+
+    def as_answers(self) -> list[Answer]:
+        assert self.model is not None
+        columns = (self.answers[name] for name in ("entity", "score", "known", "likeliest_time"))
+        return [
+            Answer(entity, score, known, (), self.someone_else, likeliest_time, self.model, self.named_warnings)
+            for entity, score, known, likeliest_time in zip(*columns, strict=True)
+        ]
+
+
+def answer_table(outcomes: list[Outcome], has_ranges: bool, has_someone_else: bool) -> pl.DataFrame:
+    of_questions = [
+        (number, *own.words, own.someone_else, own.model, _BETWEEN_WARNINGS.join(own.named_warnings) or None, own.error)
+        for number, own in enumerate(outcomes, 1)
+    ]
+    question_of_row = [row for row, outcome in enumerate(outcomes) for _ in outcome.answers["rank"]]
+    questions = pl.DataFrame(of_questions, _OF_QUESTION, orient="row")[pl.Series(question_of_row, dtype=pl.Int64)]
+    answers = {name: [value for outcome in outcomes for value in outcome.answers[name]] for name in _OF_ANSWER}
+    table = questions.hstack(pl.DataFrame(answers, _OF_ANSWER))
+    columns = ["query", *FACT_COLUMNS, "rank", "entity", "score", "known"]
+    if has_ranges:
+        columns.append("likeliest_time")
+    if has_someone_else:
+        columns.append("someone_else")
+    return table.select(*columns, "model", "warnings", "error")
+
+
+def warnings_in(cell: str | None) -> list[str]:
+    """Return the warnings that a cell of the table has."""
+    return re.split(f"{re.escape(_BETWEEN_WARNINGS)}(?=(?:{'|'.join(KINDS)}): )", cell) if cell else []
+
+
+def log_warnings(outcomes: list[Outcome]) -> None:
+    """Give each kind of warning once."""
+    for kind in KINDS:
+        numbers = [number for number, outcome in enumerate(outcomes, 1) if kind in outcome.warnings]
+        if not numbers:
+            continue
+        text = outcomes[numbers[0] - 1].warnings[kind]
+        if len(outcomes) > 1:
+            text = f"Question {numbers[0]}{and_more(len(numbers))}: {text}"
+        if len(numbers) > 1:
+            text += " The column `warnings` marks each."
+        log.warning("%s", text)
+
+
+def report_faults(faults: list[str], questions: int) -> None:
+    """Each fault starts with its place. Where no question is left, the file itself is likely to be the wrong one."""
+    if not faults:
+        return
+    shown = "\n".join(faults[:_MOST_FAULTS_SHOWN])
+    if len(faults) == questions:
+        raise StokeError(shown if questions == 1 else f"None of the {questions:,} questions can be answered.\n{shown}")
+    share = f"{len(faults):,} of {counted(questions, 'question')}"
+    log.warning("%s cannot be answered. The column `error` has the cause of each.\n%s", share, shown)
