@@ -7,6 +7,7 @@ Results go to records/audit.json and docs/results.md.
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
+from string import ascii_lowercase
 
 import numpy as np
 import polars as pl
@@ -26,13 +27,45 @@ from stoke_train.runs.folder import Run
 
 RUN, TOPS, ASKED = WORK / "runs" / "icews14-fast-0", (100, 1000), 500
 SPOILT = 0.02
+# How many rows of each kind are added, and the names in them that may be changed.
+MISTYPED = {
+    "An entity is misspelt": (60, ["subject", "object"]),
+    "The relation is misspelt": (15, ["relation"]),
+    "Two or three names are junk": (15, ["subject object", "subject relation object"]),
+    "One entity is junk": (10, ["subject", "object"]),
+}
 RARE, SUSPECT = 3, 0.02  # an entity with at most so many facts; the share of all facts that someone would look into
+
+
+def _misspelt(name: str, rng: np.random.Generator) -> str:
+    at = int(rng.integers(1, max(2, len(name) - 1)))
+    letter = rng.choice(list(ascii_lowercase))
+    slips = [
+        name[:at] + name[at + 1 :],
+        name[:at] + name[at] + name[at:],
+        name[:at] + letter + name[at + 1 :],
+        name[: at - 1] + name[at] + name[at - 1] + name[at + 1 :],
+        name.lower(),
+    ]
+    return str(rng.choice([slip for slip in slips if slip != name]))
+
+
+def _mistyped(true: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+    """Return copies of some facts, in which a name is misspelt, or some names are random letters."""
+    rows = []
+    for kind, (count, roles) in MISTYPED.items():
+        for row in true[rng.choice(len(true), count)].to_dicts():
+            for role in roles[rng.integers(len(roles))].split():
+                junk = "".join(rng.choice(list(ascii_lowercase), rng.integers(3, 9)))
+                row[role] = _misspelt(row[role], rng) if "misspelt" in kind else junk
+            rows.append(row | {"mistyped": kind})
+    return pl.DataFrame(rows)
 
 
 def spoil(folder: Path, seed: int) -> pl.DataFrame:
     """Write ICEWS14 with some objects replaced by others of the same relation, drawn by frequency.
 
-    Returns the facts, with `split` and `wrong`.
+    Some misspelt and junk rows are added. Returns the facts, with `split`, `wrong`, and for those rows `mistyped`.
     """
     data, rng = Shards(shards("icews14", WIDE)), np.random.default_rng(seed)
     true, split = Facts.from_array(data.facts()), [len(data.facts(name)) for name in SPLITS]
@@ -45,6 +78,9 @@ def spoil(folder: Path, seed: int) -> pl.DataFrame:
     labels = pl.Series(map(data.manifest.time.label, range(data.manifest.time.steps)))
     frame = pl.DataFrame({**named_triples(data, facts.triples), "time": labels.gather(facts.time)})
     frame = frame.with_columns(split=pl.Series(np.repeat(SPLITS, split)), wrong=facts.object != true.object)
+    frame = pl.concat(
+        [frame.with_columns(mistyped=None), _mistyped(frame.filter(~pl.col("wrong")), rng)], how="vertical_relaxed"
+    )
     folder.mkdir(parents=True, exist_ok=True)
     for name in SPLITS:
         frame.filter(split=name).select(FACT_COLUMNS).write_parquet(folder / f"{name}.parquet")
@@ -59,8 +95,11 @@ def auc(frame: pl.DataFrame, score: str) -> float:
 
 def judged(frame: pl.DataFrame, score: str) -> dict[str, float]:
     suspect = frame.with_columns(suspect=pl.col(score).rank("random", seed=0) <= SUSPECT * len(frame))
+    mistyped = suspect.drop_nulls("mistyped")
+    frame = suspect = suspect.filter(pl.col("mistyped").is_null())
     true = suspect.filter(~pl.col("wrong"))
     return {
+        "mistyped": {kind: mistyped.filter(mistyped=kind)["suspect"].sum() for kind in MISTYPED},
         "auc": auc(frame, score),
         "auc, held out": auc(frame.filter(pl.col("split") != "train"), score),
         "precision": suspect.filter("suspect")["wrong"].mean(),
@@ -144,6 +183,10 @@ def report() -> None:
         + [f"{spoilt[key][column]:.1%}" for column in ("precision", "rare", "common")]
         for key, name in (("model", "**`stoke-audit`**"), ("pair", "The pair's facts, counted"))
     ]
+    of_mistyped = [
+        [kind, count, spoilt["model"]["mistyped"][kind], spoilt["pair"]["mistyped"][kind]]
+        for kind, (count, _) in MISTYPED.items()
+    ]
     names = {
         "model": "**`--unrecorded`**",
         "rules": "Its rules alone, which only count",
@@ -159,6 +202,7 @@ def report() -> None:
         "results.md",
         wrong=table(header, rows) + f"\n\nAll {spoilt['facts']:,} facts take {spoilt['seconds']:.0f} s and "
         f"{spoilt['gib']:.1f} GiB, on {spoilt['machine']}.",
+        mistyped=table(["Added rows", "In all", "In the lowest 2%", "By counting the pair's facts"], of_mistyped),
         unrecorded=table(
             ["Held-out facts", *(f"In the top {top:,}" for top in TOPS)],
             [[name, *missing[key]] for key, name in names.items()],

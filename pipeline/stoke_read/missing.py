@@ -8,12 +8,13 @@ from stoke_common.console import StokeError
 from stoke_common.facts import FACT_COLUMNS
 from stoke_common.shell import in_quotes
 from stoke_read.amounts import AMOUNT
-from stoke_read.options import ReadOptions
+from stoke_read.options import LogOptions, ReadOptions
 from stoke_read.table import Table, distinct, where
 
 MAY_MEAN_NOTHING = (
     "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "(null)", "None", "NaN", "nan", "NaT", "\\N", "-",
 )  # fmt: skip
+_NO_OBJECT = "(none)"
 _NAMES, _TIMES = ("subject", "relation", "object"), ("time", "end")
 
 
@@ -56,8 +57,14 @@ def _emptied(table: Table, words: dict[str, list[str]]) -> Table:
 
 
 def _complete(table: Table, options: ReadOptions) -> Table:
-    for role in ("subject", "object"):
-        table = table.without(pl.col(role) == "", f"with no {role}")
+    table = table.without(pl.col("subject") == "", "with no subject")
+    if not isinstance(options, LogOptions):
+        table = table.without(pl.col("object") == "", "with no object")
+    elif options.keep_empty_object:
+        objects = pl.col("object").cast(pl.String).replace("", _NO_OBJECT).cast(pl.Categorical)
+        table = replace(table, frame=table.frame.with_columns(objects))
+    else:
+        table = table.without(pl.col("object") == "", "with no object, which --keep-empty-object would count")
     needed = {"relation": "short: it has no relation"} | (
         {} if options.intervals else {"time": "undated: it has no time"}
     )

@@ -27,10 +27,8 @@ _ROLES = {"entity": ("subject", "object"), "relation": ("relation",)}
 _MOST_NAMED = 20
 
 
-def read_more_facts(
-    vocabulary: Vocabulary, given: Any, options: ReadOptions, *, may_grow: bool = True, may_be_none: bool = True
-) -> Graph:
-    """Return the facts in the splits that they came in. With `may_grow`, the vocabulary gains the names that it can."""
+def read_more_facts(vocabulary: Vocabulary, given: Any, options: ReadOptions, *, may_be_none: bool = True) -> Graph:
+    """Return the facts in the splits that they came in. The vocabulary gains the names that it can."""
     source = find_source(given)
     axis = vocabulary.axis
     by_split = read_tables(source, vocabulary.settled(options))
@@ -44,11 +42,10 @@ def read_more_facts(
     check_filled(tables)
 
     graph = graph_on_axis(by_split, times, axis, source, options)
-    grows = vocabulary.grows if may_grow else ()
     for kind in ("relation", "entity"):
-        if kind not in grows:
+        if kind not in vocabulary.grows:
             graph = _without_unknown(vocabulary, kind, graph, tables, may_be_none)
-    for kind in grows:
+    for kind in vocabulary.grows:
         _add_names(vocabulary, kind, graph, tables[0].source)
     graph = _under_its_ids(vocabulary, graph)
     if not any(map(len, graph.facts.values())):

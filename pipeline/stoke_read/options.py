@@ -126,6 +126,7 @@ class LogOptions(ReadOptions):
     extra: tuple[tuple[str, str], ...] = ()
     decimal: str | None = None
     empty_as_zero: bool = False
+    keep_empty_object: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -61,7 +61,9 @@ class Source:
         files = self.paths
         if len(files) == 1:
             return files[0].name
-        return f"{self.name} ({len(files)} files)" if files else "a table"
+        if not files:
+            return "a table"
+        return f"{len(files)} files" if self.is_listed else f"{self.name} ({len(files)} files)"
 
     def checksums(self) -> dict[str, str]:
         """A file in a subfolder goes by its place there, which may hold a part of its facts."""

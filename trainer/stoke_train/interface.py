@@ -46,6 +46,8 @@ class Model(nn.Module, ABC):
     has_someone_else = False
     # Whether, in a forecast, entities without a past tie below all others. Their vectors would tell who is yet to come.
     hides_newcomers = False
+    # Whether `judge` leaves out all that may have learned the train facts by heart.
+    judges_without_memory = False
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__()

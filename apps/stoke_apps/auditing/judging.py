@@ -12,13 +12,14 @@ from tqdm import tqdm
 
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Bools, Doubles, Floats, owners, slices
-from stoke_common.facts import FACT_COLUMNS, NO_FACT, Facts
+from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_prep.shards import Candidates, StokeError
 from stoke_train.evaluation.evaluate import sharing_cores
 from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.prefetch import in_threads
 
 _QUERIES_AT_ONCE = 512
+_FREQUENT = 0.1
 _PRIOR_FACTS = 100  # how many of a relation's facts the entities' overall frequencies are worth
 
 
@@ -48,13 +49,16 @@ def log_probability(context: Context, facts: Facts) -> Floats:
 def plausibility(context: Context, facts: Facts) -> Doubles:
     """The log of how many times likelier the model finds each end than its frequency with the relation does.
 
-    A rare entity is unlikely by both, so its rarity cancels. The result is the mean of a fact's two ends.
+    A rare entity is unlikely by both, so its rarity cancels. A very frequent one's frequency does not, or the most
+    routine facts would be no likelier than any. The result is the mean of a fact's two ends.
     """
     frequencies = _Frequencies(context)
 
     def log_ratio(ends: Facts, is_taken_out: Bools) -> Doubles:
         by_model, candidates = _judge(context, ends, is_taken_out)
-        ratio = by_model.astype(np.float64) - np.log(frequencies.of_objects(ends, is_taken_out))
+        ratio: Doubles = by_model.astype(np.float64) - np.log(
+            frequencies.of_objects(ends, is_taken_out).clip(max=_FREQUENT)
+        )
         if candidates is None:
             return ratio
         # Of an object that is no candidate, the model says only how likely it is that the answer is none of them. That
@@ -97,8 +101,7 @@ class _Frequencies:
 
 
 def _judge(context: Context, ends: Facts, is_taken_out: Bools) -> tuple[Floats, Candidates | None]:
-    left_out = replace(ends, relation=np.where(is_taken_out, ends.relation, NO_FACT)) if is_taken_out.any() else None
-    return context.judge(ends.as_queries(), left_out)
+    return context.judge(ends.as_queries(), context.own_facts(ends, is_taken_out))
 
 
 def _for_both_ends(context: Context, facts: Facts, work: Callable[[Facts, Bools], NDArray[Any]]) -> NDArray[Any]:

@@ -60,7 +60,11 @@ def main(events: tuple[str, ...], run: str | None, facts: tuple[str, ...], as_js
         else:
             for row in shown:
                 line = "{plausibility:7.2f}  {time}  {subject} | {relation} | {object}".format_map(row)
-                click.echo(printable(f"{line}  [held out]" if row.get("held_out") else line))
+                if row.get("held_out"):
+                    line += "  [held out]"
+                if row.get("similar_name"):
+                    line += f"  [nearly: {row['similar_name']}]"
+                click.echo(printable(line))
         if len(shown) < len(rows) and not options["out"]:
             log.info("These are the first %d of %s. --top lists more, and --out writes all.", _SHOWN, f"{len(rows):,}")
         if options["out"]:

@@ -122,7 +122,11 @@ def main(
         opened, data = open_trained(run) if run else None, ranking.catalog
         if ranks:
             ranking.write(ranks)
-        result = ranking.metrics() | ({} if no_baselines else {"baselines": ranking.baselines()})
+        result = ranking.metrics()
+        if ask == "entity" and not scores:
+            result |= {"chance_error": ranking.chance_error()}
+        if not no_baselines:
+            result |= {"baselines": ranking.baselines()}
         title = f"{data.manifest.title}, {opened.settings.title if opened else scores or 'zero-shot'}"
         if opened:
             result |= {"preset": opened.settings.run.preset}

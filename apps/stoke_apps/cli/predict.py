@@ -17,7 +17,7 @@ from stoke_train.cli.options import run_option, strategy_option
 from stoke_train.config.settings import DEVICES
 
 if TYPE_CHECKING:
-    from stoke_apps.prediction.explanation import Answer
+    from stoke_apps.prediction.explanation import Answer, Evidence
 
 SOME_QUESTIONS_FAILED = 3  # as an exit code. 1 is for a mistake that stopped the work, and 2 for one in the flags.
 
@@ -127,7 +127,7 @@ def main(
                 log.info("Answered by %s.", answers[0].model)
         if html or out:
             log.info("Next: open %s", command_line(html or out or ""))
-        elif again and "?" not in (again[-3], again[-1]) and ".." not in again[-1]:
+        elif again:
             flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
             log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
         if queries and len(answered) < len(frame):
@@ -135,27 +135,30 @@ def main(
 
 
 def _as_json(answers: list["Answer"], explain: bool) -> str:
-    rows = (asdict(answer).items() for answer in answers)
-    return json.dumps([{k: v for k, v in row if v is not None and (explain or k != "evidence")} for row in rows])
+    def shown(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in fields if value is not None and (explain or name != "evidence")}
+
+    return json.dumps([asdict(answer, dict_factory=shown) for answer in answers])
 
 
-def _fall(drop: float) -> str:
-    return f"-{drop:.4f}" if drop >= 0.00005 else f"{-drop:7.0e}"
+def _fall(fact: "Evidence") -> str:
+    """Spell it on the scale of the answer's own figure, and with enough decimals for a small one to show."""
+    drop = fact.drop if fact.chance_drop is None else fact.chance_drop
+    return f"-{drop:.4f}" if drop >= 0.00005 else f"-{drop:.8f}"
 
 
 def _lines(answers: list["Answer"], explain: bool) -> list[str]:
     lines = []
     for rank, answer in enumerate(answers, 1):
-        line = f"{rank:3}  {answer.score:.4f}  {answer.entity}"
+        figure = answer.score if answer.chance is None else answer.chance
+        line = f"{rank:3}  {figure:.4f}  {answer.entity}"
         if answer.likeliest_time is not None:
             line += f"  (likeliest at {answer.likeliest_time})"
         if answer.known:
             line += "  [known]"
         lines.append(line)
         if explain:
-            facts = [
-                f"{_fall(e.drop)}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence
-            ]
+            facts = [f"{_fall(e)}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence]
             lines += [" " * 8 + fact for fact in facts or ["no single fact of the tree supports it"]]
     if answers and answers[0].someone_else is not None:
         lines.append(f"     {answers[0].someone_else:.4f}  (someone else)")

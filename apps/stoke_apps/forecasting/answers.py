@@ -1,7 +1,7 @@
 """From a question to its answer: a list of whole facts, or the counts of groups."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from stoke_apps.forecasting.backtest import trials
-from stoke_apps.forecasting.backtest.backtest import Backtest, Gap, Measure
-from stoke_apps.forecasting.backtest.trials import CUTS, at_each_cut
+from stoke_apps.forecasting.backtest.backtest import Backtest, Measure
+from stoke_apps.forecasting.backtest.trials import CUTS, Trial, at_each_cut
 from stoke_apps.forecasting.counts.amounts import typical
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.counts.smoothing import Quantity, Tally
@@ -57,7 +57,7 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
     tally, wanted = events.whole_facts(question.horizons), _filter_of(events, question)
     lister, cuts = EventLister(tally, events.loaded.context if run else None), tally.cuts_before(events.cut, CUTS)
     if isinstance(run, Run):
-        cuts = _after_fitting(run, cuts, events.cut)
+        cuts = _after_fitting(run, cuts, events)
     elif run:
         log.warning(
             "%s has no record of the facts that it was trained on. If yours are among them, the backtest flatters it.",
@@ -68,10 +68,7 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
     tried = at_each_cut("backtest", partial(trials.of_list, lister, wanted, question.top), cuts)
     with trials.on_one_thread():
         listed, baselines = lister.listing(events.cut, wanted, question.top)
-    span = partial(events.span, steps=tally.period)
-    backtest = Backtest(
-        Measure.HIT_RATE, tried, question.horizons, events.cut, span, baselines.names, _gap(events, tally)
-    )
+    backtest = _summed_up(events, tally, Measure.HIT_RATE, tried, baselines.names)
     if not len(listed.facts):
         log.warning("Nothing in the past suggests such a fact. Narrow the list less.")
     sizes, of_amounts = {"expected": listed.expected_rows}, None
@@ -140,14 +137,14 @@ def count_groups(events: EventLog, question: ForecastRequest) -> CountAnswer:
 def _backtest(events: EventLog, forecaster: CountForecaster, choose: Callable[[Doubles], Ints]) -> Backtest:
     tally = forecaster.tally
     tried = (trials.of_counts(forecaster, choose, cut) for cut in reversed(tally.cuts_before(events.cut, CUTS)))
+    return _summed_up(events, tally, Measure.SQUARED_ERROR, tried)
+
+
+def _summed_up(
+    events: EventLog, tally: Tally, measure: Measure, tried: Iterable[Trial | None], baselines: Iterable[str] = ()
+) -> Backtest:
     span = partial(events.span, steps=tally.period)
-    return Backtest(Measure.SQUARED_ERROR, tried, tally.horizons, events.cut, span, gap=_gap(events, tally))
-
-
-def _gap(events: EventLog, tally: Tally) -> Gap:
-    start = events.cut - CUTS * tally.period + 1
-    first, last = events.longest_gap(start)
-    return Gap(events.axis.label(first), events.axis.last_label(last), (last + 1 - max(first, start)) / tally.period)
+    return Backtest(measure, tried, tally.horizons, events.cut, span, events.period, baselines, events.silent_since)
 
 
 def _span(events: EventLog, tally: Tally, rows: int) -> dict[str, pl.Series]:
@@ -169,12 +166,13 @@ def _later_columns(
     return columns
 
 
-def _after_fitting(run: Run, cuts: list[int], now: int) -> list[int]:
-    """Those that lie after all facts that the run's weights were fitted or chosen on."""
+def _after_fitting(run: Run, cuts: list[int], events: EventLog) -> list[int]:
+    """Return the cuts that lie after all facts that the run's weights were fitted or chosen on."""
     chunks = (chunk for split in ("train", "valid") for chunk in map(Facts.from_array, run.fact_chunks(split)))
     fitted_to = max(int(chunk.time.max()) for chunk in chunks if len(chunk))
-    later, time = [cut for cut in cuts if cut >= fitted_to], run.manifest.time.last_label(fitted_to)
-    if now < fitted_to:
+    later = [cut for cut in cuts if events.clock.real(cut) >= fitted_to]
+    time = run.manifest.time.last_label(fitted_to)
+    if events.clock.real(events.cut) < fitted_to:
         log.warning("The run was fitted on facts up to %s, so it has seen what it is asked to forecast.", time)
     elif later != cuts:
         log.info("The run was fitted on facts up to %s, so only later periods are tested.", time)

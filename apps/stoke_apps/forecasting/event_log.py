@@ -11,10 +11,13 @@ import numpy as np
 import polars as pl
 
 from stoke_apps.forecasting.counts.smoothing import Tally
+from stoke_apps.forecasting.gaps import Clock, Gap, find_gaps
 from stoke_apps.forecasting.rhythm import Calendar
+from stoke_apps.forecasting.words import PeriodName
 from stoke_apps.output.table_files import named_triples
 from stoke_apps.prediction.loading import load_model
 from stoke_common import limits
+from stoke_common.arrays import Ints
 from stoke_common.console import StokeError, counted, log
 from stoke_common.facts import Facts, Triples
 from stoke_common.packed_ids import row_keys
@@ -28,6 +31,7 @@ from stoke_train.counting.history import ROLES, History
 from stoke_train.runs.folder import Trained
 
 TOTAL = "total"
+_MOST_PERIODS = 1000
 _RESULT_COLUMNS = (
     "chance",
     "chances",
@@ -40,6 +44,8 @@ _RESULT_COLUMNS = (
     "seen",
     "p",
     "significant",
+    "compared_periods",
+    "as_extreme",
     "list",
 )
 
@@ -69,16 +75,23 @@ class Grouping(NamedTuple):
 
 
 class EventLog:
-    """`cut` is the last step that a forecast may see, and `last` the last that is wholly recorded."""
+    """`cut` is the last step that a forecast may see, and `last` the last that is wholly recorded.
+
+    Those two and the histories count in recorded steps, as `gaps.py` explains, and `rows` in real ones.
+    `period` is the number of steps that are asked about. If it `is_reviewed`, they are the last ones. A gap then stays
+    in as far as it reaches into them, since there it is what is looked for.
+    """
 
     def __init__(
         self,
         events: Source,
         options: LogOptions,
+        period: int,
         *,
         by: Sequence[str] = (),
         amount: str | None = None,
         as_of: object = None,
+        is_reviewed: bool = False,
         run: Trained | None = None,
         own_code: Mapping[str, Any] | None = None,
     ) -> None:
@@ -95,8 +108,13 @@ class EventLog:
         self._given, self.amount = self.loaded.given, amount
         self.rows, self.axis = Facts.concatenate(self._given.facts.values()), self._given.time
         self.paths = [*events.paths, *([] if run is None else [Path(run.folder)])]
-        self.last = int(self.rows.time.max()) - self._given.ending.last_step_is_left_out
-        self.cut = self.last if as_of is None else self._cut_as_of(str(as_of), options)
+        last = int(self.rows.time.max()) - self._given.ending.last_step_is_left_out
+        cut = last if as_of is None else self._cut_as_of(str(as_of), options)
+        self.period = PeriodName.of(period, self.axis.unit)
+        self._warn_of_a_moment(period)
+        self.clock = self._without_gaps(cut, period if is_reviewed else 0)
+        self.last = int(self.clock.recorded(last))
+        self.cut = int(self.clock.recorded(cut))
         if as_of is None:
             for warning in filter(None, (self._given.ending.partly_recorded, self._given.ending.stray_time)):
                 log.warning("%s", warning)
@@ -111,6 +129,37 @@ class EventLog:
             steps = counted(quiet, self.axis.unit)
             log.warning("The data ends %s before --as-of. That is read as a time when nothing happened.", steps)
         return cut
+
+    def _warn_of_a_moment(self, period: int) -> None:
+        """Plain numbers may well be seconds, of which nobody wants to know the next seven."""
+        if isinstance(self.axis.origin, int) and self.axis.unit == "step" and self.axis.steps > _MOST_PERIODS * period:
+            log.warning(
+                "The times are plain numbers, so this is about only %s of the %s that the data spans. If they are "
+                "seconds, --granularity 86400 makes steps of a day.",
+                f"{period * self.axis.stride:,}",
+                f"{self.axis.steps * self.axis.stride:,}",
+            )
+
+    def _without_gaps(self, cut: int, reviewed: int) -> Clock:
+        """Name each gap, and note whether the log is `silent_since` some time."""
+        left_out = []
+        self.silent_since: str | None = None
+        for gap in find_gaps(self.rows.time, cut, self.axis.week):
+            if gap.last == cut and not reviewed:
+                self.silent_since = self.axis.label(gap.first)
+                continue
+            if gap.first <= cut - reviewed:
+                left_out.append(Gap(gap.first, min(gap.last, cut - reviewed)))
+            meaning = "That is far longer than usual, so it is taken as missing data and left out of the history."
+            if gap.last > cut - reviewed:
+                meaning = "That is far longer than usual, and it reaches into the time under review. Is it an outage?"
+            first, last = self.axis.label(gap.first), self.axis.last_label(gap.last)
+            log.warning("The data has no rows from %s to %s. %s", first, last, meaning)
+        return Clock(left_out)
+
+    def label(self, step: int) -> str:
+        """Spell a recorded step."""
+        return self.axis.label(self.clock.real(step))
 
     @property
     def title(self) -> str:
@@ -134,17 +183,11 @@ class EventLog:
 
     def span(self, cut: int, steps: int) -> dict[str, str]:
         """Of so many steps after a cut."""
-        return {"from": self.axis.label(cut + 1), "to": self.axis.last_label(cut + steps)}
+        return {"from": self.label(cut + 1), "to": self.axis.last_label(self.clock.real(cut + steps))}
 
     def ids_of(self, names: Mapping[str, str | None]) -> dict[str, int]:
         """By role, of those that are given."""
         return {role: self.loaded.vocabulary.id_of(role, str(name)) for role, name in names.items() if name is not None}
-
-    def longest_gap(self, first: int) -> tuple[int, int]:
-        """The first and the last step of the longest time without any row, from `first` to the cut. It may be empty."""
-        steps = np.append(np.unique(self.rows.time[self.rows.time <= self.cut]), self.cut + 1)
-        at = int(np.diff(steps.clip(min=first - 1)).argmax())
-        return int(steps[at]) + 1, int(steps[at + 1]) - 1
 
     @cached_property
     def _by_name(self) -> Triples:
@@ -154,11 +197,17 @@ class EventLog:
         return Triples(entity[rows.subject], relation[rows.relation], entity[rows.object])
 
     @cached_property
+    def _recorded_times(self) -> Ints:
+        return self.clock.recorded(self.rows.time).astype(self.rows.time.dtype)
+
+    @cached_property
     def history(self) -> History:
-        return History(self.rows, tie_order=self._by_name, amounts=self._given.amounts)
+        return History(
+            replace(self.rows, time=self._recorded_times), tie_order=self._by_name, amounts=self._given.amounts
+        )
 
     def whole_facts(self, horizons: tuple[int, ...]) -> Tally:
-        return Tally(self.history, self.history.groups(*ROLES), Calendar(self.axis), horizons)
+        return Tally(self.history, self.history.groups(*ROLES), Calendar(self.axis, self.clock), horizons)
 
     def grouped(self, by: Sequence[str], horizons: tuple[int, ...]) -> Grouping:
         nothing = np.zeros(len(self.rows), np.int32)
@@ -168,8 +217,9 @@ class EventLog:
         ]
         _, first_row, group = np.unique(row_keys(places or [nothing]), return_index=True, return_inverse=True)
         limits.check("groups", len(first_row), limits.ENTITIES, "Give --by fewer columns.")
-        history = History(Facts(group.astype(np.int32), nothing, nothing, self.rows.time), amounts=self._given.amounts)
-        tally = Tally(history, history.groups("subject"), Calendar(self.axis), horizons)
+        facts = Facts(group.astype(np.int32), nothing, nothing, self._recorded_times)
+        history = History(facts, amounts=self._given.amounts)
+        tally = Tally(history, history.groups("subject"), Calendar(self.axis, self.clock), horizons)
         first_row = first_row[history.facts.subject[tally.groups.first_fact]]
         roles = named_triples(self.loaded.catalog, self.rows.triples[first_row])
         names = {_heading(c): roles[c] if c in ROLES else self._text(c).gather(first_row) for c in by}

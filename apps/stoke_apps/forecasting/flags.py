@@ -19,6 +19,7 @@ class _Shared(TypedDict, total=False):
         Flag("The mark before an amount's decimals, where 1.200 could be read both ways.", choices=(".", ",")),
     ]
     empty_as_zero: Annotated[bool, Flag("Count a row without an amount as a row, with the amount 0.", False, bool)]
+    keep_empty_object: Annotated[bool, Flag('Count a row without an object too. It gets "(none)".', False, bool)]
     out: Annotated[
         _Path, Flag("A .csv, .xlsx or .parquet file to write. The command then prints 20 rows.", metavar="FILE")
     ]

@@ -27,7 +27,7 @@ class Forecast(Report):
         baselines (polars.DataFrame): Those of each simple rule, over all these periods.
         outcome (str): How it did against the best simple rule: "better", "ahead" (but not significantly), "no_better"
             or "worse"; "too_short" or "too_few_hits", where the backtest cannot tell; or "unreliable", where its
-            intervals seldom held or a gap in the data fills much of it.
+            intervals seldom held or the log has fallen silent.
         clear_win (bool): Whether the outcome is "better".
         verdict (str): The outcome in words.
         warnings (list[str]): All that were given.

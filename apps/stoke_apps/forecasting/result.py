@@ -59,6 +59,7 @@ def work_out(events: Source, arguments: Mapping[str, Any]) -> ForecastResult:
         read = EventLog(
             events,
             options,
+            question.horizons[0],
             by=by,
             amount=amount,
             as_of=as_of,

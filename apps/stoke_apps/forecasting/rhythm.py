@@ -5,17 +5,20 @@ A rhythm is worked out on *bins*, which are hours where the steps are finer, and
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import fdtrc
 
+from stoke_apps.forecasting.gaps import Clock
 from stoke_common.arrays import Bools, Doubles, Ints
 from stoke_common.time_axis import TimeAxis
 from stoke_train.counting.history import History
 
 _STEPS_IN_AN_HOUR = {"second": 3600, "minute": 60, "hour": 1}
 _SECONDS_IN_A_DAY = 86_400
+_DAYS_IN_A_YEAR = 365
 _MOST_BINS = 20_000  # before a cut, and after it. Further off, every step counts as an average one.
 _TURNS_READ, _FEWEST_TURNS = 26, 3
 _SIGNIFICANCE = 0.003  # the level of the F-test that a cycle must pass
@@ -27,88 +30,144 @@ class Cycle(NamedTuple):
 
     turn: Ints
     phase: Ints
+    steps: float  # in one turn, about
 
-    def of(self, bins: slice) -> "Cycle":
-        return Cycle(self.turn[bins], self.phase[bins])
+    def of(self, bins: slice | Bools) -> "Cycle":
+        """Return the cycle for some of its bins. Their turns are numbered anew, so that a gap has none."""
+        return Cycle(np.unique(self.turn[bins], return_inverse=True)[1], self.phase[bins], self.steps)
 
 
 class Calendar:
     """The cycles that an axis has. Plain numbers have none, unless they are days."""
 
-    def __init__(self, axis: TimeAxis) -> None:
-        self._axis, self.steps_per_bin = axis, _STEPS_IN_AN_HOUR.get(axis.unit, 1)
-        self.steps_before_origin = 0  # of the first bin
+    def __init__(self, axis: TimeAxis, clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()
+        self._axis = axis
+        self._steps_per_bin = _STEPS_IN_AN_HOUR.get(axis.unit, 1)
+        self._steps_before_origin = 0  # of the first bin
         if axis.unit in ("second", "minute"):
-            self.steps_before_origin = int(np.datetime64(str(axis.origin)).astype(np.int64)) % self.steps_per_bin
+            self._steps_before_origin = int(axis.start_of(0).astype(np.int64)) % self._steps_per_bin
 
-    def bin_of(self, step: Ints | int) -> Ints:
-        return np.asarray((np.int64(step) + self.steps_before_origin) // self.steps_per_bin)
+    def bin_of(self, step: int) -> int:
+        """Return the bin of a recorded step."""
+        return (self.clock.real(step) + self._steps_before_origin) // self._steps_per_bin
+
+    def first_steps(self, bins: Ints) -> Ints:
+        """Return the recorded step with which each bin begins."""
+        return self.clock.recorded(bins * self._steps_per_bin - self._steps_before_origin)
 
     def cycles(self, bins: Ints) -> list[Cycle]:
-        """The shortest first."""
-        origin, unit = self._axis.origin, self._axis.unit
+        """Return them with the shortest first."""
+        origin = self._axis.origin
+        unit = self._axis.unit
         if isinstance(origin, int):
-            return [Cycle(*np.divmod(bins, 7))] if unit == "day" or self._axis.stride == _SECONDS_IN_A_DAY else []
+            is_in_days = unit == "day" or self._axis.stride == _SECONDS_IN_A_DAY
+            return [Cycle(*np.divmod(bins, 7), 7)] if is_in_days else []
         if unit == "month":
-            return [Cycle(*np.divmod(np.datetime64(origin, "M").astype(np.int64) + bins, 12))]
+            return [_year(self._axis.start_of(bins), 12)]
+        if unit == "week":
+            return [_year(self._axis.start_of(bins), _DAYS_IN_A_YEAR / 7)]
         if unit == "day":
-            return _of_days(np.datetime64(origin, "D").astype(np.int64) + bins)
+            return _of_days(self._axis.start_of(bins), 1)
         if unit in _STEPS_IN_AN_HOUR:
-            day, hour = np.divmod(np.datetime64(origin).astype("datetime64[h]").astype(np.int64) + bins, 24)
-            return [Cycle(day, hour), *_of_days(day)]
+            hours = self._axis.start_of(0).astype("datetime64[h]").astype(np.int64) + bins
+            day, hour = np.divmod(hours, 24)
+            steps_in_a_day = 24 * self._steps_per_bin
+            return [Cycle(day, hour, steps_in_a_day), *_of_days(day.astype("datetime64[D]"), steps_in_a_day)]
         return []
 
 
-def _of_days(days: Ints) -> list[Cycle]:
-    """The week and the month, for days since 1970. The last day of every month has one phase."""
-    dates = days.astype("datetime64[D]")
+def _of_days(dates: NDArray[np.datetime64], steps_in_a_day: int) -> list[Cycle]:
+    """Return the week, the month and the year. The last day of every month has one phase."""
     months = dates.astype("datetime64[M]")
-    is_last = (dates + 1).astype("datetime64[M]") != months
+    is_last = (dates + np.timedelta64(1, "D")).astype("datetime64[M]") != months
     day_of_month = np.where(is_last, 30, (dates - months).astype(np.int64))
-    return [Cycle(*np.divmod(days, 7)), Cycle(months.astype(np.int64), day_of_month)]
+    steps_in_a_year = _DAYS_IN_A_YEAR * steps_in_a_day
+    return [
+        Cycle(*np.divmod(dates.astype(np.int64), 7), 7 * steps_in_a_day),
+        Cycle(months.astype(np.int64), day_of_month, steps_in_a_year / 12),
+        _year(dates, steps_in_a_year),
+    ]
+
+
+def _year(dates: NDArray[np.datetime64], steps: float) -> Cycle:
+    """Its phases are the months."""
+    return Cycle(*np.divmod(dates.astype("datetime64[M]").astype(np.int64), 12), steps)
 
 
 class Rhythm:
-    """As of a cut. It speaks of the steps from the history's first to `ahead` after the cut."""
+    """The rhythm as of a cut. It speaks of the steps from the history's first to `ahead` after the cut."""
 
     def __init__(self, calendar: Calendar, history: History, cut: int, ahead: int) -> None:
-        self._first, self._cut = history.first, cut
-        now = int(calendar.bin_of(cut))
-        first_bin = max(int(calendar.bin_of(history.first)), now - _MOST_BINS)
-        bins = np.arange(first_bin, min(int(calendar.bin_of(cut + ahead)), now + _MOST_BINS) + 1)
-        self._edges = np.append(bins, bins[-1] + 1) * calendar.steps_per_bin - calendar.steps_before_origin
-        self.cycles, self._factor = calendar.cycles(bins), np.ones(len(bins))
-        seen = history.count_as_of(cut)
-        self.first_fact = int(np.searchsorted(history.facts.time[:seen], self._edges[0]))
-        self._bin_of_fact = calendar.bin_of(history.facts.time[self.first_fact : seen]) - first_bin
-        rows = np.bincount(self._bin_of_fact, history.rows[self.first_fact : seen], now - first_bin + 1).astype(
-            np.float64
-        )
-        past, steps = slice(len(rows)), self._steps_in_bins(history.first, cut)
+        self._first = history.first
+        self._cut = cut
+        now = calendar.bin_of(cut)
+        first_bin = max(calendar.bin_of(history.first), now - _MOST_BINS)
+        last_bin = min(calendar.bin_of(cut + ahead), now + _MOST_BINS)
+        bins = np.arange(first_bin, last_bin + 2)
+        edges = calendar.first_steps(bins)
+        is_recorded = np.diff(edges) > 0
+        self._edges = np.unique(edges)
+        self.cycles = [cycle.of(is_recorded) for cycle in calendar.cycles(bins[:-1])]
+
+        self._past = slice(int(np.searchsorted(self._edges, cut, "right")))  # the bins up to the cut
+        times = history.as_of(cut).time
+        first_facts = np.searchsorted(times, self._edges[: self._past.stop + 1].clip(max=cut + 1).astype(times.dtype))
+        self.first_fact = int(first_facts[0])
+        self._facts_in_bin = np.diff(first_facts)
+        bin_of_fact = self._for_each_fact(np.arange(self._past.stop))
+        rows = np.bincount(bin_of_fact, history.rows[self.first_fact : len(times)], self._past.stop).astype(np.float64)
+
+        self._factor = np.ones(len(self._edges) - 1)
+        steps = self._steps_in_bins(history.first, cut)
         for cycle in self.cycles:
-            self._factor *= _factors(cycle.of(past), rows, (self._factor * steps)[past])[cycle.phase]
+            if self.has_come_round(cycle):
+                self._factor *= _factors(cycle.of(self._past), rows, (self._factor * steps)[self._past])[cycle.phase]
+
+    def _for_each_fact(self, of_bins: NDArray[Any]) -> NDArray[Any]:
+        """Give the facts from `first_fact` to the cut the values of their bins."""
+        return np.repeat(of_bins[self._past], self._facts_in_bin)
 
     def _steps_in_bins(self, first: int, last: int) -> Ints:
         return np.asarray(np.diff(self._edges.clip(first, last + 1)))
 
+    def has_come_round(self, cycle: Cycle) -> bool:
+        """Say whether the past is long enough for the coming step to have been seen one turn ago."""
+        return self._cut + 1 - self._first >= cycle.steps
+
     def activity(self, first: int, last: int) -> float:
-        """Of these steps together."""
+        """Return that of these steps together."""
         return last - first + 1 + float((self._factor - 1) @ self._steps_in_bins(first, last))
 
     def decayed_activity(self, half_life: float) -> float:
-        """Of all steps up to the cut, each halved for every `half_life` steps of its age."""
+        """Return that of all steps up to the cut, each halved for every `half_life` steps of its age."""
         ages = self._cut + 1 - self._edges.clip(self._first, self._cut + 1)
         in_bins = -np.diff(decayed_steps(ages, half_life))
         return float(decayed_steps(self._cut + 1 - self._first, half_life) + (self._factor - 1) @ in_bins)
 
-    def like(self, cycle: Cycle, first: int, last: int) -> tuple[Bools, float]:
-        """Which facts, from `first_fact` to the cut, lie in the same phases as these steps.
+    def like(self, cycle: Cycle, first: int, last: int) -> tuple[Bools, float] | None:
+        """Say which facts, from `first_fact` to the cut, lie in the same phases as these steps.
 
-        With them comes the share of that time's activity that lies in those phases.
+        With them comes the share of that time's activity that lies in those phases. Where the cycle has nothing to
+        say, since it has not come round or the steps have all its phases, the answer is None.
         """
+        if not self.has_come_round(cycle):
+            return None
         is_like = np.isin(cycle.phase, cycle.phase[self._steps_in_bins(first, last) > 0])
         activity = self._factor * self._steps_in_bins(self._first, self._cut)
-        return is_like[self._bin_of_fact], float(activity[is_like].sum() / activity.sum())
+        share = float(activity[is_like].sum() / activity.sum())
+        return (self._for_each_fact(is_like), share) if 0 < share < 1 else None
+
+    def turn_weights(self, cycle: Cycle, half_life: float) -> Doubles:
+        """Weigh the facts from `first_fact` to the cut by their age in whole turns, so that no phase counts more.
+
+        The half-life is in turns. What is left over before the first whole turn has no weight.
+        """
+        now = self._past.stop - 1
+        turns_ago = cycle.turn[now] - cycle.turn - (cycle.phase > cycle.phase[now])
+        whole_turns = max((self._cut + 1 - max(self._first, self._edges[0])) // cycle.steps, 1)
+        weights: Doubles = self._for_each_fact((turns_ago < whole_turns) * 0.5 ** (turns_ago.clip(min=0) / half_life))
+        return weights
 
 
 def decayed_steps(count: Ints | int, half_life: float) -> Doubles:

@@ -10,15 +10,8 @@ from stoke_apps.forecasting.backtest import verdicts
 from stoke_apps.forecasting.backtest.backtest import Backtest
 from stoke_apps.forecasting.backtest.trials import MANY_ROWS
 from stoke_apps.forecasting.result import ForecastResult
+from stoke_apps.forecasting.words import number, share
 from stoke_common.console import counted, printable
-
-
-def number(value: float | None) -> str:
-    """To about three figures, and never in scientific notation."""
-    if value is None:
-        return "unknown"
-    decimals = 0 if isinstance(value, int) or abs(value) >= 99.95 or not value else 1 if abs(value) >= 0.995 else 2
-    return f"{value:,.{decimals}f}"
 
 
 def group_name(row: dict[str, Any], columns: Sequence[str]) -> str:
@@ -55,12 +48,17 @@ def forecast_text(result: ForecastResult, most_rows: int | None) -> str:
     lines = [f"{title} from {result.span['from']} to {result.span['to']}", *aligned(figures, names), *more]
     lines += filter(None, [outcome(result)])
     lines += _of_list(answer.backtest) if isinstance(answer, ListAnswer) else _of_counts(answer.backtest)
-    return "\n".join(map(printable, [*lines, verdicts.verdict(answer.backtest)]))
+    verdict = verdicts.verdict(answer.backtest)
+    lines = [verdict, "", *lines] if verdict.startswith(verdicts.DO_NOT_RELY) else [*lines, verdict]
+    return "\n".join(map(printable, lines))
 
 
 def _columns(result: ForecastResult, rows: list[dict[str, Any]]) -> dict[str, list[str]]:
     frame, horizons = result.answer.frame, result.question.horizons
-    chances = {f"in {steps}": f"chance_{steps}" for steps in horizons} if len(horizons) > 1 else {"chance": "chance"}
+    of_what = " of a row" if "low" in frame else ""  # or it would pass for the chance of the figure beside it
+    chances = {f"chance{of_what}": "chance"}
+    if len(horizons) > 1:
+        chances = {f"chance{of_what} in {steps}": f"chance_{steps}" for steps in horizons}
     columns = {title: [f"{min(row[name], 0.999):7.1%}" for row in rows] for title, name in chances.items()}
     if "low" in frame:
         columns["expected"] = [number(row["expected"]) for row in rows]
@@ -90,9 +88,9 @@ def _of_list(backtest: Backtest) -> list[str]:
         return []
     return [
         "",
-        f"Came true, of such a list in each of {counted(len(backtest.trials), 'earlier period')}",
-        f"{backtest.came_true.mean():7.1%}  the model, which stated {backtest.stated.mean():.1%}",
-        f"{backtest.best_scores.mean():7.1%}  the best baseline ({backtest.best})",
+        f"Came true, of such a list in each of {backtest.period.earlier(len(backtest.trials))}",
+        f"{share(backtest.came_true.mean()):>7}  the model, which stated {share(backtest.stated.mean())}",
+        f"{share(backtest.best_scores.mean()):>7}  the best baseline ({backtest.best})",
     ]
 
 
@@ -102,7 +100,7 @@ def _of_counts(backtest: Backtest) -> list[str]:
     errors = [[number(errors.mean() ** 0.5)] for errors in (backtest.scores, backtest.best_scores)]
     return [
         "",
-        f"Typical error (root mean square), in {counted(len(backtest.trials), 'earlier period')}",
+        f"Typical error (root mean square), in {backtest.period.earlier(len(backtest.trials))}",
         *aligned(errors, ["the forecast", f"the best baseline ({backtest.best})"]),
         coverage(backtest),
     ]

@@ -15,6 +15,7 @@ _BETWEEN_WARNINGS = " | "
 _MOST_FAULTS_SHOWN = 10
 _OF_ANSWER = pl.Schema(
     {"rank": pl.Int64, "entity": pl.String, "score": pl.Float64, "known": pl.Boolean, "likeliest_time": pl.String}
+    | {"chance": pl.Float64}
 )
 _OF_QUESTION = pl.Schema(
     {"query": pl.Int64, **dict.fromkeys(FACT_COLUMNS, pl.String), "someone_else": pl.Float64}
@@ -42,10 +43,10 @@ class Outcome(NamedTuple):
 
     def as_answers(self) -> list[Answer]:
         assert self.model is not None
-        columns = (self.answers[name] for name in ("entity", "score", "known", "likeliest_time"))
+        columns = (self.answers[name] for name in ("entity", "score", "known", "likeliest_time", "chance"))
         return [
-            Answer(entity, score, known, (), self.someone_else, likeliest_time, self.model, self.named_warnings)
-            for entity, score, known, likeliest_time in zip(*columns, strict=True)
+            Answer(entity, score, known, (), self.someone_else, likeliest_time, self.model, self.named_warnings, chance)
+            for entity, score, known, likeliest_time, chance in zip(*columns, strict=True)
         ]
 
 
@@ -63,7 +64,7 @@ def answer_table(outcomes: list[Outcome], has_ranges: bool, has_someone_else: bo
         columns.append("likeliest_time")
     if has_someone_else:
         columns.append("someone_else")
-    return table.select(*columns, "model", "warnings", "error")
+    return table.select(*columns, "chance", "model", "warnings", "error")
 
 
 def warnings_in(cell: str | None) -> list[str]:

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stoke_apps.prediction.chances import AnswerChances
 from stoke_apps.prediction.explanation import Evidence, Explanation
 from stoke_apps.prediction.loading import LoadedModel
 from stoke_apps.prediction.probabilities import Distribution, QuestionScorer
 from stoke_apps.prediction.question_warnings import QuestionWarnings
-from stoke_common.arrays import Bools, Floats, Ints
+from stoke_common.arrays import Bools, Doubles, Floats, Ints
 from stoke_read.questions import UNKNOWN, Question
+
+_ABOVE_ANY_ORDER = 1e6
 
 
 class Best(NamedTuple):
@@ -21,32 +24,73 @@ class Best(NamedTuple):
     known: Bools
     steps: Ints | None
     someone_else: float | None
+    chances: Doubles | None = None  # where the question is one query
 
 
 class Answerer:
     """One model, and what is worked out once for its facts."""
 
     def __init__(self, loaded: LoadedModel) -> None:
-        self.name, self.context = loaded.model_name, loaded.context
-        self.scorer, self.warnings = QuestionScorer(self.context, self.name), QuestionWarnings(self.context)
+        self.name = loaded.model_name
+        self.context = loaded.context
+        self.scorer = QuestionScorer(self.context, self.name)
+        self.warnings = QuestionWarnings(self.context)
+        self._chances = AnswerChances(self.context, loaded.held_out())
 
     def best(
         self, questions: list[Question], top: int, hide_known: bool, allowed: Mapping[str, Ints]
     ) -> Iterator[Best]:
         """`allowed` has the candidates for each role that may be asked for, where there are any."""
-        for question, found in zip(questions, self.scorer.distributions(questions), strict=True):
-            best = _best_of(found, top, hide_known, allowed.get(question.unknown_role))
-            yield best._replace(choices=self.scorer.steps[best.choices]) if question.unknown_role == "time" else best
+        usual_answers = self._chances.usual_answers(questions)
+        for question, found, usual in zip(questions, self.scorer.distributions(questions), usual_answers, strict=True):
+            if question.unknown_role == "time":
+                best = _best_of(_with_recorded_first(found), top, hide_known, None)
+                yield best._replace(choices=self.scorer.steps[best.choices])
+            else:
+                best = _best_of(found, top, hide_known, allowed.get(question.unknown_role))
+                yield best._replace(chances=self._chances.of(best.scores, usual)) if question.is_one_query else best
 
-    def evidence(self, question: Question, best: Best, answer: int) -> tuple[Evidence, ...]:
-        """For the single query nearest to this question: at the answer's step, and with its relation."""
+    def explanations(self, question: Question, best: Best) -> list[Explanation]:
+        """Return one of all the answers. Where the question is several queries, each answer has its own."""
+        if question.is_one_query:
+            return [Explanation(self.context, question, best.choices)]
+        return [self._at_nearest_query(question, best, answer) for answer in range(len(best.choices))]
+
+    def _at_nearest_query(self, question: Question, best: Best, answer: int) -> Explanation:
+        """Explain an answer at its step, and with its relation."""
         choice = int(best.choices[answer])
         if best.steps is not None:
             question = question.at(int(best.steps[answer]))
         if not question.is_one_query:
             filled = question.at(choice) if question.unknown_role == "time" else question._replace(relation=choice)
-            question, choice = filled._replace(object=UNKNOWN), question.object
-        return Explanation(self.context, question, np.array([choice])).evidence(0)
+            choice = question.object
+            question = filled._replace(object=UNKNOWN)
+        return Explanation(self.context, question, np.array([choice]))
+
+    def evidence(
+        self, question: Question, best: Best, explanations: list[Explanation], answer: int
+    ) -> tuple[Evidence, ...]:
+        """Return an answer's facts, with falls that are on the scales of its own figures."""
+        score = float(best.scores[answer])
+        if not question.is_one_query:
+            # The answer loses the share that its nearest query does, and the other answers stay as they are.
+            facts = explanations[answer].supporting_facts(0)
+            return tuple(
+                Evidence(*fact, score * loss * (1 - score) / max(1 - score * loss, 1e-30)) for fact, loss in facts
+            )
+        usual = self._chances.usual_answers([question])[0]
+        evidence = []
+        for fact, loss in explanations[0].supporting_facts(answer):
+            with_it, without_it = self._chances.of(score * np.array([1, 1 - loss]), usual)
+            evidence.append(Evidence(*fact, score * loss, float(with_it - without_it)))
+        return tuple(evidence)
+
+
+def _with_recorded_first(found: Distribution) -> Distribution:
+    """Whoever asks when something happened wants the times at which the data has it."""
+    order = found.order.double()
+    order[found.known] += _ABOVE_ANY_ORDER
+    return found._replace(order=order)
 
 
 def _best_of(found: Distribution, top: int, hide_known: bool, among: Ints | None) -> Best:

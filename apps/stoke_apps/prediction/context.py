@@ -1,13 +1,14 @@
 """A model with the facts that it predicts from, and the rows and scores that they give."""
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from stoke_common import limits
-from stoke_common.arrays import Floats, Ints
-from stoke_common.facts import Fact, Facts, Queries
+from stoke_common.arrays import Bools, Floats, Ints
+from stoke_common.facts import NO_FACT, Fact, Facts, Queries
 from stoke_common.packed_ids import distinct_rows
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Candidates, Catalog
@@ -71,6 +72,16 @@ class Context:
 
     def known_answers(self, queries: Queries) -> list[Ints]:
         return self._builder.known_answers(queries.shifted(self._shift))
+
+    def are_known(self, facts: Facts) -> Bools:
+        objects = self.known_answers(facts.as_queries())
+        return np.array([target in known for target, known in zip(facts.object, objects, strict=True)], bool)
+
+    def own_facts(self, facts: Facts, is_known: Bools) -> Facts | None:
+        """Return the known ones as `left_out`. A forecast sees nothing of a fact's own step, so it leaves none out."""
+        if not (self.visibility.hides_own_fact and is_known.any()):
+            return None
+        return replace(facts, relation=np.where(is_known, facts.relation, NO_FACT))
 
     @cached_property
     def history(self) -> History:

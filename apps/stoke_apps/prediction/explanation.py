@@ -22,7 +22,8 @@ class Evidence:
 
     Attributes:
         subject, relation, object, time: The fact, in the direction in which it was stated.
-        drop: How far the answer's probability falls without it.
+        drop: How far the answer's `score` falls without it.
+        chance_drop: How far its `chance` falls, if it has one.
     """
 
     subject: str
@@ -30,6 +31,7 @@ class Evidence:
     object: str
     time: str
     drop: float
+    chance_drop: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Answer:
         model: What gave the answer, such as "the built-in model". Scores compare only within one model.
         warnings: Why its question's answers deserve less trust. Each starts with its kind and a colon:
             "outside_span", "reversed" or "no_facts_near".
+        chance: Its chance of being true, where the question asks for an entity at one time. Unlike `score`, it allows
+            for a question having several true answers.
     """
 
     entity: str
@@ -56,6 +60,7 @@ class Answer:
     likeliest_time: str | None = None
     model: str = field(default="", compare=False)  # a run and its exported model give equal answers
     warnings: tuple[str, ...] = ()
+    chance: float | None = field(default=None, compare=False)  # it is calibrated on other facts for those two
 
 
 class Explanation:
@@ -68,18 +73,19 @@ class Explanation:
         branches = self.tree.branches(self._catalog.manifest.num_entities)
         subject = query.subject.repeat(len(branches.object))
         self._facts = Facts(subject, branches.relation, branches.object, self.time + branches.displacement)
-        self.drops = _drops(context, query, self._facts, entities)  # [answers, facts]
+        self.losses = _losses(context, query, self._facts, entities)  # [answers, facts]
         if context.visibility.hides_own_fact and len(context.facts) > 1:
             for answer in np.flatnonzero(np.isin(entities, context.known_answers(query)[0])):
-                self.drops[answer] = self._drops_of_known(query, entities[[answer]])
+                self.losses[answer] = self._losses_of_known(query, entities[[answer]])
 
-    def _drops_of_known(self, query: Queries, entity: Ints) -> Floats:
+    def _losses_of_known(self, query: Queries, entity: Ints) -> Floats:
         """It was scored without its own fact, so the others are taken out of a context that lacks that too."""
         both = replace(query.as_facts(), object=entity).in_both_directions(len(self._catalog.relations))
         is_other = (self._facts.to_array()[:, None] != both.to_array()).any(axis=2).all(axis=1)
-        as_stated, drops = both.row(int(both.relation.argmin())), np.zeros(len(self._facts), np.float32)
-        drops[is_other] = _drops(self._context.without(as_stated), query, self._facts[is_other], entity)[0]
-        return drops
+        as_stated = both.row(int(both.relation.argmin()))
+        losses = np.zeros(len(self._facts), np.float32)
+        losses[is_other] = _losses(self._context.without(as_stated), query, self._facts[is_other], entity)[0]
+        return losses
 
     def fact(self, branch: int) -> tuple[str, str, str, str]:
         """A fact of the tree, in the direction in which it was stated."""
@@ -89,18 +95,19 @@ class Explanation:
         label = catalog.manifest.time.label
         return catalog.entities[subject], catalog.relations[relation], catalog.entities[target], label(time)
 
-    def evidence(self, answer: int) -> tuple[Evidence, ...]:
-        drops = self.drops[answer]
+    def supporting_facts(self, answer: int) -> list[tuple[tuple[str, str, str, str], float]]:
+        """Return the facts that count most, each with the share of the answer's probability that it brings."""
+        losses = self.losses[answer]
         # A self-loop is two branches of one fact.
-        found = {self.fact(i): float(drops[i]) for i in np.argsort(-drops, kind="stable") if drops[i]}
-        return tuple(Evidence(*fact, drop) for fact, drop in found.items())[:_SHOWN]
+        found = {self.fact(i): float(losses[i]) for i in np.argsort(-losses, kind="stable") if losses[i]}
+        return list(found.items())[:_SHOWN]
 
     def attention(self) -> list[tuple[int, list[float]]]:
         return attention_path(self._context.model, self.tree)
 
 
-def _drops(context: Context, query: Queries, facts: Facts, entities: Ints) -> Floats:
-    """[entities, facts]: how far each probability falls without each fact, whose place in the tree another may take."""
+def _losses(context: Context, query: Queries, facts: Facts, entities: Ints) -> Floats:
+    """[entities, facts]: the share of each probability that is lost without each fact. Another may take its place."""
     nothing = replace(query.as_facts(), relation=np.array([NO_FACT], np.int32))
     left_out = Facts.concatenate([nothing, facts])
     repeated, parts = query[np.zeros(len(left_out), np.int64)], []
@@ -108,8 +115,8 @@ def _drops(context: Context, query: Queries, facts: Facts, entities: Ints) -> Fl
         found = context.scores(repeated[part], left_out[part])
         parts.append(found.probability(found.logits[:, entities]).numpy())
     scores = np.concatenate(parts)
-    drops = scores[0] - scores[1:]
-    return np.where(drops > _NEGLIGIBLE * scores[0], drops, 0).T
+    losses = (scores[0] - scores[1:]) / np.maximum(scores[0], np.finfo(np.float32).tiny)
+    return np.where(losses > _NEGLIGIBLE, losses, 0).T
 
 
 def attention_path(model: Model, tree: Batch) -> list[tuple[int, list[float]]]:

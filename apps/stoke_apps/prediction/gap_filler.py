@@ -61,16 +61,25 @@ def gap_filler(loaded: LoadedModel) -> LoadedModel:
     return replace(
         loaded,
         catalog=catalog,
+        held_out=lambda: _split(facts, held_out, np.random.default_rng(settings.run.seed))[0],
         model_name="the recency rule" if isinstance(model, RecencyRule) else "a model fitted to these facts",
         make_context=lambda: Context(catalog, model.eval(), facts, hardware),
     )
 
 
+def _split(facts: Facts, held_out: int, rng: np.random.Generator) -> tuple[Facts, Facts]:
+    """Return the facts that are tested, and those that are trained on."""
+    order = rng.permutation(len(facts))
+    return facts[order[:held_out]], facts[order[held_out:]]
+
+
 def _fit(catalog: Catalog, settings: Settings, facts: Facts, held_out: int, hardware: Hardware) -> Fit:
     """Train on all but some held-out facts, and rank those by the model and by the rule."""
-    log.info("Fitting a model to your %s facts. It is kept, so later questions are quicker.", f"{len(facts):,}")
+    log.info(
+        "Fitting a model to your %s different facts. It is kept, so later questions are quicker.", f"{len(facts):,}"
+    )
     rng = np.random.default_rng(settings.run.seed)
-    tested, trained_on = (facts[rows] for rows in np.split(rng.permutation(len(facts)), [held_out]))
+    tested, trained_on = _split(facts, held_out, rng)
     with torch.random.fork_rng([hardware.device] if hardware.cuda else []):  # the caller's own draws stay as they were
         torch.manual_seed(settings.run.seed)
         context = Context(catalog, blank_model(settings, catalog), trained_on, hardware)

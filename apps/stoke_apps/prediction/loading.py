@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stoke_common.console import and_more, log
+from stoke_common.console import log
 from stoke_common.facts import Facts
 from stoke_common.own_code import given_again
 from stoke_common.packed_ids import row_keys
@@ -47,7 +47,7 @@ class LoadedModel:
     summary: Summary  # of what was read
     given: Graph | None  # the `facts`, as they were read
     known: Facts  # all that the model predicts from
-    to_judge: Facts | None
+    held_out: Callable[[], Facts | None]  # facts that the model was not trained on, if any are known to be so
     hardware: Callable[[], "Hardware"]  # chosen once, at the first call
     make_context: Callable[[], "Context"]
 
@@ -67,7 +67,6 @@ def load_model(
     facts: Source | None = None,
     context: str = "all",
     add_facts: Sequence[Source] = (),
-    to_judge: Source | None = None,
     device: str = "auto",
     explains: bool = True,
     model: "ModelClass | str | None" = None,
@@ -80,7 +79,6 @@ def load_model(
         facts: The facts to predict from. A run has its own, which these replace.
         context: Which of a run's own facts to predict from: "all" or "train".
         add_facts: More facts to predict from.
-        to_judge: Facts that are read under the same ids, but which the model does not see.
         explains: False saves the built-in model from building trees.
         model, strategy: The user's own code, if `trained` was made with it.
     """
@@ -94,10 +92,10 @@ def load_model(
         if context != "all":
             raise StokeError("--context train belongs to a run: your own facts have no splits.")
 
-    def read(given: Source, may_grow: bool = True, may_be_none: bool = True) -> Graph:
+    def read(given: Source, may_be_none: bool = True) -> Graph:
         if trained and options.granularity not in (None, source.manifest.time.unit):
             log.warning("--granularity has no effect: the run's unit is the %s.", source.manifest.time.unit)
-        found = read_more_facts(vocabulary, given, options, may_grow=may_grow, may_be_none=may_be_none)
+        found = read_more_facts(vocabulary, given, options, may_be_none=may_be_none)
         summary.extend(found.summary)
         return found
 
@@ -121,9 +119,6 @@ def load_model(
         given = None if facts is None else read(facts, may_be_none=False)
         known = [trained.events(None if context == "all" else context) if given is None else _all_facts(given)]
     merged = _merged([*known, *(_all_facts(read(more)) for more in add_facts)])
-    # A forecaster has a probability for someone new. Another model would judge a name of which it knows nothing.
-    forecasts = trained is not None and trained.manifest.visibility.sees_only_the_past
-    judged = None if to_judge is None else _all_facts(read(to_judge, may_grow=forecasts))
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
 
     @cache
@@ -132,6 +127,9 @@ def load_model(
 
         keep_to_one_thread_if_forked()
         return Hardware.choose(device, "float32")
+
+    def held_out() -> Facts | None:
+        return Facts.from_array(trained.facts("valid")) if isinstance(trained, Run) else None
 
     def make_context() -> "Context":
         from stoke_apps.prediction.context import Context
@@ -145,7 +143,7 @@ def load_model(
         model_name = f"the {'run' if isinstance(trained, Run) else 'model'} {trained.name}"
     data_name = _name_of_data(source.manifest) if given is None else given.title
     return LoadedModel(
-        catalog, vocabulary, model_name, data_name, summary, given, merged, judged, hardware, make_context
+        catalog, vocabulary, model_name, data_name, summary, given, merged, held_out, hardware, make_context
     )
 
 
@@ -177,7 +175,7 @@ def _name_of_data(manifest: Manifest) -> str:
     files = list(manifest.inputs)
     if manifest.dataset or not files:
         return manifest.title
-    return files[0] + and_more(len(files))
+    return files[0] if len(files) == 1 else f"{len(files)} files"
 
 
 def _all_facts(graph: Graph) -> Facts:

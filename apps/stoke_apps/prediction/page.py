@@ -16,22 +16,49 @@ def render(
     run: Catalog,
     question: tuple[str, str, str, str],
     answers: list[Answer],
-    explanation: Explanation,
+    explanations: list[Explanation],
     *,
     data: str,
     model: str,
     paths: Sequence[Path],
     warnings: Sequence[str],
 ) -> str:
-    """`data` and `model` are what they are called, and `paths` what was read."""
-    tree, names = explanation.tree, run.decode(explanation.tree.tokens)
-    mask, drops = int(tree.mask_position[0]), explanation.drops
-    strength = (drops / drops.max(axis=1, initial=1e-30, keepdims=True)) ** 0.5
+    """`explanations` has one of all the answers, or one of each. `data` and `model` are names, and `paths` was read."""
+    trees = []
+    for first_answer, explanation in enumerate(explanations):
+        subject = run.decode(explanation.tree.tokens)[1]
+        trees.append({"subject": subject, "layers": _layers(run, explanation, first_answer)})
+    return fill(
+        "prediction/page.html",
+        paths,
+        warnings,
+        question=question,
+        data=data,
+        model=model,
+        unit=run.manifest.time.unit,
+        answers=answers,
+        trees=trees,
+        **(_attention(run, explanations[0]) if len(explanations) == 1 else {}),
+    )
+
+
+def _attention(run: Catalog, explanation: Explanation) -> dict[str, Any]:
+    tree = explanation.tree
+    times = [run.manifest.time.label(explanation.time + int(shift)) for shift in tree.displacement]
+    return {"names": run.decode(tree.tokens), "times": ["", *times[1:-1], ""], "attention": explanation.attention()}
+
+
+def _layers(run: Catalog, explanation: Explanation, first_answer: int) -> list[dict[str, Any]]:
+    """Return the tree's layers, in which each branch says how much it supports each of the explanation's answers."""
+    tree = explanation.tree
+    names = run.decode(tree.tokens)
+    mask = int(tree.mask_position[0])
+    strength = (explanation.losses / explanation.losses.max(axis=1, initial=1e-30, keepdims=True)) ** 0.5
     branches: list[dict[str, Any]] = []
     for branch, at in enumerate(np.flatnonzero(tree.branch_id)[1::2]):
         inverse, relation = divmod(tree.tokens[at - 1] - FIRST_ENTITY - len(run.entities), len(run.relations))
         fact = branch - 1 if at > mask else branch  # the query's own branch is no fact
-        supports = [] if at == mask else enumerate(strength[:, fact])
+        supports = [] if at == mask else enumerate(strength[:, fact], first_answer)
         branches.append(
             {
                 "shift": int(tree.displacement[at]),
@@ -42,22 +69,7 @@ def render(
                 "supports": [(answer, value) for answer, value in supports if value],
             }
         )
-    layers = [
+    return [
         {"time": run.manifest.time.label(explanation.time + shift), "shift": shift, "branches": list(group)}
         for shift, group in groupby(branches, key=lambda branch: branch["shift"])
     ]
-    times = [run.manifest.time.label(explanation.time + int(shift)) for shift in tree.displacement]
-    return fill(
-        "prediction/page.html",
-        paths,
-        warnings,
-        question=question,
-        data=data,
-        model=model,
-        unit=run.manifest.time.unit,
-        answers=answers,
-        layers=layers,
-        names=names,
-        times=["", *times[1:-1], ""],
-        attention=explanation.attention(),
-    )

@@ -16,7 +16,7 @@ import polars as pl
 from stoke_apps.output.table_files import write_table
 from stoke_apps.prediction.answer_table import Outcome, answer_table, log_warnings, report_faults
 from stoke_apps.prediction.answerer import Answerer, Best
-from stoke_apps.prediction.explanation import Answer, Explanation
+from stoke_apps.prediction.explanation import Answer
 from stoke_apps.prediction.loading import CONTEXTS, load_model
 from stoke_common.arrays import Ints
 from stoke_common.console import log, spelled, warnings_heard
@@ -173,8 +173,6 @@ class Predictor:
         is_date = isinstance(time, date) and not isinstance(time, datetime)
         options = replace(self._options, time_format=ISO_DATE) if is_date else self._options
         question = typed_question(self._vocabulary, [str(subject), str(relation), str(object), str(time)], options)
-        if html and not question.is_one_query:
-            raise StokeError("--html draws one tree, so it needs one relation and one time. --explain works here.")
         keep_to_one_thread_if_forked()
         self._check(question, candidates)
         answerer = self._answerer(question)
@@ -184,10 +182,11 @@ class Predictor:
         answers = outcome.as_answers()
         if not (html or explain):
             return answers
-        if not question.is_one_query:
-            return [replace(answer, evidence=answerer.evidence(question, best, i)) for i, answer in enumerate(answers)]
-        explanation = Explanation(answerer.context, question, best.choices)
-        answers = [replace(answer, evidence=explanation.evidence(i)) for i, answer in enumerate(answers)]
+        explanations = answerer.explanations(question, best)
+        answers = [
+            replace(answer, evidence=answerer.evidence(question, best, explanations, number))
+            for number, answer in enumerate(answers)
+        ]
         if html:
             from stoke_apps.output import pages  # only a page pays for importing Jinja
             from stoke_apps.prediction import page
@@ -196,7 +195,7 @@ class Predictor:
                 self._catalog,
                 self._spell(question),
                 answers,
-                explanation,
+                explanations,
                 data=self._loaded.data_name,
                 model=answerer.name,
                 paths=[*self._files, *self._run, *_file_of(candidates)],
@@ -217,8 +216,8 @@ class Predictor:
         """Answer many questions, with a row for each answer.
 
         The columns are `query` (from 1), `subject`, `relation`, `object`, `time`, `rank`, `entity`, `score`, `known`,
-        `model`, `warnings` and `error`. A question that cannot be answered has one row, with its cause as `error`.
-        Only if none can be answered is an error raised.
+        `chance`, `model`, `warnings` and `error`. A question that cannot be answered has one row, with its cause as
+        `error`. Only if none can be answered is an error raised.
 
         Args:
             queries: A file or a table with the four columns of facts, and "?" for what is asked.
@@ -319,6 +318,7 @@ class Predictor:
             "rank": list(range(1, len(best.choices) + 1)),
             "entity": [label(choice) if question.unknown_role == "time" else names[choice] for choice in best.choices],
             "score": best.scores.tolist(),
+            "chance": [None] * len(best.choices) if best.chances is None else best.chances.tolist(),
             "known": best.known.tolist(),
             "likeliest_time": [None] * len(best.choices) if best.steps is None else list(map(label, best.steps)),
         }

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Bools, Ints, owners, slices
-from stoke_common.facts import NO_FACT, Facts, Queries
+from stoke_common.facts import Facts, Queries
 from stoke_prep.shards import StokeError
 from stoke_read.questions import UNKNOWN, Question, Questions
 from stoke_train.interface import Scores
@@ -91,19 +91,10 @@ class QuestionScorer:
             raise StokeError(f"The weights of {self._model_name} give NaN scores. Train the run again.")
         return logits
 
-    def _are_known(self, facts: Facts) -> Bools:
-        objects = self._context.known_answers(facts.as_queries())
-        return np.array([target in known for target, known in zip(facts.object, objects, strict=True)], bool)
-
-    def _own_facts(self, facts: Facts, is_known: Bools) -> Facts | None:
-        """As `left_out`. A forecast sees nothing of a fact's own step, so it has nothing to leave out."""
-        if not (self._context.visibility.hides_own_fact and is_known.any()):
-            return None
-        return replace(facts, relation=np.where(is_known, facts.relation, NO_FACT))
-
     def _log_likelihood(self, facts: Facts, is_known: Bools) -> Tensor:
         """Of each fact's object."""
-        return torch.cat(list(starmap(_of_answers, self._scores(facts.as_queries(), self._own_facts(facts, is_known)))))
+        batches = self._scores(facts.as_queries(), self._context.own_facts(facts, is_known))
+        return torch.cat(list(starmap(_of_answers, batches)))
 
     def _of_entities(self, questions: list[Question]) -> Iterator[Distribution]:
         """Each question asks for an entity at one step."""
@@ -132,7 +123,7 @@ class QuestionScorer:
         """
         count = len(queries)
         together = Facts.concatenate([queries.as_facts(), known_facts])
-        left_out = self._own_facts(together, np.arange(len(together)) >= count)
+        left_out = self._context.own_facts(together, np.arange(len(together)) >= count)
         batches = self._scores(together.as_queries(), left_out)
         first_batch, first_scores = next(batches)
         likelihoods = [_of_answers(first_batch, first_scores)[count:], *starmap(_of_answers, batches)]
@@ -145,7 +136,7 @@ class QuestionScorer:
 
         `log_odds` is a prior, which says how likely each is for its subject, plus the log-likelihood of its object.
         """
-        is_known = self._are_known(facts)
+        is_known = self._context.are_known(facts)
         logits = (log_odds(facts, is_known) + log_odds(facts.inverted(self._num_relations), is_known)).float() / 2
         return Distribution(logits, logits.softmax(0), np.flatnonzero(is_known))
 
@@ -172,7 +163,9 @@ class QuestionScorer:
         def log_odds(ends: Facts, is_known: Bools) -> Tensor:
             parts = slices(len(ends), self._most_at_once)
             with out_of_memory("On a GPU, give --device cpu."):
-                judged = [context.judge(ends[p].as_queries(), self._own_facts(ends[p], is_known[p]))[0] for p in parts]
+                judged = [
+                    context.judge(ends[p].as_queries(), context.own_facts(ends[p], is_known[p]))[0] for p in parts
+                ]
             start, end = context.history.groups("subject").span(ends, steps, steps)
             return self._checked(torch.tensor(np.concatenate(judged) + np.log1p(end - start - is_known) / 2))
 

@@ -2,10 +2,10 @@
 
 from stoke_apps.forecasting.answers import unit_of
 from stoke_apps.forecasting.pages.rows import group_rows
-from stoke_apps.forecasting.text import number
+from stoke_apps.forecasting.words import number, share
 from stoke_apps.output.pages import fill
 from stoke_apps.reviewing.result import ReviewResult
-from stoke_apps.reviewing.text import NONE, TITLES, how_often
+from stoke_apps.reviewing.text import NONE, TITLES, beside_its_past
 
 
 def render(result: ReviewResult) -> str:
@@ -25,6 +25,8 @@ def render(result: ReviewResult) -> str:
         titles=TITLES,
         surprises=result.lists["surprises"].to_dicts(),
         number=number,
-        how_often=how_often,
+        share=share,
+        period=events.period,
+        beside_its_past=beside_its_past,
         none_found=NONE,
     )

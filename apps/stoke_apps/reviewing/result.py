@@ -43,16 +43,19 @@ class ReviewResult:
     def method(self) -> str:
         """How many were looked at, and how many stand out in a usual period."""
         groups = self.events.counted(len(self.found["movers"].groups), self.by)
-        text = f"{groups} looked at. A change is significant if chance would seldom do as much to any of them."
+        text = f"{groups} looked at. A change is significant if earlier forecasts were seldom so far off for any."
         if not self.earlier:
             return text
         usual = np.mean([period["surges"] + period["silences"] for period in self.earlier])
-        return f"{text} In {counted(len(self.earlier), 'earlier period')}, {usual:.1f} were significant on average."
+        return f"{text} In {self.events.period.earlier(len(self.earlier))}, {usual:.1f} were significant on average."
 
     def left_out(self, name: str, shown: int) -> str | None:
         """What to say of a list that has only so many rows."""
         total = self.facts if name == "surprises" else len(self.found[name].groups)
-        return f"These are the first {shown:,} of {total:,}. --top lists more." if shown < total else None
+        if shown >= total:
+            return None
+        what = " different facts" if name == "surprises" else ""
+        return f"These are the first {shown:,} of {total:,}{what}. --top lists more."
 
     def as_json(self) -> dict[str, Any]:
         lists = {name: frame.to_dicts() for name, frame in self.lists.items()}
@@ -65,7 +68,9 @@ def work_out(events: Source, arguments: Mapping[str, Any]) -> ReviewResult:
     period = whole("--last", arguments["last"], 1, limits.TIME_STEPS)
     top = None if arguments["top"] is None else whole("--top", arguments["top"], 1)
     with warnings_heard() as warnings:
-        read = EventLog(events, options, by=by, amount=arguments["amount"], as_of=arguments["as_of"])
+        read = EventLog(
+            events, options, period, by=by, amount=arguments["amount"], as_of=arguments["as_of"], is_reviewed=True
+        )
         grouping, cut = read.grouped(by, (period,)), read.cut - period
         _check_the_past(read, grouping, period)
         forecaster = CountForecaster(grouping.tally, unit_of(read))
@@ -80,7 +85,9 @@ def work_out(events: Source, arguments: Mapping[str, Any]) -> ReviewResult:
             "movers": lists["movers"].head(top or _MOVERS + int(now.significant.sum()))
         }
         facts = read.history.facts[read.history.places_after(cut, period)]
-        lists["surprises"] = named(read.loaded.catalog, suspects(read.loaded.context, facts).head(top or _SURPRISES))
+        facts = facts.shifted(read.clock.real(read.cut) - read.cut)
+        catalog = read.loaded.catalog
+        lists["surprises"] = named(catalog, suspects(read.loaded.context, catalog, facts).head(top or _SURPRISES))
     return ReviewResult(read, grouping, by, cut, found, lists, len(facts), earlier, warnings)
 
 
@@ -93,8 +100,8 @@ def _check_the_past(events: EventLog, grouping: Grouping, period: int) -> None:
         )
     if periods < FEWEST_CUTS:
         log.warning(
-            "The period has only %s before it, so little is known of what is usual. A smaller --last makes more.",
-            counted(periods, "other"),
+            "The data has only %s before this one, so little is known of what is usual. A smaller --last gives more.",
+            events.period.counted(periods),
         )
 
 

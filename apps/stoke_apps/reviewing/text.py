@@ -1,6 +1,9 @@
 """A review in words and plain columns, for a terminal. The page has the same words."""
 
-from stoke_apps.forecasting.text import aligned, group_name, number
+from typing import Any
+
+from stoke_apps.forecasting.text import aligned, group_name
+from stoke_apps.forecasting.words import PeriodName, number
 from stoke_apps.reviewing.result import ReviewResult
 from stoke_common.console import printable
 
@@ -14,14 +17,24 @@ NONE = (
     "None. That does not rule out a real change: one that is small, or in a history that is erratic anyway, can pass "
     "for chance."
 )
-_RAREST = 1e-6
 
 
-def how_often(p: float) -> str:
-    """A p-value, to one or two figures."""
-    if p < _RAREST:
-        return f"less than once in {1 / _RAREST:,.0f} periods"
-    return "in most periods" if p > 0.5 else f"about once in {float(f'{1 / p:.{1 if p > 0.1 else 2}g}'):,.0f} periods"
+def beside_its_past(row: dict[str, Any], period: PeriodName) -> str:
+    """Say what a reader can count in the group's timeline."""
+    compared = row["compared_periods"]
+    as_extreme = row["as_extreme"]
+    if not compared:
+        return "new"
+    rose = row["seen"] > row["expected"]
+    if compared == 1:
+        return f"{'not ' if as_extreme else ''}{'higher' if rose else 'lower'} than the {period.singular} before"
+    if not as_extreme:
+        return f"{'higher' if rose else 'lower'} than in any of its last {period.counted(compared)}"
+    return f"as {'high' if rose else 'low'} in {as_extreme} of its last {period.counted(compared)}"
+
+
+def _nearly(similar_name: str | None) -> str:
+    return f"  [nearly: {similar_name}]" if similar_name else ""
 
 
 def review_text(result: ReviewResult, most_rows: int | None) -> str:
@@ -32,11 +45,12 @@ def review_text(result: ReviewResult, most_rows: int | None) -> str:
         if name == "surprises":
             figures = [["plausibility", "time"], *([f"{row['plausibility']:.2f}", row["time"]] for row in rows)]
             names = [" | ".join(result.events.names(row["subject"], row["relation"], row["object"])) for row in rows]
+            names = [name + _nearly(row["similar_name"]) for name, row in zip(names, rows, strict=True)]
         else:
-            figures = [["seen", "expected", "80% interval", "chance alone would do this"]]
+            figures = [["seen", "expected", "80% interval", "beside its own past"]]
             for row in rows:
                 seen, expected, low, high = (number(row[column]) for column in ("seen", "expected", "low", "high"))
-                figures.append([seen, expected, f"{low} to {high}", how_often(row["p"])])
+                figures.append([seen, expected, f"{low} to {high}", beside_its_past(row, result.events.period)])
             columns = result.grouping.names.columns
             names = [group_name(row, columns) + "  [significant]" * row.get("significant", False) for row in rows]
         empty = NONE if name in ("surges", "silences") else "None."

@@ -34,6 +34,7 @@ def metrics_table(
         notes = f" (a sample of {m['sampled_from']:,})" if "sampled_from" in m else ""
         notes += f" ({words})" if (words := notes_in_words(m)) else ""
         notes += f"  calibration error {m['calibration_error']:.3f}" if "calibration_error" in m else ""
+        notes += f"  chance error {m['chance_error']:.3f}" if "chance_error" in m else ""
         lines.append(
             f"{printable(name):{width}}  {m['mrr']:.4f}  {m['hits@1']:.4f}  {m['hits@3']:.4f}   {m['hits@10']:.4f}"
             f"  {m['queries']:9,}{notes}"

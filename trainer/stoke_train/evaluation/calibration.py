@@ -24,10 +24,13 @@ class TopAnswers(NamedTuple):
         return float(TEMPERATURES[((self.stated - self.came_true[:, None]) ** 2).sum(0).argmin()])
 
     def error(self, temperature: float, temperatures: Doubles = TEMPERATURES) -> float:
-        """The gap between stated and true in each tenth of the stated probability, weighted by its queries."""
-        stated = self.stated[:, abs(temperatures - temperature).argmin()]
-        bins = np.minimum(stated * _BINS, _BINS - 1).astype(int)
-        return float(abs(np.bincount(bins, stated - self.came_true)).sum() / len(stated))
+        return calibration_error(self.stated[:, abs(temperatures - temperature).argmin()], self.came_true)
+
+
+def calibration_error(stated: Doubles, came_true: Doubles) -> float:
+    """Return the gap between stated and true in each tenth of the stated probability, weighted by its queries."""
+    bins = np.minimum(stated * _BINS, _BINS - 1).astype(int)
+    return float(abs(np.bincount(bins, stated - came_true)).sum() / len(stated))
 
 
 def top_answers(scores: Scores, batch: Batch, temperatures: Doubles = TEMPERATURES) -> TopAnswers:

@@ -18,6 +18,7 @@ from stoke_train.config.settings import Execution, split_options
 from stoke_train.evaluation.baselines import check_room_for_baselines
 from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
+from stoke_train.evaluation.chances import chance_error
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.ranking import Ranking, check_ranked
 from stoke_train.interface import Model
@@ -93,7 +94,9 @@ def evaluate(
         network.place(hardware, data.visible_fact_chunks())
     warn_of_precision(network, precision)
     with assemble(hardware) as team:
-        return rank_split(network, data, split, execution, team, protocol=asked)
+        ranking = rank_split(network, data, split, execution, team, protocol=asked)
+    rows = sample(asked.rows(data, split), execution.eval_limit)
+    return replace(ranking, _chance_error=partial(chance_error, network, data, split, rows))
 
 
 def verify_split(rows: RowSource, split: str) -> None:

@@ -1,7 +1,7 @@
 """Filtered ranks (Appendix A), and their metrics. B queries, E entities."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -52,6 +52,7 @@ class Ranking:
     _protocol: RankingProtocol
     _calibration: Metrics = field(default_factory=dict)
     _unanswered: int = 0  # how many queries a file of scores lacked
+    _chance_error: Callable[[], float] | None = None
 
     def metrics(self) -> Metrics:
         """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a subset, also the split's size as `sampled_from`.
@@ -63,6 +64,13 @@ class Ranking:
         rows = len(self._protocol.rows(self.catalog, self._split))
         of_subset = {"sampled_from": rows} if len(self.ranks) < rows else {}
         return metrics(self.ranks) | of_subset | self._calibration | self._protocol.overlap.notes(self._split)
+
+    def chance_error(self) -> float | None:
+        """The calibration error of the `chance` that `stoke-predict` shows, or None where the scores came from a file.
+
+        It asks the model again, about a sample of the queries.
+        """
+        return self._chance_error() if self._chance_error else None
 
     @property
     def directions(self) -> str:

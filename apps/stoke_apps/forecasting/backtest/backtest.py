@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from stoke_apps.forecasting.backtest.trials import Trial
-from stoke_apps.forecasting.counts.intervals import HELD
+from stoke_apps.forecasting.counts.errors import HELD
+from stoke_apps.forecasting.words import PeriodName
 from stoke_common.arrays import Doubles
 
 FEWEST_CUTS = 4
@@ -21,7 +22,6 @@ _FAR_FEWER_HITS, _FAR_MORE_ERROR = 0.9, 1.25  # times the best baseline's
 _NEGLIGIBLE_ERROR = 0.1  # a typical error, as a share of what a group has
 _WELL_STATED, _BADLY_STATED = 1.25, 2.0  # ratios between what was stated and what came true
 _TOO_NARROW, _FAR_TOO_NARROW = 0.7, 0.4
-_LONG_GAP = 4  # periods
 
 
 class Measure(StrEnum):
@@ -36,19 +36,11 @@ class Outcome(StrEnum):
 
     TOO_SHORT = "too_short"  # too few cuts could be tested
     TOO_FEW_HITS = "too_few_hits"
-    UNRELIABLE = "unreliable"  # its intervals seldom held, or a gap in the data fills much of it
+    UNRELIABLE = "unreliable"  # its intervals seldom held, or the log has fallen silent
     WORSE = "worse"  # significantly, and by much
     NO_BETTER = "no_better"
     AHEAD = "ahead"  # but not significantly
     BETTER = "better"
-
-
-class Gap(NamedTuple):
-    """A time without any row."""
-
-    first: str
-    last: str
-    periods: float  # how many of the backtest's lie in it
 
 
 def is_significant(differences: Doubles, least_error: float = 0) -> bool:
@@ -66,7 +58,8 @@ def _mean(values: Sequence[Any] | NDArray[Any]) -> float | None:
 class Backtest:
     """`now` is the forecast's own cut, and `span` spells the period after a cut. Arrays have a value for each trial.
 
-    `baselines` names those that are listed even if no cut could be tested. `gap` is the longest among the cuts.
+    `baselines` names those that are listed even if no cut could be tested.
+    `silent_since` is the start of a gap that has not ended by now.
     """
 
     def __init__(
@@ -76,10 +69,12 @@ class Backtest:
         horizons: tuple[int, ...],
         now: int,
         span: Callable[[int], dict[str, str]],
+        period: PeriodName,
         baselines: Iterable[str] = (),
-        gap: Gap | None = None,
+        silent_since: str | None = None,
     ) -> None:
-        self.gap = gap if gap and gap.periods >= _LONG_GAP else None
+        self.period = period
+        self.silent_since = silent_since
         self.measure, self.horizons, self._now = measure, horizons, now
         self.trials = sorted(filter(None, trials), key=lambda trial: trial.cut)
         self.spans = [span(trial.cut) for trial in self.trials]
@@ -103,7 +98,7 @@ class Backtest:
     def outcome(self) -> Outcome:
         if len(self.trials) < FEWEST_CUTS:
             return Outcome.TOO_SHORT
-        if self.seldom_held or (self.gap and 2 * self.gap.periods >= len(self.trials)):
+        if self.seldom_held or self.silent_since:
             return Outcome.UNRELIABLE
         if self.measure is Measure.HIT_RATE:
             hits, of_best = self.scores @ self.listed, self.best_scores @ self.listed

@@ -3,9 +3,10 @@
 from typing import Any
 
 from stoke_apps.forecasting.backtest.backtest import FEWEST_CUTS, Backtest, Measure, Outcome
-from stoke_apps.forecasting.counts.intervals import HELD
-from stoke_common.console import counted
+from stoke_apps.forecasting.counts.errors import HELD
+from stoke_apps.forecasting.words import against, number, share
 
+DO_NOT_RELY = "Do not rely on"
 _UNRELIABLE = (Outcome.TOO_SHORT, Outcome.TOO_FEW_HITS, Outcome.UNRELIABLE, Outcome.WORSE)
 _OF_LIST = {
     Outcome.NO_BETTER: "On this data the model does no better than counting.",
@@ -24,10 +25,10 @@ _OF_COUNTS = {
 def verdict(backtest: Backtest) -> str:
     is_list = backtest.measure is Measure.HIT_RATE
     if backtest.outcome is Outcome.TOO_SHORT:
-        periods, doubted = counted(len(backtest.trials), "earlier period"), "chances" if is_list else "figures"
         return (
-            f"The data is too short to tell how good this forecast is: {periods} could be tested, and that takes "
-            f"{FEWEST_CUTS}. Do not rely on its {doubted}. A smaller --ahead makes more periods."
+            f"{DO_NOT_RELY} these {'chances' if is_list else 'figures'}. The data is too short to tell how good they "
+            f"are: {backtest.period.earlier(len(backtest.trials))} could be tested, and that takes {FEWEST_CUTS}. "
+            "A smaller --ahead gives more tests."
         )
     if backtest.outcome is Outcome.UNRELIABLE:
         return _why_unreliable(backtest)
@@ -35,20 +36,12 @@ def verdict(backtest: Backtest) -> str:
 
 
 def _why_unreliable(backtest: Backtest) -> str:
-    sentences = ["Do not rely on this forecast."]
-    if backtest.gap:
-        sentences.append(_of_gap(backtest))
+    sentences = [f"{DO_NOT_RELY} this forecast."]
+    if backtest.silent_since:
+        sentences.append(f"The data has no rows since {backtest.silent_since}, which is far longer than usual.")
     if backtest.seldom_held:
         sentences.append(_of_intervals(backtest))
     return " ".join(sentences)
-
-
-def _of_gap(backtest: Backtest) -> str:
-    assert backtest.gap
-    return (
-        f"The data has no rows from {backtest.gap.first} to {backtest.gap.last}, which is read as a time when nothing "
-        "happened. If rows are missing there, add them, or give only those on one side of the gap."
-    )
 
 
 def _of_intervals(backtest: Backtest) -> str:
@@ -56,19 +49,19 @@ def _of_intervals(backtest: Backtest) -> str:
 
 
 def _verdict_of_list(backtest: Backtest) -> str:
-    true, by_counting = backtest.scores.mean(), backtest.best_scores.mean()
+    true = backtest.scores.mean()
     if backtest.outcome is Outcome.TOO_FEW_HITS:
         return (
-            "Too few of the listed facts came true in the backtest to tell whether the model beats counting: "
-            f"{round(backtest.scores @ backtest.listed)} of {backtest.listed.sum():,}. Do not rely on this list."
+            f"{DO_NOT_RELY} this list. Too few of the listed facts came true in the backtest to tell whether the model "
+            f"beats counting: {round(backtest.scores @ backtest.listed)} of {backtest.listed.sum():,}."
         )
     if backtest.outcome is Outcome.WORSE:
         return (
-            f"On this data the model does no better than counting, and clearly worse: {true:.1%} of its list came "
-            f"true, against {by_counting:.1%} by the rule '{backtest.best}'. Do not rely on this list."
+            f"{DO_NOT_RELY} this list. On this data the model does no better than counting, and clearly worse: "
+            f"{record(backtest, f'by the rule {backtest.best!r}')}."
         )
     if backtest.is_far_overstated:
-        return f"{_OF_LIST[backtest.outcome]} Far less came true than it stated. Do not rely on this list."
+        return f"{DO_NOT_RELY} this list. Far less came true than it stated. {_OF_LIST[backtest.outcome]}"
     return _OF_LIST[backtest.outcome] + (" Every listed fact came true." if true == 1 else "")
 
 
@@ -76,10 +69,18 @@ def _verdict_of_counts(backtest: Backtest) -> str:
     if backtest.outcome is not Outcome.WORSE:
         return _OF_COUNTS[backtest.outcome]
     return (
-        f"On this data the forecast does clearly worse than the rule '{backtest.best}': its typical error was "
-        f"{backtest.scores.mean() ** 0.5:,.3g}, against {backtest.best_scores.mean() ** 0.5:,.3g}. "
-        "Do not rely on these figures."
+        f"{DO_NOT_RELY} these figures. On this data the forecast does clearly worse than the rule '{backtest.best}': "
+        f"{record(backtest, 'by that rule')}."
     )
+
+
+def record(backtest: Backtest, by_the_rule: str) -> str:
+    """Say how it did beside the best rule, which `by_the_rule` names."""
+    if backtest.measure is Measure.HIT_RATE:
+        ours = share(backtest.scores.mean())
+        return f"{ours} of its list came true, {against(ours, share(backtest.best_scores.mean()), by_the_rule)}"
+    ours = number(backtest.scores.mean() ** 0.5)
+    return f"its typical error was {ours}, {against(ours, number(backtest.best_scores.mean() ** 0.5), by_the_rule)}"
 
 
 def is_bad_news(backtest: Backtest) -> bool:
@@ -94,22 +95,20 @@ def warnings_of(backtest: Backtest) -> list[str]:
         found.append(_miscalibration(backtest.stated.mean(), backtest.came_true.mean()))
     if backtest.has_narrow_intervals and not backtest.seldom_held:
         found.append(_of_intervals(backtest))
-    if backtest.gap and backtest.outcome is not Outcome.UNRELIABLE:
-        found.append(_of_gap(backtest))
     return found
 
 
 def _miscalibration(stated: float, true: float) -> str:
     low, high = sorted((stated, true))
     if high <= 1.5 * low:
-        size = f"{100 * (high - low):.2g} points"
+        size = f"{share(high - low).removesuffix('%')} points"
     elif low > 0:
         size = f"{high / low:.1f} times"
     else:
         size = "far"
     return (
         f"In the backtest, chances were {size} too {'high' if stated > true else 'low'} on average: "
-        f"the model stated {100 * stated:.3g}%, and {100 * true:.3g}% came true."
+        f"the model stated {share(stated)}, and {share(true)} came true."
     )
 
 

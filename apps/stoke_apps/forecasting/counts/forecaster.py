@@ -4,98 +4,127 @@ Nothing that is said for a cut depends on a row after that cut. Each step learns
 before, which are therefore kept.
 """
 
-from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from stoke_apps.forecasting.counts.amounts import FEWEST_TO_POOL, Amounts
-from stoke_apps.forecasting.counts.intervals import HELD, Bounds, Interval, Spread, by_size, of_amounts, tracked
+from stoke_apps.forecasting.counts.amounts import Amounts
+from stoke_apps.forecasting.counts.errors import HELD, ErrorTable, Estimate, PastErrors
 from stoke_apps.forecasting.counts.means import RowMeans
 from stoke_apps.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon, least_chance
 from stoke_apps.forecasting.counts.smoothing import Quantity, Smoothing, Tally
-from stoke_apps.forecasting.counts.variance import Errors, corrected, variance
-from stoke_common.arrays import Bools, Doubles, Ints
+from stoke_apps.forecasting.counts.variance import Sample, variance
+from stoke_common.arrays import Bools, Doubles
 
 # How many earlier periods each step learns from.
-_FOR_CHANCES, _FOR_VARIANCE, _FOR_INTERVALS = 24, 16, 16
-_LARGEST, _OTHERS = 400, 600  # how many groups of a period are learned from, where it has more
+_PERIODS_FOR_CHANCES = 24
+_PERIODS_FOR_VARIANCE = 16
+_PERIODS_FOR_ERRORS = 36
+# Where a period has more groups, so many of the largest are learned from, and so many of the others.
+_LARGEST = 400
+_OTHERS = 600
+_PART_OF_A_ROW = 0.5  # is added to a size, so that none at all is not infinitely far from a little
+_STRAY_ROWS = 0.1
+_MOST_YOUTH = 2
+_LEAST_SKEW = 1e-6
 
 
 class Counts(NamedTuple):
-    """Of the groups so far. All but the chances and the rows are of the amounts, where those are asked for."""
+    """The figures of the groups so far. All but the chances and the rows are of the amounts, if those are asked for."""
 
     chances: Doubles  # [groups, horizons]: of any row
     expected: Doubles
     low: Doubles
     high: Doubles
     rows: Doubles  # expected
-    variance: Doubles
-    is_positive: Bools  # whether the group's sum is, a few refunds aside
 
 
 class CountForecaster:
     """An amount is the expected rows times the amount of one row. So what is learned from all groups is about rows."""
 
     def __init__(self, tally: Tally, unit: Quantity) -> None:
-        self.tally, self.unit = tally, unit
+        self.tally = tally
+        self.unit = unit
         self.smoothing = lru_cache(2)(lambda cut: Smoothing(tally, cut))
+        self.error_table = lru_cache(1)(self._find_error_table)
         self._means = RowMeans(tally, self.smoothing)
-        self._errors, self._outcomes = cache(self._find_errors), cache(self._find_outcomes)
-        self._rows, self._sums = cache(self._find_rows), cache(self._find_sums)
-        self._amounts = Amounts(tally) if unit == "amounts" else None
+        self._amounts = Amounts(tally, self.smoothing) if unit == "amounts" else None
+        self._sample = cache(self._find_sample)
+        self._outcomes = cache(self._find_outcomes)
+        self._rows = cache(self._find_rows)
+        self._estimate = cache(self._find_estimate)
+        self._past_errors = cache(self._find_past_errors)
 
     def at(self, cut: int) -> Counts:
-        before = self.tally.cuts_before(cut, _FOR_INTERVALS)[::-1]
-        truths = [self.tally.happened(own, self.unit)[: len(self._rows(own).mean)] for own in before]
-        rows, values = self._rows(cut), self.tally.values(self.unit)[: self.tally.history.count_as_of(cut)]
+        table = self.error_table(cut)
+        rows = self._rows(cut)
         chances = np.maximum(self._chances(cut), least_chance(rows.mean, rows.deviation**2)[:, None])
-        interval_of: Callable[[Spread], Interval]
-        if self.unit == "rows":
-            bounds, earlier = Bounds(whole=True, never_negative=True), list(map(self._rows, before))
-            interval_of = by_size(earlier, truths, [self._errors(own).sample for own in before], bounds)
-            at_least_the_chance = np.maximum(rows.mean, chances[:, 0])
-            coming = rows._replace(mean=at_least_the_chance, rows=at_least_the_chance)
-        else:
-            group, size = self.tally.groups.of_fact[: len(values)], len(rows.mean)
-            bounds = Bounds(*(np.bincount(group, odd, size) == 0 for odd in (values % 1 != 0, values < 0)))
-            earlier, interval_of = list(map(self._sums, before)), of_amounts
-            coming = corrected(self._sums(cut), earlier, truths)
-        slack, fewest = (0.5, 1) if self.unit == "rows" else (0, FEWEST_TO_POOL)
-        interval = tracked(
-            interval_of, coming, earlier, truths, may_be_empty=chances[:, 0] < HELD, slack=slack, fewest_to_share=fewest
-        )
-        low, high = bounds.rounded(interval, coming.mean)
-        return Counts(chances, coming.mean, low, high, coming.rows, coming.deviation**2, coming.is_positive)
+        expected_rows = np.maximum(rows.mean, chances[:, 0])
+        expected = expected_rows if self.unit == "rows" else self._estimate(cut).mean
 
-    def _find_errors(self, cut: int) -> Errors:
+        low, high = table.interval(may_be_empty=chances[:, 0] < HELD)
+        low, high = self._like_its_values(cut, low, high, expected)
+        return Counts(chances, expected, low, high, expected_rows)
+
+    def _like_its_values(self, cut: int, low: Doubles, high: Doubles, expected: Doubles) -> tuple[Doubles, Doubles]:
+        """Give an interval whole ends, and ends of one sign, where all of the group's values so far have had them."""
+        values = self.tally.values(self.unit)[: self.tally.history.count_as_of(cut)]
+
+        def never(is_so: Bools) -> Bools:
+            return np.logical_not(self.tally.groups.sums(is_so.astype(np.float64), len(expected)))
+
+        is_whole = never(values % 1 != 0)
+        low = np.where(is_whole, np.minimum(np.ceil(low), np.floor(expected)), low)
+        high = np.where(is_whole, np.maximum(np.floor(high), np.ceil(expected)), high)
+        low = np.where(never(values < 0), np.maximum(low, np.minimum(expected, 0)), low)
+        high = np.where(never(values > 0), np.minimum(high, np.maximum(expected, 0)), high)
+        return low + 0.0, high + 0.0  # Adding 0 turns -0.0 into 0.0.
+
+    def _find_error_table(self, cut: int) -> ErrorTable:
+        earlier = [self._past_errors(before) for before in reversed(self.tally.cuts_before(cut, _PERIODS_FOR_ERRORS))]
+        return ErrorTable(earlier, self._estimate(cut))
+
+    def _find_past_errors(self, cut: int) -> PastErrors:
+        estimate = self._estimate(cut)
+        errors = estimate.error(self.tally.happened(cut, self.unit)[: len(estimate.mean)])
+        return PastErrors(errors.clip(-1e30, 1e30).astype(np.float32), estimate.rows.astype(np.float32))
+
+    def _find_sample(self, cut: int) -> Sample:
         mean = self._means.at(cut)
         by_size = np.argsort(-mean.astype(np.float32), kind="stable")
-        sample = np.concatenate([by_size[:_LARGEST], by_size[_LARGEST :: 1 + len(by_size) // _OTHERS]])
-        return Errors(mean, self.tally.happened(cut, "rows")[: len(mean)].copy(), sample)
+        groups = np.concatenate([by_size[:_LARGEST], by_size[_LARGEST :: 1 + len(by_size) // _OTHERS]])
+        return Sample(groups, mean[groups], self.tally.happened(cut, "rows")[groups])
 
-    def _find_rows(self, cut: int) -> Spread:
-        earlier = [self._errors(own) for own in reversed(self.tally.cuts_before(cut, _FOR_VARIANCE))]
+    def _find_rows(self, cut: int) -> Estimate:
+        earlier = [self._sample(before) for before in reversed(self.tally.cuts_before(cut, _PERIODS_FOR_VARIANCE))]
         mean = self._means.at(cut)
-        return Spread(mean, np.sqrt(variance(mean, earlier[::-1])), mean, np.broadcast_to(True, len(mean)))
+        # However steady others are, a group that has been quiet may have a row, and a newcomer's level is not known.
+        first_steps = self.tally.history.facts.time[self.tally.groups.first_fact[: len(mean)]].astype(np.int64)
+        youth = self.tally.period / (cut + 1 - first_steps) - self.tally.period / (cut + 1 - self.tally.history.first)
+        unforeseen = _STRAY_ROWS * (1 - mean).clip(min=0) + (mean * youth.clip(max=_MOST_YOUTH)) ** 2
+        deviation = np.sqrt(variance(mean, earlier) + unforeseen)
+        return Estimate(mean, deviation, deviation / (mean + _PART_OF_A_ROW), mean)
 
-    def _find_sums(self, cut: int) -> Spread:
-        """Of a sum of a random number of random amounts, whose mean is itself an estimate."""
-        assert self._amounts is not None
-        rows, one = self._rows(cut), self._amounts.at(cut)
-        found = rows.mean * one.variance * (1 + rows.mean / (one.rows + 1)) + (one.mean * rows.deviation) ** 2
-        return Spread(rows.mean * one.mean, np.sqrt(found + 1e-24), rows.mean, one.is_positive & (one.mean > 0))
-
-    def _inputs(self, cut: int, groups: Ints) -> Inputs:
-        return Inputs.of(self.smoothing(cut), groups)
+    def _find_estimate(self, cut: int) -> Estimate:
+        rows = self._rows(cut)
+        if self._amounts is None:
+            return rows
+        # This is the variance of a sum of a random number of random amounts.
+        one = self._amounts.at(cut)
+        deviation = np.sqrt((rows.mean + _STRAY_ROWS) * one.variance + (one.mean * rows.deviation) ** 2 + 1e-24)
+        size = (rows.mean + _PART_OF_A_ROW) * one.size + 1e-12
+        skew = np.maximum(deviation / size * one.one_sidedness, _LEAST_SKEW)
+        return Estimate(rows.mean * one.mean, deviation, skew, rows.mean * (one.size > 0))
 
     def _find_outcomes(self, cut: int) -> Outcomes:
-        sample = self._errors(cut).sample
-        return Outcomes(cut, self._inputs(cut, sample), self.tally.waits(cut)[sample], np.ones(len(sample)))
+        groups = self._sample(cut).groups
+        inputs = Inputs.of(self.smoothing(cut), groups)
+        return Outcomes(cut, inputs, self.tally.waits(cut)[groups], np.ones(len(groups)))
 
     def _chances(self, cut: int) -> Doubles:
-        earlier = [self._outcomes(own) for own in self.tally.cuts_before(cut, _FOR_CHANCES)]
-        inputs = self._inputs(cut, np.arange(self.smoothing(cut).size))
+        earlier = [self._outcomes(before) for before in self.tally.cuts_before(cut, _PERIODS_FOR_CHANCES)]
+        past = self.smoothing(cut)
+        inputs = Inputs.of(past, np.arange(past.size))
         rates = Rates(earlier, cut, self.tally.horizons, inputs.of_window(0).shape[1])
         return chances_by_horizon(rates.log_rates(inputs))

@@ -20,6 +20,7 @@ _PRIOR_DEVIATION = 0.3  # the standard deviation of that guess, for each weight
 _HALF_LIFE = 6  # of a period's weight in the fit
 _SIZE_POWER = 0.5  # an error counts as its square over this power of the group's size
 _SLOW = 8
+_TURNS = 4  # A level that is multiplied by a rhythm has at least so many of its turns as a half-life.
 _FOR_THE_MIX_ALONE = (len(HALF_LIVES), len(HALF_LIVES) + 1)  # two columns of `simple_forecasts`
 _TRENDS = ((1 / 4, 1, 1), (1 / 4, 2, 0.5), (1 / 2, 2, 0.5))  # two half-lives, and the power of their ratio
 _BLENDS = tuple(product((1 / 4, 1 / 2, 1), (2, 8, math.inf)))  # two half-lives: what is new fades back to the usual
@@ -84,7 +85,10 @@ def simple_forecasts(past: Smoothing) -> Doubles:
     whole_time = decayed_steps(past.steps_so_far + period, _SLOW * period)
     since_first_row = slow * whole_time / decayed_steps(past.steps_known + period, _SLOW * period)
     as_the_others = np.full(len(slow), slow.sum() / past.size)
-    by_own_rhythm = [slow * factor for factor in past.own_rhythms()]
+    by_own_rhythm = [
+        past.forecast("rows", max(_SLOW, _TURNS * cycle.steps / period)) * factor if (factor != 1).any() else slow
+        for cycle, factor in zip(past.rhythm.cycles, past.own_rhythms(), strict=True)
+    ]
     columns = [past.forecast("rows", life) for life in HALF_LIVES]
     return np.stack([*columns, since_first_row, as_the_others, *by_own_rhythm], axis=1)[: past.size]
 

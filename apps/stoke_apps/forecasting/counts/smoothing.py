@@ -11,13 +11,14 @@ from typing import Literal
 
 import numpy as np
 
-from stoke_apps.forecasting.rhythm import Calendar, Rhythm, decayed_steps
-from stoke_common.arrays import Doubles, Floats, Ints
+from stoke_apps.forecasting.rhythm import Calendar, Cycle, Rhythm, decayed_steps
+from stoke_common.arrays import Bools, Doubles, Floats, Ints
 from stoke_common.facts import Triples
 from stoke_train.counting.decayed import DecayedCounts, Unit
 from stoke_train.counting.history import Groups, History
 
 HALF_LIVES = (1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32, math.inf)  # in periods
+PERIODS_SHOWN = 20  # in a timeline
 NOT_AGAIN = np.iinfo(np.int64).max
 Quantity = Literal["rows", "amounts"]  # what a count forecast is of
 _RATES_READ: list[tuple[Unit, float]] = [("steps", 1 / 4), ("steps", 2), ("steps", 16), ("rows", 16)]
@@ -44,6 +45,10 @@ class Tally:
         """Up to `count` earlier cuts, a period apart, latest first. Each has a whole period behind it."""
         earliest = self.history.first + self.period - 1
         return list(range(cut - self.period, earliest - 1, -self.period)[:count])
+
+    def whole_periods_before(self, cut: int, count: int) -> list[int]:
+        """Return the cuts with which up to `count` whole periods before this cut begin, latest first."""
+        return list(range(cut - self.period, self.history.first - 2, -self.period)[:count])
 
     def values(self, unit: Quantity) -> Doubles | Ints:
         """[facts of the history]"""
@@ -102,6 +107,10 @@ class Smoothing:
         period = self.tally.period
         return self.sums(unit, half_life) * period * self.activity() / self.rhythm.decayed_activity(half_life * period)
 
+    def like(self, cycle: Cycle, window: int = 0) -> tuple[Bools, float] | None:
+        """Return `Rhythm.like` for the steps of a window."""
+        return self.rhythm.like(cycle, *self._window(window))
+
     def own_rhythms(self, window: int = 0) -> list[Doubles]:
         """For each cycle: how many times more of a group's rows lie in the window's phases than of the whole log's."""
         if window not in self._rhythms:
@@ -113,10 +122,11 @@ class Smoothing:
         group, rows = self.tally.groups.of_fact[read], self.tally.history.rows[read]
         factors = []
         for cycle in self.rhythm.cycles:
-            is_like, share = self.rhythm.like(cycle, *self._window(window))
-            if share == 1:
+            like = self.like(cycle, window)
+            if like is None:
                 factors.append(np.ones(self.size + 1))
                 continue
+            is_like, share = like
             prior = 0.5 * (self.sums("rows", math.inf) + 1) / (self.sums("steps", math.inf) + 1)  # half a busy step
             in_phase = np.bincount(group[is_like], rows[is_like], self.size + 1)
             factors.append((in_phase + prior) / (share * np.bincount(group, rows, self.size + 1) + prior))

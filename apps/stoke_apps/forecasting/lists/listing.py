@@ -72,7 +72,7 @@ class EventLister:
         """Make the shortlist of a cut, with what then happened. Only later cuts learn from that."""
         at_cut = FactsAtCut(self.tally, cut, self._built_in)
         facts, head = at_cut.shortlist()
-        ranked = RankedFacts.by(self._run, head, cut) if self._run else None
+        ranked = RankedFacts.by(self._run, head, self.tally.calendar.clock.real(cut)) if self._run else None
         features, inputs = at_cut.inputs(facts, ranked)
         _, subject, facts_of_subject = np.unique(facts.subject, return_inverse=True, return_counts=True)
         # The head of a list matters most, so a likely fact weighs more.

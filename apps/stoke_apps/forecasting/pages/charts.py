@@ -9,7 +9,7 @@ from markupsafe import Markup
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from stoke_apps.forecasting.backtest.backtest import Backtest
 
@@ -41,7 +41,7 @@ def _chart(label: str) -> tuple[Figure, Axes]:
     axes = figure.add_subplot(ylabel=label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.8f}".rstrip("0").removesuffix("."))
     return figure, axes
 
 
@@ -69,7 +69,8 @@ def _against_counting(backtest: Backtest) -> Chart:
     axes.plot(np.arange(len(backtest.trials)) - 0.2, backtest.stated, "D", color=_ORANGE, ms=4, label="Stated chance")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     _date_the_periods(axes, backtest.spans)
-    return _svg(figure), "The share that came true in each period, for the model and the best baseline."
+    period = backtest.period.singular
+    return _svg(figure), f"The share that came true in each {period}, for the model and the best baseline."
 
 
 def _stated_against_true(backtest: Backtest) -> Chart:
@@ -99,7 +100,8 @@ def of_counts(backtest: Backtest) -> list[Chart]:
         axes.plot(backtest.came_true, "o-", color=_BLUE, ms=4, label="Happened")
         axes.plot(backtest.stated, "D--", color=_ORANGE, ms=4, label="Expected")
         _date_the_periods(axes, backtest.spans)
+        period = backtest.period.singular
         return [
-            (_svg(errors), "The typical error in each period, for the model and the best baseline. Lower is better."),
-            (_svg(sums), "What was expected in each period, and what happened."),
+            (_svg(errors), f"The typical error in each {period}, for the model and the best rule. Lower is better."),
+            (_svg(sums), f"What was expected in each {period}, and what happened."),
         ]

@@ -1,13 +1,15 @@
 """A forecast as one self-contained page."""
 
-from itertools import pairwise
+from itertools import groupby
+from operator import itemgetter
 
 from stoke_apps.forecasting.answers import ListAnswer, unit_of
 from stoke_apps.forecasting.backtest import verdicts
 from stoke_apps.forecasting.pages import charts
 from stoke_apps.forecasting.pages.rows import Row, fact_rows, group_rows
 from stoke_apps.forecasting.result import ForecastResult
-from stoke_apps.forecasting.text import coverage, number, outcome
+from stoke_apps.forecasting.text import coverage, outcome
+from stoke_apps.forecasting.words import number, share
 from stoke_apps.output.pages import fill, percent
 from stoke_common.console import counted
 
@@ -23,14 +25,11 @@ def render(result: ForecastResult) -> str:
         rows = group_rows(events, answer.tally, unit, events.cut, answer.frame, columns, answer.groups)
     for row in rows:
         row["more"] = _more_figures(result, row)
-    if role := question.each:
-        for before, row in pairwise(rows):
-            row["starts"] = row[role] != before[role]
-    period = question.horizons[0]
+    own_lists = [(name, list(own)) for name, own in groupby(rows, itemgetter(question.each))] if question.each else []
     return fill(
         f"forecasting/pages/{template}",
         events.paths,
-        result.warnings,
+        sorted(result.warnings, key=lambda warning: not warning.startswith(verdicts.DO_NOT_RELY)),
         data=events.title,
         summary=events.loaded.summary,
         model=events.loaded.model_name,
@@ -38,15 +37,18 @@ def render(result: ForecastResult) -> str:
         word=events.word,
         span=result.span,
         unit=events.axis.unit,
-        period=f"this {events.axis.unit}" if period == 1 else f"these {counted(period, events.axis.unit)}",
+        period=events.period,
         rows=rows,
+        own_lists=own_lists,
         outcome=outcome(result),
         has_happened=result.has_happened,
         backtest=answer.backtest,
         verdict=verdicts.verdict(answer.backtest),
         verdict_is_a_warning=verdicts.is_bad_news(answer.backtest),
         charts=drawn,
+        record=verdicts.record,
         number=number,
+        share=share,
         coverage=coverage,
     )
 
@@ -55,7 +57,8 @@ def _more_figures(result: ForecastResult, row: Row) -> str:
     """All but the row's leading one."""
     question, parts = result.question, []
     if question.by is not None:
-        parts += [f"between {number(row['low'])} and {number(row['high'])}", f"any at all: {percent(row['chance'])}"]
+        parts.append(f"between {number(row['low'])} and {number(row['high'])}")
+        parts.append(f"chance of at least one row: {percent(row['chance'])}")
     elif question.amount is not None:
         parts.append(
             f"{question.amount}: {number(row['expected'])}, between {number(row['low'])} and {number(row['high'])}"

@@ -11,7 +11,7 @@ from stoke_apps.forecasting.event_log import EventLog
 from stoke_apps.forecasting.pages.timelines import Timelines
 from stoke_common.arrays import Ints
 from stoke_common.console import counted
-from stoke_common.facts import Facts, Triples
+from stoke_common.facts import Triples
 from stoke_train.counting.history import NEVER, History
 
 # Later rows have their figures alone, so that a page of very many stays light.
@@ -45,14 +45,15 @@ def fact_rows(events: EventLog, tally: Tally, frame: pl.DataFrame, facts: Triple
     rows_before = np.append(0, history.rows[groups.in_order].cumsum())
     latest = history.facts.time[groups.in_order[end - 1]]
     for row, count, steps, last in zip(rows, rows_before[end] - rows_before[start], end - start, latest, strict=True):
-        row["history"] = _so_far(int(count), int(steps), axis.unit, axis.label(last))
+        row["history"] = _so_far(int(count), int(steps), axis.unit, events.label(last))
         row["names"] = events.names(row["subject"], row["relation"], row["object"])
     place = frame.select(pl.int_range(pl.len()).over(each or pl.lit(0))).to_series().to_numpy()
     for at in np.argsort(place, kind="stable")[: max(_FACTS_WITH_EVIDENCE, np.count_nonzero(place == 0))]:
-        row, lanes = rows[at], _related(history, facts[at : at + 1], events.cut)
-        row["timeline"] = timelines.ticks({kind: own.time for kind, own in lanes.items()})
+        row = rows[at]
+        lanes = _related(history, facts[at : at + 1], events.cut)
+        row["timeline"] = timelines.ticks({kind: history.facts.time[places] for kind, places in lanes.items()})
         row["facts"] = _latest_facts(events, **lanes)
-        if others := len(lanes["between"]):
+        if others := int(history.rows[lanes["between"]].sum()):
             row["history"] += f"; {counted(others, 'other fact')} between the two"
     return rows
 
@@ -62,32 +63,33 @@ def _so_far(rows: int, steps: int, unit: str, last: str) -> str:
         return "Never yet"
     if steps == 1:
         return f"{'Once' if rows == 1 else f'{rows:,} times'}, on {last}"
-    spread = "" if rows == steps else f" {'on' if unit == 'day' else 'in'} {counted(steps, unit)}"
+    spread = "" if rows == steps else f" on {counted(steps, f'different {unit}')}"
     return f"{rows:,} times{spread}, last on {last}"
 
 
-def _related(history: History, fact: Triples, cut: int) -> dict[str, Facts]:
-    """The same fact, others between the two, and the same act elsewhere."""
+def _related(history: History, fact: Triples, cut: int) -> dict[str, Ints]:
+    """Return places in the history: of the same fact, of others between the two, and of the same act elsewhere."""
     _, of_subject = history.groups("subject").members(fact, NEVER, cut)
     _, in_return = history.groups("subject", "object").members(fact.swapped(), NEVER, cut)
-    facts, (subject, relation, target) = history.facts[np.union1d(of_subject, in_return)], fact.columns()
-    is_same_act = (facts.subject == subject) & (facts.relation == relation)
-    is_between_the_two = (facts.subject != subject) | (facts.object == target)
+    places = np.union1d(of_subject, in_return)
+    facts = history.facts[places]
+    is_same_act = (facts.subject == fact.subject) & (facts.relation == fact.relation)
+    is_between_the_two = (facts.subject != fact.subject) | (facts.object == fact.object)
     return {
-        "same": facts[is_same_act & is_between_the_two],
-        "between": facts[~is_same_act & is_between_the_two],
-        "elsewhere": facts[is_same_act & ~is_between_the_two],
+        "same": places[is_same_act & is_between_the_two],
+        "between": places[~is_same_act & is_between_the_two],
+        "elsewhere": places[is_same_act & ~is_between_the_two],
     }
 
 
-def _latest_facts(events: EventLog, same: Facts, between: Facts, elsewhere: Facts) -> list[tuple[str, list[str]]]:
-    """Each with its time. Where they are too many, those elsewhere and then those between the two make way."""
-    shown = Facts.concatenate([elsewhere[-_MOST_ELSEWHERE:], between, same[-_MOST_OF_THE_SAME:]])[-_FACTS_SHOWN:]
+def _latest_facts(events: EventLog, same: Ints, between: Ints, elsewhere: Ints) -> list[tuple[str, list[str]]]:
+    """Return the fact's own latest times, then other facts between the two, and then the same act elsewhere."""
+    places = np.concatenate([same[::-1][:_MOST_OF_THE_SAME], between[::-1], elsewhere[::-1][:_MOST_ELSEWHERE]])
     catalog = events.loaded.catalog
     return [
         (
-            events.axis.label(f.time),
+            events.label(f.time),
             events.names(catalog.entities[f.subject], catalog.relations[f.relation], catalog.entities[f.object]),
         )
-        for f in shown[np.argsort(-shown.time, kind="stable")].rows()
+        for f in events.history.facts[places[:_FACTS_SHOWN]].rows()
     ]

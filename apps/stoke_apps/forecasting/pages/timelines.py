@@ -5,24 +5,25 @@ from collections.abc import Mapping
 import numpy as np
 from markupsafe import Markup
 
-from stoke_apps.forecasting.counts.smoothing import Tally
+from stoke_apps.forecasting.counts.smoothing import PERIODS_SHOWN, Tally
 from stoke_apps.forecasting.event_log import EventLog
-from stoke_apps.forecasting.text import number
+from stoke_apps.forecasting.words import number
 from stoke_common.arrays import Doubles, Ints
 
-_PERIODS, _WIDTH, _HEIGHT = 20, 320, 34  # the dates go below
+_WIDTH = 320
+_HEIGHT = 34  # The dates go below.
 
 
 class Timelines:
     """On one axis of time, which ends with the period after the cut."""
 
     def __init__(self, events: EventLog, tally: Tally, cut: int) -> None:
-        self.earlier_cuts = [cut - back * tally.period for back in range(_PERIODS, 0, -1)]
+        self.earlier_cuts = [cut - back * tally.period for back in range(PERIODS_SHOWN, 0, -1)]
         self.earlier_cuts = [own for own in self.earlier_cuts if own + tally.period >= tally.history.first]
         self._first, self._steps = self.earlier_cuts[0] + 1, (len(self.earlier_cuts) + 1) * tally.period
         self._slot = _WIDTH / (len(self.earlier_cuts) + 1)
         self._dates = Markup('<text y="45">{}</text><text x="{}" y="45" text-anchor="end">{}</text>').format(
-            events.axis.label(self._first), _WIDTH, events.axis.last_label(cut + tally.period)
+            events.label(self._first), _WIDTH, events.span(cut, tally.period)["to"]
         )
 
     def _svg(self, shapes: str) -> Markup:

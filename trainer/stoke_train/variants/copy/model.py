@@ -18,6 +18,7 @@ from stoke_train.variants.copy.members import Members
 
 class CopyModel(Model):
     takes_new_entities = True  # with an entity vector of zeros, they are scored by their facts alone
+    judges_without_memory = True
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
