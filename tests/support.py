@@ -128,6 +128,13 @@ def new_model(shards, options, device="cpu", precision="float32"):
     return model.place(Hardware.choose(device, precision), shards.visible_fact_chunks())
 
 
+def as_stored(printed):
+    """Return the figures of `stoke-eval --json` that a run stores too."""
+    figures = json.loads(printed.stdout)
+    assert 0 <= figures.pop("chance_error") <= 1
+    return figures
+
+
 def results(run):
     return json.loads((run / "metrics.json").read_text())
 

@@ -35,6 +35,12 @@ class Traits:
     intervals: bool = False
     habits: bool = True  # a subject keeps to a few objects
 
+    @property
+    def is_steady(self):
+        """Whether the number of rows has no pattern in time, so that no forecast can beat a plain mean."""
+        has_busy_times = self.rhythm is not None and self.rhythm_in == "rows"
+        return not (has_busy_times or self.trend or self.turnover or self.intervals)
+
     def patternless(self):
         """Return the same traits, for a log in which no fact says anything about another."""
         return replace(self, habits=False)
@@ -73,10 +79,6 @@ class Log(NamedTuple):
     period: int
     reading: dict  # the keywords with which a command reads it
     amount: str | None  # the column, where the log has amounts
-
-    @property
-    def has_amounts(self):
-        return self.amount is not None
 
 
 def _axis(traits):

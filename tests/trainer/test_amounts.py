@@ -99,15 +99,6 @@ def test_intervals_widen_after_they_have_missed():
     assert 0.7 < found.as_json()["backtest"]["coverage"] < 0.9
 
 
-@pytest.mark.parametrize("question", [{"by": "total"}, {"by": "subject", "amount": "price"}])
-def test_after_a_years_gap_the_verdict_says_first_not_to_rely_on_it(question):
-    log = steady_log(0, weeks=10)
-    resumed = log.filter(pl.col("time") < date(2024, 1, 22)).with_columns(pl.col("time") + timedelta(7 * 62))
-    found = Forecast(pl.concat([log, resumed]), **question)
-    assert found.outcome == "unreliable" and found.warnings[0] == found.verdict
-    assert found.verdict.startswith("Do not rely on this forecast. The data has no rows from 2024-03-11 to 2025-03-09")
-
-
 def test_intervals_of_many_groups_narrow_where_they_held_too_often():
     """Amounts of both signs, with a rare huge one: a normal distribution's interval is far too wide for them."""
     rng = np.random.default_rng(0)

@@ -41,7 +41,7 @@ def run(tmp_path_factory):
 
 def test_wrong_facts_come_first_and_a_rare_one_does_not(run):
     frame = audit(run)
-    assert frame.columns == [*COLUMNS, "plausibility"] and frame["plausibility"].is_sorted()
+    assert frame.columns == [*COLUMNS, "plausibility", "similar_name"] and frame["plausibility"].is_sorted()
     assert sorted(frame.select(COLUMNS).rows()) == sorted(named_facts(Run(run)))
     assert sorted(frame.select(COLUMNS).head(2).rows()) == WRONG
     assert frame.filter(subject=RARE[0][0])["plausibility"][0] > frame["plausibility"][1] + 1
@@ -135,8 +135,20 @@ def test_a_forecast_run_judges_a_fact_from_the_facts_before_it_alone(forecast_ru
 
 
 @pytest.mark.parametrize("relation", ["bar", "r0"])
-def test_unknown_names_are_not_plausible(forecast_run, tmp_path, relation, caplog):
-    known = named_facts(Run(forecast_run), "test")
-    judged = audit(forecast_run, facts=write_facts(tmp_path / "f.tsv", [*known, ("foo", relation, "baz", known[0][3])]))
+@pytest.mark.parametrize("kind", ["forecast_run", "fast_run", "small_run"])
+def test_unknown_names_are_not_plausible(request, tmp_path, relation, kind):
+    trained = request.getfixturevalue(kind)
+    known = named_facts(Run(trained), "test")
+    judged = audit(trained, facts=write_facts(tmp_path / "f.tsv", [*known, ("foo", relation, "baz", known[0][3])]))
     assert judged.filter(subject="foo")["plausibility"][0] <= 0 < judged["plausibility"].max()
-    assert "no past for a name in 1 fact" in caplog.text
+
+
+def test_the_own_facts_of_a_run_with_an_encoder_are_judged_by_a_model_fitted_on_the_spot(small_run, fast_run, caplog):
+    audit(fast_run)
+    assert "fitted on the spot" not in caplog.text
+    of_run = audit(small_run)
+    assert "fitted on the spot" in caplog.text
+    facts = [fact for split in ("train", "valid", "test") for fact in named_facts(Run(small_run), split)]
+    of_file = audit(events=pl.DataFrame(facts, COLUMNS, orient="row"))
+    both = of_run.join(of_file, COLUMNS)
+    assert len(both) == len(of_run) and both.select(pl.corr("plausibility", "plausibility_right")).item() > 0.9

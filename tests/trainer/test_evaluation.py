@@ -134,7 +134,7 @@ def test_a_forecasts_baselines_follow_the_filter(forecast_shards, filter):
 
 def test_the_command_ranks_under_each_filter_beside_the_baselines(fast_run):
     found = {f: json.loads(invoke(stoke_eval, "--run", fast_run, "--json", "--filter", f).stdout) for f in FILTERS}
-    assert found["time"] == results(fast_run)["test"]
+    assert found["time"] == results(fast_run)["test"] | {"chance_error": evaluate(fast_run).chance_error()}
     assert found["raw"]["mrr"] < found["time"]["mrr"] < found["static"]["mrr"]
     assert found["raw"]["baselines"]["recency"]["mrr"] < found["static"]["baselines"]["recency"]["mrr"]
     assert found["static"]["filter"] == "static"
@@ -154,7 +154,7 @@ def test_ranks_have_names_and_dates(fast_run, tmp_path):
 @pytest.mark.slow
 def test_completion_is_calibrated_on_valid(any_run, monkeypatch):
     # As in the evaluator, an answer that train has too is scored from all of train.
-    monkeypatch.setattr("stoke_apps.prediction.probabilities.QuestionScorer._own_facts", lambda *_: None)
+    monkeypatch.setattr("stoke_apps.prediction.context.Context.own_facts", lambda *_: None)
     run, predictor, stated, true = Run(any_run), Predictor(any_run, context="train"), [], []
     facts, valid = set(named_facts(run)), results(any_run)["valid"]
     for s, r, o, t in named_facts(run, "valid"):

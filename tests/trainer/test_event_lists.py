@@ -20,6 +20,7 @@ from stoke_apps.forecasting.lists.baselines import CountingLists
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter
 from stoke_apps.forecasting.rhythm import Calendar
+from stoke_apps.forecasting.words import PeriodName
 from stoke_common.facts import Triples
 from stoke_common.time_axis import TimeAxis
 from stoke_prep import build
@@ -208,7 +209,9 @@ def backtest_of(hits, stated, counted=5, listed=10):
         Trial(cut, {"stated": stated, "came_true": np.mean(wait == 1)}, baselines, chances, wait)
         for cut, wait in enumerate(waits)
     ]
-    return Backtest(Measure.HIT_RATE, trials, (1,), 99, lambda cut: {"from": str(cut), "to": str(cut)})
+    return Backtest(
+        Measure.HIT_RATE, trials, (1,), 99, lambda cut: {"from": str(cut), "to": str(cut)}, PeriodName.of(1, "day")
+    )
 
 
 @pytest.mark.parametrize(
@@ -236,7 +239,7 @@ def test_verdicts(backtest, outcome, words, is_unreliable):
     ("backtest", "words"),
     [
         (backtest_of([0, 0, 1, 0, 0, 0, 0, 0], 0.01375, listed=200), "22.0 times too high"),
-        (backtest_of([152, 160, 152, 160], 0.9, listed=200), "12 points too high"),
+        (backtest_of([152, 160, 152, 160], 0.9, listed=200), "12.0 points too high"),
         (backtest_of([30, 31, 29, 30], 0.05, listed=200), "3.0 times too low"),
         (backtest_of([0] * 8, 0.01, listed=10), None),  # under one was expected in all
         (backtest_of([0, 190, 10, 0, 20, 180], 0.5, listed=200), None),  # the periods differ by far more

@@ -27,6 +27,7 @@ from tests.plain.forecast import plain_baselines, seen_by
 from tests.support import (
     TINY,
     TINY_FORECAST,
+    as_stored,
     evaluated,
     invoke,
     named_facts,
@@ -105,7 +106,7 @@ def test_prediction_gives_the_evaluators_scores(case):
         for question in ((s, r, "?", t), ("?", r, o, t)):
             found = {answer.entity: answer.score for answer in predictor.predict(*question, top=99)}
             np.testing.assert_allclose(np.log([found[name] for name in run.entities]), next(expected), atol=1e-4)
-    assert json.loads(invoke(stoke_eval, "--run", run.folder, "--json").stdout) == results(run.folder)["test"]
+    assert as_stored(invoke(stoke_eval, "--run", run.folder, "--json")) == results(run.folder)["test"]
 
 
 def test_entities_without_a_past_tie(case):

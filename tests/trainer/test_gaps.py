@@ -159,13 +159,17 @@ def test_a_known_fact_ranks_high_and_is_likeliest_where_it_is_recorded(visits_ru
 def test_the_time_can_be_asked_for(visits_run, forecast_run, tmp_path):
     s, r, o, t = next(fact for fact in named_facts(Run(visits_run), "test") if fact[1] == "visits")
     answers = Predictor(visits_run, context="train").predict(s, r, o, "?", top=999)
-    assert answers[0].entity == t and len(answers) == 150 and sum(scores(answers).values()) == pytest.approx(1)
+    unrecorded = [answer for answer in answers if not answer.known]
+    assert answers[0].known and answers[-len(unrecorded) :] == unrecorded
+    assert unrecorded[0].entity == t and len(answers) == 150 and sum(scores(answers).values()) == pytest.approx(1)
     assert (
         f"without {t}  {o} | hosts | {s}"
-        in invoke(stoke_predict, "--run", visits_run, s, r, o, "?", "--explain").stdout
+        in invoke(
+            stoke_predict, "--run", visits_run, s, r, o, "?", "--explain", "--context=train", "--hide-known"
+        ).stdout
     )
     (tmp_path / "asked.csv").write_text(f"subject,relation,object,time\n{s},{r},{o},?\n")
-    assert Predictor(visits_run).predict_file(tmp_path / "asked.csv", top=1).row(0)[4:7] == ("?", 1, t)
+    assert Predictor(visits_run).predict_file(tmp_path / "asked.csv", top=150).filter("known", entity=t).height == 1
     for arguments, message in (
         ([visits_run, s, r, "?", "?"], "exactly one of"),
         ([visits_run, s, r, o, "?", "--candidate", s], "Candidates are names"),

@@ -100,7 +100,8 @@ def test_a_model_folder_has_no_facts_or_paths_and_answers_as_its_run(run, tmp_pa
     printed = invoke(stoke_predict, "--model", folder, "--facts", facts, *QUESTION, "--json").stdout
     expected = {answer.entity: answer.score for answer in Predictor(run).predict(*QUESTION)}
     assert {row["entity"]: row["score"] for row in json.loads(printed)} == pytest.approx(expected, abs=1e-6)
-    assert audit(folder, events=facts)["plausibility"].to_list() == pytest.approx(audit(run)["plausibility"], abs=1e-3)
+    by_the_run = audit(run, facts=facts)["plausibility"]
+    assert audit(folder, events=facts)["plausibility"].to_list() == pytest.approx(by_the_run, abs=1e-3)
     with pytest.raises(StokeError, match="holds no facts"):
         Predictor(folder)
 

@@ -9,13 +9,13 @@ import pytest
 
 from stoke_apps.cli.forecast import main as stoke_forecast
 from stoke_apps.forecasting import answers
-from stoke_apps.forecasting.backtest.backtest import Backtest, Gap, Measure, Outcome
+from stoke_apps.forecasting.backtest.backtest import Backtest, Measure, Outcome
 from stoke_apps.forecasting.backtest.trials import Trial
 from stoke_train import Forecast
 from tests.support import flags, invoke, real_data, steady_log
 
 LISTED = 10
-GAP = Gap("2024-01-08", "2024-02-04", periods=4)
+SILENT_SINCE = "2024-01-08"
 QUESTIONS = {
     "list": {"top": 5},
     "list with amounts": {"top": 5, "amount": "price"},
@@ -45,26 +45,25 @@ def of_counts(errors, held=8, has_many_rows=True):
     return trials
 
 
-# For each measure and each cause of an outcome: the trials, and the gap in the data.
+# For each measure and each cause of an outcome: the trials, and since when the log is silent.
 CASES = {
     Measure.HIT_RATE: {
         "too_short, untried": ([], None),
         "too_short": (of_lists([5]), None),
         "too_few_hits": (of_lists([0, 1, 0, 0], by_counting=1), None),
-        "unreliable, by a gap": (of_lists([5, 5, 5, 5]), GAP),
+        "unreliable, by its silence": (of_lists([5, 5, 5, 5]), SILENT_SINCE),
         "worse": (of_lists([1, 2, 1, 2]), None),
         "no_better": (of_lists([5, 5, 5, 5]), None),
         "ahead": (of_lists([9, 2, 9, 3]), None),
         "better": (of_lists([7, 8, 7, 8]), None),
-        "better, beside a gap": (of_lists([7, 8] * 5), GAP),
     },
     Measure.SQUARED_ERROR: {
         "too_short, untried": ([], None),
         "too_short": (of_counts([25]), None),
-        "unreliable, by a gap": (of_counts([25] * 4), GAP),
-        "unreliable, by a gap in few rows": (of_counts([25] * 4, has_many_rows=False), GAP),
+        "unreliable, by its silence": (of_counts([25] * 4), SILENT_SINCE),
+        "unreliable, by its silence in few rows": (of_counts([25] * 4, has_many_rows=False), SILENT_SINCE),
         "unreliable, by its intervals": (of_counts([25] * 4, held=1), None),
-        "unreliable, by both": (of_counts([25] * 4, held=1), GAP),
+        "unreliable, by both": (of_counts([25] * 4, held=1), SILENT_SINCE),
         "worse": (of_counts([90, 99, 90, 99]), None),
         "no_better": (of_counts([25] * 4), None),
         "no_better, in few rows": (of_counts([25] * 4, has_many_rows=False), None),
@@ -91,10 +90,10 @@ def events(tmp_path, quick, no_backtest):
 def plant(monkeypatch, measure, case):
     """Give every backtest of this measure the case's trials, in place of its own."""
 
-    def backtest(asked_measure, trials, horizons, now, span, baselines=(), gap=None):
+    def backtest(asked_measure, trials, horizons, now, span, period, baselines, silent_since):
         if asked_measure is measure:
-            trials, gap = CASES[measure][case]
-        return Backtest(asked_measure, trials, horizons, now, span, baselines, gap)
+            trials, silent_since = CASES[measure][case]
+        return Backtest(asked_measure, trials, horizons, now, span, period, baselines, silent_since)
 
     monkeypatch.setattr(answers, "Backtest", backtest)
 
@@ -109,8 +108,9 @@ def test_an_outcome_comes_through_every_output(events, tmp_path, monkeypatch, qu
     plant(monkeypatch, measure, case)
     found = Forecast(events, html=tmp_path / "page.html", **QUESTIONS[question])
     assert found.outcome == outcome_of(case)
-    assert ("no rows from 2024-01-08" in " ".join(found.warnings)) == (CASES[measure][case][1] is GAP)
+    assert ("no rows since 2024-01-08" in " ".join(found.warnings)) == (CASES[measure][case][1] is SILENT_SINCE)
     assert found.verdict in repr(found)
+    assert repr(found).startswith("Do not rely") == ("Do not rely" in found.verdict)
     assert found.verdict in html.unescape((tmp_path / "page.html").read_text(encoding="utf-8"))
     for ending, read in {"csv": pl.read_csv, "xlsx": pl.read_excel, "parquet": pl.read_parquet}.items():
         found.write(tmp_path / f"list.{ending}")
@@ -130,6 +130,6 @@ def test_the_amounts_of_a_list_have_an_outcome_of_their_own(events, monkeypatch,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("question", [[], ["--by", "total"]])
-def test_a_real_log_with_a_gap_is_called_unreliable(quick, question):
-    printed = invoke(stoke_forecast, real_data("streams/tgbl-uci.csv.gz"), *question).stdout
-    assert "Do not rely on this forecast. The data has no rows from" in printed
+def test_a_real_log_with_a_gap_has_it_named(quick, question):
+    said = invoke(stoke_forecast, real_data("sphinx-history.csv.gz"), "--ahead", 30, *question).stderr
+    assert "The data has no rows from 2026-01-01 to 2026-06-06" in said

@@ -1,4 +1,4 @@
-"""The pages, in a real browser: wide and narrow, dark, and in print."""
+"""The pages, in Chromium and in Firefox: wide and narrow, dark, and in print."""
 
 import os
 import shutil
@@ -7,9 +7,10 @@ import polars as pl
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
 
 from stoke_apps.cli import forecast, predict, review
-from stoke_train import Forecast, Review
+from stoke_train import Forecast, Predictor, Review
 from tests.support import invoke, steady_log
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\x$</script>" + "W" * 90
@@ -19,21 +20,47 @@ COMMANDS = {
     "counts": (forecast.main, "--by", "subject", "--amount", "price", "--as-of", "2024-02-11"),
     "review": (review.main,),
     "explanation": (predict.main, HOSTILE, "<b>r</b>", "?", "2024-06-01", "--facts"),
+    "times": (predict.main, HOSTILE, "<b>r</b>", "NA", "?", "--top", "1", "--facts"),
 }
 # The lightness, from 0 to 1, of a computed colour.
 LIGHTNESS = "const light = c => c.match(/[\\d.]+/g).slice(0, 3).reduce((a, b) => +a + +b) / 765;"
 
 
-@pytest.fixture(scope="module")
-def driver():
-    if not (program := shutil.which("chromedriver")):
-        pytest.skip("chromedriver is not on the PATH")
+# Firefox has no way to emulate print or a dark screen, so the page's own media queries are answered for it.
+ANSWER_MEDIA_QUERIES = """const [media, scheme] = arguments;
+for (const rule of [...document.styleSheets].flatMap(sheet => [...sheet.cssRules]).filter(rule => rule.media)) {
+    rule.asWritten ??= rule.media.mediaText;
+    window.rulesKept = [...window.rulesKept ?? [], rule];
+    rule.media.mediaText = rule.asWritten
+        .replace(/screen|print/g, word => word == media ? "screen" : "print")
+        .replace(/prefers-color-scheme: (\\w+)/g, (_, word) => word == scheme ? "min-width: 0px" : "max-width: 0px");
+}"""
+
+
+def chromium(program):
     options = webdriver.ChromeOptions()
     for flag in ("headless", "disable-gpu", "disable-background-networking", "disable-component-update"):
         options.add_argument(f"--{flag}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         options.add_argument("--no-sandbox")  # Chromium does not start as root without it
-    with webdriver.Chrome(options, webdriver.ChromeService(program)) as browser:
+    return webdriver.Chrome(options, webdriver.ChromeService(program))
+
+
+def firefox(program):
+    options = webdriver.FirefoxOptions()
+    options.add_argument("-headless")
+    options.enable_bidi = True  # for a window as narrow as a phone's
+    return webdriver.Firefox(options, webdriver.FirefoxService(program))
+
+
+@pytest.fixture(
+    scope="module", params=[("chromedriver", chromium), ("geckodriver", firefox)], ids=["chromium", "firefox"]
+)
+def driver(request):
+    name, start = request.param
+    if not (program := shutil.which(name)):
+        pytest.skip(f"{name} is not on the PATH")
+    with start(program) as browser:
         yield browser
 
 
@@ -44,6 +71,10 @@ def browser(driver):
 
 
 def emulate(browser, width=1280, media="screen", scheme="light"):
+    if browser.name == "firefox":
+        browser.browsing_context.set_viewport(browser.current_window_handle, {"width": width, "height": 800})
+        browser.execute_script(ANSWER_MEDIA_QUERIES, media, scheme)
+        return
     metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
     features = [{"name": "prefers-color-scheme", "value": scheme}]
@@ -113,7 +144,7 @@ def test_a_row_of_the_list(browser, quick, log_file):
     rows = {row.find_element(By.TAG_NAME, "bdi").text: row for row in browser.find_elements(By.CLASS_NAME, "row")}
     row = rows[HOSTILE]
     assert row.find_element(By.CLASS_NAME, "names").text == f"{HOSTILE} · <b>r</b> · NA"
-    assert row.find_element(By.TAG_NAME, "summary").text == "112 times on 56 days, last on 2024-02-25"
+    assert row.find_element(By.TAG_NAME, "summary").text == "112 times on 56 different days, last on 2024-02-25"
     assert [date.text for date in row.find_elements(By.TAG_NAME, "text")] == ["2024-01-01", "2024-03-03"]
     row.find_element(By.TAG_NAME, "summary").click()
     assert row.find_element(By.TAG_NAME, "time").text == "2024-02-25"
@@ -138,7 +169,7 @@ def test_one_name_is_found_among_thousands_of_rows(browser, quick, tmp_path):
     browser.find_element(By.CSS_SELECTOR, "#find input").send_keys("S0")
     shown = browser.find_elements(By.CSS_SELECTOR, ".row:not([hidden])")
     assert [row.find_element(By.TAG_NAME, "bdi").text for row in shown] == ["s0"] * 5
-    firsts = "return [...document.querySelectorAll('.row.starts')].map(row => !!row.querySelector('svg'))"
+    firsts = "return [...document.querySelectorAll('.own .row:first-child')].map(row => !!row.querySelector('svg'))"
     assert set(browser.execute_script(firsts)) == {True}
 
 
@@ -170,6 +201,39 @@ def test_the_search_matches_whole_words(searched):
     assert searched("philippines") == searched("Phil") == ["Philippines", "Police (Philippines)"]
     assert searched("South Korea") == ["Head of South Korea", "South Korea"]
     assert searched("12") == ["12", "shop 12"] and searched("11") == [] and searched("a+b") == ["a+b"]
+
+
+def test_any_text_is_found_as_it_is_shown(searched):
+    assert searched("customer 12") == ["12"]
+    assert len(searched("154,000,000")) == len(searched("chance of at least")) == 8
+
+
+def test_a_searched_names_own_list_comes_first_under_its_heading(browser, quick, no_backtest, tmp_path):
+    pairs = [("Chad", "Iran"), ("Army (Iran)", "Chad"), ("Iran", "Peru"), ("Peru", "Chad")]
+    log = pl.DataFrame([(*pair, day) for pair in pairs for day in range(20)], ["from", "to", "day"], orient="row")
+    Forecast(log, each="subject", top=1, html=tmp_path / "page.html")
+    browser.get((tmp_path / "page.html").as_uri())
+
+    def headings():
+        return [heading.text for heading in browser.find_elements(By.TAG_NAME, "h3") if heading.is_displayed()]
+
+    unfiltered = headings()
+    box = browser.find_element(By.CSS_SELECTOR, "#find input")
+    box.send_keys("iran")
+    assert headings() == ["subject Iran", "subject Army (Iran)", "subject Chad"]
+    box.send_keys(Keys.BACKSPACE * 4)
+    assert headings() == unfiltered and len(unfiltered) == 4
+
+
+def test_each_answer_to_a_question_of_time_has_its_own_tree(browser, tmp_path):
+    rows = [("Ana", "visits", name, day) for name, day in [("Bo", 3), ("Cy", 4), ("Bo", 30), ("Di", 31), ("Ed", 9)]]
+    facts = pl.DataFrame(rows, ["subject", "relation", "object", "time"], orient="row")
+    answers = Predictor(facts=facts).predict("Ana", "visits", "Bo", "?", top=2, html=tmp_path / "page.html")
+    browser.get((tmp_path / "page.html").as_uri())
+    for answer, label in zip(answers, browser.find_elements(By.TAG_NAME, "label"), strict=True):
+        label.click()
+        shown = [time.text for time in browser.find_elements(By.CSS_SELECTOR, ".now time") if time.is_displayed()]
+        assert shown == [f"{answer.entity} (+0)"] and "recorded" in label.text
 
 
 def test_a_filtered_page_says_so_in_print_and_agrees_with_its_box_after_back(browser, searched):
@@ -211,10 +275,11 @@ def test_a_surge_is_the_plainest_mark_of_its_timeline(browser, tmp_path):
     review = Review(steady_log(0, factor=3), html=tmp_path / "page.html")
     browser.get((tmp_path / "page.html").as_uri())
     row = browser.find_element(By.CLASS_NAME, "row")
-    assert "Chance alone would bring so much" in row.text and "p =" not in browser.page_source
+    assert "Higher than in any of its last 15 weeks." in row.text and "p =" not in browser.page_source
     assert row.find_element(By.CLASS_NAME, "scale").text == f"scale: 0 to {review.surges['seen'][0]:.1f}"
     seen, past = (row.find_element(By.CSS_SELECTOR, kind) for kind in (".seen.bar", ".past"))
-    assert seen.rect["height"] > 1.5 * past.rect["height"]
+    heights = [browser.execute_script("return arguments[0].getBBox().height", bars) for bars in (seen, past)]
+    assert heights[0] > 1.5 * heights[1]
     assert float(seen.value_of_css_property("opacity")) > float(past.value_of_css_property("opacity"))
 
 

@@ -87,7 +87,7 @@ def test_the_command_and_files_of_queries(fast_run, tmp_path):
     shown = json.loads(
         invoke(stoke_predict, "--run", fast_run, "?", "r0", "e3", "2020-01-05", "--top=3", "--json").stdout
     )
-    assert [list(answer) for answer in shown] == [["entity", "score", "known", "model", "warnings"]] * 3
+    assert [list(answer) for answer in shown] == [["entity", "score", "known", "model", "warnings", "chance"]] * 3
     assert shown[0]["score"] >= shown[1]["score"] >= shown[2]["score"]
     queries = tmp_path / "q.csv"
     queries.write_text("date;head;relation;tail\n2020-01-06;e1;r1;\n2020-01-05;?;r0;e3\n")

@@ -1,6 +1,7 @@
 """Questions for a relation, over a range and among candidates; and the warnings about doubtful ones."""
 
 import json
+from dataclasses import astuple
 
 import polars as pl
 import pytest
@@ -41,7 +42,7 @@ def test_the_relation_can_be_asked_for(office):
         assert sum(by_name(answers).values()) == pytest.approx(1)
     (relation,) = office.predict("p1", "?", "f1", 102, top=1, explain=True)
     (target,) = office.predict("p1", "edits", "?", 102, candidates=["f1"], explain=True)
-    assert relation.evidence == target.evidence != ()
+    assert in_proportion(relation) == in_proportion(target) != []
     assert [a.entity for a in office.predict("p1", "?", "f2", 101) if a.known] == ["edits"]
     assert [a.entity for a in office.predict("p1", "?", "f2", 101, hide_known=True)] == ["thanks"]
 
@@ -73,7 +74,7 @@ def test_a_range_is_the_mean_of_its_steps(predictor, question):
         assert answer.known == bool(recorded)
     best = predictor.predict(*question, f"{DAYS[0]}..{DAYS[-1]}", top=1, explain=True)[0]
     alone = predictor.predict(*question, best.likeliest_time, candidates=[best.entity], explain=True)[0]
-    assert best.evidence == alone.evidence
+    assert in_proportion(best) == in_proportion(alone)
 
 
 def test_candidates_narrow_the_answers_and_keep_their_scores(predictor, tmp_path):
@@ -106,7 +107,6 @@ def test_a_file_may_mix_all_kinds_of_question(fast_run, tmp_path):
         (["e1", "r0", "?", DAYS[0], "--candidate", "e99x"], "knows no entity 'e99x'"),
         (["e1", "r0", "?", DAYS[0], "--candidates", "names.txt"], "names.txt, line 3"),
         (["e1", "r0", "?", DAYS[0], "--candidates", "empty.txt"], "no name to choose among"),
-        (["e1", "?", "e2", DAYS[0], "--html", "why.html"], "draws one tree"),
     ],
 )
 def test_mistakes_get_a_message(fast_run, tmp_path, monkeypatch, arguments, message):
@@ -154,3 +154,8 @@ def test_a_relation_named_with_a_question_mark_is_still_that_name(tmp_path):
     assert len(predictor.predict("e1", "?", "?", 3)) == 5
     with pytest.raises(StokeError, match="exactly one"):
         predictor.predict("e1", "?", "e2", 3)
+
+
+def in_proportion(answer):
+    """Return its evidence, with each fall as a share of its score."""
+    return [(*astuple(fact)[:4], round(fact.drop / answer.score, 4)) for fact in answer.evidence]

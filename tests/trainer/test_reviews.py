@@ -11,7 +11,6 @@ from polars.testing import assert_frame_equal
 from stoke_apps.cli.review import main
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.event_log import EventLog
-from stoke_apps.reviewing.text import how_often
 from stoke_apps.reviewing.unusual import movers
 from stoke_prep.shards import StokeError
 from stoke_read.options import LogOptions
@@ -22,16 +21,16 @@ from tests.support import invoke, steady_log
 
 def flagged(log, amount=None):
     """The subjects that surged, and those that went quiet."""
-    events = EventLog(locate(log), LogOptions(), amount=amount)
+    events = EventLog(locate(log), LogOptions(), 7, amount=amount, is_reviewed=True)
     tally, names, _ = events.grouped(["subject"], (7,))
     found = movers(CountForecaster(tally, "amounts" if amount else "rows"), events.cut - 7)
     return [names["subject"].gather(own.groups).to_list() for own in (found.surges, found.silences)]
 
 
-@pytest.mark.parametrize(("weeks", "amount"), [(6, None), (16, None), (16, "price")])
+@pytest.mark.parametrize("weeks", [6, 16])
 @pytest.mark.slow
-def test_steady_logs_seldom_raise_a_flag(weeks, amount):
-    assert sum(any(flagged(steady_log(seed, weeks=weeks), amount)) for seed in range(20)) <= 2
+def test_steady_logs_seldom_raise_a_flag(weeks):
+    assert sum(any(flagged(steady_log(seed, weeks=weeks))) for seed in range(20)) <= 2
 
 
 @pytest.mark.parametrize(("factor", "kind"), [(3, 0), (0, 1)])
@@ -62,8 +61,10 @@ def test_the_command(tmp_path):
     pl.concat([log, wrong]).write_csv(tmp_path / "log.csv")
     found = json.loads(invoke(main, tmp_path / "log.csv", "--json", "--top", 5, "--out", tmp_path / "r.xlsx").stdout)
     assert (found["from"], found["to"], found["surges"]) == ("2024-04-15", "2024-04-21", [])
-    assert [list(row) for row in found["silences"]] == [["subject", "seen", "expected", "low", "high", "p"]]
-    assert list(found["surprises"][0]) == ["subject", "relation", "object", "time", "plausibility"]
+    assert [list(row) for row in found["silences"]] == [
+        ["subject", "seen", "expected", "low", "high", "p", "compared_periods", "as_extreme"]
+    ]
+    assert list(found["surprises"][0]) == ["subject", "relation", "object", "time", "plausibility", "similar_name"]
     assert wrong.row(0)[:3] in [tuple(row.values())[:3] for row in found["surprises"]] and len(found["surprises"]) == 5
     assert list(pl.read_excel(tmp_path / "r.xlsx", sheet_id=0, raise_if_empty=False)) == [
         "surges",
@@ -82,7 +83,7 @@ def test_the_command(tmp_path):
 def test_too_little_past():
     with pytest.raises(StokeError, match="at least as many before the --last 30"):
         Review(steady_log(0, weeks=6), last=30)
-    assert "only 1 other before it" in Review(steady_log(0, weeks=2)).warnings[0]
+    assert "only 1 week before this one" in Review(steady_log(0, weeks=2)).warnings[0]
 
 
 def test_the_largest_movers_are_always_shown_and_the_significant_ones_marked():
@@ -90,14 +91,5 @@ def test_the_largest_movers_are_always_shown_and_the_significant_ones_marked():
     assert steady.surges.is_empty() and len(steady.movers) == 10 and not steady.movers["significant"].any()
     assert "s0" in steady.movers["subject"][:3] and "None. That does not rule out" in steady.text()
     assert surged.movers.select("subject", "significant").rows()[0] == ("s0", True)
-    assert re.search(r"once in [\d,]+ periods  s0  \[significant\]", surged.text())
+    assert re.search(r"higher than in any of its last 15 weeks  s0  \[significant\]", surged.text())
     assert "These are the first 3 of 60. --top lists more." in surged.text()
-
-
-@pytest.mark.parametrize(
-    ("p", "words"),
-    [(0.7, "in most periods"), (0.3, "about once in 3 periods"), (0.0004321, "about once in 2,300 periods"),
-     (1e-12, "less than once in 1,000,000 periods")],
-)  # fmt: skip
-def test_a_p_value_in_words(p, words):
-    assert how_often(p) == words

@@ -25,6 +25,7 @@ from stoke_train.variants.copy import members
 from tests.support import (
     TINY,
     TINY_FAST,
+    as_stored,
     evaluated,
     flags,
     invoke,
@@ -57,7 +58,7 @@ def test_eval_repeats_the_runs_metrics(any_run, tmp_path, monkeypatch):
     for split, expected in results(any_run).items():
         shown = invoke(stoke_eval, "--run", any_run, "--split", split, "--json", "--ranks", tmp_path / "r.parquet")
         rounded = {"calibration_error": pytest.approx(expected["calibration_error"], abs=1e-6)}
-        assert json.loads(shown.stdout) == expected | rounded
+        assert as_stored(shown) == expected | rounded
         assert list(expected)[:5] == ["mrr", "hits@1", "hits@3", "hits@10", "queries"]
         ranks = pl.read_parquet(tmp_path / "r.parquet")
         assert ranks.select(ids).equals(rows(Run(any_run).shards(), split).select(ids))

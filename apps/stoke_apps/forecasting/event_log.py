@@ -110,14 +110,14 @@ class EventLog:
         self.paths = [*events.paths, *([] if run is None else [Path(run.folder)])]
         last = int(self.rows.time.max()) - self._given.ending.last_step_is_left_out
         cut = last if as_of is None else self._cut_as_of(str(as_of), options)
+        if as_of is None:
+            for warning in filter(None, (self._given.ending.partly_recorded, self._given.ending.stray_time)):
+                log.warning("%s", warning)
         self.period = PeriodName.of(period, self.axis.unit)
         self._warn_of_a_moment(period)
         self.clock = self._without_gaps(cut, period if is_reviewed else 0)
         self.last = int(self.clock.recorded(last))
         self.cut = int(self.clock.recorded(cut))
-        if as_of is None:
-            for warning in filter(None, (self._given.ending.partly_recorded, self._given.ending.stray_time)):
-                log.warning("%s", warning)
 
     def _cut_as_of(self, time: str, options: ReadOptions) -> int:
         cut, first = self.loaded.vocabulary.last_step_by(time, options, self._given.ending), int(self.rows.time.min())

@@ -14,7 +14,7 @@ from stoke_common.arrays import Ints
 _HABIT = 3  # A silence is a habit once there have been so many as long.
 _BEYOND_HABIT = 3  # times as long
 _FEWEST_SILENCES = 8  # to tell a habit from
-_MOST_BY_CHANCE = 0.001
+_MOST_BY_CHANCE = 0.01
 
 
 class Gap(NamedTuple):

@@ -24,7 +24,9 @@ class Best(NamedTuple):
     known: Bools
     steps: Ints | None
     someone_else: float | None
-    chances: Doubles | None = None  # where the question is one query
+    # Where the question is one query: the chances, and the probabilities that they come from.
+    chances: Doubles | None = None
+    shares: Doubles | None = None
 
 
 class Answerer:
@@ -48,7 +50,19 @@ class Answerer:
                 yield best._replace(choices=self.scorer.steps[best.choices])
             else:
                 best = _best_of(found, top, hide_known, allowed.get(question.unknown_role))
-                yield best._replace(chances=self._chances.of(best.scores, usual)) if question.is_one_query else best
+                if question.is_one_query:
+                    shares = self._shares_of_the_missing(found, best)
+                    best = best._replace(shares=shares, chances=self._chances.of(shares, usual))
+                yield best
+
+    def _shares_of_the_missing(self, found: Distribution, best: Best) -> Doubles:
+        """Return each answer's probability, given that the one which is missing is no other known answer."""
+        scores = best.scores.astype(np.float64)
+        if not (self.context.visibility.hides_own_fact and len(found.known)):
+            return scores
+        of_unknown = np.delete(found.probability.numpy(), found.known).sum(dtype=np.float64)
+        shares: Doubles = scores / np.maximum(of_unknown + scores * best.known, 1e-300)
+        return shares
 
     def explanations(self, question: Question, best: Best) -> list[Explanation]:
         """Return one of all the answers. Where the question is several queries, each answer has its own."""
@@ -72,16 +86,13 @@ class Answerer:
     ) -> tuple[Evidence, ...]:
         """Return an answer's facts, with falls that are on the scales of its own figures."""
         score = float(best.scores[answer])
-        if not question.is_one_query:
-            # The answer loses the share that its nearest query does, and the other answers stay as they are.
-            facts = explanations[answer].supporting_facts(0)
-            return tuple(
-                Evidence(*fact, score * loss * (1 - score) / max(1 - score * loss, 1e-30)) for fact, loss in facts
-            )
+        if best.shares is None:
+            # The answer is taken to lose the same share of its score as its nearest query does.
+            return tuple(Evidence(*fact, score * loss) for fact, loss in explanations[answer].supporting_facts(0))
         usual = self._chances.usual_answers([question])[0]
         evidence = []
         for fact, loss in explanations[0].supporting_facts(answer):
-            with_it, without_it = self._chances.of(score * np.array([1, 1 - loss]), usual)
+            with_it, without_it = self._chances.of(best.shares[answer] * np.array([1, 1 - loss]), usual)
             evidence.append(Evidence(*fact, score * loss, float(with_it - without_it)))
         return tuple(evidence)
 

@@ -9,7 +9,7 @@ from stoke_common.arrays import Doubles, Floats, slices
 from stoke_common.facts import Facts
 from stoke_common.true_answers import TrueAnswers
 from stoke_read.questions import Question, Questions
-from stoke_train.evaluation.chances import AnswerCounts, Cases, Chances, queries_to_fit, some_of
+from stoke_train.evaluation.chances import AnswerCounts, Cases, Chances, answers_seen, queries_to_fit, some_of
 from stoke_train.runtime.memory import out_of_memory
 
 _QUERIES_AT_ONCE = 128
@@ -49,10 +49,12 @@ class AnswerChances:
         asked = facts[some_of(np.arange(len(facts)), queries_to_fit(context.model) // 2)]
         asked = asked.in_both_directions(num_relations)
         true_answers = TrueAnswers([context.history.facts, facts.in_both_directions(num_relations)], asked)
+        visible = answers_seen(context.history, context.visibility, asked)
 
         parts = []
         for part in slices(len(asked), min(_QUERIES_AT_ONCE, context.model.most_queries)):
-            queries = asked[part].as_queries()
-            scores = context.scores(queries, context.own_facts(asked[part], context.are_known(asked[part])))
-            parts.append(Cases.of(scores, queries, true_answers.others(asked[part]), self._counts))
+            some = asked[part]
+            queries = some.as_queries()
+            scores = context.scores(queries, context.own_facts(some, context.are_known(some)))
+            parts.append(Cases.of(scores, queries, true_answers.others(some), visible.others(some), self._counts))
         return Cases.concatenate(parts)

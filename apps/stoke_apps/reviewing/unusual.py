@@ -13,6 +13,7 @@ from stoke_common.arrays import Bools, Doubles, Ints
 FALSE_DISCOVERY_RATE = 0.05  # which is also the most that a steady log's chance of any flag should be
 _LARGE = 20  # rows. A larger group gets no more weight in the multiple-testing correction.
 _LEAST_WEIGHT = 0.2
+_SHARE_FOR_NEWCOMERS = 0.05  # of all weight, where they are few
 _NEWCOMERS_READ = 2000
 
 
@@ -56,9 +57,10 @@ def movers(forecaster: CountForecaster, cut: int) -> Movers:
     of_known = forecaster.error_table(cut).rarity(seen[:known])
     counted, smoothed = np.concatenate([of_known, _of_newcomers(forecaster, cut, seen[known:])], axis=1)
 
-    # Larger groups weigh more, so that thousands of tiny ones do not drown the rest. The weights' mean is 1.
+    # Larger groups weigh more, so that thousands of tiny ones do not drown the rest. The weights' mean is about 1.
     size = np.minimum(rows, _LARGE)
     weight = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * size / max(size.mean(), 1e-12)
+    weight[known:] = np.clip(_SHARE_FOR_NEWCOMERS * looked_at / max(looked_at - known, 1), _LEAST_WEIGHT, 1)
     two_sided = 2 * smoothed / weight
     adjusted = two_sided * looked_at  # Under Bonferroni's correction, one group's amounts cannot change another's flag.
     if forecaster.unit == "rows":

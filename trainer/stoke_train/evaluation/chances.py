@@ -12,7 +12,7 @@ import numpy as np
 from stoke_common.arrays import Bools, Doubles, Ints, changes, slices
 from stoke_common.facts import Facts, Queries
 from stoke_common.task import Visibility
-from stoke_common.true_answers import Lists, question_hashes
+from stoke_common.true_answers import Lists, TrueAnswers, question_hashes
 from stoke_prep.shards import RowSource
 from stoke_train.counting.history import NEVER, History
 from stoke_train.evaluation.calibration import calibration_error
@@ -67,12 +67,18 @@ class Cases(NamedTuple):
     usual_answers: Doubles  # [B]
 
     @classmethod
-    def of(cls, scores: Scores, queries: Queries, other_answers: Lists, counts: AnswerCounts) -> Self:
-        logits, best = scores.logits.topk(min(_TOP, scores.logits.shape[1]))
+    def of(cls, scores: Scores, queries: Queries, other_answers: Lists, seen: Lists, counts: AnswerCounts) -> Self:
+        """The answers that a query has `seen` are not the ones that it lacks, so the others share their probability."""
+        logits = scores.logits.clone()
+        logits[seen.rows, seen.ids] = -np.inf
+        if len(seen.ids):
+            scores = Scores(logits, logits)
+        logits, best = logits.topk(min(_TOP, logits.shape[1]))
         answers = best.cpu().numpy()
         is_true = answers == queries.answer[:, None]
         np.logical_or.at(is_true, other_answers.rows, answers[other_answers.rows] == other_answers.ids[:, None])
-        return cls(scores.probability(logits).cpu().double().numpy(), is_true, counts.usual(queries))
+        is_true &= logits.isfinite().cpu().numpy()
+        return cls(scores.probability(logits).nan_to_num().cpu().double().numpy(), is_true, counts.usual(queries))
 
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self | None:
@@ -127,6 +133,11 @@ class Chances(NamedTuple):
         return self._replace(slope=float(weights[0]), shift=float(weights[1]))
 
 
+def answers_seen(history: History, visibility: Visibility, asked: Facts | None) -> TrueAnswers:
+    """Return the answers that queries see at their own steps. A forecast sees none."""
+    return TrueAnswers([] if visibility.sees_only_the_past else [history.facts], asked)
+
+
 def queries_to_fit(model: Model) -> int:
     """Say how many queries to learn from. A large encoder would take minutes for all of them."""
     if not model.has_layers:
@@ -155,23 +166,28 @@ def _cases(model: Model, shards: RowSource, split: str, rows: Ints) -> Cases | N
     if not len(rows):
         return None
     groups = list(shards.select(split, rows))
-    counts = _answer_counts(shards, Facts.concatenate([group.queries.as_facts() for group in groups]))
+    visibility = shards.manifest.visibility
+    history = _history_for(shards, Facts.concatenate([group.queries.as_facts() for group in groups]))
+    counts = AnswerCounts(history, visibility)
+    visible = answers_seen(history, visibility, None)
     parts = []
     for group in groups:
         for part in slices(len(group), min(_QUERIES_AT_ONCE, model.most_queries)):
             batch = group.take(np.arange(len(group))[part])
             scores = model.scores(batch, None, model.temperature)
-            parts.append(Cases.of(scores, batch.queries, Lists(batch.other_offsets, batch.other_answers), counts))
+            other_answers = Lists(batch.other_offsets, batch.other_answers)
+            parts.append(
+                Cases.of(scores, batch.queries, other_answers, visible.others(batch.queries.as_facts()), counts)
+            )
     return Cases.concatenate(parts)
 
 
-def _answer_counts(shards: RowSource, asked: Facts) -> AnswerCounts:
-    """Count only the facts that have the subject and the relation of one that is asked about."""
-    visibility = shards.manifest.visibility
+def _history_for(shards: RowSource, asked: Facts) -> History:
+    """Return only the facts that have the subject and the relation of one that is asked about."""
     wanted = question_hashes(asked, ("object", "time"))
     kept = []
-    for chunk in map(Facts.from_array, shards.fact_chunks(visibility.split, inverses=True)):
+    for chunk in map(Facts.from_array, shards.fact_chunks(shards.manifest.visibility.split, inverses=True)):
         is_kept = np.isin(question_hashes(chunk, ("object", "time")), wanted)
         is_kept[:1] = True  # A history may not be empty.
         kept.append(chunk[is_kept])
-    return AnswerCounts(History(Facts.concatenate(kept)), visibility)
+    return History(Facts.concatenate(kept))

@@ -18,7 +18,6 @@ from stoke_train.config.settings import Execution, split_options
 from stoke_train.evaluation.baselines import check_room_for_baselines
 from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.calibration import TEMPERATURES, TopAnswers, top_answers
-from stoke_train.evaluation.chances import chance_error
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.ranking import Ranking, check_ranked
 from stoke_train.interface import Model
@@ -96,7 +95,13 @@ def evaluate(
     with assemble(hardware) as team:
         ranking = rank_split(network, data, split, execution, team, protocol=asked)
     rows = sample(asked.rows(data, split), execution.eval_limit)
-    return replace(ranking, _chance_error=partial(chance_error, network, data, split, rows))
+    return replace(ranking, _chance_error=partial(_chance_error, network, data, split, rows))
+
+
+def _chance_error(model: Model, shards: RowSource, split: str, rows: Ints) -> float:
+    from stoke_train.evaluation.chances import chance_error  # training does without it
+
+    return chance_error(model, shards, split, rows)
 
 
 def verify_split(rows: RowSource, split: str) -> None:

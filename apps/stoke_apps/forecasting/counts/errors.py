@@ -21,7 +21,9 @@ _GUESS_IS_WORTH = 6  # periods, unless the group's own errors plainly differ fro
 _MOST_SHRUNK = 1.5  # The log of a scale moves towards the guess by at most this, over the root of its periods.
 
 _PERIODS_COUNTED = 24  # Those before them only teach each group's scale.
+_LATEST = 8  # periods. Where they have enough errors, an interval goes by those alone.
 _SIZES = (0.3, 1.5, 5, 20)  # expected rows. Groups between two of these share their errors.
+_FIRST_LARGE_SIZE = 2
 _NO_SIZE = -100  # of a cell without an error
 # Where groups of one size have fewer errors than this, those of the next sizes are counted too.
 _ENOUGH_FOR_AN_INTERVAL = 60
@@ -91,12 +93,17 @@ class ErrorTable:
             self._sizes[row, :groups] = np.where(period.rows > 0, np.digitize(period.rows, _SIZES), _NO_SIZE)
         self._scale = own.scales(len(coming.mean)).astype(np.float64)
 
-    def _like_sized(self, enough: int) -> Iterator[tuple[Bools, Bools]]:
-        """Yield the coming period's groups of each size, with the cells of the table that speak for them."""
+    def _like_sized(self, enough: int, mixes_small_and_large: bool) -> Iterator[tuple[Bools, Bools]]:
+        """Yield the coming period's groups of each size, with the cells of the table that speak for them.
+
+        A small group mostly has no row, so its usual errors are unlike those of a large one.
+        """
         sizes = np.digitize(self._coming.rows, _SIZES)
         for size in np.unique(sizes).tolist():
             for reach in range(len(_SIZES) + 1):
                 cells = abs(self._sizes - size) <= reach
+                if not mixes_small_and_large:
+                    cells &= (self._sizes < _FIRST_LARGE_SIZE) == (size < _FIRST_LARGE_SIZE)
                 if np.count_nonzero(cells) >= enough:
                     break
             yield sizes == size, cells
@@ -108,7 +115,9 @@ class ErrorTable:
         take up its share of the misses.
         """
         ends = np.empty((2, len(self._scale)))
-        for groups, cells in self._like_sized(_ENOUGH_FOR_AN_INTERVAL):
+        for groups, cells in self._like_sized(_ENOUGH_FOR_AN_INTERVAL, mixes_small_and_large=False):
+            if np.count_nonzero(cells[-_LATEST:]) >= _ENOUGH_FOR_A_TAIL:
+                cells[:-_LATEST] = False
             tail = (1 - HELD) / (2 - may_be_empty[groups].mean())
             below, above = np.quantile(_filled_up(self._errors[cells]), [tail, 1 - tail], method="weibull")
             ends[:, groups] = [[min(below, 0)], [max(above, 0)]]
@@ -119,7 +128,7 @@ class ErrorTable:
     def rarity(self, seen: Doubles) -> Rarity:
         standardised = self._coming.error(seen) / self._scale
         found = np.empty((2, len(seen)))
-        for groups, cells in self._like_sized(_ENOUGH_FOR_A_TAIL):
+        for groups, cells in self._like_sized(_ENOUGH_FOR_A_TAIL, mixes_small_and_large=True):
             errors = self._errors[cells]
             for side in (1, -1):
                 on_this_side = groups & ((standardised >= 0) == (side == 1))

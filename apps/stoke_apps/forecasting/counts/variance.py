@@ -10,7 +10,7 @@ from stoke_common.arrays import Doubles, Ints
 
 _FIRST_GUESS = np.array([0.1, 1.5, 0.02])  # the weights of `_terms`
 _GUESS_IS_WORTH = 1  # error
-_LARGEST_SQUARE = 50  # times its variance: no error counts for more
+_LARGEST_SQUARE = 12  # times its variance: no error counts for more
 
 
 class Sample(NamedTuple):
