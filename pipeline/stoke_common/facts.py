@@ -36,10 +36,13 @@ class Columns:
 
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self:
-        tables = list(parts) or [cls.from_rows([])]
+        """Parts that are all of one subclass keep its further columns."""
+        tables = list(parts)
+        tables = [table for table in tables if len(table)] or tables[:1] or [cls.from_rows([])]
         if len(tables) == 1:
             return tables[0]
-        return cls(*map(np.concatenate, zip(*(table.columns() for table in tables), strict=True)))
+        kind = type(tables[0]) if len(set(map(type, tables))) == 1 else cls
+        return kind(*(np.concatenate([getattr(table, field.name) for table in tables]) for field in fields(kind)))
 
     def by_name(self) -> dict[str, Ints]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -92,28 +95,34 @@ class Facts(Columns):
     def triples(self) -> Triples:
         return Triples(self.subject, self.relation, self.object)
 
+    @property
+    def at_start(self) -> "Facts":
+        """These four columns alone. An interval is then an event at its start."""
+        return Facts(self.subject, self.relation, self.object, self.time)
+
     def row(self, number: int) -> Fact:
-        return Fact(*(int(column[number]) for column in self.columns()))
+        return Fact(*(int(column[number]) for column in self.at_start.columns()))
 
     def rows(self) -> Iterator[Fact]:
-        return map(Fact._make, self.to_array().tolist())
+        return map(Fact._make, self.at_start.to_array().tolist())
 
-    def shifted(self, steps: int) -> "Facts":
+    def shifted(self, steps: int) -> Self:
         return replace(self, time=self.time + steps)
 
-    def inverted(self, num_relations: int) -> "Facts":
+    def inverted(self, num_relations: int) -> Self:
         """The same facts, as seen from their objects."""
-        return Facts(self.object, inverse_of(self.relation, num_relations), self.subject, self.time)
+        inverse = inverse_of(self.relation, num_relations)
+        return replace(self, subject=self.object, relation=inverse, object=self.subject)
 
     def from_both_ends(self, num_relations: int) -> list["Facts"]:
         """Return these facts, and their inverses. A row with the relation NO_FACT has that in both."""
         inverted = self.inverted(num_relations)
         return [self, replace(inverted, relation=np.where(self.relation == NO_FACT, NO_FACT, inverted.relation))]
 
-    def in_both_directions(self, num_relations: int) -> "Facts":
+    def in_both_directions(self, num_relations: int) -> Self:
         """Each fact, followed by its inverse."""
         pairs = zip(self.columns(), self.inverted(num_relations).columns(), strict=True)
-        return Facts(*(np.stack(pair, axis=1).ravel() for pair in pairs))
+        return type(self)(*(np.stack(pair, axis=1).ravel() for pair in pairs))
 
     def as_queries(self) -> "Queries":
         """Each fact as the query for its object."""
@@ -134,7 +143,7 @@ class Queries(Columns):
         """Queries whose answers nobody knows. Entity 0 fills that column."""
         return cls(subject, relation, np.zeros_like(subject), time)
 
-    def shifted(self, steps: int) -> "Queries":
+    def shifted(self, steps: int) -> Self:
         return replace(self, time=self.time + steps)
 
     def as_facts(self) -> Facts:

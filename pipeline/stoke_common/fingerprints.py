@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints, slices
 from stoke_common.facts import Facts
+from stoke_common.intervals import Intervals
 from stoke_common.packed_ids import split_mix
 from stoke_common.time_axis import TimeAxis
 
@@ -68,5 +69,12 @@ class Fingerprints:
 
     def digest(self, chunks: Iterable[Facts]) -> str:
         """Return a digest of some distinct facts, whatever their order."""
-        total = sum(int(self.of(facts).sum()) for facts in chunks)
+        total = sum(int(self._with_ends(facts).sum()) for facts in chunks)
         return f"{total % 2**64:016x}"
+
+    def _with_ends(self, facts: Facts) -> Hashes:
+        fingerprints = self.of(facts)
+        if isinstance(facts, Intervals):
+            fingerprints = split_mix(fingerprints + self._axis.moments(facts.end).view(np.uint64))
+            fingerprints = split_mix(fingerprints + facts.bounds.astype(np.uint64))
+        return fingerprints

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stoke_common.arrays import Ints, changes, find_sorted, offsets_of, owners, ranges
+from stoke_common.arrays import Doubles, Ints, changes, find_sorted, offsets_of, owners, ranges
 from stoke_common.facts import Facts
 from stoke_common.packed_ids import fact_hashes
 
@@ -16,14 +16,20 @@ class Lists(NamedTuple):
 
     offsets: Ints
     ids: Ints
+    weights: Doubles | None = None  # of each id, where not all count whole
 
     @property
     def rows(self) -> Ints:
         """The row of each id."""
         return owners(np.diff(self.offsets))
 
-    def sums(self, values: Ints) -> Ints:
-        """Return each row's sum of `values`, whose last axis has a value for each id."""
+    def sums(self, values: Ints) -> Any:
+        """Return each row's weighted sum of `values`, whose last axis has a value for each id."""
+        if self.weights is not None:
+            rows = self.rows
+            return np.apply_along_axis(
+                lambda own: np.bincount(rows, own, len(self.offsets) - 1), -1, values * self.weights
+            )
         before = np.zeros((*values.shape[:-1], len(self.ids) + 1), np.int64)
         np.cumsum(values, axis=-1, out=before[..., 1:])
         return np.diff(before[..., self.offsets])

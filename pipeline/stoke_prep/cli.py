@@ -32,7 +32,20 @@ def _say_next(shards: "Shards") -> None:
 @click.option(
     "--dataset",
     type=click.Choice(
-        ["icews14", "icews05-15", "icews18", "yago", "wiki", "gdelt", "tgbl-wiki", "tgbl-uci", "tgbl-enron", "demo"]
+        [
+            "icews14",
+            "icews05-15",
+            "yago11k",
+            "wikidata12k",
+            "icews18",
+            "yago",
+            "wiki",
+            "gdelt",
+            "tgbl-wiki",
+            "tgbl-uci",
+            "tgbl-enron",
+            "demo",
+        ]
     ),
     help="A benchmark, from $STOKE_DATA or downloaded there; demo is synthetic.",
 )

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from stoke_common import room
 from stoke_common.arrays import Ints
 from stoke_common.facts import NO_FACT, Facts, Queries
+from stoke_common.intervals import Intervals
 from stoke_common.task import COMPLETION, Visibility
 from stoke_prep import candidates
 from stoke_prep.indexing.queries import query_columns
@@ -16,7 +18,13 @@ from stoke_prep.shards import FIRST_ENTITY, Batch, Catalog
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import TreeBuilder
 from stoke_prep.trees.own import OwnTrees, Strategy
+from stoke_prep.walks.definition import WalkDefinition
 from stoke_read.names import by_name
+
+if TYPE_CHECKING:
+    from stoke_prep.walks.builder import WalkBuilder
+
+Definition: TypeAlias = "candidates.CandidateDefinition | WalkDefinition"  # of a row's candidates
 
 # To index a fact, at the peak. They are a little less than most graphs take.
 _BYTES_FOR_TREES, _BYTES_FOR_CANDIDATES = 75, 95
@@ -61,7 +69,7 @@ class RowBuilder:
         relations: Sequence[str],
         tree: TreeSettings,
         visibility: Visibility = COMPLETION,
-        definition: "candidates.CandidateDefinition | None" = None,
+        definition: "Definition | None" = None,
         threads: int = 1,
         choose: Strategy | None = None,
         week: int | None = None,
@@ -71,11 +79,16 @@ class RowBuilder:
         self._visibility = visibility
         self._name_order = _NameOrder(entities, relations) if visibility.sees_only_the_past else None
         facts = self._as_indexed(facts)
-        self.graph = index_graph(facts, len(entities), len(relations))
+        self.graph = index_graph(facts.at_start, len(entities), len(relations))
         own = self._own_trees(choose, tree.budget or 0) if choose else None
         self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads, own)
         self._candidates = None
-        if definition:
+        self._walks: WalkBuilder | None = None
+        if isinstance(definition, WalkDefinition):
+            from stoke_prep.walks import builder  # events do without its kernels
+
+            self._walks = builder.WalkBuilder(Intervals.of(facts), len(entities), len(relations), definition)
+        elif definition:
             self._candidates = candidates.CandidateBuilder(facts, self.graph, visibility, definition, week)
 
     def _own_trees(self, choose: Strategy, budget: int) -> OwnTrees:
@@ -88,7 +101,11 @@ class RowBuilder:
     def like(cls, catalog: Catalog, facts: Facts, choose: Strategy | None = None) -> "RowBuilder":
         """One that makes of `facts` the kind of rows that the catalog's manifest records."""
         manifest = catalog.manifest
-        definition = candidates.CandidateDefinition.of(manifest) if manifest.has_candidates else None
+        definition: Definition | None = None
+        if manifest.has_intervals:
+            definition = WalkDefinition.of(manifest)
+        elif manifest.has_candidates:
+            definition = candidates.CandidateDefinition.of(manifest)
         return cls(
             facts,
             catalog.entities,
@@ -111,8 +128,10 @@ class RowBuilder:
         """The rows of `queries`, without their other answers. Nothing else in a row depends on its answer.
 
         `left_out` gives for each query one indexed fact, from either end, or the relation NO_FACT. The tree is the one
-        it would have had if that fact had never been.
+        it would have had if that fact had never been. An interval is named by its start, and is left out whole.
         """
+        if self._walks:
+            queries = Intervals.of(queries.as_facts()).as_queries()
         indexed = self._as_indexed(queries.as_facts()).as_queries()
         left_out = None if left_out is None else self._as_indexed(left_out)
         columns = query_columns(indexed, left_out, self._visibility, self.graph.num_relations)
@@ -123,6 +142,8 @@ class RowBuilder:
             other_answers=np.empty(0, np.int32),
             candidates=None if self._candidates is None else self._candidates.build(columns),
         )
+        if self._walks:
+            return replace(batch, candidates=self._walks.build(columns, Intervals.of(queries.as_facts())))
         return batch if self._name_order is None else self._name_order.to_ids(batch)
 
     def known_answers(self, queries: Queries) -> list[Ints]:

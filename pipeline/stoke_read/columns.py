@@ -25,7 +25,8 @@ def wanted_columns(options: ReadOptions) -> dict[str, str]:
     if not options.columns:
         return {}
     items = [item.strip() for item in options.columns.split(",")]
-    end = ["end"] if options.intervals else []
+    names_an_end = len(items) == 5 or any(re.match(r"end\s*=", item, re.IGNORECASE) for item in items)
+    end = ["end"] if options.intervals or names_an_end else []
     if all("=" in item for item in items):
         pairs = (item.split("=", 1) for item in items)
         given = {role.strip().lower().replace("start", "time"): name.strip() for role, name in pairs}
@@ -35,8 +36,8 @@ def wanted_columns(options: ReadOptions) -> dict[str, str]:
         roles = (*_BY_COUNT.get(len(items) - len(end), ()), *end)
         given = {"relation": ""} | dict(zip(roles, items, strict=True)) if len(roles) == len(items) > 1 else {}
     if not given or given.keys() - {*FACT_COLUMNS, *end}:
-        times = "start,end" if options.intervals else "time"
-        hint = "" if options.intervals else " A start and an end go with --intervals."
+        times = "start,end" if end else "time"
+        hint = "" if end else " A start and an end may stand for the time."
         raise StokeError(
             f"--columns {options.columns}: give subject,relation,object,{times} or subject,object,{times}, or some "
             f"roles as in subject=actor,time=day.{hint}"
@@ -96,7 +97,9 @@ def find_layout(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
 
 def _layout_of_facts(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
     chosen = chosen_columns(sample, options)
-    roles = (*FACT_COLUMNS, "end") if options.intervals else FACT_COLUMNS
+    if not (chosen.keys() & {"time", "end"} or options.keeps_bad_rows):
+        chosen |= _bounds_by_header(sample, chosen, bool(options.intervals))
+    roles = (*FACT_COLUMNS, "end") if options.intervals or "end" in chosen else FACT_COLUMNS
     if len(chosen) == len(roles):
         return {role: chosen[role] for role in roles}
     if sample.header and not (is_numbering(sample.header) and sample.header[0] and sample.rows and not chosen):
@@ -104,6 +107,24 @@ def _layout_of_facts(sample: Sample, options: ReadOptions, judge: bool) -> Roles
     if chosen:
         raise sample.ask("this is not a header, so --columns must give every column")
     return _by_position(sample, options, judge)
+
+
+def _bounds_by_header(sample: Sample, chosen: Roles, are_asked_for: bool) -> Roles:
+    """Return the columns of a start and an end, if one of each is named so and holds times, and none is the time."""
+    taken = {i for columns in chosen.values() for i in columns}
+    header = ["" if i in taken else name for i, name in enumerate(sample.header)]
+    if any(named(header, "time")) and not are_asked_for:
+        return {}
+    found = {}
+    for role, bound in (("time", "start"), ("end", "end")):
+        usual, other = named(header, bound)
+        # `from` and `to` often hold the two entities, whose ids may look like years.
+        columns = [i for i in usual if sample.look(i) >= NUMBER or bound == "end"]
+        columns = columns or [i for i in other if sample.look(i) >= YEAR or not sample.values(i)]
+        if len(columns) != 1:
+            return {}
+        found[role] = columns
+    return found
 
 
 def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
@@ -179,7 +200,8 @@ def _named_ends(sample: Sample) -> tuple[int, int] | None:
 def _intervals(sample: Sample, start: int, end: int, first: str) -> StokeError:
     return sample.ask(
         f"columns {sample.title(start)} and {sample.title(end)} look like the two ends of intervals",
-        "Add --intervals span for a fact at each step, or --intervals ends for an event at each end.\n"
+        "Add --intervals whole to keep each as one fact, --intervals span for a fact at each step, or --intervals ends "
+        "for an event at each end.\n"
         f"To read the start alone as the time, add:  --columns {first or 'time='}{start + 1}",
     )
 
@@ -220,6 +242,8 @@ def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
     if options.intervals:
         return _USUAL | {"end": [4]}
     if count > 4 and _is_end(sample):
+        if any("##" in bound for column in (3, 4) for bound in sample.values(column)):  # as only intervals are written
+            return _USUAL | {"end": [4]}
         raise _intervals(sample, 3, 4, "1,2,3,")
     if judge:
         _check_best_time(sample, _USUAL)

@@ -64,8 +64,9 @@ class Reading(TypedDict, total=False):
     intervals: Annotated[
         str | None,
         Flag(
-            'For rows with a start and an end: "span" makes a fact for each step, and "ends" one for each end.',
-            choices=("span", "ends"),
+            'For rows with a start and an end: "whole" keeps each as one fact, "span" makes a fact for each step, and '
+            '"ends" one for each end. By default whole, and span for a forecast.',
+            choices=("whole", "span", "ends"),
         ),
     ]
 

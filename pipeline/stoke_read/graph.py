@@ -8,6 +8,7 @@ import polars as pl
 
 from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Facts
+from stoke_common.intervals import Intervals, last_steps
 from stoke_common.time_axis import TimeAxis
 from stoke_read.endings import Ending
 
@@ -16,9 +17,9 @@ from stoke_read.endings import Ending
 class Graph:
     entities: Sequence[str]
     relations: Sequence[str]
-    facts: dict[str, Facts]  # by split, in int32
+    facts: dict[str, Facts]  # by split, in int32. They are `Intervals` where those are kept whole.
     time: TimeAxis
-    intervals: dict[str, Facts] = field(default_factory=dict)  # for each fact, its interval as a fact at its start
+    intervals: dict[str, Facts] = field(default_factory=dict)  # of each unrolled fact, as a fact at its start
     summary: list[tuple[str, str]] = field(default_factory=list)  # of what was read
     lost_order: str | None = None  # a warning for forecasts, where times that differ share a step
     train_events: Ints | None = None  # how many rows each train fact was, once a forecast's train holds each once
@@ -29,6 +30,10 @@ class Graph:
     labels: dict[str, pl.Series] = field(default_factory=dict)
     amounts: Doubles | None = None
 
+    @property
+    def has_whole_intervals(self) -> bool:
+        return any(isinstance(part, Intervals) for part in self.facts.values())
+
     def events(self) -> Facts:
         """The facts of all splits, each as often as it was given."""
         train = self.facts["train"] if self.train_events is None else self.facts["train"].repeated(self.train_events)
@@ -36,7 +41,7 @@ class Graph:
 
     def with_fitting_axis(self) -> "Graph":
         """Return the graph on an axis that runs from its first fact to its last."""
-        steps = np.concatenate([part.time for part in self.facts.values()])
+        steps = np.concatenate([bound for part in self.facts.values() for bound in (part.time, last_steps(part))])
         first = int(steps.min())
         origin = type(self.time.origin)(self.time.label(first))
         return replace(

@@ -48,11 +48,14 @@ def _words_by_column(tables: list[Table], given: list[str]) -> dict[str, list[st
 
 
 def _emptied(table: Table, words: dict[str, list[str]]) -> Table:
-    columns = (
-        pl.col(column).cast(pl.String).replace(dict.fromkeys(own, "")).cast(pl.Categorical)
-        for column, own in words.items()
-        if own
-    )
+    def emptied(column: str) -> pl.Expr:
+        # An empty end still holds. One that is named as missing, as the year 0 may be, is unknown.
+        by_word = {
+            word: "####" if column == "end" and word not in ("", *MAY_MEAN_NOTHING) else "" for word in words[column]
+        }
+        return pl.col(column).cast(pl.String).replace(by_word).cast(pl.Categorical)
+
+    columns = [emptied(column) for column in words if words[column]]
     return replace(table, frame=table.frame.with_columns(columns))
 
 
@@ -66,7 +69,7 @@ def _complete(table: Table, options: ReadOptions) -> Table:
     else:
         table = table.without(pl.col("object") == "", "with no object, which --keep-empty-object would count")
     needed = {"relation": "short: it has no relation"} | (
-        {} if options.intervals else {"time": "undated: it has no time"}
+        {} if "end" in table.frame else {"time": "undated: it has no time"}
     )
     if AMOUNT in table.frame and not getattr(options, "empty_as_zero", False):
         needed[AMOUNT] = "without an amount"

@@ -12,6 +12,7 @@ import numpy as np
 from stoke_common.arrays import Bools, Ints
 from stoke_common.console import StokeError, counted, log
 from stoke_common.facts import Facts
+from stoke_common.intervals import Intervals
 from stoke_read.endings import ending_of
 from stoke_read.graph import Graph
 from stoke_read.names import warn_of_lookalikes
@@ -41,7 +42,9 @@ def read_more_facts(vocabulary: Vocabulary, given: Any, options: ReadOptions, *,
     tables = in_one_list(by_split)
     check_filled(tables)
 
-    graph = graph_on_axis(by_split, times, axis, source, options)
+    graph = graph_on_axis(by_split, times, axis, source, options, unroll=not vocabulary.keeps_intervals_whole)
+    if vocabulary.keeps_intervals_whole:
+        graph = replace(graph, facts={split: Intervals.of(facts) for split, facts in graph.facts.items()})
     for kind in ("relation", "entity"):
         if kind not in vocabulary.grows:
             graph = _without_unknown(vocabulary, kind, graph, tables, may_be_none)
@@ -125,7 +128,8 @@ def _under_its_ids(vocabulary: Vocabulary, graph: Graph) -> Graph:
     relation_id = ids_of("relation")
 
     def renumbered(facts: Facts) -> Facts:
-        return Facts(entity_id[facts.subject], relation_id[facts.relation], entity_id[facts.object], facts.time)
+        ends = {role: entity_id[getattr(facts, role)] for role in _ROLES["entity"]}
+        return replace(facts, relation=relation_id[facts.relation], **ends)
 
     return replace(
         graph,

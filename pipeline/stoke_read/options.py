@@ -10,7 +10,8 @@ from stoke_read.zones import check_zone
 
 # Raise it when the same files and flags come to give other facts. A build then reads them again, to see if its folder
 # still holds what they say.
-READER_REVISION = 2
+READER_REVISION = 3
+INTERVALS = ("whole", "span", "ends")
 
 
 def as_forms(time_format: object) -> list[str]:
@@ -51,7 +52,7 @@ class ReadOptions:
         if self.header not in (None, True, False):
             raise StokeError(f"--header must be True, False or None, not {self.header!r}.")
         if self.intervals is not None:
-            one_of("--intervals", self.intervals, ("span", "ends"))
+            one_of("--intervals", self.intervals, INTERVALS)
         object.__setattr__(self, "granularity", None if self.granularity is None else str(self.granularity))
         object.__setattr__(self, "two_sided", None if self.two_sided is None else bool(self.two_sided))
         if self.latest_year is not None:
@@ -91,6 +92,11 @@ class ReadOptions:
     @property
     def keeps_exact_times(self) -> bool:
         """Whether, without a `granularity`, no two times share a step."""
+        return False
+
+    @property
+    def keeps_every_interval(self) -> bool:
+        """Whether reversed bounds are swapped and undated rows kept, so that a benchmark has all its published rows."""
         return False
 
     @property
@@ -150,3 +156,10 @@ class BuildOptions(ReadOptions):
     @property
     def keeps_exact_times(self) -> bool:
         return self.split_by == "tgb"
+
+
+@dataclass(frozen=True)
+class BenchmarkOptions(BuildOptions):
+    @property
+    def keeps_every_interval(self) -> bool:
+        return True

@@ -23,12 +23,15 @@ from stoke_read.times import Times
 PREVIEWED = 10_000  # rows
 
 
-def read_graph(source: Source, options: ReadOptions, most: int | None = None, *, to_forecast: bool = False) -> Graph:
+def read_graph(
+    source: Source, options: ReadOptions, most: int | None = None, *, to_forecast: bool = False, unroll: bool = False
+) -> Graph:
     """A user's input, with word of what was read and of names that look alike.
 
-    Only a graph that is read `to_forecast` from has its `ending` and its `lost_order` worked out.
+    Only a graph that is read `to_forecast` from has its `ending` and its `lost_order` worked out. Unless the
+    options say otherwise, intervals stay whole. With `unroll`, such ones become a fact for each step.
     """
-    graph, tables = to_graph(read_tables(source, options, most), source, options, to_forecast)
+    graph, tables = to_graph(read_tables(source, options, most), source, options, to_forecast, unroll)
     summary = summarise(tables, list(graph.facts.values()), graph.entities, graph.relations, graph.time)
     names.warn_of_lookalikes("entities", graph.entities)
     names.warn_of_lookalikes("relations", graph.relations)
@@ -58,7 +61,11 @@ def is_quiet(tables: Sequence[Table], what: str) -> bool:
 
 
 def to_graph(
-    by_split: dict[str, list[Table]], source: Source, options: ReadOptions, to_forecast: bool = False
+    by_split: dict[str, list[Table]],
+    source: Source,
+    options: ReadOptions,
+    to_forecast: bool = False,
+    unroll: bool = False,
 ) -> tuple[Graph, list[Table]]:
     """Its facts are in the splits that the input came in. The tables are those that they were made from."""
     main = "train" if "train" in by_split else WHOLE
@@ -69,9 +76,9 @@ def to_graph(
         check_are_one_side(tables)
     by_split = with_steps(by_split, times, axis, options)
     check_filled(by_split[main])
-    graph = graph_on_axis(by_split, times, axis, source, options)
+    graph = graph_on_axis(by_split, times, axis, source, options, unroll)
     tables = in_one_list(by_split)
-    if options.intervals:
+    if "end" in tables[0].frame:
         graph = graph.with_fitting_axis()  # rows that were left out may have had the earliest or the latest time
     if to_forecast:
         graph = replace(graph, ending=ending_of(tables, times, axis), lost_order=steps.lost_order(times, axis))
@@ -86,13 +93,16 @@ def with_steps(
     by_split: dict[str, list[Table]], times: Times, axis: TimeAxis, options: ReadOptions
 ) -> dict[str, list[Table]]:
     """Give intervals their first and last steps. Other tables stay as they are."""
-    if not options.intervals:
+    if "end" not in in_one_list(by_split)[0].frame:
         return by_split
-    return {split: [intervals.with_steps(table, times, axis) for table in part] for split, part in by_split.items()}
+    return {
+        split: [intervals.with_steps(table, times, axis, options.keeps_every_interval) for table in part]
+        for split, part in by_split.items()
+    }
 
 
 def graph_on_axis(
-    by_split: dict[str, list[Table]], times: Times, axis: TimeAxis, source: Source, options: ReadOptions
+    by_split: dict[str, list[Table]], times: Times, axis: TimeAxis, source: Source, options: ReadOptions, unroll: bool
 ) -> Graph:
     """Number the names of tables `with_steps`, and put their facts on the axis. Steps may lie outside its span."""
     tables = in_one_list(by_split)
@@ -102,14 +112,20 @@ def graph_on_axis(
 
     def numbered(table: Table) -> Facts:
         frame = table.frame
-        starts = frame["first"].fill_null(frame["last"]).to_numpy() if options.intervals else step(frame["time"])
+        starts = frame["first"].to_numpy() if "end" in frame else step(frame["time"])
         return names.to_facts(table, entity_ids, relation_ids, starts)
 
     facts = {split: Facts.concatenate(map(numbered, part)) for split, part in by_split.items()}
     graph = Graph(entities, relations, facts, axis)
-    if options.intervals:
-        graph = intervals.spread_out(graph, by_split, options.intervals)
-    labels = {role: _labels(tables, role, options) for role in options.extra_columns if role != AMOUNT}
+    labels = {role: _labels(tables, role) for role in options.extra_columns if role != AMOUNT}
+    if "end" in tables[0].frame:
+        graph = replace(graph, facts={split: intervals.of_tables(facts[split], by_split[split]) for split in facts})
+        kind = options.intervals or "whole"
+        if kind != "whole" or unroll:
+            if AMOUNT in options.extra_columns:
+                raise StokeError("--amount does not go with intervals, which make several facts of one row.")
+            graph, row = intervals.spread_out(graph, kind)
+            labels = {role: of_rows.gather(row) for role, of_rows in labels.items()}
     amounts = (
         read_amounts(tables, options.decimal)
         if isinstance(options, LogOptions) and AMOUNT in options.extra_columns
@@ -118,11 +134,5 @@ def graph_on_axis(
     return replace(graph, labels=labels, amounts=amounts)
 
 
-def _labels(tables: list[Table], role: str, options: ReadOptions) -> pl.Series:
-    """One for each fact."""
-
-    def of(table: Table) -> pl.Series:
-        text = table.frame[role].cast(pl.String).str.normalize("NFC")
-        return text.gather(intervals.events(table, options.intervals)[0]) if options.intervals else text
-
-    return pl.concat(map(of, tables))
+def _labels(tables: list[Table], role: str) -> pl.Series:
+    return pl.concat(table.frame[role].cast(pl.String).str.normalize("NFC") for table in tables)

@@ -38,8 +38,15 @@ def read_parts(parts: list[Part], options: ReadOptions, *, most: int | None = No
         )  # fmt: skip
     for warning in (warning for table in tables for warning in table.warnings):
         log.warning("%s", warning)
+    if any("end" in table.frame for table in tables):
+        tables = list(map(_with_an_end, tables))
     tables = without_missing(tables, options)
     return [_on_two_sides(table) for table in tables] if options.two_sided else tables
+
+
+def _with_an_end(table: Table) -> Table:
+    """An event is an interval whose end is its start."""
+    return table if "end" in table.frame else replace(table, frame=table.frame.with_columns(end=pl.col("time")))
 
 
 def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most: int | None) -> list[Table]:

@@ -16,8 +16,8 @@ _NAMES = {
     "object": ("object tail obj tailentity tailid objectid objectname", "o target dst to actor2 whom targetname "
                "actor2name entity2 destination"),
     "time": ("time date timestamp datetime ts eventdate timeid", "t day when year month sqldate step unixts"),
-    "start": ("start begin since startdate starttime startyear datestart begindate validfrom fromdate", ""),
-    "end": ("end until enddate endtime endyear dateend validto validuntil todate", ""),
+    "start": ("start begin since startdate starttime startyear datestart begindate validfrom fromdate validat", "from"),
+    "end": ("end until enddate endtime endyear dateend validto validuntil todate invalidat", "to"),
 }  # fmt: skip
 OTHER, NUMBER, YEAR, DATE = range(4)  # how much a column looks like times
 _LOOKS = {

@@ -7,17 +7,19 @@ import polars as pl
 
 from stoke_common import limits
 from stoke_common.arrays import Ints
-from stoke_common.console import StokeError, log
+from stoke_common.console import StokeError, counted, log
 from stoke_common.time_axis import CALENDAR_UNITS, TimeAxis
 from stoke_read import dates
 from stoke_read.bare_numbers import check_are_hours, outliers
 from stoke_read.options import ReadOptions
 from stoke_read.table import Table, where
-from stoke_read.times import BadTimes, Times, read_times
+from stoke_read.times import UNITS, BadTimes, Times, read_times
 from stoke_read.zones import AS_WRITTEN
 
 _MONDAY = 4  # days from 1970-01-01 to the first Monday
 _COARSE = {"month": dates.MONTH, "year": dates.YEAR}
+_FEW = 0.2
+_YEAR_0 = -1970 * 365 * 86_400
 _SECONDS_IN = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
@@ -30,7 +32,28 @@ def times_and_axis(tables: list[Table], options: ReadOptions) -> tuple[Times, Ti
         log.warning("--time-zone has no effect: the times name no zone, and are taken as they are written.")
     if is_exact and times.calendar:
         granularity = exact_unit(times)
+    if granularity is None and "end" in tables[0].frame:
+        granularity = _unit_of_intervals(tables, times, options)
     return times, _choose_axis(tables, times, granularity)
+
+
+def _unit_of_intervals(tables: list[Table], times: Times, options: ReadOptions) -> str | None:
+    """Return a finer unit than that of the vaguest bound, if few are so vague. Those then stand for all their steps."""
+    precision = times.precision
+    if precision is None or precision.min() == precision.max() or times.values.min() < _YEAR_0:
+        return None
+    vaguest = times.text.filter(precision == precision.max())
+    bounds = pl.concat(table.frame[column].cast(pl.String) for table in tables for column in ("time", "end"))
+    count = int(bounds.is_in(vaguest.implode()).sum())
+    finer = UNITS[precision[precision < precision.max()].max()]
+    is_unrolled = options.intervals in ("span", "ends")  # where a finer unit would make many times the facts
+    if count < _FEW * bounds.is_in(times.text.implode()).sum() and not is_unrolled:
+        return finer
+    log.warning(
+        "%s: %r names only a %s, among %s of that kind. So every step is one. --granularity %s keeps the finer dates.",
+        where(tables, vaguest[0], "time", "end"), vaguest[0], times.unit, counted(count, "bound"), finer,
+    )  # fmt: skip
+    return None
 
 
 def _default_zone(unit: str | None) -> str:

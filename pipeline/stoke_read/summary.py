@@ -1,9 +1,12 @@
 """What was read, in words: every command shows it, so that no misreading goes unseen."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from stoke_common.console import counted, log, printable
 from stoke_common.facts import Facts
+from stoke_common.intervals import Bounds, Intervals, last_steps, span_in_words
 from stoke_common.time_axis import TimeAxis
 from stoke_read.questions import UNKNOWN
 from stoke_read.table import Table
@@ -29,11 +32,13 @@ def summarise(
     layouts = {table.columns: table.source for table in reversed(tables) if table.columns}
     for words, source in layouts.items():
         summary.append(("columns", f"{words} in {source}" if len(layouts) > 1 else words))
-    for fact in facts[0][:_FIRST_FACTS].rows():
+    for row, fact in enumerate(facts[0][:_FIRST_FACTS].rows()):
         roles = ((entities, fact.subject), (relations, fact.relation), (entities, fact.object))
         spelt = ["?" if number == UNKNOWN else names[number] for names, number in roles]
-        summary.append(("first", " | ".join([*spelt, axis.label(fact.time)])))
-    first, last = min(int(part.time.min()) for part in facts), max(int(part.time.max()) for part in facts)
+        when = span_in_words(*facts[0].labels(row, axis)) if isinstance(facts[0], Intervals) else axis.label(fact.time)
+        summary.append(("first", " | ".join([*spelt, when])))
+    first = min(int(part.time.min()) for part in facts)
+    last = max(int(last_steps(part).max()) for part in facts)
     steps = counted(last - first + 1, "step")
     summary.append(("time", f"{axis.label(first)} to {axis.label(last)}: {steps}, unit {axis.unit_in_words}"))
     lost = []
@@ -44,9 +49,10 @@ def summarise(
         summary.append(("left out", f"{rows}, from {having[0].place(having[0].left_out[reason][1])}"))
         if reason not in HARMLESS:
             lost.append(rows)
-    if vague := sum(
-        sum(table.frame[end].null_count() for end in ("first", "last")) for table in tables if "last" in table.frame
-    ):
+    bounds = Counter(chain.from_iterable(table.frame["bounds"] for table in tables if "bounds" in table.frame))
+    if bounds[Bounds.STILL_HOLDS]:
+        summary.append(("intervals", f"{bounds[Bounds.STILL_HOLDS]:,} have no end, and so still hold"))
+    if vague := bounds[Bounds.START_UNKNOWN] + bounds[Bounds.END_UNKNOWN]:
         summary.append(("intervals", f"{vague:,} have an unknown start or end, and count at the known one alone"))
     log.info("%s", "\n".join(f"{heading:9} {printable(line)}" for heading, line in summary))
     if lost:

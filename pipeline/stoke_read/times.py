@@ -14,10 +14,13 @@ from stoke_read import bare_numbers, dates, time_formats, zones
 from stoke_read.table import Table, distinct, where
 from stoke_read.time_formats import most
 
-# An end of an interval that is not known: empty, with a # in its year, or in 9999, which means "not yet".
-_UNKNOWN = "|".join(
+# A bound of an interval with a # in its year, or with Wikidata's address for an unknown value.
+MARKED_UNKNOWN = r'^["+]*-?[0-9]*#[0-9#]*(-|"?$)|^["<]?https?://www\.wikidata\.org/\.well-known/genid/'
+# A bound that is no time: one of those, an empty or null one, or one in 9999, which means "not yet".
+_NO_TIME = "|".join(
     (
-        r"^$|^-?[0-9]*#[0-9#]*(-|$)",
+        MARKED_UNKNOWN,
+        r"^(|NULL|null|Null|None|NaT|NaN|nan|<NA>|NA|\\N)$",
         r"^\+?9999([^0-9]|$)|^[^:]*[^0-9:.]9999([^0-9]|$)|^[0-9]{1,2}\.[0-9]{1,2}\.9999|:[0-9]{2} .*\b9999$",
         r"^(9999[01][0-9][0-3][0-9](T?[0-9]{4,6}Z?)?|(3112|1231|0?101)9999|2958465)(\.[0-9]*)?$",  # the last is Excel's
         r"^(2533[7-9][0-9]|25340[0-2])[0-9]{6}([0-9]{3}){0,3}(\.[0-9]*)?$",  # as a Unix time
@@ -26,7 +29,7 @@ _UNKNOWN = "|".join(
 _HAS_YEAR = r"^(-?[0-9]{1,4})-[0-9#]+-[0-9#]+$"
 _ISO_WEEKS = {r"^[0-9]{4}-W[0-9]{2}$": "%G-W%V", r"^[0-9]{4}W[0-9]{2}$": "%GW%V"}
 _UNIX_TIME = "a Unix time in the unit of the others"
-_UNITS = ("day", "month", "year")  # by `dates.PRECISIONS`
+UNITS = ("day", "month", "year")  # by `dates.PRECISIONS`
 
 
 class BadTimes(StokeError):
@@ -68,14 +71,14 @@ def read_times(
     given = distinct(tables, "time", "end")
     if "end" not in tables[0].frame:
         return read(given)
-    given = given.filter(~dates.unwrapped(given).str.contains(_UNKNOWN))
+    given = given.filter(~dates.unwrapped(given).str.contains(_NO_TIME))
     if given.is_empty():
         raise StokeError(f"{tables[0].source}: no interval has a known start or end. Check --columns.")
     times = read(given)
     if "number" in forms or not (is_open := _are_open_ends(times, distinct(tables, "time"))).any():
         return times
     value = given.filter(is_open)[0]
-    log.warning('%s: the end %s is read as "still holds", and so as unknown.', where(tables, value, "end"), value)
+    log.warning('%s: the end %s is read as "still holds".', where(tables, value, "end"), value)
     return read(given.filter(~is_open))
 
 
@@ -116,7 +119,7 @@ class _Reader:
         seconds, precision = zones.on_the_clock(found["seconds"], found["offset"], self._zone), found["precision"]
         if unit is None:
             is_before_year_0 = seconds.lt(-1970 * bare_numbers.YEAR).any()
-            unit = _UNITS[dates.YEAR if is_before_year_0 else precision.to_numpy().max()]
+            unit = UNITS[dates.YEAR if is_before_year_0 else precision.to_numpy().max()]
         return Times(self._given, seconds.to_numpy(), True, unit, 1, precision.to_numpy(), found["offset"])
 
     def in_forms(self, forms: Sequence[str], latest_year: int | None = None) -> Times:
@@ -199,7 +202,7 @@ def _why_not(value: str, expected: str, fitting: list[str]) -> str:
     """Say why a time cannot be read. `fitting` has the forms that would read it, and all like it."""
     if "#" in value:
         return (
-            f"{value!r} has no year. With --intervals, that is an unknown start or end; a column too narrow in a "
+            f"{value!r} has no year. In an interval, that is an unknown start or end; a column too narrow in a "
             "spreadsheet gives # too. Give the row a date, or leave it out with --missing."
         )
     if re.fullmatch(r"[+-]?\d+\.\d+", value) and "whole" in expected:

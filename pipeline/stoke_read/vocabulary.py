@@ -71,6 +71,7 @@ class Vocabulary:
         self.holder = holder
         self._recorded = recorded
         self._two_sided = bool(recorded.get("two_sided"))
+        self.keeps_intervals_whole = recorded.get("intervals") == "whole"
         self.names = {"entity": self.entities, "relation": self.relations}
         self._ids = {kind: {name: i for i, name in enumerate(names)} for kind, names in self.names.items()}
 
@@ -152,6 +153,8 @@ class Vocabulary:
         if options.two_sided and not self._two_sided:
             raise StokeError(f"--two-sided was not given for the data of {self.holder}. Leave it out, or build again.")
         known = [word for word in MAY_MEAN_NOTHING if any(word in ids for ids in self._ids.values())]
+        if self.keeps_intervals_whole and options.intervals == "span":
+            options = replace(options, intervals="whole")
         return replace(options, two_sided=self._two_sided, not_missing=",".join(options.names_like_missing + known))
 
     def clocks(self, options: ReadOptions, is_typed: bool = False) -> tuple[Clock, ...]:

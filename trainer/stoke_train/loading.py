@@ -30,6 +30,7 @@ _VARIANTS = {
     "copy": "copy.model:CopyModel",
     "copy_on_encoder": "copy.on_encoder:CopyOnEncoder",
     "forecast": "forecaster.model:Forecaster",
+    "walks": "walks:WalkRanker",
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from stoke_common import limits
 from stoke_common.arrays import Bools, Ints, offsets_of
 from stoke_common.facts import Facts, Queries
+from stoke_common.intervals import Holding, Intervals
 from stoke_common.packed_ids import pair_object
 from stoke_prep.indexing.compiling import entry_kernel, kernel
 from stoke_prep.indexing.timeline import Timeline, layers_between, timeline
@@ -54,6 +55,22 @@ class OtherAnswers:
         _list_other_answers(self._train, self._held_out, _Asked.of(queries), offsets, answers)
         stored_before = offsets_of(stored.astype(np.int32))
         return replace(batch, other_offsets=offsets[stored_before], other_answers=answers[: offsets[-1]])
+
+
+class OtherAnswersOfIntervals:
+    """The same for intervals. An answer is listed if it holds at any of the query's steps."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._holding = Holding(Intervals.of(graph.events()).in_both_directions(len(graph.relations)))
+
+    def bounds(self, queries: Queries) -> Ints:
+        """For each query, at least its number of other answers."""
+        return self._holding.most_answers(queries.as_facts())
+
+    def add_to(self, batch: Batch, stored: Bools) -> Batch:
+        """All rows are `stored`."""
+        others = self._holding.others(batch.queries.as_facts())
+        return replace(batch, other_offsets=others.offsets.astype(np.int32), other_answers=others.ids.astype(np.int32))
 
 
 class _Asked(NamedTuple):

@@ -39,6 +39,7 @@ class Benchmark:
     time_format: str | None = None
     granularity: str | None = None
     split_by: str | None = None  # where it comes as one file
+    intervals: str | None = None
 
 
 _MMKB = "https://raw.githubusercontent.com/mniepert/mmkb/dc1c89cac110ddbb9944d6ed5ab2b3c2339d320c/TemporalKGs/"
@@ -83,6 +84,32 @@ BENCHMARKS = {
     ),
 }
 
+_ATISE = "https://raw.githubusercontent.com/soledad921/ATISE/711e2136e10b54acbdd7a69ad7822837ce5c44c8/"
+
+
+def _of_intervals(name: str, blob_ids: str, source: str) -> Benchmark:
+    credit = f"{source} This subset is by Dasgupta et al. (2018), and the files are those of Xu et al. (2020)."
+    url = f"{_ATISE}{name}/{{}}.txt"
+    checksums = tuple(blob_ids.split())
+    return Benchmark(url, checksums, 10, credit, git_blob_id, "intervals", granularity="year", intervals="whole")
+
+
+BENCHMARKS |= {
+    "yago11k": _of_intervals(
+        "yago",
+        """30a07d291c25bf88ac5be859d3539566492a6240 b59ce961e5e011b715d617b8a7c69941126c70b6
+        80e2e75606d235e030dc24aca37be72e780beb46 f63050064ed3f2b5a4b9e8029aad0fd60f6bba0b
+        feec0130614870b8df806e1a3401d9b34243c32f""",
+        "YAGO is by Mahdisoltani et al. (2015).",
+    ),
+    "wikidata12k": _of_intervals(
+        "wikidata",
+        """490be54dbbdba9d42f695eadc37756c698dd3d98 1826be856bba2bbbd1d0eebdc98a9bbe87253667
+        7fa49f373b1c6cc2c507537ff72eeb24d423cdba 90a6c6a4545b72001e7f9d869b10d921672072d4
+        c2c7d191daff8526492d91539ee907a305699f83""",
+        "The facts are Wikidata's, as taken by Leblay and Chekol (2018).",
+    ),
+}
 
 _GASTINGER = "https://raw.githubusercontent.com/nec-research/TKG-Forecasting-Evaluation/4dcfa2154bc6076dcb3bcf9ab8c4989a47210262/"
 

@@ -35,7 +35,7 @@ from stoke_prep.building.tables import write_tables
 from stoke_prep.building.writer import UNLISTED, ShardWriter
 from stoke_prep.indexing.compiling import numba_starting
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import MANIFEST, TASKS, ShardFile, keys_of_rows
+from stoke_prep.shards.manifest import MANIFEST, TASKS, ShardFile, keys_of_interval_rows, keys_of_rows
 from stoke_prep.trees.builder import longest_tree
 from stoke_prep.trees.own import Strategy
 from stoke_prep.trees.signature import signature
@@ -83,7 +83,8 @@ def build(
         horizon: A forecast sees facts at least so many steps old. By default 1.
         max_train_queries: A forecast stores the latest so many. By default 400,000.
         strategy: "rff" or "aff", the paper's trees; "wide"; or your own function `choose(query, facts)`, which
-            may take `graph` too; or its name as "package.module:choose". By default "rff", and "wide" in a forecast.
+            may take `graph` too; or its name as "package.module:choose". By default "rff", and "wide" in a forecast
+            or for intervals.
         window: Steps to either side, in the paper's trees. By default the dataset's, or 10.
         facts_per_step: Branches in a layer of the paper's trees. By default 2.
         budget: The most facts in a wide tree, or in one of your own. By default 64.
@@ -135,7 +136,12 @@ def _request(dataset: str | None, input: Input | None, old: Shards | None, asked
     strategy = name_of(choose) if choose else str(asked["strategy"] or default_strategy)
     benchmark = BY_TASK[task].get(dataset or "")
     tree = tree_settings(benchmark, strategy, asked["window"], asked["facts_per_step"], asked["budget"])
-    return Request(dataset, source, options, visibility, tree, choose, definition, most_train_queries, old)
+    # Intervals lie far apart, so that a window of steps would hold few.
+    is_chosen = any(asked[name] is not None for name in ("strategy", "window", "facts_per_step"))
+    of_intervals = tree if is_chosen else tree_settings(benchmark, "wide", None, None, None)
+    return Request(
+        dataset, source, options, visibility, tree, of_intervals, choose, definition, most_train_queries, old
+    )
 
 
 def _build_unless_up_to_date(
@@ -214,6 +220,11 @@ def _manifest(
     old = request.extends
     has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
     needs_version_2 = visibility.sees_only_the_past or definition or has_unlisted_answers
+    format_version = 2 if needs_version_2 else 1
+    of_rows = keys_of_rows(definition.manifest_keys() if definition else None, graph.time)
+    if definition and graph.has_whole_intervals:
+        format_version = 3
+        of_rows = keys_of_interval_rows(definition.manifest_keys())
     manifest = Manifest(
         dataset=request.dataset,
         num_entities=len(graph.entities),
@@ -228,10 +239,10 @@ def _manifest(
         headers=graph.headers,
         synthetic=request.dataset == "demo" or bool(old and old.manifest.synthetic),
         extends=[*old.manifest.extends, old.train_digest] if old else [],
-        format_version=2 if needs_version_2 else 1,
+        format_version=format_version,
         task=visibility.task.value,
         horizon=visibility.horizon or None,
-        **keys_of_rows(definition.manifest_keys() if definition else None, graph.time),
+        **of_rows,
     )
     return replace(manifest, strategy_signature=signature(request.choose, manifest)) if request.choose else manifest
 
@@ -278,7 +289,7 @@ def _warn_if_unusable(manifest: Manifest) -> None:
             "All facts fall in one step (unit: %s), so time tells a model nothing. Check the time column, or choose "
             "a finer --granularity.", manifest.time.unit,
         )  # fmt: skip
-    if empty > 0.5:
+    if empty > 0.5 and not manifest.has_intervals:
         remedy = "Choose a coarser --granularity, a longer --window or --strategy wide."
         if manifest.tree.strategy == "wide":
             remedy = "Most entities occur once: add facts, or merge the spellings of a name."

@@ -67,7 +67,7 @@ facts = load_dataset(folder, "facts", split="all_splits")  # split, subject, rel
 | `branch_id` | 1, 2 and so on for the two tokens of each branch. It is 0 for the *trunk*, which is all others. |
 | `mask_position` | The index of `[MASK]` among the tokens, from 0 |
 | `other_answers` | The query's other true answers, in any split. They are for ranking: never give them to a model. |
-{of_candidates}
+{of_candidates}{of_intervals}
 A tree is `[CLS]`, then its *layers* from past to future, then `[SEP]`. A layer is one step: the subject, and then a
 *branch* of a relation and an object for each fact. The query's own branch has `[MASK]` as its object. Rows are not
 padded.
@@ -84,7 +84,7 @@ Give an encoder of `transformers` an additive mask of shape `[batch, 1, length, 
 
 Score every entity, and leave out the row's `other_answers`. The answer's rank is 1, plus the number of entities that
 score higher, plus half the number of other entities that score the same. MRR is the mean of 1 / rank over all rows of
-a split, and Hits@k the share of rows whose rank is at most k.{of_crowds}
+a split, and Hits@k the share of rows whose rank is at most k.{of_crowds}{of_shares}
 
 `stoke-eval --shards FOLDER --scores FILE` does this for a table with the columns `subject`, `relation`, `object`,
 `time`, `entity` and `score`. Those hold names and times, with `?` for the end that is asked for.
@@ -98,6 +98,14 @@ _OF_CANDIDATES = """\
 | `features` | For each candidate in turn, a byte for each name under `features` in `manifest.json` |
 | `query_features` | A byte for each name under `query_features` there. A value `x` is `12 * log2(1 + 32x)`, to 255. |
 """
+_OF_INTERVALS = """\
+| `end` | The last step of the query's interval, whose first is `time`. A tree has an interval at its start. |
+| `bounds` | 0 if both are known, 1 for an unknown end, 2 for an unknown start, 3 for both, and 4 if it still holds |
+"""
+_OF_SHARES = (
+    "\nEach of `other_answers` is left out only by the share of the query's steps at which it holds. The facts have "
+    "`end` and `bounds` for that."
+)
 _OF_CROWDS = (
     "\nWhere `other_answers` is null, they were too many to store. Take them from the facts of all splits with the "
     "row's subject, relation and time."
@@ -126,7 +134,9 @@ def card(manifest: Manifest) -> str:
         tokens=f"Entity `e` is `{FIRST_ENTITY} + e`, and relation `r` is `{first_relation} + r`.",
         positions=_POSITIONS,
         of_candidates=_OF_CANDIDATES if manifest.has_candidates else "",
+        of_intervals=_OF_INTERVALS if manifest.has_intervals else "",
         of_crowds=_OF_CROWDS if has_crowds else "",
+        of_shares=_OF_SHARES if manifest.has_intervals else "",
     )
 
 

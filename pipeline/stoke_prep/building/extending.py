@@ -10,6 +10,7 @@ from stoke_common import limits
 from stoke_common.arrays import Bools, Ints, changes, owners
 from stoke_common.console import StokeError, counted, log
 from stoke_common.facts import SPLITS, Facts
+from stoke_common.intervals import Bounds, Intervals
 from stoke_common.packed_ids import row_keys
 from stoke_common.task import Task
 from stoke_prep.building import dividing
@@ -56,7 +57,7 @@ def extended(old: Shards, source: Source, options: BuildOptions, task: Task) -> 
 
     The input may have all the facts or the new ones alone, so a fact counts as often as the one that has it most.
     """
-    recorded = old.manifest.options
+    recorded = old.manifest.reading_options
     vocabulary = Vocabulary(old.entities, old.relations, old.manifest.time, recorded, KINDS, str(old.folder))
     # The old form of times is only tried first, since the new file may have another that needs no flag.
     is_old_form = options.time_format == recorded.get("time_format")
@@ -66,6 +67,9 @@ def extended(old: Shards, source: Source, options: BuildOptions, task: Task) -> 
     old_facts = Facts.concatenate(old_splits)
     old_places = owners(np.array([len(facts) for facts in old_splits]))
     facts = Facts.concatenate(given.facts.values())
+    if isinstance(old_facts, Intervals):
+        facts = Intervals.of(facts)
+        old_facts = _with_later_ends(old_facts, facts)
     places = _places_of_given(given, old_facts, old_places, options, task)
     old_keys, keys = _keys(old_facts, facts)
     is_new = ~np.isin(keys, old_keys)
@@ -80,6 +84,22 @@ def extended(old: Shards, source: Source, options: BuildOptions, task: Task) -> 
     if graph.time.origin != old.manifest.time.origin:
         log.warning("Some facts are earlier than all of %s, so steps now count from %s.", old.folder, graph.time.origin)
     return with_splits(graph, graph.facts, task)
+
+
+def _with_later_ends(old: Intervals, given: Intervals) -> Intervals:
+    """An interval that was open takes the end that the input has for it. Failing that, it holds as long as those do."""
+    old_keys, keys = _keys(old.at_start, given.at_start)
+    given_row = np.full(len(old) + len(given), -1)
+    given_row[keys] = np.arange(len(given))
+    row = given_row[old_keys]
+    is_open = old.bounds == Bounds.STILL_HOLDS
+    end = old.end.copy()
+    end[is_open] = np.maximum(end[is_open], given.end[given.bounds == Bounds.STILL_HOLDS].max(initial=0))
+    bounds = old.bounds.copy()
+    is_updated = is_open & (row >= 0)
+    end[is_updated] = given.end[row[is_updated]]
+    bounds[is_updated] = given.bounds[row[is_updated]]
+    return replace(old, end=end, bounds=bounds)
 
 
 def _keys(old_facts: Facts, facts: Facts) -> tuple[Ints, Ints]:
@@ -102,15 +122,15 @@ def _places_of_given(given: Graph, old_facts: Facts, old_places: Ints, options: 
     old_keys, keys = _keys(old_facts, facts)
     earlier = _lowest_place(old_keys, old_places, keys)
 
-    by_interval = task == Task.COMPLETE and bool(given.intervals)
-    deciding = Facts.concatenate(given.intervals.values()) if by_interval else facts
+    by_interval = task == Task.COMPLETE and (bool(given.intervals) or given.has_whole_intervals)
+    deciding = Facts.concatenate(given.intervals.values()) if by_interval and given.intervals else facts
     is_random = way_to_split(options, task) == "random"
     if is_random:
         places = dividing.at_random(given, deciding, dividing.shares_of(options), options.seed, dated=not by_interval)
     else:
         places = _by_old_cuts(deciding.time, old_facts.time, old_places)
     if by_interval:
-        of_interval = _places_of_intervals(facts, deciding, old_facts, old_places, is_random)
+        of_interval = _places_of_intervals(facts.at_start, deciding.at_start, old_facts.at_start, old_places, is_random)
         places = np.where(of_interval == _UNDECIDED, places, of_interval)
 
     first = 0

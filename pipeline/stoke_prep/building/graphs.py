@@ -1,6 +1,6 @@
 """From a benchmark or a user's input to a graph in its three splits."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from stoke_common.task import Task
 from stoke_prep.building.benchmarks import BY_TASK
@@ -10,7 +10,7 @@ from stoke_prep.building.splits import in_splits, split_graph, with_splits
 from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
 from stoke_read.graph import Graph
 from stoke_read.missing import MAY_MEAN_NOTHING
-from stoke_read.options import BuildOptions
+from stoke_read.options import BenchmarkOptions, BuildOptions
 from stoke_read.reading import read_graph, read_tables, to_graph
 from stoke_read.sources import WHOLE, Source
 
@@ -18,7 +18,8 @@ from stoke_read.sources import WHOLE, Source
 def read_splits(dataset: str | None, source: Source, options: BuildOptions, task: Task) -> Graph:
     if benchmark := BY_TASK[task].get(dataset or ""):
         options = replace(
-            options,
+            BenchmarkOptions(**asdict(options)),
+            intervals=benchmark.intervals,
             time_format=benchmark.time_format,
             granularity=benchmark.granularity,
             split_by=benchmark.split_by or options.split_by,
@@ -34,7 +35,7 @@ def read_splits(dataset: str | None, source: Source, options: BuildOptions, task
 def _read(dataset: str | None, source: Source, options: BuildOptions, task: Task) -> Graph:
     """Only a user's own input is described as it is read."""
     if dataset is None:
-        return read_graph(source, options, to_forecast=task == Task.FORECAST)
+        return read_graph(source, options, to_forecast=task == Task.FORECAST, unroll=task == Task.FORECAST)
     tables = {WHOLE: [demo_table()]} if dataset == "demo" else read_tables(source, options)
     graph, _ = to_graph(tables, source, options)
     if dataset in TGB_SETS:

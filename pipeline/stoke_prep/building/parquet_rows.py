@@ -19,7 +19,7 @@ from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS
 def shard_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[Batch, Bools], None]]:
     """Yield a function that writes a batch as a row group. Its second argument marks rows without `other_answers`."""
     integer_columns = [field.name for field in schema if field.type != pa.binary()]
-    leaves = [name if name in QUERY_COLUMNS else f"{name}.list.element" for name in integer_columns]
+    leaves = [f"{name}.list.element" if schema.field(name).type.num_fields else name for name in integer_columns]
     with (
         pa.OSFile(str(path), "wb") as sink,
         pq.ParquetWriter(
@@ -39,7 +39,7 @@ def shard_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[Batch, Boo
 
 def _columns(batch: Batch, unlisted: Bools) -> dict[str, pa.Array]:
     """They wrap the kernels' buffers, without a copy."""
-    columns = {name: _integers(getattr(batch, name)) for name in QUERY_COLUMNS}
+    columns = {name: _integers(getattr(batch, name)) for name in batch.query_columns}
     for name in TREE_COLUMNS:
         columns[name] = pa.ListArray.from_arrays(_integers(batch.offsets), _integers(getattr(batch, name)))
     nulls = pa.array(unlisted) if unlisted.any() else None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stoke_common import limits
+from stoke_common.intervals import Intervals
 from stoke_common.own_code import imported
 from stoke_common.task import COMPLETION, Task, Visibility
 from stoke_common.values import whole
@@ -19,6 +20,7 @@ from stoke_prep.shards import Shards, StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
 from stoke_prep.trees.own import Strategy
+from stoke_prep.walks.definition import WalkDefinition
 from stoke_read.graph import Graph
 from stoke_read.options import READER_REVISION, BuildOptions
 from stoke_read.sources import WHOLE, Source, find_source
@@ -35,9 +37,10 @@ class Request:
     options: BuildOptions
     visibility: Visibility  # what a query may see
     # What a row holds:
-    tree: TreeSettings
+    tree_of_events: TreeSettings
+    tree_of_intervals: TreeSettings  # Which of the two it is may be known only once the input is read.
     choose: Strategy | None  # the user's own function, if it chooses the trees
-    definition: "candidates.CandidateDefinition | None"  # of the candidates, if it has any
+    definition_of_events: "candidates.CandidateDefinition | None"  # of the candidates, if they have any
     most_train_queries: int | None  # None stores all
     extends: Shards | None  # those whose facts, ids and splits it keeps
 
@@ -45,6 +48,16 @@ class Request:
     def default_folder(self) -> Path:
         ending = "-forecast" if self.visibility.sees_only_the_past else ""
         return Path("artifacts", self.source.name + ending)
+
+    @property
+    def tree(self) -> TreeSettings:
+        return self.tree_of_intervals if self.graph.has_whole_intervals else self.tree_of_events
+
+    @cached_property
+    def definition(self) -> "candidates.CandidateDefinition | WalkDefinition | None":
+        if self.graph.has_whole_intervals:
+            return WalkDefinition.for_facts(Intervals.of(self.graph.facts["train"]))
+        return self.definition_of_events
 
     @cached_property
     def inputs(self) -> dict[str, str]:

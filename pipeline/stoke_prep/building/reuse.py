@@ -52,11 +52,12 @@ def _differences(old: Manifest, request: Request) -> list[str]:
         ]
         if was["extend"] != request.recorded_options["extend"]:
             found.append("another --extend" if was["extend"] else "no --extend")
-        if old.tree != request.tree:
-            found.append(f"trees '{old.tree}', not '{request.tree}'")
+        tree = request.tree_of_intervals if old.has_intervals else request.tree_of_events
+        if old.tree != tree:
+            found.append(f"trees '{old.tree}', not '{tree}'")
         if old.visibility != request.visibility:
             found.append(f"horizon {old.horizon}, not {request.visibility.horizon}")
-        if old.has_candidates and candidates.unknown_parts(old):
+        if old.has_candidates and not old.has_intervals and candidates.unknown_parts(old):
             found.append("the features of a later release")
     if (old.dataset, old.inputs) != (request.dataset, request.inputs):
         found.append("other input files")
@@ -81,6 +82,8 @@ def is_up_to_date(folder: Path, old: Manifest, request: Request) -> bool:
         )
     if not old.tree.own_strategy:
         log.info("%s is up to date.", folder)
+    if old.has_intervals:
+        return True
     if old.has_candidates and candidates.CandidateDefinition.of(old) != candidates.CURRENT:
         log.info("It has the candidates and features of an earlier release. --overwrite builds this release's.")
     elif old.has_candidates and (old.built_in_edition or 0) < BUILT_IN_EDITION:
@@ -91,10 +94,12 @@ def is_up_to_date(folder: Path, old: Manifest, request: Request) -> bool:
 def _holds(shards: Shards, request: Request) -> bool:
     """Return whether the shards have the input's facts. Splits that a release drew by its own rule stay."""
     graph = request.graph
+    if shards.manifest.has_intervals != graph.has_whole_intervals:
+        return False
     if (shards.manifest.time, shards.entities, shards.relations) != (graph.time, [*graph.entities], [*graph.relations]):
         return False
     if WHOLE in request.source.facts or request.options.valid_fraction:
-        pairs = [(shards.facts(), Facts.concatenate(graph.facts.values()).to_array())]
+        pairs = [(shards.events().to_array(), Facts.concatenate(graph.facts.values()).to_array())]
     else:
-        pairs = [(shards.facts(split), graph.facts[split].to_array()) for split in SPLITS]
+        pairs = [(shards.events(split).to_array(), graph.facts[split].to_array()) for split in SPLITS]
     return all(np.array_equal(np.unique(ours, axis=0), np.unique(theirs, axis=0)) for ours, theirs in pairs)

@@ -11,12 +11,12 @@ from stoke_common.arrays import Bools, Ints, offsets_of, slices
 from stoke_common.console import log
 from stoke_common.facts import Facts, Queries
 from stoke_common.task import Visibility
-from stoke_prep import candidates
-from stoke_prep.building.answers import OtherAnswers, too_many_to_store
-from stoke_prep.rows import RowBuilder
+from stoke_prep.building.answers import OtherAnswers, OtherAnswersOfIntervals, too_many_to_store
+from stoke_prep.rows import Definition, RowBuilder
 from stoke_prep.shards import Batch
 from stoke_prep.shards.manifest import TreeSettings
 from stoke_prep.trees.own import Strategy
+from stoke_prep.walks.definition import WalkDefinition
 from stoke_read.graph import Graph
 
 ROWS_PER_GROUP = 16_384  # with candidates, a quarter as many
@@ -46,7 +46,7 @@ class SplitRows:
         train_facts: Facts,
         tree: TreeSettings,
         visibility: Visibility,
-        definition: "candidates.CandidateDefinition | None",
+        definition: "Definition | None",
         threads: int,
         choose: Strategy | None = None,
     ) -> None:
@@ -54,6 +54,7 @@ class SplitRows:
         self.visibility = visibility
         self._definition = definition
         self.has_candidates = definition is not None
+        self.has_intervals = graph.has_whole_intervals
         self._builder = RowBuilder(
             graph.facts[visibility.split] if visibility.split else graph.events(),
             graph.entities,
@@ -66,7 +67,10 @@ class SplitRows:
             week=graph.time.week,
         )
         self.longest_tree = self._builder.longest_tree
-        if visibility.sees_only_the_past:  # its index has other splits too, and other ids
+        self._other_answers: OtherAnswers | OtherAnswersOfIntervals
+        if self.has_intervals:
+            self._other_answers = OtherAnswersOfIntervals(graph)
+        elif visibility.sees_only_the_past:  # its index has other splits too, and other ids
             all_train, first_step = graph.facts["train"], train_facts.time.min(initial=graph.time.steps)
             self._other_answers = OtherAnswers(graph, all_train[all_train.time >= first_step])
         else:
@@ -80,22 +84,24 @@ class SplitRows:
         fact_number, asks_for_subject = np.divmod(numbers, 2)
         facts = self._facts[split][fact_number]
         pairs = zip(facts.columns(), facts.inverted(self._num_relations).columns(), strict=True)
-        return Queries(*(np.where(asks_for_subject, inverse, stated) for stated, inverse in pairs))
+        return type(facts)(*(np.where(asks_for_subject, inverse, stated) for stated, inverse in pairs)).as_queries()
 
     def groups(self, split: str, seed: int = 0) -> list[RowGroup]:
         """`seed` shuffles train."""
         most_rows = ROWS_PER_GROUP // 4 if self.has_candidates else ROWS_PER_GROUP
         most_rows = min(most_rows, _VALUES_PER_GROUP // self.longest_tree)
         numbers = np.arange(self.count(split), dtype=np.int32)
-        # Train rows are never ranked, but a loss over candidates leaves their other answers out too.
-        has_other_answers = split != "train" or self.has_candidates
+        # Train rows are never ranked, but a forecaster's loss leaves their other answers out too.
+        has_other_answers = split != "train" or (self.has_candidates and not self.has_intervals)
         bounds = self._other_answers.bounds(self._queries(split, numbers)) if has_other_answers else None
         if split == "train":
             np.random.default_rng(seed).shuffle(numbers)
         if bounds is None:
             return [RowGroup(split, numbers[rows], None) for rows in slices(len(numbers), most_rows)]
-        values, unlisted = bounds[numbers], too_many_to_store(bounds)[numbers]
-        if self._definition:  # a query with many answers tends to have as many candidates
+        values = bounds[numbers].clip(max=_VALUES_PER_GROUP)
+        unlisted = too_many_to_store(bounds)[numbers] & (not self.has_intervals)
+        if self._definition and not isinstance(self._definition, WalkDefinition):
+            # A query with many answers tends to have as many candidates.
             values = values + _VALUES_PER_CANDIDATE * np.minimum(values, self._definition.rules.crowd)
         edges = pairwise(_group_edges(values, most_rows))
         return [RowGroup(split, numbers[low:high], unlisted[low:high]) for low, high in edges]

@@ -112,8 +112,8 @@ def _divided(graph: Graph, part: str, options: BuildOptions, task: Task) -> dict
         return in_splits(facts, dividing.as_tgb(facts))
     shares = dividing.shares_of(options)
     # One step of an interval would give the others away. At random, so would an overlapping interval.
-    by_interval = task == Task.COMPLETE and bool(graph.intervals)
-    deciding = graph.intervals[part] if by_interval else facts
+    by_interval = task == Task.COMPLETE and (bool(graph.intervals) or graph.has_whole_intervals)
+    deciding = graph.intervals.get(part, facts) if by_interval else facts
     if way == "time":
         return in_splits(facts, dividing.by_time(deciding, shares))
     splits = in_splits(facts, dividing.at_random(graph, deciding, shares, options.seed, dated=not by_interval))

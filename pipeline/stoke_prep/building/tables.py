@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from stoke_common.arrays import slices
 from stoke_common.facts import FACT_COLUMNS, SPLITS
 from stoke_common.files import sha256, sync
+from stoke_common.intervals import INTERVAL_COLUMNS
 from stoke_prep.shards.catalog import EVENTS_COLUMN
 from stoke_prep.shards.manifest import TABLES
 from stoke_prep.shards.upgrade import TIME_AXIS_KEY
@@ -32,7 +33,9 @@ def write_tables(folder: Path, graph: Graph) -> dict[str, str]:
             for first in range(0, len(names), _NAMES_PER_GROUP):
                 frame = pl.DataFrame({"name": names[first : first + _NAMES_PER_GROUP]}).with_row_index("id", first)
                 writer.write_table(frame.to_arrow().cast(schema))
-    numbers = FACT_COLUMNS if graph.train_events is None else (*FACT_COLUMNS, EVENTS_COLUMN)
+    numbers: tuple[str, ...] = FACT_COLUMNS if graph.train_events is None else (*FACT_COLUMNS, EVENTS_COLUMN)
+    if graph.has_whole_intervals:
+        numbers += INTERVAL_COLUMNS
     schema = pa.schema([("split", pa.string())] + [(name, pa.int32()) for name in numbers])
     schema = schema.with_metadata({TIME_AXIS_KEY: json.dumps(asdict(graph.time))})
     with (

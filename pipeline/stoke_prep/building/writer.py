@@ -97,7 +97,7 @@ class ShardWriter:
 
     def _write(self, path: Path, groups: list[RowGroup]) -> dict[str, int]:
         totals: Counter[str] = Counter()
-        with shard_writer(path, schema_of(self._rows.has_candidates)) as write_group:
+        with shard_writer(path, schema_of(self._rows.has_candidates, self._rows.has_intervals)) as write_group:
             for group in groups:
                 batch, unlisted = self._rows.build(group), group.unlisted
                 if unlisted is not None and unlisted.any():

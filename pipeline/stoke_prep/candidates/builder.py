@@ -1,11 +1,7 @@
 """Building the candidates of queries, with the features that a definition names, as bytes."""
 
-from typing import NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 
-from stoke_common.arrays import Doubles, Ints
 from stoke_common.facts import Facts
 from stoke_common.task import Visibility
 from stoke_prep.candidates.choosing import choose_candidates
@@ -29,25 +25,12 @@ from stoke_prep.candidates.stream_describing import (
 )
 from stoke_prep.candidates.stream_index import clock_of, side_of
 from stoke_prep.candidates.workspace import Workspace, most_candidates, new_workspace, with_ties
-from stoke_prep.indexing.compiling import entry_kernel, kernel
+from stoke_prep.indexing.compiling import entry_kernel
+from stoke_prep.indexing.feature_bytes import StoredFeatures, store_as_bytes
 from stoke_prep.indexing.per_thread import PerThread
 from stoke_prep.indexing.queries import QueryColumns, query_at
 from stoke_prep.indexing.timeline import GraphIndex, index_graph
 from stoke_prep.shards import Candidates, StokeError
-
-# A value x is stored as the byte 12 log2(1 + 32 x). Logarithms would be slow, so a table has the byte for each exponent
-# and first 8 bits of the fraction of the float32 1 + 32 x.
-_EXPONENTS, _FRACTIONS = np.arange(22)[:, None], 1 + np.arange(0.5, 256) / 256
-_BYTES = np.rint(12 * (_EXPONENTS + np.log2(_FRACTIONS))).clip(max=255).astype(np.uint8).ravel()
-_BITS_OF_ONE = np.float32(1).view(np.int32)
-_UNREAD_BITS = 15  # of the fraction's 23
-
-
-class _StoredFeatures(NamedTuple):
-    """Where each feature that a definition names is, among all that the kernels compute."""
-
-    of_candidate: Ints
-    of_query: Ints
 
 
 class CandidateBuilder:
@@ -62,7 +45,7 @@ class CandidateBuilder:
         counts_on_grids = self._rules.revision >= AT_ITS_OWN_PACE
         self._grids = grids_of(facts.time) if counts_on_grids else [Grid(0, 1, last=int(facts.time.max()))]
         self._indexes = [_index_on(grid, facts, graph)._replace(week=grid.week(week)) for grid in self._grids]
-        self._stored = _StoredFeatures(
+        self._stored = StoredFeatures(
             of_candidate=np.array([OF_CANDIDATE.names.index(name) for name in definition.features], np.uint32),
             of_query=np.array([OF_QUERY.names.index(name) for name in definition.query_features], np.uint32),
         )
@@ -104,18 +87,11 @@ def _index_on(grid: Grid, facts: Facts, graph: GraphIndex) -> CandidateIndex:
     return candidate_index(on_grid, index_graph(on_grid, graph.num_entities, graph.num_relations))
 
 
-@kernel
-def _store_as_bytes(values: Doubles, stored: Ints, out: NDArray[np.uint8]) -> None:
-    for column in range(len(stored)):
-        bits = np.float32(1 + 32 * values[stored[column]]).view(np.int32)
-        out[column] = _BYTES[min((bits - _BITS_OF_ONE) >> _UNREAD_BITS, len(_BYTES) - 1)]
-
-
 @entry_kernel
 def _fill_candidates(
     index: CandidateIndex,
     rules: CandidateRules,
-    stored: _StoredFeatures,
+    stored: StoredFeatures,
     queries: QueryColumns,
     work: Workspace,
     out: Candidates,
@@ -141,9 +117,9 @@ def _fill_candidates(
         describe_query(index, query, count, work.query_features[0])
         describe_stream(index, query, clock, work.query_features[0])
 
-        _store_as_bytes(work.query_feature_values[0], stored.of_query, out.query_features[row])
+        store_as_bytes(work.query_feature_values[0], stored.of_query, out.query_features[row])
         for candidate in range(count):
-            _store_as_bytes(work.feature_values[candidate], stored.of_candidate, out.features[start + candidate])
+            store_as_bytes(work.feature_values[candidate], stored.of_candidate, out.features[start + candidate])
         out.offsets[row + 1] = start + count
         empty_pool(work, pool_size)
     return len(queries.subject)

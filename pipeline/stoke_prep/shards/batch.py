@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stoke_common.arrays import Ints, offsets_of, owners, ranges
 from stoke_common.facts import Queries
+from stoke_common.intervals import INTERVAL_COLUMNS, IntervalQueries
 
 PAD, CLS, SEP, MASK = range(4)
 FIRST_ENTITY = 4
@@ -71,7 +72,8 @@ class Batch:
     """Rows of a shard, ragged: row `i` has `tokens[offsets[i]:offsets[i + 1]]`.
 
     It has an array for each column of the format, and `other_offsets` parts `other_answers` in the same way. Where
-    rows have candidates, as a forecast's do, `candidates` has their `Candidates`; otherwise it is None.
+    rows have candidates, as a forecast's do, `candidates` has their `Candidates`; otherwise it is None. So are
+    `end` and `bounds`, unless the rows ask about intervals.
     """
 
     subject: Ints  # [B]
@@ -87,6 +89,8 @@ class Batch:
     other_offsets: Ints  # [B + 1], into other_answers
     other_answers: Ints
     candidates: Candidates | None = None
+    end: Ints | None = None  # [B]
+    bounds: Ints | None = None  # [B]
 
     def __len__(self) -> int:
         return len(self.subject)
@@ -97,7 +101,14 @@ class Batch:
 
     @property
     def queries(self) -> Queries:
-        return Queries(self.subject, self.relation, self.answer, self.time)
+        if self.end is None or self.bounds is None:
+            return Queries(self.subject, self.relation, self.answer, self.time)
+        return IntervalQueries(self.subject, self.relation, self.answer, self.time, self.end, self.bounds)
+
+    @property
+    def query_columns(self) -> tuple[str, ...]:
+        """The names of the columns that have one number for each row."""
+        return QUERY_COLUMNS if self.end is None else (*QUERY_COLUMNS, *INTERVAL_COLUMNS)
 
     def take(self, rows: Ints) -> "Batch":
         """A copy of the `rows` with these numbers, in their order."""
@@ -105,7 +116,7 @@ class Batch:
         others = self.other_offsets[rows + 1] - self.other_offsets[rows]
         index = ranges(self.offsets[rows], lengths)
         return Batch(
-            **{name: getattr(self, name)[rows] for name in QUERY_COLUMNS},
+            **{name: getattr(self, name)[rows] for name in self.query_columns},
             **{name: getattr(self, name).take(index) for name in TREE_COLUMNS},
             offsets=offsets_of(lengths),
             other_offsets=offsets_of(others),
@@ -141,7 +152,7 @@ class Batch:
         """The rows of all `batches`, in order."""
         if len(batches) == 1:
             return batches[0]
-        names = (*QUERY_COLUMNS, *TREE_COLUMNS, "other_answers")
+        names = (*batches[0].query_columns, *TREE_COLUMNS, "other_answers")
         candidates = [batch.candidates for batch in batches if batch.candidates]
         return Batch(
             candidates=Candidates.concatenate(candidates) if candidates else None,

@@ -16,6 +16,7 @@ from stoke_common.console import StokeError
 from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_common.files import sha256
 from stoke_common.fingerprints import Fingerprints
+from stoke_common.intervals import INTERVAL_COLUMNS, Intervals
 from stoke_prep.shards.batch import FIRST_ENTITY
 from stoke_prep.shards.manifest import TABLES, Manifest, check_split
 from stoke_prep.shards.upgrade import recorded_time_axis
@@ -120,8 +121,21 @@ class Catalog:
         """
         return np.concatenate([np.empty((0, 4), np.int32), *self.fact_chunks(split, inverses=inverses)])
 
+    def intervals(self, split: str | None = None) -> Intervals:
+        """The facts of shards of intervals, as arrays: `subject`, `relation`, `object`, `time`, `end` and `bounds`.
+
+        Args:
+            split: "train", "valid" or "test", or None for all facts.
+        """
+        if not self.manifest.has_intervals:
+            raise StokeError(f"{self.folder} has events, which have no ends. `facts` gives them.")
+        chunks = self._columns_of_facts(split, (*FACT_COLUMNS, *INTERVAL_COLUMNS))
+        return Intervals.concatenate(map(Intervals.from_array, chunks))
+
     def events(self, split: str | None = None) -> Facts:
-        """The facts, each as often as the input had it, where the folder records that."""
+        """The facts, each as often as the input had it, where the folder records that. Intervals have their ends."""
+        if self.manifest.has_intervals:
+            return self.intervals(split)
         facts = Facts.from_array(self.facts(split))
         if EVENTS_COLUMN not in self._open("facts.parquet").schema_arrow.names:
             return facts
@@ -138,6 +152,8 @@ class Catalog:
     @cached_property
     def train_digest(self) -> str:
         """A digest of the train facts, by their names and times. It is the same under any ids and order."""
+        if self.manifest.has_intervals:
+            return self.fingerprints.digest([self.intervals("train")])
         return self.fingerprints.digest(map(Facts.from_array, self.fact_chunks("train")))
 
     def decode(self, tokens: Iterable[int]) -> list[str]:

@@ -15,12 +15,14 @@ from stoke_common.task import Task, Visibility
 from stoke_common.time_axis import TimeAxis
 from stoke_prep.shards.upgrade import upgrade
 
-FORMAT_VERSION = 2  # the newest that this release reads. A build writes the oldest that can hold its data.
+FORMAT_VERSION = 3  # the newest that this release reads. A build writes the oldest that can hold its data.
 BUILT_IN_EDITION = 3  # the number of the newest built-in weights, which new forecast shards record
 MANIFEST = "manifest.json"
 TASKS = tuple(task.value for task in Task)
 TABLES = ("entities.parquet", "relations.parquet", "facts.parquet")
-_TREE, _CANDIDATES = "tree", "candidates"
+_TREE = "tree"
+_CANDIDATES = "candidates"
+_INTERVAL = "interval"
 _LEAK_GAP = 0.15  # the least gap between two shares that is warned of
 _LEAK_ERRORS = 4  # the same, in standard errors
 _SHARD_PATH = re.compile(r"(train|valid|test)/[\w.-]+\.parquet")
@@ -44,6 +46,11 @@ def keys_of_rows(candidates: Mapping[str, Any] | None, time: TimeAxis) -> dict[s
         }
         return {"row_contents": [_TREE], **of_none}
     return {"row_contents": [_TREE, _CANDIDATES], **candidates, "week": time.week, "built_in_edition": BUILT_IN_EDITION}
+
+
+def keys_of_interval_rows(candidates: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the same for rows that ask about whole intervals."""
+    return {"row_contents": [_TREE, _CANDIDATES, _INTERVAL], **candidates, "week": None, "built_in_edition": None}
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ class Manifest:
     format_version: int
     task: str  # plain text, which equals its `Task`
     horizon: int | None  # None in completion
-    row_contents: list[str]  # what a row holds beside its query: "tree", and perhaps "candidates"
+    row_contents: list[str]  # what a row holds beside its query: "tree", and perhaps "candidates" and "interval"
     # These three are empty where rows have no candidates.
     features: list[str]
     query_features: list[str]
@@ -127,6 +134,16 @@ class Manifest:
     @property
     def has_candidates(self) -> bool:
         return _CANDIDATES in self.row_contents
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether its facts and its queries have ends."""
+        return _INTERVAL in self.row_contents
+
+    @property
+    def reading_options(self) -> dict[str, Any]:
+        """Its `options`, with what its input settled without a flag."""
+        return self.options | {"intervals": "whole"} if self.has_intervals else self.options
 
     @property
     def title(self) -> str:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from stoke_common.arrays import Bools, Ints, offsets_of
 from stoke_common.console import StokeError
 from stoke_common.facts import SPLITS
+from stoke_common.intervals import INTERVAL_COLUMNS
 from stoke_prep.shards.addresses import why_not_a_folder
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Candidates
 from stoke_prep.shards.catalog import Catalog, as_numpy
@@ -33,8 +34,10 @@ Rows = Iterable[int] | Iterable[bool] | Ints
 _GROUPS_MIXED, _GROUPS_VERIFIED_AT_ONCE = 4, 2
 
 
-def schema_of(has_candidates: bool) -> pa.Schema:
-    return pa.schema([*SCHEMA, *_OF_CANDIDATES]) if has_candidates else SCHEMA
+def schema_of(has_candidates: bool, has_intervals: bool = False) -> pa.Schema:
+    of_candidates = _OF_CANDIDATES if has_candidates else []
+    of_intervals = [(name, pa.int32()) for name in INTERVAL_COLUMNS] if has_intervals else []
+    return pa.schema([*SCHEMA, *of_candidates, *of_intervals])
 
 
 class _RowGroup(NamedTuple):
@@ -237,13 +240,13 @@ class Shards(RowSource):
 
     def _as_stored(self, group: _RowGroup) -> tuple[Batch, Bools]:
         """Return a group's rows, and which of them have too many other answers to list."""
-        schema = schema_of(self.manifest.has_candidates)
+        schema = schema_of(self.manifest.has_candidates, self.manifest.has_intervals)
         table = self._open(group.path).read_row_group(group.number, columns=schema.names, use_threads=False)
         if fault := _column_fault(table, schema):
             raise StokeError(f"{self.folder / group.path} breaks the format: {fault}. Build the folder again.")
         (columns,) = table.combine_chunks().to_batches()
         batch = Batch(
-            **{name: as_numpy(columns[name]) for name in QUERY_COLUMNS},
+            **{name: as_numpy(columns[name]) for name in (*QUERY_COLUMNS, *INTERVAL_COLUMNS) if name in schema.names},
             **{name: as_numpy(columns[name].flatten()) for name in (*TREE_COLUMNS, "other_answers")},
             offsets=as_numpy(columns["tokens"].offsets),
             other_offsets=as_numpy(columns["other_answers"].offsets),

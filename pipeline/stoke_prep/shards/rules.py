@@ -6,6 +6,7 @@ import numpy as np
 
 from stoke_common.arrays import Bools, Ints, find_sorted, offsets_of, owners
 from stoke_common.facts import Facts
+from stoke_common.intervals import Holding, Intervals, interval_hashes
 from stoke_common.packed_ids import fact_hashes
 from stoke_common.true_answers import Lists, question_hashes
 from stoke_prep.shards.batch import CLS, FIRST_ENTITY, MASK, SEP, Batch
@@ -26,6 +27,14 @@ class KnownFacts:
         self.of_any_split, distinct = np.unique(fact_hashes(everything), return_index=True)
         self.visible = self.of_split["train"] if catalog.manifest.visibility.split else self.of_any_split
 
+        self._holding = None
+        if catalog.manifest.has_intervals:
+            self._holding = Holding(catalog.intervals().in_both_directions(catalog.manifest.num_relations))
+            self.of_split = {
+                split: np.sort(_hashes(catalog.intervals(split).in_both_directions(catalog.manifest.num_relations)))
+                for split in facts
+            }
+
         # Each entity gets a random number. A set of entities has their sum as its checksum, which may overflow.
         self._number = np.random.default_rng(0).integers(2**63, size=catalog.manifest.num_entities)
         questions = question_hashes(everything[distinct], ["object"])
@@ -35,10 +44,13 @@ class KnownFacts:
 
     def lists_every_answer(self, batch: Batch) -> Bools:
         """Return whether each row's answer and its other answers are just the true answers to its question."""
+        of_others = Lists(batch.other_offsets, batch.other_answers).sums(self._number[batch.other_answers])
+        if self._holding:
+            offsets, holding, _ = self._holding.others(batch.queries.as_facts())
+            return np.asarray(of_others == Lists(offsets, holding).sums(self._number[holding]))
         question = question_hashes(batch.queries.as_facts(), ["object"])
         first = np.searchsorted(self._questions, question, "left")
         end = np.searchsorted(self._questions, question, "right")
-        of_others = Lists(batch.other_offsets, batch.other_answers).sums(self._number[batch.other_answers])
         is_equal: Bools = of_others + self._number[batch.answer] == self._checksums[end] - self._checksums[first]
         return is_equal
 
@@ -170,6 +182,8 @@ def _of_facts(batch: Batch, split: str, manifest: Manifest, known: KnownFacts) -
 def _of_other_answers(batch: Batch, is_unlisted: Bools, known: KnownFacts) -> _Faults:
     """Only a list with a wrong checksum is looked up answer by answer, since a hub's lists are many and long."""
     wrong_rows = np.flatnonzero(~(is_unlisted | known.lists_every_answer(batch)))
+    if batch.end is not None:
+        yield "its other_answers are not those that hold in its steps", wrong_rows
     wrong = batch.take(wrong_rows)
     row = owners(np.diff(wrong.other_offsets))
     others = Facts(wrong.subject[row], wrong.relation[row], wrong.other_answers, wrong.time[row])
@@ -178,4 +192,8 @@ def _of_other_answers(batch: Batch, is_unlisted: Bools, known: KnownFacts) -> _F
 
 
 def _absent(facts: Facts, hashes: Ints) -> Bools:
-    return ~find_sorted(hashes, fact_hashes(facts))[1] if len(hashes) else np.ones(len(facts), bool)
+    return ~find_sorted(hashes, _hashes(facts))[1] if len(hashes) else np.ones(len(facts), bool)
+
+
+def _hashes(facts: Facts) -> Ints:
+    return interval_hashes(facts) if isinstance(facts, Intervals) else fact_hashes(facts)

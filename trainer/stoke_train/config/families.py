@@ -158,9 +158,11 @@ FAMILIES: dict[str, Any] = {
     "copy": CopyFamily,
     "copy_on_encoder": CopyOnEncoderFamily,
     "forecast": ForecastFamily,
+    "walks": ForecastFamily,
     OWN: OwnFamily,
 }
-HEADS = ("decoder", "copy", "forecast", OWN)
+HEADS = ("decoder", "copy", "forecast", "walks", OWN)
+OF_CANDIDATES = ("forecast", "walks")  # the heads that rank a row's candidates
 
 
 def family_of(head: str, layers: int) -> str:

@@ -27,6 +27,7 @@ _SMALL: dict[str, Any] = {
     "label_smoothing": 0.1,
 }
 _COPY = _SMALL | {"head": "copy", "layers": 0, "clip_norm": 0.0, "weight_decay": 0.3}
+_WALKS = _SMALL | {"head": "walks", "layers": 0, "head_learning_rate": 6e-3, "head_dropout": 0.1, "average": 0.1}
 
 
 def _paper(manifest: "Manifest") -> dict[str, Any]:
@@ -66,6 +67,9 @@ def with_pretrained_encoder(preset: str, values: Mapping[str, Any], layers: int)
 def _fast(manifest: "Manifest") -> dict[str, Any]:
     """With --layers it gets the encoder of `small`."""
     rows = manifest.rows("train")
+    if manifest.has_intervals:
+        batch_size = min(128, max(32, 2 ** round(math.log2(rows / 256))))
+        return _WALKS | {"batch_size": batch_size, "epochs": max(1, min(20, round(250_000 / rows)))}
     if manifest.has_candidates:
         return _small(manifest) | {
             "head": "forecast",
@@ -96,9 +100,12 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
     }
 
 
-def quick_fit_values(rows: int) -> dict[str, Any]:
+def quick_fit_values(rows: int, manifest: "Manifest") -> dict[str, Any]:
     """`fast`, for the few steps that a prediction without a run can wait for. `rows` counts the train queries."""
     quick = {"preset": "fast", "epochs": 1, "batch_size": 128, "members": 1, "calibrated": True}
+    if manifest.has_intervals:
+        features = {"candidate_features": manifest.features, "query_features": manifest.query_features}
+        return _WALKS | quick | features | {"batch_size": 64}
     return _COPY | quick | {"dated_paths": rows <= _MOST_QUERIES_KEPT}
 
 

@@ -32,7 +32,8 @@ class RunSettings:
 
     preset: str = flag(
         "paper",
-        "The recipe that the other settings change. By default paper on a GPU, mini on a CPU, and fast for a forecast.",
+        "The recipe that the other settings change. By default paper on a GPU, mini on a CPU, and fast for a forecast "
+        "or for intervals.",
         choices=tuple(PRESETS),
     )
     epochs: int = flag(30, "Passes over train.", least=1)
@@ -44,7 +45,11 @@ class RunSettings:
         "auto takes bfloat16 or float16 where the hardware is quick at it.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
-    head: str = flag("decoder", "The paper's decoder, the copy head, the forecaster, or your --model.", choices=HEADS)
+    head: str = flag(
+        "decoder",
+        "The paper's decoder, the copy head, the forecaster, the ranker of walks, or your --model.",
+        choices=HEADS,
+    )
     start: str = flag(
         RANDOM,
         "The weights to start from: a run's folder, or a model's folder or name on the Hugging Face hub. "

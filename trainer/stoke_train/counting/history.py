@@ -33,6 +33,7 @@ class History:
     """
 
     def __init__(self, facts: Facts, tie_order: Triples | None = None, amounts: Doubles | None = None) -> None:
+        facts = facts.at_start
         order = np.lexsort((key_of(facts if tie_order is None else tie_order), facts.time))
         facts = facts[order]
         starts = np.flatnonzero(changes(facts.columns()))

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from stoke_common.arrays import Bools, Ints, find_sorted
 from stoke_common.facts import Facts, Queries
+from stoke_common.intervals import IntervalQueries
 from stoke_common.packed_ids import pack_cell, row_keys
 from stoke_prep.shards import Batch, Catalog
 
@@ -22,13 +23,19 @@ class RankedQueries(Queries):
     answer_in_tree: Bools
     answer_in_candidates: Bools
 
-    @classmethod
-    def of(cls, batch: Batch) -> Self:
-        return cls(
+    @staticmethod
+    def of(batch: Batch) -> "RankedQueries":
+        kind = RankedQueries if batch.end is None else _RankedIntervalQueries
+        return kind(
             **batch.queries.by_name(),
             answer_in_tree=batch.answer_in_tree(),
             answer_in_candidates=batch.answer_in_candidates(),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class _RankedIntervalQueries(RankedQueries, IntervalQueries):
+    pass
 
 
 class QueryGroups(NamedTuple):
@@ -41,7 +48,7 @@ def groupings(catalog: Catalog, queries: RankedQueries) -> dict[str, QueryGroups
     if catalog.manifest.has_candidates:
         yes_or_no["answer_in_candidates"] = queries.answer_in_candidates
     if not catalog.manifest.visibility.sees_only_the_past:
-        yes_or_no["fact_in_train"] = _is_in_train(catalog, queries.as_facts())
+        yes_or_no["fact_in_train"] = _is_in_train(catalog, queries.as_facts().at_start)
         yes_or_no["entity_unseen_in_train"] = _has_entity_unseen_in_train(catalog, queries)
     else:
         yes_or_no["entity_new_since_train"] = _has_entity_unseen_in_train(catalog, queries)

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from dataclasses import replace
 
 import numpy as np
 
 from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
+from stoke_common.intervals import interval_hashes
 from stoke_common.packed_ids import fact_hashes
 from stoke_prep.shards import Catalog, Shards
 
@@ -20,6 +22,8 @@ def ordered_digest(catalog: Catalog) -> str:
         digest.update(split.encode())
         for chunk in catalog.fact_chunks(split):
             digest.update(chunk.tobytes())
+        if catalog.manifest.has_intervals:
+            digest.update(catalog.intervals(split).to_array().tobytes())
     return digest.hexdigest()
 
 
@@ -32,6 +36,12 @@ def unordered_digest(catalog: Catalog) -> str:
         for facts in map(Facts.from_array, catalog.fact_chunks(split)):
             by_name = Facts(entity[facts.subject], relation[facts.relation], entity[facts.object], facts.time)
             total += int(fact_hashes(by_name).view(np.uint64).sum())
+        if catalog.manifest.has_intervals:
+            whole = catalog.intervals(split)
+            whole = replace(
+                whole, subject=entity[whole.subject], relation=relation[whole.relation], object=entity[whole.object]
+            )
+            total += int(interval_hashes(whole).view(np.uint64).sum())
         digest.update(f"{split} {total % 2**64}".encode())
     return digest.hexdigest()
 

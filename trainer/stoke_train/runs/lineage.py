@@ -41,7 +41,7 @@ class TrainSplit:
     def of(cls, run: Run) -> Self:
         manifest, fingerprints = run.manifest, run.fingerprints
         seed = manifest.options.get("seed") or 0
-        dated = not manifest.options.get("intervals")
+        dated = not manifest.reading_options.get("intervals")
         steps, draws = [], []
         for facts in filter(len, _train_chunks(run)):
             steps += [facts.time.min(), facts.time.max()]

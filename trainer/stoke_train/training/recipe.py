@@ -8,7 +8,7 @@ from stoke_common.console import log
 from stoke_common.own_code import name_of
 from stoke_prep.shards import Manifest, StokeError
 from stoke_train import pretrained
-from stoke_train.config.families import BUILT_IN, OWN, RANDOM, EncoderSettings
+from stoke_train.config.families import BUILT_IN, OF_CANDIDATES, OWN, RANDOM, EncoderSettings
 from stoke_train.config.flags import flags_of, option
 from stoke_train.config.presets import default_preset, preset_values, with_pretrained_encoder
 from stoke_train.config.settings import GROUPS, Settings
@@ -67,7 +67,7 @@ def _from_preset(given: Mapping[str, Any], manifest: Manifest, on_gpu: bool, use
         values |= fixed | {"echo_init": False} | with_pretrained_encoder(preset, values, fixed["layers"])
         values |= {name: value for name, value in given.items() if name != "echo_init"}
         _check_fits(encoder, fixed, given)
-    if head == "forecast":
+    if head in OF_CANDIDATES:
         from stoke_train.variants.forecaster.start import starting_settings
 
         return values | starting_settings(values, given, manifest)
@@ -104,14 +104,18 @@ def _check_fits(encoder: str, fixed: Mapping[str, Any], given: Mapping[str, Any]
 
 def _check_head(values: Mapping[str, Any], manifest: Manifest) -> None:
     head = values.get("head")
-    if head == "forecast" and not manifest.has_candidates:
+    if head == "walks" and not manifest.has_intervals:
+        raise StokeError("--head walks ranks the candidates of intervals, so it needs shards that keep those whole.")
+    if head == "forecast" and (manifest.has_intervals or not manifest.has_candidates):
         raise StokeError(
             "--head forecast ranks candidates, so it needs shards from `stoke-prep build --task forecast`."
         )
     if head == "copy" and manifest.visibility.sees_only_the_past:
         raise StokeError("The copy head counts facts after a query, so it cannot forecast. Leave --head out.")
-    if head == "forecast" and (values.get("layers", 1) or values.get("encoder", RANDOM) != RANDOM):
-        raise StokeError("The forecaster takes no encoder. Use --preset fast without --layers or --encoder.")
+    if head in OF_CANDIDATES and (values.get("layers", 1) or values.get("encoder", RANDOM) != RANDOM):
+        raise StokeError(
+            "The forecaster takes no encoder, and nor does the ranker of walks. Leave --layers and --encoder out."
+        )
 
 
 def confirm(given: Mapping[str, Any], settings: Settings, folder: Path) -> Settings:

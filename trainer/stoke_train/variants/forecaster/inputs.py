@@ -18,6 +18,7 @@ class ForecastInputs(NamedTuple):
     row: Tensor  # [S], ascending
     column: Tensor  # [S]: its place in its row
     entity: Tensor  # [S]
+    relation: Tensor  # [B]
     widest: int  # the most slots in a row
 
 
@@ -63,6 +64,7 @@ def forecast_inputs(batch: Batch, columns: FeatureColumns) -> ForecastInputs:
         row=torch.from_numpy(row),
         column=torch.from_numpy(np.arange(len(row)) - offsets[row]),
         entity=torch.tensor(entity, dtype=torch.long),
+        relation=torch.tensor(batch.relation, dtype=torch.long),
         widest=int(lengths.max()),
     )
 

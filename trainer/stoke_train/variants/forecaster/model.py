@@ -39,10 +39,14 @@ class Network(nn.Module):
         )
         self.mix, self.logit = nn.Linear(width, width, bias=False), nn.Linear(width, 1, bias=False)
 
+    def read_query(self, inputs: ForecastInputs, query_features: Tensor) -> Tensor:
+        query: Tensor = self.query(query_features)
+        return query
+
     def forward(self, inputs: ForecastInputs, features: Tensor, query_features: Tensor) -> Tensor:
         """[B, W + 1]: each query's slots' logits, then -inf, and last the logit of someone else."""
         size, row = len(inputs.query_features), inputs.row
-        query = self.query(query_features)
+        query = self.read_query(inputs, query_features)
         x = F.silu(self.slot(features) + query.index_select(0, row))
         rough = 2 * self.attention(x).squeeze(1)
 
@@ -68,8 +72,11 @@ class Forecaster(Model):
         super().__init__(settings, catalog)
         own: ForecastFamily = settings.model
         self._columns = FeatureColumns.find(self.manifest, own.candidate_features, own.query_features)
-        self.members = nn.ModuleList(Network(own) for _ in range(own.members))
+        self.members = nn.ModuleList(self.new_member() for _ in range(own.members))
         self.of_slots, self.of_queries = Whitening(len(own.candidate_features)), Whitening(len(own.query_features))
+
+    def new_member(self) -> Network:
+        return Network(self.settings.model)
 
     def start(self, shards: Shards) -> None:
         if self.settings.run.start == BUILT_IN:
@@ -142,7 +149,7 @@ class Forecaster(Model):
         return chosen - scores.choices.logsumexp(1)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        raise StokeError("A forecaster holds no vectors, which is why it takes new names. --preset small has them.")
+        raise StokeError("This model holds no vectors, which is why it takes new entities. --preset small has them.")
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         return self.settings.model.head_learning_rate, decay

@@ -12,7 +12,7 @@ from stoke_train.variants.forecaster import built_in
 def starting_settings(values: Mapping[str, Any], given: Mapping[str, Any], manifest: Manifest) -> dict[str, Any]:
     """Its first weights, and the features that it reads: those of the built-in weights, or else all of its shards'."""
     from_random = {"start": RANDOM, "candidate_features": manifest.features, "query_features": manifest.query_features}
-    if values.get("start") != BUILT_IN:
+    if values.get("start") != BUILT_IN or manifest.has_intervals:
         return from_random
     head_size = built_in.RANKER_SHAPE["head_size"]
     if values.get("head_size", head_size) != head_size:

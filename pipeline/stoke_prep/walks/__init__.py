@@ -1,0 +1,1 @@
+"""The candidates of a query about intervals, which walks from its subject find."""
