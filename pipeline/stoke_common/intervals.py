@@ -11,9 +11,9 @@ import numpy as np
 
 from stoke_common.arrays import Ints, changes, offsets_of, owners, ranges
 from stoke_common.facts import Facts, Queries
-from stoke_common.packed_ids import fact_hashes, pack_cell, pack_group_time, split_mix
+from stoke_common.packed_ids import distinct_rows, fact_hashes, pack_cell, pack_group_time, split_mix
 from stoke_common.time_axis import TimeAxis
-from stoke_common.true_answers import Lists
+from stoke_common.true_answers import Lists, TrueAnswers
 
 INTERVAL_COLUMNS = ("end", "bounds")  # beside those of a fact
 _PAIRS_AT_ONCE = 1 << 21  # of a query and an interval that may answer it
@@ -92,6 +92,16 @@ def span_in_words(start: str | None, end: str | None) -> str:
     return str(start) if start == end else f"{start} to {end}"
 
 
+def distinct(facts: Facts) -> Facts:
+    """Return each fact or interval once, in order. Their times are 0 or later."""
+    return type(facts)(*distinct_rows(facts.columns()))
+
+
+def answers_among(facts: Facts, asked: Facts | None) -> "TrueAnswers | Holding":
+    """Return the answers that some facts or intervals give. `asked` is as in `TrueAnswers`."""
+    return Holding(facts) if isinstance(facts, Intervals) else TrueAnswers([facts], asked)
+
+
 class Holding:
     """Which answers to a question hold in some steps. It is to intervals what `TrueAnswers` is to events."""
 
@@ -116,8 +126,8 @@ class Holding:
 
     def _places(self, asked: Facts) -> tuple[Ints, Ints]:
         questions = pack_cell(asked.subject, asked.relation)
-        first = np.searchsorted(self._questions, questions, "left")
-        return first, np.searchsorted(self._questions, questions, "right") - first
+        first, end = np.searchsorted(self._questions, [questions, questions + 1])
+        return first, end - first
 
     def at(self, asked: Facts) -> tuple[Ints, Intervals]:
         """Return the intervals that answer each fact's question at its step, with the row of that fact."""

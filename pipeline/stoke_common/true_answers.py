@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoke_common.arrays import Doubles, Ints, changes, find_sorted, offsets_of, owners, ranges
 from stoke_common.facts import Facts
@@ -23,7 +24,7 @@ class Lists(NamedTuple):
         """The row of each id."""
         return owners(np.diff(self.offsets))
 
-    def sums(self, values: Ints) -> Any:
+    def sums(self, values: Ints) -> NDArray[Any]:
         """Return each row's weighted sum of `values`, whose last axis has a value for each id."""
         if self.weights is not None:
             rows = self.rows

@@ -119,12 +119,16 @@ def _bounds_by_header(sample: Sample, chosen: Roles, are_asked_for: bool) -> Rol
     for role, bound in (("time", "start"), ("end", "end")):
         usual, other = named(header, bound)
         # `from` and `to` often hold the two entities, whose ids may look like years.
-        columns = [i for i in usual if sample.look(i) >= NUMBER or bound == "end"]
+        columns = [i for i in usual if bound == "end" or _mostly_have_digits(sample.values(i))]
         columns = columns or [i for i in other if sample.look(i) >= YEAR or not sample.values(i)]
         if len(columns) != 1:
             return {}
         found[role] = columns
     return found
+
+
+def _mostly_have_digits(values: set[str]) -> bool:
+    return 2 * sum(bool(re.search(r"\d|##", value)) for value in values) > len(values)
 
 
 def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:

@@ -123,7 +123,9 @@ def graph_on_axis(
         kind = options.intervals or "whole"
         if kind != "whole" or unroll:
             if AMOUNT in options.extra_columns:
-                raise StokeError("--amount does not go with intervals, which make several facts of one row.")
+                raise StokeError(
+                    "--amount does not go with --intervals, or a start and an end, which make several facts of one row."
+                )
             graph, row = intervals.spread_out(graph, kind)
             labels = {role: of_rows.gather(row) for role, of_rows in labels.items()}
     amounts = (

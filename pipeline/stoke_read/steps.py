@@ -47,7 +47,7 @@ def _unit_of_intervals(tables: list[Table], times: Times, options: ReadOptions) 
     count = int(bounds.is_in(vaguest.implode()).sum())
     finer = UNITS[precision[precision < precision.max()].max()]
     is_unrolled = options.intervals in ("span", "ends")  # where a finer unit would make many times the facts
-    if count < _FEW * bounds.is_in(times.text.implode()).sum() and not is_unrolled:
+    if count < _FEW * int(bounds.is_in(times.text.implode()).sum()) and not is_unrolled:
         return finer
     log.warning(
         "%s: %r names only a %s, among %s of that kind. So every step is one. --granularity %s keeps the finer dates.",

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
-from stoke_prep.shards import Batch, Catalog, Shards
+from stoke_prep.shards import Batch, Catalog, RowSource
 from stoke_train.config.families import RANDOM
 from stoke_train.config.settings import Settings
 from stoke_train.counting.newcomers import Newcomers
@@ -66,7 +66,7 @@ class Model(nn.Module, ABC):
         """Into how many threads its work on a CPU falls. Torch then gets a share of the cores for each."""
         return 1
 
-    def start(self, shards: Shards) -> None:
+    def start(self, shards: RowSource) -> None:
         """Set the weights that a new run does not leave as they were made."""
 
     def place(self, hardware: Hardware, facts: Iterable[Facts]) -> Self:

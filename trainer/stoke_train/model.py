@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from stoke_common.facts import Facts
-from stoke_prep.shards import FIRST_ENTITY, PAD, Batch, Catalog, Manifest, Shards
+from stoke_prep.shards import FIRST_ENTITY, PAD, Batch, Catalog, Manifest, RowSource
 from stoke_train import pretrained
 from stoke_train.config.families import RANDOM, EncoderSettings
 from stoke_train.config.settings import Settings
@@ -334,7 +334,7 @@ class SToKE(Model):
         """Return whether each `query` token sees each `key` token, by Eq. 2. The two broadcast against each other."""
         return sees(query, key)
 
-    def start(self, shards: Shards) -> None:
+    def start(self, shards: RowSource) -> None:
         self.parts.start(self.encoder, self.decoder, shards)
 
     def encode(self, trees: Padded) -> Tensor:

@@ -18,6 +18,7 @@ from stoke_common.arrays import Doubles
 from stoke_common.console import counted, log
 from stoke_common.facts import FACT_COLUMNS, Facts
 from stoke_common.files import PathLike
+from stoke_common.intervals import Intervals
 from stoke_common.keywords import spelled_out
 from stoke_common.values import one_of, whole
 from stoke_prep.building.in_memory import InMemoryCatalog
@@ -59,6 +60,7 @@ def audit(
     """Facts with their `plausibility`, beside `subject`, `relation`, `object` and `time`. This is `stoke-audit`.
 
     A name that no other fact has may be misspelt. If it is nearly another's, that one is the fact's `similar_name`.
+    An interval is one row, whose `time` is its start. Its `end` is null if it still holds.
 
     Args:
         run: The folder that training wrote. Its own facts are listed, least plausible first. With `events`, it is a
@@ -99,7 +101,7 @@ def audit(
         loaded.catalog.entities,
         loaded.catalog.relations,
         manifest.time,
-        manifest.options,
+        manifest.reading_options,
         KINDS,
         loaded.vocabulary.holder,
     )
@@ -115,7 +117,7 @@ def audit(
         loaded = gap_filler(loaded)
     elif opened is None:
         loaded = gap_filler(loaded)
-    own = Facts.from_array(opened.facts()) if isinstance(opened, Run) else loaded.known
+    own = opened.events() if isinstance(opened, Run) else loaded.known
     if unrecorded:
         found = _unrecorded(loaded.context, only, top, own if context == "train" else None)
     else:
@@ -190,4 +192,8 @@ def named(catalog: Catalog, frame: pl.DataFrame) -> pl.DataFrame:
     facts = as_facts(frame)
     steps, step_of_fact = np.unique(facts.time, return_inverse=True)
     labels = pl.Series(list(map(catalog.manifest.time.label, steps)), dtype=pl.String)
-    return frame.with_columns(**named_triples(catalog, facts.triples), time=labels.gather(step_of_fact))
+    frame = frame.with_columns(**named_triples(catalog, facts.triples), time=labels.gather(step_of_fact))
+    if not isinstance(facts, Intervals):
+        return frame
+    spans = [facts.labels(row, catalog.manifest.time) for row in range(len(facts))]
+    return frame.drop("bounds").with_columns(pl.DataFrame(spans, {"time": pl.String, "end": pl.String}, orient="row"))

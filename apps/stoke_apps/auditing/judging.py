@@ -13,6 +13,7 @@ from tqdm import tqdm
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Bools, Doubles, Floats, owners, slices
 from stoke_common.facts import FACT_COLUMNS, Facts
+from stoke_common.intervals import INTERVAL_COLUMNS, Intervals
 from stoke_prep.shards import Candidates, StokeError
 from stoke_train.evaluation.evaluate import sharing_cores
 from stoke_train.runtime.memory import out_of_memory
@@ -24,10 +25,12 @@ _PRIOR_FACTS = 100  # how many of a relation's facts the entities' overall frequ
 
 
 def as_frame(facts: Facts) -> pl.DataFrame:
-    return pl.DataFrame(facts.by_name(), dict.fromkeys(FACT_COLUMNS, pl.Int32))
+    return pl.DataFrame(facts.by_name(), dict.fromkeys(facts.by_name(), pl.Int32))
 
 
 def as_facts(frame: pl.DataFrame) -> Facts:
+    if "bounds" in frame:
+        return Intervals(*(frame[name].to_numpy() for name in (*FACT_COLUMNS, *INTERVAL_COLUMNS)))
     return Facts(*(frame[name].to_numpy() for name in FACT_COLUMNS))
 
 

@@ -17,7 +17,7 @@ _MOST_RAISED = 3_000_000  # the weakest rules are dropped, past so many facts
 
 def proposals(context: Context, subject: int | None, count: int) -> pl.DataFrame:
     """The `count` facts with the highest `confidence`: the share of its cases in which their best rule holds."""
-    facts, causes = as_frame(context.facts), as_frame(context.history.facts).rename({"relation": "cause"})
+    facts, causes = as_frame(context.facts.at_start), as_frame(context.history.facts).rename({"relation": "cause"})
     held = pl.concat(
         causes.with_columns(pl.col("time") + shift)
         .join(facts, ["subject", "object", "time"])

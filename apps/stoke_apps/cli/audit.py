@@ -42,6 +42,7 @@ def main(events: tuple[str, ...], run: str | None, facts: tuple[str, ...], as_js
         raise click.UsageError("Give a file of events, or --run.")
     from stoke_apps.auditing.auditing import audit
     from stoke_common.console import command, log, printable, spelled
+    from stoke_common.intervals import span_in_words
     from stoke_train.cli.text import check_outputs, question_words
     from stoke_train.runs.folder import Run
     from stoke_train.runs.outputs import TABLE
@@ -59,7 +60,8 @@ def main(events: tuple[str, ...], run: str | None, facts: tuple[str, ...], as_js
             click.echo(json.dumps(shown))
         else:
             for row in shown:
-                line = "{plausibility:7.2f}  {time}  {subject} | {relation} | {object}".format_map(row)
+                when = span_in_words(row["time"], row.get("end", row["time"]))
+                line = "{plausibility:7.2f}  {when}  {subject} | {relation} | {object}".format(when=when, **row)
                 if row.get("held_out"):
                     line += "  [held out]"
                 if row.get("similar_name"):
@@ -69,7 +71,7 @@ def main(events: tuple[str, ...], run: str | None, facts: tuple[str, ...], as_js
             log.info("These are the first %d of %s. --top lists more, and --out writes all.", _SHOWN, f"{len(rows):,}")
         if options["out"]:
             log.info("Next: open %s", command_line(options["out"]))
-        elif shown and not facts:
+        elif shown and not facts and shown[0]["time"] != "unknown":
             question = [spelled(shown[0]["subject"]), shown[0]["relation"], "?", shown[0]["time"]]
             words = flags_given(["run", "context", "model", "strategy", "device", *(READING if events else ())])
             words += [word for file in events for word in ("--facts", file)]

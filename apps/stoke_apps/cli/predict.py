@@ -18,6 +18,7 @@ from stoke_train.config.settings import DEVICES
 
 if TYPE_CHECKING:
     from stoke_apps.prediction.explanation import Answer, Evidence
+    from stoke_apps.prediction.paths import Link
 
 SOME_QUESTIONS_FAILED = 3  # as an exit code. 1 is for a mistake that stopped the work, and 2 for one in the flags.
 
@@ -136,7 +137,8 @@ def main(
 
 def _as_json(answers: list["Answer"], explain: bool) -> str:
     def shown(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {name: value for name, value in fields if value is not None and (explain or name != "evidence")}
+        hidden = [name for name, value in fields if value is None or (name, value) == ("paths", ())]
+        return {name: value for name, value in fields if name not in hidden and (explain or name != "evidence")}
 
     return json.dumps([asdict(answer, dict_factory=shown) for answer in answers])
 
@@ -147,17 +149,33 @@ def _fall(fact: "Evidence") -> str:
     return f"-{drop:.4f}" if drop >= 0.00005 else f"-{drop:.8f}"
 
 
+def _lines_of_path(path: tuple["Link", ...]) -> list[str]:
+    from stoke_common.intervals import span_in_words
+
+    lines = []
+    for place, link in enumerate(path):
+        fact = f"{link.subject} | {link.relation} | {link.object}  ({span_in_words(link.start, link.end)})"
+        lines.append(f"{'and' if place else 'by':>11} {fact}")
+    return lines
+
+
 def _lines(answers: list["Answer"], explain: bool) -> list[str]:
+    from stoke_common.intervals import span_in_words  # --help does not wait for NumPy
+
     lines = []
     for rank, answer in enumerate(answers, 1):
         figure = answer.score if answer.chance is None else answer.chance
         line = f"{rank:3}  {figure:.4f}  {answer.entity}"
         if answer.likeliest_time is not None:
             line += f"  (likeliest at {answer.likeliest_time})"
-        if answer.known:
+        if answer.start:
+            line += f"  [known: {span_in_words(answer.start, answer.end)}]"
+        elif answer.known:
             line += "  [known]"
         lines.append(line)
-        if explain:
+        if explain and answer.paths:
+            lines += [line for path in answer.paths for line in _lines_of_path(path)]
+        elif explain and not answer.start:
             facts = [f"{_fall(e)}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence]
             lines += [" " * 8 + fact for fact in facts or ["no single fact of the tree supports it"]]
     if answers and answers[0].someone_else is not None:

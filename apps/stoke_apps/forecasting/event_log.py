@@ -95,8 +95,6 @@ class EventLog:
         run: Trained | None = None,
         own_code: Mapping[str, Any] | None = None,
     ) -> None:
-        if amount is not None and options.intervals:
-            raise StokeError("--amount does not go with --intervals, which makes several facts of one row.")
         if amount is None and (options.decimal or options.empty_as_zero):
             log.warning("%s has no effect without --amount.", "--decimal" if options.decimal else "--empty-as-zero")
         self._extra = {column: f"group {n}" for n, column in enumerate((c for c in by if c not in ROLES), 1)}

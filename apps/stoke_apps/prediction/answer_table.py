@@ -15,7 +15,7 @@ _BETWEEN_WARNINGS = " | "
 _MOST_FAULTS_SHOWN = 10
 _OF_ANSWER = pl.Schema(
     {"rank": pl.Int64, "entity": pl.String, "score": pl.Float64, "known": pl.Boolean, "likeliest_time": pl.String}
-    | {"chance": pl.Float64}
+    | {"chance": pl.Float64, "start": pl.String, "end": pl.String}
 )
 _OF_QUESTION = pl.Schema(
     {"query": pl.Int64, **dict.fromkeys(FACT_COLUMNS, pl.String), "someone_else": pl.Float64}
@@ -43,14 +43,17 @@ class Outcome(NamedTuple):
 
     def as_answers(self) -> list[Answer]:
         assert self.model is not None
-        columns = (self.answers[name] for name in ("entity", "score", "known", "likeliest_time", "chance"))
+        columns = {name: values for name, values in self.answers.items() if name != "rank"}
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
         return [
-            Answer(entity, score, known, (), self.someone_else, likeliest_time, self.model, self.named_warnings, chance)
-            for entity, score, known, likeliest_time, chance in zip(*columns, strict=True)
+            Answer(**row, someone_else=self.someone_else, model=self.model, warnings=self.named_warnings)
+            for row in rows
         ]
 
 
-def answer_table(outcomes: list[Outcome], has_ranges: bool, has_someone_else: bool) -> pl.DataFrame:
+def answer_table(
+    outcomes: list[Outcome], has_ranges: bool, has_someone_else: bool, has_intervals: bool
+) -> pl.DataFrame:
     of_questions = [
         (number, *own.words, own.someone_else, own.model, _BETWEEN_WARNINGS.join(own.named_warnings) or None, own.error)
         for number, own in enumerate(outcomes, 1)
@@ -64,6 +67,8 @@ def answer_table(outcomes: list[Outcome], has_ranges: bool, has_someone_else: bo
         columns.append("likeliest_time")
     if has_someone_else:
         columns.append("someone_else")
+    if has_intervals:
+        columns += ["start", "end"]
     return table.select(*columns, "chance", "model", "warnings", "error")
 
 

@@ -8,10 +8,13 @@ import numpy as np
 from stoke_apps.prediction.chances import AnswerChances
 from stoke_apps.prediction.explanation import Evidence, Explanation
 from stoke_apps.prediction.loading import LoadedModel
+from stoke_apps.prediction.paths import Link, Paths
 from stoke_apps.prediction.probabilities import Distribution, QuestionScorer
 from stoke_apps.prediction.question_warnings import QuestionWarnings
 from stoke_common.arrays import Bools, Doubles, Floats, Ints
-from stoke_read.questions import UNKNOWN, Question
+from stoke_common.facts import Facts
+from stoke_common.intervals import Intervals
+from stoke_read.questions import UNKNOWN, Question, Questions
 
 _ABOVE_ANY_ORDER = 1e6
 
@@ -27,6 +30,7 @@ class Best(NamedTuple):
     # Where the question is one query: the chances, and the probabilities that they come from.
     chances: Doubles | None = None
     shares: Doubles | None = None
+    spans: list[tuple[str | None, str | None]] | None = None  # among intervals: the start and end of each known one
 
 
 class Answerer:
@@ -35,6 +39,7 @@ class Answerer:
     def __init__(self, loaded: LoadedModel) -> None:
         self.name = loaded.model_name
         self.context = loaded.context
+        self.has_intervals = self.context.catalog.manifest.has_intervals
         self.scorer = QuestionScorer(self.context, self.name)
         self.warnings = QuestionWarnings(self.context)
         self._chances = AnswerChances(self.context, loaded.held_out())
@@ -49,18 +54,46 @@ class Answerer:
                 best = _best_of(_with_recorded_first(found), top, hide_known, None)
                 yield best._replace(choices=self.scorer.steps[best.choices])
             else:
+                found = _with_recorded_first(found) if self.has_intervals else found
                 best = _best_of(found, top, hide_known, allowed.get(question.unknown_role))
                 if question.is_one_query:
                     shares = self._shares_of_the_missing(found, best)
                     best = best._replace(shares=shares, chances=self._chances.of(shares, usual))
-                yield best
+                yield self._with_spans(question, best) if self.has_intervals else best
+
+    def _as_facts(self, question: Question, best: Best) -> Facts:
+        """Return the fact that each answer makes, as seen from the question's own end."""
+        count = len(best.choices)
+        time = np.full(count, question.first) if best.steps is None else best.steps
+        if question.relation == UNKNOWN:
+            return Facts(np.full(count, question.subject), best.choices, np.full(count, question.object), time)
+        query = Questions.from_rows([question]).as_queries(self.context.catalog.manifest.num_relations)
+        return Facts(query.subject.repeat(count), query.relation.repeat(count), best.choices, time)
+
+    def _with_spans(self, question: Question, best: Best) -> Best:
+        """A recorded interval that holds at the question's time is no guess."""
+        whole = Intervals.of(self.context.as_recorded(self._as_facts(question, best)))
+        axis = self.context.catalog.manifest.time
+        spans = [whole.labels(row, axis) if is_known else (None, None) for row, is_known in enumerate(best.known)]
+        best = best._replace(someone_else=None) if best.known.any() else best
+        return best._replace(
+            spans=spans, chances=None if best.chances is None else np.where(best.known, 1, best.chances)
+        )
+
+    def paths(self, question: Question, best: Best) -> list[tuple[tuple[Link, ...], ...]]:
+        """Return those behind each guess about intervals."""
+        if best.spans is None:
+            return [()] * len(best.choices)
+        paths = Paths(self.context)
+        facts = self._as_facts(question, best).rows()
+        return [() if is_known else paths.of(fact) for fact, is_known in zip(facts, best.known, strict=True)]
 
     def _shares_of_the_missing(self, found: Distribution, best: Best) -> Doubles:
         """Return each answer's probability, given that the one which is missing is no other known answer."""
         scores = best.scores.astype(np.float64)
         if not (self.context.visibility.hides_own_fact and len(found.known)):
             return scores
-        of_unknown = np.delete(found.probability.numpy(), found.known).sum(dtype=np.float64)
+        of_unknown = np.delete(found.probability.numpy(), found.known).sum(dtype=np.float64) + (found.someone_else or 0)
         shares: Doubles = scores / np.maximum(of_unknown + scores * best.known, 1e-300)
         return shares
 
@@ -85,6 +118,8 @@ class Answerer:
         self, question: Question, best: Best, explanations: list[Explanation], answer: int
     ) -> tuple[Evidence, ...]:
         """Return an answer's facts, with falls that are on the scales of its own figures."""
+        if best.spans and best.known[answer]:
+            return ()
         score = float(best.scores[answer])
         if best.shares is None:
             # The answer is taken to lose the same share of its score as its nearest query does.
@@ -98,7 +133,7 @@ class Answerer:
 
 
 def _with_recorded_first(found: Distribution) -> Distribution:
-    """Whoever asks when something happened wants the times at which the data has it."""
+    """Whoever asks when something happened, or what held at some time, wants first what the data says."""
     order = found.order.double()
     order[found.known] += _ABOVE_ANY_ORDER
     return found._replace(order=order)

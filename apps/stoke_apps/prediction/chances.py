@@ -1,5 +1,6 @@
 """Each answer's chance of being true, calibrated on some of the context's own facts."""
 
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from stoke_apps.prediction.context import Context
 from stoke_common.arrays import Doubles, Floats, slices
 from stoke_common.facts import Facts
-from stoke_common.true_answers import TrueAnswers
+from stoke_common.intervals import Intervals, answers_among
 from stoke_read.questions import Question, Questions
 from stoke_train.evaluation.chances import AnswerCounts, Cases, Chances, answers_seen, queries_to_fit, some_of
 from stoke_train.runtime.memory import out_of_memory
@@ -48,8 +49,11 @@ class AnswerChances:
             facts = facts[facts.time >= np.quantile(facts.time, 1 - _LATEST, method="lower")]
         asked = facts[some_of(np.arange(len(facts)), queries_to_fit(context.model) // 2)]
         asked = asked.in_both_directions(num_relations)
-        true_answers = TrueAnswers([context.history.facts, facts.in_both_directions(num_relations)], asked)
-        visible = answers_seen(context.history, context.visibility, asked)
+        visible_facts = context.facts.in_both_directions(num_relations)
+        true_answers = answers_among(Facts.concatenate([visible_facts, facts.in_both_directions(num_relations)]), asked)
+        visible = answers_seen(visible_facts, context.visibility, asked)
+        if isinstance(asked, Intervals):  # A question is about one time, which may be any of an interval's.
+            asked = replace(asked.at_start, time=np.random.default_rng(0).integers(asked.time, asked.end + 1))
 
         parts = []
         for part in slices(len(asked), min(_QUERIES_AT_ONCE, context.model.most_queries)):

@@ -9,7 +9,7 @@ import numpy as np
 from stoke_common import limits
 from stoke_common.arrays import Bools, Floats, Ints
 from stoke_common.facts import NO_FACT, Fact, Facts, Queries
-from stoke_common.packed_ids import distinct_rows
+from stoke_common.intervals import Holding, Intervals, distinct, last_steps
 from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Candidates, Catalog
 from stoke_prep.trees.own import Strategy
@@ -30,24 +30,27 @@ class Context:
     ) -> None:
         self._choose = choose
         self.catalog, self.visibility = catalog, catalog.manifest.visibility
-        self.first_step, self.last_step = int(facts.time.min()), int(facts.time.max())
+        self.first_step, self.last_step = int(facts.time.min()), int(last_steps(facts).max())
         limits.check(
             "time steps", self.last_step - self.first_step + 1, limits.TIME_STEPS, "Check the added facts' times."
         )
         # Added facts may come before the run's origin, and indexes count from 0. Models read differences alone.
         self._shift = max(0, -self.first_step)
-        indexed = Facts(*distinct_rows(facts.shifted(self._shift).columns()))
+        indexed = distinct(facts.shifted(self._shift))
         self.facts = indexed.shifted(-self._shift)  # each once
         self._builder = RowBuilder.like(catalog, facts.shifted(self._shift), choose)
-        self.model = model.place(hardware, [indexed])
+        self.model = model.place(hardware, [indexed.at_start])
+        self._holding = None
+        if isinstance(self.facts, Intervals):
+            self._holding = Holding(self.facts.in_both_directions(catalog.manifest.num_relations))
 
     def placed(self, other: Model) -> Model:
         """Return another model, ready to score this context's rows."""
-        return other.place(self.model.hardware, [self.facts.shifted(self._shift)])
+        return other.place(self.model.hardware, [self.facts.at_start.shifted(self._shift)])
 
     def without(self, fact: Fact) -> "Context":
         """In completion: as if this one fact had never been. All is indexed again, which `left_out` does not need."""
-        others = self.facts[(self.facts.to_array() != np.array(fact)).any(axis=1)]
+        others = self.facts[(self.facts.at_start.to_array() != np.array(fact)).any(axis=1)]
         shared = (self.model.catalog, *self.model.parameters())
         model = copy.deepcopy(self.model, {id(part): part for part in shared})
         return Context(self.catalog, model, others, self.model.hardware, self._choose)
@@ -71,7 +74,21 @@ class Context:
         return log_probabilities, batch.candidates if self.model.has_someone_else else None
 
     def known_answers(self, queries: Queries) -> list[Ints]:
-        return self._builder.known_answers(queries.shifted(self._shift))
+        if self._holding is None:
+            return self._builder.known_answers(queries.shifted(self._shift))
+        row, holding = self._holding.at(queries.as_facts())
+        return list(map(np.unique, np.split(holding.object, np.searchsorted(row, np.arange(1, len(queries))))))
+
+    def as_recorded(self, facts: Facts) -> Facts:
+        """Return the facts, with each that is one step of a recorded interval replaced by the whole of that."""
+        if self._holding is None or isinstance(facts, Intervals):
+            return facts
+        row, holding = self._holding.at(facts)
+        is_it = holding.object == facts.object[row]
+        whole = Intervals.of(facts)[np.arange(len(facts))]
+        for column, recorded in zip(whole.columns(), holding.columns(), strict=True):
+            column[row[is_it]] = recorded[is_it]
+        return whole
 
     def are_known(self, facts: Facts) -> Bools:
         objects = self.known_answers(facts.as_queries())
@@ -81,7 +98,7 @@ class Context:
         """Return the known ones as `left_out`. A forecast sees nothing of a fact's own step, so it leaves none out."""
         if not (self.visibility.hides_own_fact and is_known.any()):
             return None
-        return replace(facts, relation=np.where(is_known, facts.relation, NO_FACT))
+        return replace(self.as_recorded(facts).at_start, relation=np.where(is_known, facts.relation, NO_FACT))
 
     @cached_property
     def history(self) -> History:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from stoke_apps.prediction.context import Context
+from stoke_apps.prediction.paths import Link
 from stoke_common.arrays import Floats, Ints, slices
 from stoke_common.facts import NO_FACT, Facts, Queries, inverse_of
 from stoke_prep.shards import Batch
@@ -50,6 +51,8 @@ class Answer:
             "outside_span", "reversed" or "no_facts_near".
         chance: Its chance of being true, where the question asks for an entity at one time. Unlike `score`, it allows
             for a question having several true answers.
+        start, end: Of a `known` interval. Each may be "unknown", and the end of one that still holds is None.
+        paths: With `explain`, for a guess about intervals: chains of facts that lead from the question to it.
     """
 
     entity: str
@@ -61,6 +64,9 @@ class Answer:
     model: str = field(default="", compare=False)  # a run and its exported model give equal answers
     warnings: tuple[str, ...] = ()
     chance: float | None = field(default=None, compare=False)  # it is calibrated on other facts for those two
+    start: str | None = None
+    end: str | None = None
+    paths: tuple[tuple[Link, ...], ...] = ()
 
 
 class Explanation:
@@ -80,7 +86,8 @@ class Explanation:
 
     def _losses_of_known(self, query: Queries, entity: Ints) -> Floats:
         """It was scored without its own fact, so the others are taken out of a context that lacks that too."""
-        both = replace(query.as_facts(), object=entity).in_both_directions(len(self._catalog.relations))
+        fact = self._context.as_recorded(replace(query.as_facts(), object=entity)).at_start
+        both = fact.in_both_directions(len(self._catalog.relations))
         is_other = (self._facts.to_array()[:, None] != both.to_array()).any(axis=2).all(axis=1)
         as_stated = both.row(int(both.relation.argmin()))
         losses = np.zeros(len(self._facts), np.float32)

@@ -12,14 +12,15 @@ from stoke_apps.prediction.loading import TOO_LARGE, TREE_BUDGET, LoadedModel
 from stoke_apps.prediction.recency import RecencyRule
 from stoke_common.console import log
 from stoke_common.facts import Facts
-from stoke_common.packed_ids import distinct_rows
+from stoke_common.intervals import Intervals, distinct
 from stoke_common.task import Task
-from stoke_common.true_answers import TrueAnswers
 from stoke_prep.building.in_memory import InMemoryCatalog
 from stoke_prep.shards import Catalog
-from stoke_prep.shards.manifest import TreeSettings, keys_of_rows
+from stoke_prep.shards.manifest import TreeSettings, keys_of_interval_rows, keys_of_rows
+from stoke_prep.walks.definition import WalkDefinition
 from stoke_train.config.presets import quick_fit_values
 from stoke_train.config.settings import Execution, Settings
+from stoke_train.counting.history import key_of
 from stoke_train.evaluation.evaluate import rank_split
 from stoke_train.interface import Model
 from stoke_train.loading import blank_model
@@ -30,6 +31,7 @@ from stoke_train.training.keeping import Keeper
 from stoke_train.training.loop import Loop
 
 _STEPS = 200
+_MOST_PASSES = 12  # over intervals, whose ranker would learn a few by heart
 _MOST_HELD_OUT, _FEWEST_HELD_OUT = 500, 20  # facts, and never more than a tenth
 _EXECUTION = Execution(eval_batch_size=128)
 
@@ -37,12 +39,15 @@ _EXECUTION = Execution(eval_batch_size=128)
 def gap_filler(loaded: LoadedModel) -> LoadedModel:
     """The names and facts of `loaded`, with a model of completion in place of the built-in forecaster."""
     tree = TreeSettings("wide", budget=TREE_BUDGET)
-    trees_alone = keys_of_rows(None, loaded.catalog.manifest.time)
-    manifest = replace(loaded.catalog.manifest, tree=tree, task=Task.COMPLETE.value, horizon=None, **trees_alone)
+    of_rows = keys_of_rows(None, loaded.catalog.manifest.time)
+    first_step = int(loaded.known.time.min())
+    facts = distinct(loaded.known.shifted(-first_step)).shifted(first_step)
+    if isinstance(facts, Intervals):
+        of_rows = keys_of_interval_rows(WalkDefinition.for_facts(facts).manifest_keys())
+    manifest = replace(loaded.catalog.manifest, tree=tree, task=Task.COMPLETE.value, horizon=None, **of_rows)
     catalog = InMemoryCatalog(manifest, loaded.catalog.entities, loaded.catalog.relations)
-    facts = Facts(*distinct_rows(loaded.known.columns()))
     hardware = replace(loaded.hardware(), cores=torch.get_num_threads())  # a fork has fewer than its parent
-    settings = Settings.from_values(quick_fit_values(2 * len(facts)))
+    settings = Settings.from_values(quick_fit_values(2 * len(facts), manifest))
     model: Model = RecencyRule(settings, catalog)
     if (held_out := min(_MOST_HELD_OUT, len(facts) // 10)) < _FEWEST_HELD_OUT:
         log.info("There are too few facts to test a model on, so the recency rule fills the gaps.")
@@ -70,6 +75,11 @@ def gap_filler(loaded: LoadedModel) -> LoadedModel:
 def _split(facts: Facts, held_out: int, rng: np.random.Generator) -> tuple[Facts, Facts]:
     """Return the facts that are tested, and those that are trained on."""
     order = rng.permutation(len(facts))
+    if isinstance(facts, Intervals):  # Two intervals of the same fact may overlap, and so give each other away.
+        triples = key_of(facts)
+        is_trained_on = ~np.isin(triples, triples[order[:held_out]])
+        if is_trained_on.any():
+            return facts[order[:held_out]], facts[is_trained_on]
     return facts[order[:held_out]], facts[order[held_out:]]
 
 
@@ -84,6 +94,8 @@ def _fit(catalog: Catalog, settings: Settings, facts: Facts, held_out: int, hard
         torch.manual_seed(settings.run.seed)
         context = Context(catalog, blank_model(settings, catalog), trained_on, hardware)
         rows = _rows_to_fit(context, tested, facts, rng)
+        if catalog.manifest.has_candidates:
+            context.model.start(rows)
         keeper = Keeper(context.model)
         loop = Loop(keeper, rows, _EXECUTION, Team())
         loop.fit()
@@ -97,10 +109,12 @@ def _fit(catalog: Catalog, settings: Settings, facts: Facts, held_out: int, hard
 
 
 def _rows_to_fit(context: Context, tested: Facts, every_fact: Facts, rng: np.random.Generator) -> FitRows:
-    """Return one epoch of `_STEPS` batches, drawn from the context's facts, and both ends of each tested fact."""
+    """Return one epoch of up to `_STEPS` batches, drawn from the context's facts, and both ends of each tested fact."""
     num_relations = context.catalog.manifest.num_relations
     train = context.facts.in_both_directions(num_relations)
-    drawn = np.resize(rng.permutation(len(train)), _STEPS * context.model.settings.run.batch_size)
+    count = _STEPS * context.model.settings.run.batch_size
+    if isinstance(train, Intervals):
+        count = min(count, _MOST_PASSES * len(train))
+    drawn = np.resize(rng.permutation(len(train)), count)
     valid = tested.in_both_directions(num_relations)
-    true_answers = TrueAnswers(every_fact.from_both_ends(num_relations), valid)
-    return FitRows(context, train[drawn].as_queries(), valid.as_queries(), true_answers)
+    return FitRows(context, train[drawn].as_queries(), valid.as_queries(), every_fact)

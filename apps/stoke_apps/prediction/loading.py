@@ -13,13 +13,15 @@ import numpy as np
 
 from stoke_common.console import log
 from stoke_common.facts import Facts
+from stoke_common.intervals import Intervals
 from stoke_common.own_code import given_again
 from stoke_common.packed_ids import row_keys
 from stoke_prep.building.in_memory import InMemoryCatalog, forecast_catalog
 from stoke_prep.shards import Catalog, Manifest, StokeError
 from stoke_read.graph import Graph
+from stoke_read.intervals import at_each_step
 from stoke_read.more_facts import read_more_facts
-from stoke_read.options import ReadOptions
+from stoke_read.options import LogOptions, ReadOptions
 from stoke_read.reading import read_graph
 from stoke_read.sources import Source, find_source
 from stoke_read.summary import Summary
@@ -103,8 +105,12 @@ def load_model(
     given: Graph | None
     if trained is None or not trained.entities:
         # No weight belongs to a name, so the names and the steps are the data's.
-        given = read_graph(find_source(facts), options, to_forecast=True)
-        source = forecast_catalog(given, options, built_in.newest().definition, TREE_BUDGET if explains else 1)
+        is_a_log = isinstance(options, LogOptions)
+        whole = replace(options, intervals="whole")  # Spans are unrolled later, for the forecaster alone.
+        reading = whole if options.intervals == "span" and not is_a_log else options
+        given = read_graph(find_source(facts), reading, to_forecast=True, unroll=is_a_log)
+        reading = whole if given.has_whole_intervals else reading
+        source = forecast_catalog(given, reading, built_in.newest().definition, TREE_BUDGET if explains else 1)
         if trained:
             source.manifest = _on_other_data(trained, source.manifest)
         vocabulary = _vocabulary(source, ("entity", "relation"), "the data")
@@ -129,14 +135,17 @@ def load_model(
         return Hardware.choose(device, "float32")
 
     def held_out() -> Facts | None:
-        return Facts.from_array(trained.facts("valid")) if isinstance(trained, Run) else None
+        return trained.events("valid") if isinstance(trained, Run) else None
 
     def make_context() -> "Context":
         from stoke_apps.prediction.context import Context
         from stoke_train.loading import best_model, built_in_model
 
         network = built_in_model(catalog) if trained is None else best_model(trained, catalog, own)
-        return Context(catalog, network, merged, hardware(), choose)
+        is_unrolled = isinstance(merged, Intervals) and not catalog.manifest.has_intervals
+        return Context(
+            catalog, network, at_each_step(Intervals.of(merged))[1] if is_unrolled else merged, hardware(), choose
+        )
 
     model_name = "the built-in model"
     if trained:
@@ -167,7 +176,7 @@ def _on_other_data(trained: Trained, data: Manifest) -> Manifest:
 
 def _vocabulary(catalog: Catalog, grows: Sequence[str], holder: str) -> Vocabulary:
     return Vocabulary(
-        catalog.entities, catalog.relations, catalog.manifest.time, catalog.manifest.options, grows, holder
+        catalog.entities, catalog.relations, catalog.manifest.time, catalog.manifest.reading_options, grows, holder
     )
 
 
@@ -184,6 +193,8 @@ def _all_facts(graph: Graph) -> Facts:
 
 def _merged(sources: Sequence[Facts]) -> Facts:
     """Sources may overlap, as two exports of one log do. So a fact counts as often as the source that has it most."""
+    if any(isinstance(source, Intervals) for source in sources):
+        sources = list(map(Intervals.of, sources))
     facts = Facts.concatenate(sources)
     if len(sources) == 1:
         return facts

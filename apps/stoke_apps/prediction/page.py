@@ -9,6 +9,7 @@ import numpy as np
 
 from stoke_apps.output.pages import fill
 from stoke_apps.prediction.explanation import Answer, Explanation
+from stoke_common.intervals import span_in_words
 from stoke_prep.shards import FIRST_ENTITY, Catalog
 
 
@@ -38,6 +39,7 @@ def render(
         unit=run.manifest.time.unit,
         answers=answers,
         trees=trees,
+        span_in_words=span_in_words,
         **(_attention(run, explanations[0]) if len(explanations) == 1 else {}),
     )
 

@@ -21,6 +21,7 @@ from stoke_apps.prediction.loading import CONTEXTS, load_model
 from stoke_common.arrays import Ints
 from stoke_common.console import log, spelled, warnings_heard
 from stoke_common.files import PathLike
+from stoke_common.intervals import Intervals, last_steps
 from stoke_common.keywords import spelled_out
 from stoke_common.task import Task
 from stoke_common.values import one_of, whole
@@ -94,7 +95,7 @@ class Predictor:
                 strategy=strategy,
             )  # fmt: skip
             self._loaded.hardware()  # a device that cannot be used is reported now
-        self._run, self._last_step = [trained.folder] if trained else [], int(self._loaded.known.time.max())
+        self._run, self._last_step = [trained.folder] if trained else [], int(last_steps(self._loaded.known).max())
         self._catalog, self._vocabulary = self._loaded.catalog, self._loaded.vocabulary
         self._answerers: dict[bool, Answerer] = {}
         self._making = threading.Lock()
@@ -184,8 +185,8 @@ class Predictor:
             return answers
         explanations = answerer.explanations(question, best)
         answers = [
-            replace(answer, evidence=answerer.evidence(question, best, explanations, number))
-            for number, answer in enumerate(answers)
+            replace(answer, evidence=answerer.evidence(question, best, explanations, number), paths=paths)
+            for number, (answer, paths) in enumerate(zip(answers, answerer.paths(question, best), strict=True))
         ]
         if html:
             from stoke_apps.output import pages  # only a page pays for importing Jinja
@@ -243,7 +244,7 @@ class Predictor:
         has_someone_else = any(outcome.someone_else is not None for outcome in outcomes) or (
             bool(self._run) and self._answerer_that(is_fitted=False).context.model.has_someone_else
         )
-        frame = answer_table(outcomes, has_ranges, has_someone_else)
+        frame = answer_table(outcomes, has_ranges, has_someone_else, isinstance(self._loaded.known, Intervals))
         if out is not None:
             write_table(frame, Path(out))
         return frame
@@ -314,12 +315,15 @@ class Predictor:
         answerer = self._answerer(question)
         names = self._catalog.relations if question.relation == UNKNOWN else self._catalog.entities
         label = self._catalog.manifest.time.label
+        spans = best.spans or [(None, None)] * len(best.choices)
         answers: dict[str, list[Any]] = {
             "rank": list(range(1, len(best.choices) + 1)),
             "entity": [label(choice) if question.unknown_role == "time" else names[choice] for choice in best.choices],
             "score": best.scores.tolist(),
             "chance": [None] * len(best.choices) if best.chances is None else best.chances.tolist(),
             "known": best.known.tolist(),
+            "start": [start for start, _ in spans],
+            "end": [end for _, end in spans],
             "likeliest_time": [None] * len(best.choices) if best.steps is None else list(map(label, best.steps)),
         }
         return Outcome(self._spell(question), answers, answerer.warnings.of(question), answerer.name, best.someone_else)

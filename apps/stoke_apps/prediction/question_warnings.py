@@ -77,6 +77,8 @@ class QuestionWarnings:
 
     def has_no_facts_near(self, question: Question) -> str | None:
         """The warning, if the model sees no fact of a named entity near the question's time."""
+        if self._manifest.has_intervals:  # One may hold then, however long ago it began.
+            return None
         label, horizon = self._manifest.time.label, self._context.visibility.horizon
         for entity in (question.subject, question.object):
             if entity == UNKNOWN:

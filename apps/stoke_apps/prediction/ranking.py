@@ -11,6 +11,7 @@ from stoke_apps.prediction.context import Context
 from stoke_apps.prediction.loading import load_model
 from stoke_apps.prediction.probabilities import QuestionScorer
 from stoke_common.arrays import Doubles, Ints
+from stoke_common.console import StokeError
 from stoke_common.facts import Fact, Facts
 from stoke_common.files import PathLike
 from stoke_common.true_answers import Lists
@@ -102,6 +103,8 @@ def evaluate_questions(
     one_of("--filter", filter, FILTERS)
     opened = Run(run)
     check_ranked(opened, split)
+    if opened.manifest.has_intervals:
+        raise StokeError(f"--ask {ask} ranks events, and {opened.name} is of intervals. Leave --ask out.")
     limit = None if eval_limit is None else whole("--eval-limit", eval_limit, 1, math.inf)
     facts = Facts.from_array(opened.facts(split))
     overlap = checked_overlap(own_overlap(opened), split, opened.name, keep_overlap)

@@ -89,6 +89,8 @@ class SplitRows:
     def groups(self, split: str, seed: int = 0) -> list[RowGroup]:
         """`seed` shuffles train."""
         most_rows = ROWS_PER_GROUP // 4 if self.has_candidates else ROWS_PER_GROUP
+        if self.has_intervals:
+            most_rows //= 4  # Their rows have several times the candidates.
         most_rows = min(most_rows, _VALUES_PER_GROUP // self.longest_tree)
         numbers = np.arange(self.count(split), dtype=np.int32)
         # Train rows are never ranked, but a forecaster's loss leaves their other answers out too.

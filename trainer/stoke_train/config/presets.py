@@ -69,7 +69,8 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
     rows = manifest.rows("train")
     if manifest.has_intervals:
         batch_size = min(128, max(32, 2 ** round(math.log2(rows / 256))))
-        return _WALKS | {"batch_size": batch_size, "epochs": max(1, min(20, round(250_000 / rows)))}
+        epochs = max(1, min(12, round(200_000 / rows)))
+        return _WALKS | {"batch_size": batch_size, "epochs": epochs, "members": 2 if rows <= _FEW_QUERIES else 1}
     if manifest.has_candidates:
         return _small(manifest) | {
             "head": "forecast",

@@ -11,6 +11,7 @@ import numpy as np
 
 from stoke_common.arrays import Bools, Doubles, Ints, changes, slices
 from stoke_common.facts import Facts, Queries
+from stoke_common.intervals import Holding, answers_among
 from stoke_common.task import Visibility
 from stoke_common.true_answers import Lists, TrueAnswers, question_hashes
 from stoke_prep.shards import RowSource
@@ -71,14 +72,17 @@ class Cases(NamedTuple):
         """The answers that a query has `seen` are not the ones that it lacks, so the others share their probability."""
         logits = scores.logits.clone()
         logits[seen.rows, seen.ids] = -np.inf
-        if len(seen.ids):
-            scores = Scores(logits, logits)
+        total = scores.choices.logsumexp(1)
+        left = (
+            logits.logsumexp(1) if scores.someone_else is None else logits.logsumexp(1).logaddexp(scores.someone_else)
+        )
+        total[seen.rows] = left[seen.rows]
         logits, best = logits.topk(min(_TOP, logits.shape[1]))
         answers = best.cpu().numpy()
         is_true = answers == queries.answer[:, None]
         np.logical_or.at(is_true, other_answers.rows, answers[other_answers.rows] == other_answers.ids[:, None])
         is_true &= logits.isfinite().cpu().numpy()
-        return cls(scores.probability(logits).nan_to_num().cpu().double().numpy(), is_true, counts.usual(queries))
+        return cls((logits - total[:, None]).exp().nan_to_num().cpu().double().numpy(), is_true, counts.usual(queries))
 
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self | None:
@@ -133,9 +137,9 @@ class Chances(NamedTuple):
         return self._replace(slope=float(weights[0]), shift=float(weights[1]))
 
 
-def answers_seen(history: History, visibility: Visibility, asked: Facts | None) -> TrueAnswers:
+def answers_seen(visible: Facts, visibility: Visibility, asked: Facts | None) -> TrueAnswers | Holding:
     """Return the answers that queries see at their own steps. A forecast sees none."""
-    return TrueAnswers([] if visibility.sees_only_the_past else [history.facts], asked)
+    return TrueAnswers([], asked) if visibility.sees_only_the_past else answers_among(visible, asked)
 
 
 def queries_to_fit(model: Model) -> int:
@@ -169,7 +173,10 @@ def _cases(model: Model, shards: RowSource, split: str, rows: Ints) -> Cases | N
     visibility = shards.manifest.visibility
     history = _history_for(shards, Facts.concatenate([group.queries.as_facts() for group in groups]))
     counts = AnswerCounts(history, visibility)
-    visible = answers_seen(history, visibility, None)
+    visible_facts = history.facts
+    if shards.manifest.has_intervals:
+        visible_facts = shards.intervals("train").in_both_directions(shards.manifest.num_relations)
+    visible = answers_seen(visible_facts, visibility, None)
     parts = []
     for group in groups:
         for part in slices(len(group), min(_QUERIES_AT_ONCE, model.most_queries)):

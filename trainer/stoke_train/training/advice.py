@@ -12,7 +12,7 @@ WHY_DEFAULT = {
     "`--preset paper` trains the paper's BERT-base, which takes days to weeks without a GPU.",
     "paper": "The preset is paper, since this runs on a GPU: it is the paper's BERT-base.\n"
     "`--preset mini` trains the same method at a laptop's size.",
-    "fast": "The preset is fast, as on any forecast shards.",
+    "fast": "The preset is fast, as on any shards of forecasts or of intervals.",
 }
 
 

@@ -26,6 +26,7 @@ class NetworkByRelation(Network):
 class WalkRanker(Forecaster):
     takes_new_relations = False
     judges_without_memory = True  # It holds nothing per entity.
+    standardised_on = 1024  # Each has several times a forecast's candidates.
 
     def new_member(self) -> Network:
         return NetworkByRelation(self.settings.model, self.manifest.num_relations)

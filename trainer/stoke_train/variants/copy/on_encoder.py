@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from stoke_common.facts import Facts
-from stoke_prep.shards import Batch, Catalog, Shards
+from stoke_prep.shards import Batch, Catalog, RowSource
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model
 from stoke_train.model import Encoder, Padded, sees
@@ -28,7 +28,7 @@ class CopyOnEncoder(Model):
         self.encoder = form(shape, mini.MiniEmbedding(shape, settings.model.mini, catalog.manifest))
         self.members = Members(settings.model.copy, catalog, shape.hidden_size)
 
-    def start(self, shards: Shards) -> None:
+    def start(self, shards: RowSource) -> None:
         mini.start_encoder(self.encoder, self.settings.model.mini)
 
     def _encode(self, trees: Padded) -> Tensor:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stoke_common.facts import Facts
-from stoke_prep.shards import Batch, Catalog, Shards, StokeError
+from stoke_prep.shards import Batch, Catalog, RowSource, StokeError
 from stoke_train.config.families import BUILT_IN, ForecastFamily
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model, Scores
@@ -20,8 +20,6 @@ from stoke_train.variants.forecaster import built_in
 from stoke_train.variants.forecaster.inputs import FeatureColumns, ForecastInputs, Target, forecast_inputs, target
 from stoke_train.variants.forecaster.whitening import Whitening
 from stoke_train.variants.grouped import sum_by
-
-_SAMPLE = 4096  # train queries that the inputs are standardised on
 
 
 class Network(nn.Module):
@@ -67,6 +65,7 @@ class Network(nn.Module):
 class Forecaster(Model):
     takes_new_entities = takes_new_relations = True
     has_someone_else = True
+    standardised_on = 4096  # train queries
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
@@ -78,7 +77,7 @@ class Forecaster(Model):
     def new_member(self) -> Network:
         return Network(self.settings.model)
 
-    def start(self, shards: Shards) -> None:
+    def start(self, shards: RowSource) -> None:
         if self.settings.run.start == BUILT_IN:
             weights = built_in.with_id(self.settings.model.built_in_id).weights("ranker")
             count = built_in.RANKER_SHAPE["members"]
@@ -89,7 +88,9 @@ class Forecaster(Model):
 
             self.load_state_dict({name: weights[source(name)] for name in self.state_dict()})
         else:
-            self.standardise(next(shards.batches("train", _SAMPLE)), 0.02 + 200 / self.manifest.rows("train"))
+            self.standardise(
+                next(shards.batches("train", self.standardised_on)), 0.02 + 200 / shards.manifest.rows("train")
+            )
 
     def standardise(self, sample: Batch, floor: float) -> None:
         inputs = forecast_inputs(sample, self._columns)
