@@ -14,6 +14,7 @@ import polars as pl
 from benchmarks.accuracy import WORK
 from benchmarks.logs import LOGS, path_of
 from benchmarks.measuring import fill, measure, read_record, record, run_parts, table
+from stoke_apps.forecasting.gaps import Clock, find_gaps
 from stoke_read.options import ReadOptions
 from stoke_read.reading import read_graph
 from stoke_read.sources import find_source
@@ -63,7 +64,8 @@ def library(name: str) -> None:
 
     log, errors = LOGS[name], {}
     graph = read_graph(find_source(path_of(name)), ReadOptions(columns=log.columns, time_format=log.time_format))
-    daily = np.bincount(np.concatenate([part.time for part in graph.facts.values()])).astype(float)
+    days = np.concatenate([part.time for part in graph.facts.values()])
+    daily = np.bincount(Clock(find_gaps(days, days.max(), graph.time.week)).recorded(days)).astype(float)
     ends = len(daily) - log.days * np.arange(1, 1 + read_record("questions")[name]["Rows in total"]["cuts"])
     for model in (AutoETS(season_length=7), SeasonalNaive(season_length=7)):
         stated = [model.forecast(daily[:end], log.days)["mean"].clip(min=0).sum() for end in ends]

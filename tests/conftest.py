@@ -62,6 +62,16 @@ def forecast_shards(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def interval_shards(tmp_path_factory):
+    """Each interval is one step long, so that a question about that step is the same query."""
+    from stoke_prep import build
+
+    folder = tmp_path_factory.mktemp("intervals")
+    facts = write_facts(folder / "facts.tsv", [(*fact, fact[3]) for fact in random_facts(500)])
+    return build(input=facts, out=folder / "shards", intervals="whole", budget=12, strategy="wide")
+
+
+@pytest.fixture(scope="session")
 def forecast_run(forecast_shards, tmp_path_factory):
     return stoke_train.train(forecast_shards.folder, tmp_path_factory.mktemp("run"), **TINY_FORECAST)
 

@@ -33,6 +33,7 @@ TINY_FAMILIES = {
     "copy": TINY_FAST,
     "copy_on_encoder": TINY_FAST | {"layers": 2, "hidden_size": 16},
     "forecast": TINY_FORECAST,
+    "walks": {"preset": "fast", "epochs": 2, "batch_size": 32, "head_size": 16},
 }
 
 

@@ -96,7 +96,8 @@ def test_a_far_end_means_that_it_still_holds(read, caplog, form, far):
     rows = [("b", 1990, 1991), ("c", 1992, far), ("d", 1993, 1993)]
     content = "".join(f"a,r,{o},{form.format(start)},{form.format(end)}\n" for o, start, end in rows)
     found = [(o, t) for _, _, o, t in read(content, intervals="span")]
-    assert found == [("b", "1990"), ("b", "1991"), ("c", "1992"), ("d", "1993")] and f"the end {far}" in caplog.text
+    assert found == [("b", "1990"), ("b", "1991"), ("c", "1992"), ("c", "1993"), ("d", "1993")]
+    assert f"the end {far}" in caplog.text
 
 
 @pytest.mark.parametrize("ends", [[2120], [2095, 2100]])

@@ -116,7 +116,6 @@ MISTAKES = [
     ("My events\n\n" + CLEAN, {}, r"line 1: this row has 1 field"),
     ("un,deux,trois,quatre\na,b,c,1\n", {}, r"--columns"),
     ("subject,relation,object,date,time\na,b,c,2014-01-01,10:00\n", {}, r"more than one column could be the time"),
-    ("subject,relation,object,start_date,end_date\na,b,c,2001,2003\n", {}, r"intervals"),
     ("a,b,c,2001,2003\na,b,d,2002,2009\n", {}, r"intervals"),
     (CLEAN.encode("cp1252"), {}, r"line 2: this is not utf-8.*--encoding"),
     (CLEAN, {"encoding": "klingon"}, r"not a text encoding"),
@@ -263,7 +262,7 @@ def test_real_layouts_of_one_file(tmp_path, layout, name):
     assert shards.manifest.time.unit == "day"
 
 
-@pytest.mark.parametrize(("layout", "message"), [("yago11k", "intervals"), ("yago15k", "Undated rows")])
-def test_real_layouts_that_are_not_events(tmp_path, layout, message):
-    with pytest.raises(StokeError, match=message):
-        build(input=real_data(f"layouts/{layout}"), out=tmp_path / "out")
+def test_real_layouts_that_are_not_events(tmp_path):
+    assert build(input=real_data("layouts/yago11k"), out=tmp_path / "intervals").manifest.has_intervals
+    with pytest.raises(StokeError, match="Undated rows"):
+        build(input=real_data("layouts/yago15k"), out=tmp_path / "out")

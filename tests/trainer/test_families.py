@@ -39,7 +39,9 @@ def family(request):
 
 @pytest.fixture
 def shards(request, family):
-    return request.getfixturevalue("forecast_shards" if family == "forecast" else "wide_shards")
+    return request.getfixturevalue(
+        {"forecast": "forecast_shards", "walks": "interval_shards"}.get(family, "wide_shards")
+    )
 
 
 @pytest.fixture
@@ -86,12 +88,16 @@ def test_under_bfloat16_logits_are_float32_and_every_weight_learns(shards, optio
 @pytest.mark.slow
 def test_other_valid_and_test_facts_leave_the_last_checkpoint_unchanged(tmp_path, shards, options):
     train_facts, ends, task = random_facts(400, entities=8), [], shards.manifest.task
+    reading = {"intervals": "whole"} if shards.manifest.has_intervals else {}
     for seed in (1, 2):
         held_out = {"valid": random_facts(40 * seed, 8, seed=seed), "test": random_facts(30, 8, seed=10 + seed)}
         for split, month in (("valid", "-02-"), ("test", "-03-")) if task == "forecast" else ():
             held_out[split] = [(s, r, o, t.replace("-01-", month)) for s, r, o, t in held_out[split]]
-        source = write_splits(tmp_path / f"in{seed}", train=train_facts, **held_out)
-        shards = build(input=source, out=tmp_path / f"shards{seed}", task=task, strategy="wide", budget=12)
+        splits = {"train": train_facts, **held_out}
+        if reading:
+            splits = {split: [(*fact, fact[3]) for fact in facts] for split, facts in splits.items()}
+        source = write_splits(tmp_path / f"in{seed}", **splits)
+        shards = build(input=source, out=tmp_path / f"shards{seed}", task=task, strategy="wide", budget=12, **reading)
         ends.append(train(shards.folder, tmp_path / f"run{seed}", **options, **CPU))
     assert results(ends[0]) != results(ends[1])
     torch.testing.assert_close(*(load_file(run / "checkpoint.safetensors") for run in ends), rtol=0, atol=0)
@@ -121,7 +127,7 @@ def test_it_resumes_ranks_predicts_and_exports(shards, tmp_path, options):
     answers = predictor.predict(s, r, "?", t, top=3, hide_known=True, html=tmp_path / "page.html")
     expected = scores.probability(scores.logits[:, [shards.entities.index(answer.entity) for answer in answers]])
     assert [answer.score for answer in answers] == pytest.approx(expected[0].tolist(), abs=1e-5)
-    if not model.takes_new_relations:
+    if not model.has_someone_else:
         entities, relations = map(pl.read_parquet, export_vectors(run))
         assert (entities["name"].to_list(), relations["name"].to_list()) == (shards.entities, shards.relations)
         assert relations["vector"].dtype == relations["inverse_vector"].dtype
