@@ -24,6 +24,11 @@ from stoke_train.runtime.hardware import Hardware
 from stoke_train.training.recipe import resolve
 
 ROOT = Path(__file__).parents[1]
+_AS_A_COMMAND = """
+import atexit, gc, stoke_common.commands
+gc.set_threshold(20_000)
+atexit.register(stoke_common.commands.skip_last_collection)
+"""
 TINY = {"preset": "small", "hidden_size": 16, "intermediate_size": 16, "batch_size": 64, "epochs": 2, "dropout": 0.1}
 TINY_FAST = {"preset": "fast", "head_size": 16, "entity_size": 8, "batch_size": 64, "epochs": 2, "negatives": 12}
 TINY_FORECAST = {"preset": "fast", "head_size": 16, "batch_size": 64, "epochs": 2, "members": 2}
@@ -171,7 +176,7 @@ def flags(options):
 
 
 def python(code, *arguments):
-    code = f"import atexit, gc; gc.set_threshold(20_000); atexit.register(gc.freeze)\n{code}"  # as the commands do
+    code = f"{_AS_A_COMMAND}\n{code}"
     return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT)
 
 

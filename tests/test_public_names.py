@@ -54,3 +54,9 @@ def test_every_reader_has_a_keyword_for_each_option_of_reading():
 def test_a_wrong_keyword_is_blamed_on_the_function_that_was_called():
     with pytest.raises(TypeError, match=r"^forecast\(\) got an unexpected keyword argument 'horizon'"):
         stoke_train.forecast("events.csv", horizon=7)
+
+
+def test_dir_shows_the_public_names():
+    assert {"train", "Predictor", "SToKE"} < set(dir(stoke_train))
+    assert "lazy_loader" not in dir(stoke_train)
+    assert "build" in dir(stoke_prep)

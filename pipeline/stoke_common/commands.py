@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from stoke_common import VERSION, shell
+from stoke_common.console import NeedsFlags, StokeError, command
 from stoke_common.keywords import Flag
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -24,13 +25,19 @@ _SHORT_SPINS = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD
 _NAMES_A_PATH = re.compile("FILE|DIR|RUN")  # in a parameter's metavar
 
 
+def skip_last_collection() -> None:
+    """Spare an ending process its last walk for garbage, unless nanobind would then report every object as leaked."""
+    if not any(kind.__module__ == "nanobind" for kind in object.__subclasses__()):
+        gc.freeze()
+
+
 class _Program(click.Command):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As a program. Importing torch makes a million objects, and by default Python spends over a second walking
         them for garbage, again and again and once more on exit.
         """
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
+        atexit.register(skip_last_collection)
         if "OMP_WAIT_POLICY" not in os.environ:
             os.environ.update(_SHORT_SPINS | os.environ)
         return super().__call__(*args, **kwargs)
@@ -62,6 +69,13 @@ class Command(_Program):
             self._expand_paths(ctx)
         return rest
 
+    def invoke(self, ctx: click.Context) -> Any:
+        with command():
+            try:
+                return super().invoke(ctx)
+            except NeedsFlags as error:
+                raise StokeError(error.cause + _same_command_with(ctx, error.flags)) from error
+
     def _expand_paths(self, ctx: click.Context) -> None:
         for parameter in self.params:
             name = str(parameter.name)
@@ -73,6 +87,32 @@ class Command(_Program):
             ctx.params[name], *others = shell.expanded(value)
             if others:
                 raise click.BadParameter(f"{value} matches {1 + len(others)} names. Give one.", ctx, parameter)
+
+
+def _same_command_with(context: click.Context, flags: Mapping[str, Any]) -> str:
+    """Return the last lines of a message: the running command with these flags, if it has them."""
+    parameters = {str(parameter.name): parameter for parameter in context.command.params}
+    if not flags or flags.keys() - parameters.keys():
+        return ""
+    options = [name for name, parameter in parameters.items() if isinstance(parameter, click.Option)]
+    words = flags_given(set(options) - flags.keys(), context)
+    for name, value in flags.items():
+        words += _as_words(parameters[name], value)
+    arguments: list[str] = []
+    for name in parameters:
+        value = None if name in options else context.params[name]
+        arguments += value if isinstance(value, tuple) else filter(None, [value])
+    has_dash = any(argument.startswith("-") for argument in arguments)
+    words = [*words, "--", *arguments] if has_dash else [*arguments, *words]
+    line = shell.command_line(*context.command_path.split(), *words)
+    return f"\n\nThe whole command, with the first of any choices:\n{line}"
+
+
+def _as_words(option: click.Parameter, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [option.opts[0] if value else option.secondary_opts[0]]
+    values = value if isinstance(value, tuple | list) else [value]
+    return [word for each in values for word in (option.opts[0], str(each))]
 
 
 def _names_a_path(parameter: click.Parameter) -> bool:
@@ -115,16 +155,13 @@ def with_flags(flags: Mapping[str, Flag], *names: str) -> Callable[[_Function], 
     return decorate
 
 
-def flags_given(names: Iterable[str]) -> list[str]:
-    """Those of the named options that stand on the running command's line, as words for another one."""
-    context, wanted, words = click.get_current_context(), set(names), []
+def flags_given(names: Iterable[str], context: click.Context | None = None) -> list[str]:
+    """Return those of the named options that stand on the running command's line, as words for another one."""
+    context = context or click.get_current_context()
+    wanted = set(names)
+    words = []
     for option in context.command.params:
         name = str(option.name)
-        if name not in wanted or context.get_parameter_source(name) != click.core.ParameterSource.COMMANDLINE:
-            continue
-        value = context.params[name]
-        if isinstance(value, bool):
-            words.append(option.opts[0] if value else option.secondary_opts[0])
-        else:
-            words += [word for each in (value if option.multiple else [value]) for word in (option.opts[0], str(each))]
+        if name in wanted and context.get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE:
+            words += _as_words(option, context.params[name])
     return words

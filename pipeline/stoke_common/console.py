@@ -7,16 +7,23 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 _logger = logging.getLogger("stoke")
 _listeners: dict[object, list[str]] = {}
+_is_silent = ContextVar("is_silent", default=False)
 
 
 class _Log(logging.LoggerAdapter[logging.Logger]):
     """Warnings are a part of a result, so they are heard even where logging is turned down."""
 
+    def isEnabledFor(self, level: int) -> bool:
+        return not _is_silent.get() and super().isEnabledFor(level)
+
     def warning(self, msg: object, *args: object, **keywords: Any) -> None:
+        if _is_silent.get():
+            return
         for heard in list(_listeners.values()):
             heard.append(str(msg) % args if args else str(msg))
         self.logger.warning(msg, *args, stacklevel=2, **keywords)
@@ -25,12 +32,36 @@ class _Log(logging.LoggerAdapter[logging.Logger]):
 log = _Log(_logger)
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-# On Linux; on a GPU, Apple's too; on Windows, and there when a file is mapped; from C++.
-_OUT_OF_MEMORY = re.compile("allocate memory|out of memory|not enough memory|paging file is too small|bad.alloc", re.I)
+_OUT_OF_MEMORY = re.compile(
+    """allocate.memory            # Linux
+    | out.of.memory               # a GPU, Apple's too
+    | STATUS_(ALLOC_FAILED|INTERNAL_ERROR_(DEVICE|HOST)_ALLOCATION_FAILED)  # cuBLAS, cuDNN and their kin
+    | not.enough.memory           # Windows
+    | paging.file.is.too.small    # Windows, when a file is mapped
+    | bad.alloc                   # C++""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 class StokeError(Exception):
     """A mistake that the user can mend. The message names the cause and the remedy."""
+
+
+class NeedsFlags(StokeError):
+    """A doubt that flags would settle. `flags` has them by keyword, with the first of the choices that `cause` gives.
+
+    `to_try` is the same, unless `flags` has blanks for the user to fill.
+    """
+
+    def __init__(self, cause: str, **flags: Any) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.flags = flags
+        self.to_try = flags
+
+    def __str__(self) -> str:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in self.flags.items())
+        return f"{self.cause}\n\nIn Python, with the first of any choices:  {keywords}" if keywords else self.cause
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -72,6 +103,16 @@ def warnings_heard() -> Iterator[list[str]]:
         yield _listeners.setdefault(key, [])
     finally:
         del _listeners[key]
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Log nothing from this thread meanwhile."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
 
 
 @contextmanager

@@ -86,4 +86,6 @@ class TimeAxis:
 
     def last_label(self, step: int) -> str:
         """As `label`, for a step that ends a span. A week is then written as its Sunday."""
-        return str(np.datetime64(self.label(step)) + 6) if self.unit == "week" else self.label(step)
+        return (
+            str(np.datetime64(self.label(step)) + np.timedelta64(6, "D")) if self.unit == "week" else self.label(step)
+        )

@@ -95,13 +95,11 @@ def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> No
     if more and not input:  # they are what a shell makes of `--input *.csv`
         raise click.UsageError(f"Got an unexpected argument ({more[0]}). Files go after --input.")
     import stoke_prep
-    from stoke_common.console import command
     from stoke_prep.building.describe import summary
 
-    with command():
-        shards = stoke_prep.build(input=[*input, *more] or None, **arguments)
-        click.echo(summary(shards.manifest))
-        _say_next(shards)
+    shards = stoke_prep.build(input=[*input, *more] or None, **arguments)
+    click.echo(summary(shards.manifest))
+    _say_next(shards)
 
 
 @main.command(cls=Command)
@@ -109,16 +107,16 @@ def build(input: tuple[str, ...], more: tuple[str, ...], **arguments: Any) -> No
 @with_flags(READING)
 def preview(files: tuple[str, ...], **options: Any) -> None:
     """Show how the first 10,000 rows of an input are read."""
-    from stoke_common.console import command, log
+    from stoke_common.console import log
+    from stoke_read.doubts import PREVIEWED
     from stoke_read.options import ReadOptions
-    from stoke_read.reading import PREVIEWED, read_graph
+    from stoke_read.reading import read_graph
     from stoke_read.sources import find_source
 
-    with command():
-        read_graph(find_source(files), ReadOptions(**options), PREVIEWED)
-        inputs = [word for file in files for word in ("--input", file)]
-        log.info("No more than the first %s rows were read.", f"{PREVIEWED:,}")
-        log.info("Next: %s", command_line("stoke-prep", "build", *inputs, *flags_given(options)))
+    read_graph(find_source(files), ReadOptions(**options), PREVIEWED)
+    inputs = [word for file in files for word in ("--input", file)]
+    log.info("No more than the first %s rows were read.", f"{PREVIEWED:,}")
+    log.info("Next: %s", command_line("stoke-prep", "build", *inputs, *flags_given(options)))
 
 
 @main.command(cls=Command)
@@ -126,30 +124,26 @@ def preview(files: tuple[str, ...], **options: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the manifest.")
 def info(folder: str, as_json: bool) -> None:
     """Describe a shard folder."""
-    from stoke_common.console import command
     from stoke_prep.building.describe import summary
     from stoke_prep.shards import Shards
 
-    with command():
-        shards = Shards(folder)
-        click.echo(json.dumps(asdict(shards.manifest), indent=2) if as_json else summary(shards.manifest))
-        _say_next(shards)
+    shards = Shards(folder)
+    click.echo(json.dumps(asdict(shards.manifest), indent=2) if as_json else summary(shards.manifest))
+    _say_next(shards)
 
 
 @main.command(cls=Command)
 @click.argument("folder", metavar="DIR")
 def verify(folder: str) -> None:
     """Check every file against the manifest, and every row against the rules of the format."""
-    from stoke_common.console import command
     from stoke_prep.shards import Shards
 
-    with command():
-        shards = Shards(folder)
-        shards.verify()
-        manifest = shards.manifest
-        click.echo(f"{manifest.title}: all {len(manifest.checksums())} files match the manifest.")
-        click.echo(f"All {sum(map(manifest.rows, manifest.shards)):,} rows keep the rules of the format.")
-        _say_next(shards)
+    shards = Shards(folder)
+    shards.verify()
+    manifest = shards.manifest
+    click.echo(f"{manifest.title}: all {len(manifest.checksums())} files match the manifest.")
+    click.echo(f"All {sum(map(manifest.rows, manifest.shards)):,} rows keep the rules of the format.")
+    _say_next(shards)
 
 
 @main.command(cls=Command)
@@ -158,14 +152,12 @@ def verify(folder: str) -> None:
 @click.option("--row", default=0, show_default=True, help="Counted from 0.")
 def show(folder: str, split: str, row: int) -> None:
     """Draw one query's tree, with names."""
-    from stoke_common.console import command
     from stoke_prep.building.describe import draw_tree
     from stoke_prep.shards import Shards
 
-    with command():
-        shards = Shards(folder)
-        click.echo(draw_tree(shards, split, row))
-        _say_next(shards)
+    shards = Shards(folder)
+    click.echo(draw_tree(shards, split, row))
+    _say_next(shards)
 
 
 if __name__ == "__main__":

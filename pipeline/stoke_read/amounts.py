@@ -3,7 +3,7 @@
 import polars as pl
 
 from stoke_common.arrays import Doubles
-from stoke_common.console import StokeError
+from stoke_common.console import NeedsFlags, StokeError
 from stoke_read.table import Table, distinct, where
 
 AMOUNT = "amount"  # its column in a table
@@ -30,9 +30,10 @@ def read_amounts(tables: list[Table], decimal: str | None) -> Doubles:
     )
     # A number that was stored as one comes to us with a point, and without zeros at its end.
     if len(doubtful) and not (all(table.has_types for table in tables) and doubtful.str.contains(_STORED).all()):
-        raise StokeError(
+        raise NeedsFlags(
             f"{where(tables, doubtful[0], AMOUNT)}: the mark in the amount {doubtful[0]!r} may stand before decimals "
-            "or between thousands. Say which mark stands before decimals: add --decimal . or --decimal ,"
+            "or between thousands. Say which mark stands before decimals: add --decimal . or --decimal ,",
+            decimal=".",
         )
     column = pl.concat(table.frame[AMOUNT].cast(pl.String) for table in tables)
     return column.replace_strict(text, numbers, default=0, return_dtype=pl.Float64).to_numpy()

@@ -114,13 +114,17 @@ def _ends(time: str, clocks: Sequence[Clock]) -> tuple[str, str]:
     return first.strip(), last.strip()
 
 
-def question_tables(given: Any, options: ReadOptions, beside: Iterable[str] = ()) -> list[Table]:
+def question_tables(
+    given: Any, options: ReadOptions, beside: Iterable[str] = (), kind: type[QuestionOptions] = QuestionOptions
+) -> list[Table]:
     """Read a file or a table of questions. They have one column of time, whatever the facts have."""
     source = find_source(given)
     if source.maps:
         raise StokeError(f"{next(iter(source.maps.values()))} is an id map, but questions must have names.")
-    as_written = asdict(replace(options, intervals=None, two_sided=None))
-    return read_parts(source.parts, QuestionOptions(**as_written, beside=tuple(beside)))
+    as_written: dict[str, Any] = asdict(options) | {"two_sided": None}
+    if kind is QuestionOptions:
+        as_written["intervals"] = None
+    return read_parts(source.parts, kind(**as_written, beside=tuple(beside)))
 
 
 def read_questions(vocabulary: Vocabulary, given: Any, options: ReadOptions) -> list[Asked]:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from stoke_common.arrays import Ints
-from stoke_common.console import StokeError, log
+from stoke_common.console import NeedsFlags, log
 from stoke_read import time_formats
 from stoke_read.sample import plain
 from stoke_read.table import Table, where
@@ -22,10 +22,11 @@ _FORMS_BY_DIGITS = {
 }
 
 
-def _ask(tables: list[Table], value: str, doubt: str, flags: str) -> StokeError:
-    return StokeError(
+def _ask(tables: list[Table], value: str, doubt: str, forms: list[str]) -> NeedsFlags:
+    return NeedsFlags(
         f"{where(tables, value, 'time', 'end')}: {value} may be {doubt}, or a plain number. "
-        f"Add {flags} for the first, or --time-format number."
+        f"Add {time_formats.as_flags(forms)} for the first, or --time-format number.",
+        time_format=forms[0],
     )
 
 
@@ -36,7 +37,7 @@ def _header(tables: list[Table]) -> str:
 def check_are_months(tables: list[Table], given: pl.Series) -> None:
     """Of times such as 202103, which may also be the third week."""
     if "week" in _header(tables) or "wk" in _header(tables):
-        raise _ask(tables, given[0], "a year and a week", time_formats.as_flags(["%G%V"]))
+        raise _ask(tables, given[0], "a year and a week", ["%G%V"])
 
 
 def check_are_steps(tables: list[Table], given: pl.Series, numbers: pl.Series) -> None:
@@ -48,13 +49,13 @@ def check_are_steps(tables: list[Table], given: pl.Series, numbers: pl.Series) -
     digits = len(str(values.max()))
     if values.min() > 25_000 and values.max() < 60_000:
         if is_named_date:
-            raise _ask(tables, given[0], "a spreadsheet's date", "--time-format excel")
+            raise _ask(tables, given[0], "a spreadsheet's date", ["excel"])
         log.warning("The times are read as plain numbers. If they are a spreadsheet's dates, add --time-format excel.")
     # A first 0 is lost where a date has been a number, as 10321 for 01/03/21.
     elif values.min() >= 10 ** (digits - 2) and (is_named_date or values.min() >= 10 ** (digits - 1)):
         forms = [*_FORMS_BY_DIGITS.get(digits, ()), *(_FORMS_BY_DIGITS.get(digits + 1, ()) if is_named_date else ())]
         if fitting := [form for form in time_formats.fitting(given, forms) if _gives_likely_years(given, form)]:
-            raise _ask(tables, given[0], "a date", time_formats.as_flags(fitting))
+            raise _ask(tables, given[0], "a date", fitting)
 
 
 def may_be_hours(tables: list[Table], numbers: pl.Series) -> bool:
@@ -65,10 +66,11 @@ def check_are_hours(tables: list[Table], given: pl.Series, values: Ints) -> None
     """Of multiples of 24. Benchmarks count their days in hours, and have facts on most days."""
     gaps = np.sort(np.diff(np.unique(values)))
     if len(gaps) and gaps[(len(gaps) - 1) // 2] != 24 and "hour" not in _header(tables):
-        raise StokeError(
+        raise NeedsFlags(
             f"{where(tables, given[0], 'time', 'end')}: the times are all multiples of 24, up to {values.max()}. "
             "For a step of one day, add --granularity day if they are hours, or --granularity 86400 if they are "
-            "seconds. --granularity 1 takes them as they are."
+            "seconds. --granularity 1 takes them as they are.",
+            granularity="day",
         )
 
 
@@ -85,11 +87,15 @@ def are_years(tables: list[Table], given: pl.Series, numbers: pl.Series) -> bool
         others, years = numbers.filter(~is_year), numbers.filter(is_year)
         if len(others) == 1 and others[0] in (0, -1) and len(years) > 2 and years.is_between(1500, 2100).all():
             value = given.filter(~is_year)[0]
-            raise _ask(tables, value, "an unknown year", f"--missing time={value}")
+            raise NeedsFlags(
+                f"{where(tables, value, 'time', 'end')}: {value} may be an unknown year, or a plain number. "
+                f"Add --missing time={value} for the first, or --time-format number.",
+                missing=f"time={value}",
+            )
         return False
     values = numbers.drop_nulls().to_numpy()
     if "year" not in header and (values.min() == 1000 or np.median(values) > 2100):
-        raise _ask(tables, given[0], "a year", time_formats.as_flags(["%Y"]))
+        raise _ask(tables, given[0], "a year", ["%Y"])
     return True
 
 
@@ -102,17 +108,19 @@ def check_are_unix(tables: list[Table], given: pl.Series, numbers: pl.Series) ->
         is_recent = (values // scale > 5 * 10**8) & (values // scale < 4 * 10**9)  # from 1985 to 2096
         if other != unit and is_recent.any():
             value = given[int(is_recent.argmax())]
-            raise StokeError(
+            raise NeedsFlags(
                 f"{where(tables, value, 'time', 'end')}: {value} looks like a Unix time in another unit than the "
-                f"others. If it is, add both:  --time-format {unit} --time-format {other}"
+                f"others. If it is, add both:  --time-format {unit} --time-format {other}",
+                time_format=[unit, other],
             )
     seconds = values // time_formats.UNIX[unit]
     first = int(seconds.argmin())
     if 0 <= seconds[first] < 10**6 and first not in outliers(seconds, 2 * YEAR):
-        raise StokeError(
+        raise NeedsFlags(
             f"{where(tables, given[first], 'time', 'end')}: the times start at {given[first]}, so they may be Unix "
             "times from January 1970, or count from a start of their own. Add --time-format unix or --time-format "
-            "number; with the second, --granularity 86400 makes days of seconds."
+            "number; with the second, --granularity 86400 makes days of seconds.",
+            time_format="unix",
         )
 
 

@@ -7,7 +7,7 @@ from stoke_common.console import StokeError, counted
 from stoke_common.facts import FACT_COLUMNS
 from stoke_read.amounts import AMOUNT
 from stoke_read.options import ReadOptions
-from stoke_read.sample import DATE, NUMBER, OTHER, YEAR, Sample, is_numbering, named, plain
+from stoke_read.sample import DATE, MAY_MEAN_NOTHING, NUMBER, OTHER, YEAR, Sample, is_numbering, named, plain
 
 Roles = dict[str, list[int]]  # no column for no relation, and up to three for the time. An interval has an "end".
 
@@ -97,7 +97,7 @@ def find_layout(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
 
 def _layout_of_facts(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
     chosen = chosen_columns(sample, options)
-    if not (chosen.keys() & {"time", "end"} or options.keeps_bad_rows):
+    if not (chosen.keys() & {"time", "end"} or (options.keeps_bad_rows and not options.keeps_all_cells)):
         chosen |= _bounds_by_header(sample, chosen, bool(options.intervals))
     roles = (*FACT_COLUMNS, "end") if options.intervals or "end" in chosen else FACT_COLUMNS
     if len(chosen) == len(roles):
@@ -147,6 +147,8 @@ def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
             found[role] = parts
         elif role == "relation" and not matches and sum(map(bool, sample.header)) == len(roles) - 1:
             found[role] = []
+        elif role == "relation" and not matches and chosen.keys() >= {"subject", "object"}:
+            found[role] = []  # the user has named the others, and left it out
         elif len(matches) == 1:
             found[role] = matches
         elif role == "time" and not matches and (ends := _named_ends(sample)):
@@ -193,6 +195,7 @@ def _check_is_whole_time(sample: Sample, roles: Roles) -> None:
         raise sample.ask(
             f"column {sample.title(time)} may be only a part of a date",
             f"If it is, add:  --columns time={joined}\nIf it is the whole time, give --columns time={time + 1}",
+            columns=f"time={joined}",
         )
 
 
@@ -207,6 +210,7 @@ def _intervals(sample: Sample, start: int, end: int, first: str) -> StokeError:
         "Add --intervals whole to keep each as one fact, --intervals span for a fact at each step, or --intervals ends "
         "for an event at each end.\n"
         f"To read the start alone as the time, add:  --columns {first or 'time='}{start + 1}",
+        intervals="whole",
     )
 
 
@@ -265,6 +269,8 @@ def _check_usual_order(sample: Sample) -> None:
             cause = f"columns {first + 1} and {second + 1} hold the same names, as subjects and objects do"
     if sample.hold_the_same(1, 2) and relations > 0.8 * objects and sample.ascends(0) and not sample.ascends(3):
         cause = "column 1 rises as times do, and columns 2 and 3 hold the same names"
+    if objects and sample.values(2) <= set(MAY_MEAN_NOTHING) and sample.width > 4:
+        cause = "column 3 holds no names"
     if cause:
         raise sample.ask(f"{cause}, so the order may not be the usual --columns 1,2,3,4")
 

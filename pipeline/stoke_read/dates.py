@@ -18,6 +18,8 @@ _WEEKDAY = r"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 _NAME, _DAY = r"(?<m>[A-Za-z]{3,9})\.?", r"(?<d>[0-9]{1,2})(?:st|nd|rd|th)?"
 # Other spellings, and how to make the first of them.
 _SPELLINGS = (
+    (r"^\[?([0-9]{1,2}/[A-Za-z]{3}/[0-9]{4}):([^\]]*)\]?$", "$1 $2"),  # a web server's
+    (r"(GMT[+-][0-9]{4}) \(.*\)$", "$1"),  # JavaScript's, which ends with the zone's name
     (rf"{_WEEKDAY}{_DAY}[ /-]?{_NAME},?[ /-]?(?<y>[0-9]{{4}})\b", "${y}-${m}-${d}"),
     (rf"{_WEEKDAY}{_NAME} +{_DAY},? (?<y>[0-9]{{4}})\b", "${y}-${m}-${d}"),
     (rf"{_WEEKDAY}{_NAME} +{_DAY} (?<clock>[0-9:]{{8}}) (?<y>[0-9]{{4}})\b", "${y}-${m}-${d} ${clock}"),
@@ -80,7 +82,7 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
     )  # fmt: skip
     year, months, day, clock, sound = (column.to_numpy() for column in found.drop("offset"))
     first = ((year - 1970) * 12 + months.clip(min=1) - 1).astype("datetime64[M]")
-    date = first.astype("datetime64[D]") + (day.clip(min=1) - 1)
+    date = first.astype("datetime64[D]") + (day.clip(min=1) - 1).astype("timedelta64[D]")
     seconds = pl.Series(date.astype(np.int64) * 86400 + clock)
     sound = sound & (date.astype("datetime64[M]") == first)
     precision = np.where(months == 0, YEAR, np.where(day == 0, MONTH, DAY))

@@ -61,6 +61,9 @@ class Reading(TypedDict, total=False):
     two_sided: Annotated[
         bool | None, Flag("Whether subject 1 is another thing than object 1, as with users and items.", kind=bool)
     ]
+    split_lists: Annotated[
+        bool | None, Flag("Whether a cell such as ['a','b'] gives a row for each member, or is one name.", kind=bool)
+    ]
     intervals: Annotated[
         str | None,
         Flag(

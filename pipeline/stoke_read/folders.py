@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 from stoke_common.console import StokeError
 from stoke_read import workbooks
 from stoke_read.files import WORKBOOK_ENDINGS, File, stem
+from stoke_read.json_records import JSON_ENDINGS
 from stoke_read.own_output import command_that_wrote, header_names
-from stoke_read.records import JSON_ENDINGS
 from stoke_read.versioned import check_has_no_versions
 
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(

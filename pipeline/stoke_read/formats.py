@@ -9,7 +9,7 @@ import polars as pl
 
 from stoke_common.console import StokeError, counted
 from stoke_common.facts import FACT_COLUMNS
-from stoke_read import lines, records, workbooks
+from stoke_read import json_records, lines, records, workbooks
 from stoke_read.columns import Roles, find_layout, is_usual
 from stoke_read.files import WORKBOOK_ENDINGS, File
 from stoke_read.heading import Heading, find_heading
@@ -53,8 +53,8 @@ def _read(part: Part, options: ReadOptions, judge: bool, literal: int, most: int
     part.check_is_text()
     if most is None:
         lines.check_count(part)
-    if part.ending in records.JSON_ENDINGS:
-        return _from_records(records.JsonLines(part, options.encoding), part.partition, options, judge, most), []
+    if part.ending in json_records.JSON_ENDINGS:
+        return _from_records(json_records.JsonRecords(part, options.encoding), part.partition, options, judge, most), []
     table = _from_text(str(part), Delimited(part, options, 4, literal), part.partition, options, judge, most)
     return table, ["header", "separator", "skip-lines"]
 
@@ -85,7 +85,9 @@ def _picked(roles: Roles, own: Callable[[int], pl.Expr], width: int, partition: 
 def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, roles: Roles) -> Table:
     words = ", ".join(f"{role} = {' + '.join(map(sample.title, at)) or 'none'}" for role, at in roles.items())
     headers = {role: sample.header[at[0]] for role, at in roles.items() if at and at[0] < len(sample.header)}
-    return Table(source, frame, unit, words, in_usual_order=is_usual(roles), headers=headers)
+    return Table(
+        source, frame, unit, words, in_usual_order=is_usual(roles), headers=headers, header=tuple(sample.header)
+    )
 
 
 def _beyond(names: Iterable[str], partition: dict[str, str]) -> dict[str, str]:
@@ -106,8 +108,13 @@ def _from_records(
     layout = find_layout(sample, options, judge)
     picked = _picked(layout, lambda at: pl.col(str(at)), len(columns), list(partition.values()))
     used = sorted({at for own in layout.values() for at in own if at < len(columns)}) or [0]
-    frame = pl.concat(cleaned(part, pl.col("line"), picked) for part in given.read(used, most))
-    return replace(_table(given.source, frame, given.counted_in, sample, layout), has_types=True)
+    cells = None
+    if options.keeps_all_cells:
+        readable = [at for at, values in enumerate(columns) if values]
+        cells = pl.concat(given.read(sorted({*used, *readable}), most))
+    parts = given.read(used, most) if cells is None else [cells]
+    frame = pl.concat(cleaned(part, pl.col("line"), picked) for part in parts)
+    return replace(_table(given.source, frame, given.counted_in, sample, layout), has_types=True, cells=cells)
 
 
 def _from_text(
@@ -133,6 +140,7 @@ def _from_text(
     is_comment = _is_comment(picked["time"], widths[0], heading.line, text.separator)
     frames, skipped, count = list[pl.DataFrame](), dict[str, list[int]](), 0
     misshapen: dict[int, str] = {}
+    kept_rows = []
     for rows in chain([first], blocks):
         reasons = {"as comments": is_comment} if text.has_marks else {}
         if sample.header and not frames:
@@ -148,11 +156,13 @@ def _from_text(
                 raise StokeError(f"{source}, line {number}: {fault}")
             misshapen[number] = fault
         frames.append(cleaned(rows, line, picked))
+        if options.keeps_all_cells:
+            kept_rows.append(rows)
         if (count := count + len(rows)) == most:
             break
     table = _table(source, pl.concat(frames), "line" if isinstance(text, Delimited) else "row", sample, layout)
     left_out = {reason: (len(found), found[0]) for reason, found in skipped.items()}
-    table = replace(table, left_out=left_out, misshapen=misshapen)
+    table = replace(table, left_out=left_out, misshapen=misshapen, cells=_cells(kept_rows, width))
     if spanning := text.spanning:
         warning = (
             f"{source}: {len(spanning)} quoted rows run over several lines, the first from line {spanning[0]}. "
@@ -160,6 +170,14 @@ def _from_text(
         )
         table = replace(table, warnings=(*table.warnings, warning))
     return _without_headers(table, sample.header, layout)
+
+
+def _cells(blocks: list[pl.DataFrame], least_width: int) -> pl.DataFrame | None:
+    if not blocks:
+        return None
+    rows = pl.concat(blocks)
+    width = max([least_width, *rows["fields"].list.len().unique()])
+    return rows.select("line", **{str(at): pl.col("fields").list.get(at, null_on_oob=True) for at in range(width)})
 
 
 def _is_comment(time: pl.Expr, least_fields: int, first_line: int, separator: str) -> pl.Expr:

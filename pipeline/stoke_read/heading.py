@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from stoke_common.console import NeedsFlags
 from stoke_common.shell import in_quotes
 from stoke_read.columns import chosen_columns, names_columns, wanted_columns, wanted_names
 from stoke_read.options import ReadOptions
@@ -61,18 +62,23 @@ def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions)
     return Heading(headed, line)
 
 
-def _hint(rows: _Rows, options: ReadOptions) -> str:
+def _hint(rows: _Rows, options: ReadOptions) -> NeedsFlags | None:
     """Where the first row is unlike most, or no row has been parted."""
     widths = [sum(map(bool, row)) for _, row in rows]
     usual = Counter(widths).most_common(1)[0][0]
     if usual < 2:
+        if options.separator:
+            return None
+        advice = "If something else parts the fields, name it with --separator"
         marks = Counter(re.findall(r"[^\w\s.\-/\"]+", rows[0][1][0])).most_common(1)
-        likely = f", as in --separator {in_quotes(marks[0][0])}" if marks and marks[0][1] > 1 else ""
-        return "" if options.separator else f"If something else parts the fields, name it with --separator{likely}."
+        if not marks or marks[0][1] == 1:
+            return NeedsFlags(f"{advice}.")
+        return NeedsFlags(f"{advice}, as in --separator {in_quotes(marks[0][0])}.", separator=marks[0][0])
     if widths[0] >= min(usual, 3):
-        return ""
+        return None
     notes = rows[next(at for at, width in enumerate(widths) if width >= usual)][0] - 1
-    return f"If the table starts at line {notes + 1}, below some notes, add:  --skip-lines {notes}"
+    advice = f"If the table starts at line {notes + 1}, below some notes, add:  --skip-lines {notes}"
+    return NeedsFlags(advice, skip_lines=notes)
 
 
 def _named_header(body: _Rows, options: ReadOptions) -> int | None:
@@ -96,6 +102,7 @@ def _is_unnamed_header(whole: Sample, headed: Sample, options: ReadOptions) -> b
             raise whole.ask(
                 "this row may be a fact, or a header of column numbers, as pandas writes",
                 "Add --header if it is a header, or --no-header if it is a fact.",
+                header=True,
             )
         return True
     if "?" in first:  # it is a question, perhaps for its time

@@ -5,9 +5,8 @@ from datetime import date
 
 import numpy as np
 import polars as pl
-import psutil
 
-from stoke_common import limits
+from stoke_common import limits, room
 from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
 from stoke_common.intervals import Bounds, Intervals
@@ -66,7 +65,7 @@ def of_tables(starts: Facts, tables: list[Table]) -> Intervals:
 def at_each_step(intervals: Intervals) -> tuple[Ints, Facts]:
     """Return `Intervals.unrolled`, unless that is too much for this machine."""
     count = int((intervals.end.astype(np.int64) - intervals.time + 1).sum())
-    most = min(limits.FACTS, psutil.virtual_memory().total // _BYTES_PER_FACT)
+    most = min(limits.FACTS, room.free_memory() // _BYTES_PER_FACT)
     remedy = "Choose a coarser --granularity, or --intervals ends."
     limits.check("facts in the spans of the intervals for this machine", count, most, remedy)
     return intervals.unrolled()

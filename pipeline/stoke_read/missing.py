@@ -4,18 +4,16 @@ from dataclasses import replace
 
 import polars as pl
 
-from stoke_common.console import StokeError
+from stoke_common.console import NeedsFlags, StokeError
 from stoke_common.facts import FACT_COLUMNS
 from stoke_common.shell import in_quotes
 from stoke_read.amounts import AMOUNT
 from stoke_read.options import LogOptions, ReadOptions
-from stoke_read.table import Table, distinct, where
+from stoke_read.sample import MAY_MEAN_NOTHING
+from stoke_read.table import NAME_COLUMNS, Table, distinct, where
 
-MAY_MEAN_NOTHING = (
-    "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "(null)", "None", "NaN", "nan", "NaT", "\\N", "-",
-)  # fmt: skip
 _NO_OBJECT = "(none)"
-_NAMES, _TIMES = ("subject", "relation", "object"), ("time", "end")
+_TIMES = ("time", "end")
 
 
 def without_missing(tables: list[Table], options: ReadOptions) -> list[Table]:
@@ -36,7 +34,7 @@ def _words_by_column(tables: list[Table], given: list[str]) -> dict[str, list[st
         if role in (*FACT_COLUMNS, AMOUNT) and "=" in word:
             word, columns = value, list(_TIMES) if role == "time" else [role]
         elif word.isdecimal() and word in (times := distinct(tables, *_TIMES)):
-            if str(int(word) + 1) in times and word in distinct(tables, *_NAMES):
+            if str(int(word) + 1) in times and word in distinct(tables, *NAME_COLUMNS):
                 raise StokeError(
                     f"--missing {word}: that is both a time like the others and a name. Say where it means nothing, as "
                     f"in --missing time={word} or --missing object={word}."
@@ -81,17 +79,20 @@ def _complete(table: Table, options: ReadOptions) -> Table:
             remedy = f"or leave such rows out with --missing {in_quotes('')}"
             remedy += ", or count them with --empty-as-zero" * (role == AMOUNT)
             others = f", like {len(lines) - 1:,} more" * (len(lines) > 1)
-            raise StokeError(f"{table.place(lines[0])}: the row is {fault}{others}. Fill it in, {remedy}.")
+            raise NeedsFlags(f"{table.place(lines[0])}: the row is {fault}{others}. Fill it in, {remedy}.", missing="")
     return table
 
 
 def _check_are_names(tables: list[Table], options: ReadOptions) -> None:
-    names = distinct(tables, *_NAMES)
+    names = distinct(tables, *NAME_COLUMNS)
     doubted = [word for word in MAY_MEAN_NOTHING if word not in options.names_like_missing]
     if found := names.filter(names.is_in(doubted)).to_list():
-        missing, kept = (",".join([*given, *found]) for given in (options.missing_words, options.names_like_missing))
-        raise StokeError(
-            f"{where(tables, found[0], *_NAMES)}: {found[0]!r} may be a name, or mean that there is none.\n"
+        missing, kept = (
+            ",".join([*filter(None, given), *found]) for given in (options.missing_words, options.names_like_missing)
+        )
+        raise NeedsFlags(
+            f"{where(tables, found[0], *NAME_COLUMNS)}: {found[0]!r} may be a name, or mean that there is none.\n"
             f"To leave such rows out, add:  --missing={in_quotes(missing)}\n"
-            f"If it is a name, as NA is for Namibia, add:  --not-missing={in_quotes(kept)}"
+            f"If it is a name, as NA is for Namibia, add:  --not-missing={in_quotes(kept)}",
+            missing=missing,
         )

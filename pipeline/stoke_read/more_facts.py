@@ -13,6 +13,7 @@ from stoke_common.arrays import Bools, Ints
 from stoke_common.console import StokeError, counted, log
 from stoke_common.facts import Facts
 from stoke_common.intervals import Intervals
+from stoke_read.doubts import asking_at_once
 from stoke_read.endings import ending_of
 from stoke_read.graph import Graph
 from stoke_read.names import warn_of_lookalikes
@@ -22,6 +23,7 @@ from stoke_read.reading import check_filled, graph_on_axis, in_one_list, is_quie
 from stoke_read.sources import WHOLE, find_source
 from stoke_read.summary import summarise
 from stoke_read.table import Table
+from stoke_read.times import Times
 from stoke_read.vocabulary import Vocabulary, times_by_first_clock
 
 _ROLES = {"entity": ("subject", "object"), "relation": ("relation",)}
@@ -32,12 +34,18 @@ def read_more_facts(vocabulary: Vocabulary, given: Any, options: ReadOptions, *,
     """Return the facts in the splits that they came in. The vocabulary gains the names that it can."""
     source = find_source(given)
     axis = vocabulary.axis
-    by_split = read_tables(source, vocabulary.settled(options))
-    tables = in_one_list(by_split)
-    if may_be_none and is_quiet(tables, "facts"):
+
+    def read(options: ReadOptions, most: int | None) -> tuple[dict[str, list[Table]], Times | None]:
+        by_split = read_tables(source, vocabulary.settled(options), most)
+        tables = in_one_list(by_split)
+        if may_be_none and is_quiet(tables, "facts"):
+            return by_split, None
+        check_filled(tables)
+        return by_split, times_by_first_clock(axis, tables, vocabulary.clocks(options))
+
+    by_split, times = asking_at_once(read, options)
+    if times is None:
         return Graph(vocabulary.entities, vocabulary.relations, {WHOLE: Facts.from_rows([])}, axis, title=source.title)
-    check_filled(tables)
-    times = times_by_first_clock(axis, tables, vocabulary.clocks(options))
     by_split = with_steps(by_split, times, axis, options)
     tables = in_one_list(by_split)
     check_filled(tables)

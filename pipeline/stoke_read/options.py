@@ -44,6 +44,7 @@ class ReadOptions:
     skip_lines: int | None = None
     not_missing: str | None = None
     latest_year: int | None = None
+    split_lists: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("columns", "missing", "not_missing", "split", "time_zone", "separator"):
@@ -105,6 +106,11 @@ class ReadOptions:
         return False
 
     @property
+    def keeps_all_cells(self) -> bool:
+        """Whether each `Table` has its `cells`."""
+        return False
+
+    @property
     def extra_columns(self) -> dict[str, str]:
         """Columns that are read beside the fact's: for each one's name in a `Table`, its header or number."""
         return {}
@@ -123,6 +129,15 @@ class QuestionOptions(ReadOptions):
     @property
     def extra_columns(self) -> dict[str, str]:
         return {header: header for header in self.beside}
+
+
+@dataclass(frozen=True)
+class BlankOptions(QuestionOptions):
+    """For a file of facts whose blanks are the questions."""
+
+    @property
+    def keeps_all_cells(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)

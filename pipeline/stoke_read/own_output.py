@@ -12,6 +12,7 @@ _OUTPUT_COLUMNS = (
     ("stoke-review", {"seen", "expected", "low", "high", "p", "from", "to"}),
     ("stoke-audit", {"subject", "relation", "object", "time", "plausibility"}),
     ("stoke-predict", {"query", "subject", "relation", "object", "time", "rank", "entity", "score", "known"}),
+    ("stoke-predict", {"line", "blank", "answer", "chance", "model", "warnings", "error"}),
     ("stoke-eval", {"subject", "relation", "time", "answer", "rank"}),
     ("stoke-export", {"id", "name", "vector"}),
     ("stoke-compare", {"run", "seeds", "mrr", "mrr_diff"}),

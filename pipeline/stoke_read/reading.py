@@ -11,6 +11,7 @@ from stoke_common.facts import Facts
 from stoke_common.time_axis import TimeAxis
 from stoke_read import intervals, names, steps
 from stoke_read.amounts import AMOUNT, read_amounts
+from stoke_read.doubts import asking_at_once
 from stoke_read.endings import ending_of
 from stoke_read.graph import Graph
 from stoke_read.options import LogOptions, ReadOptions
@@ -19,8 +20,6 @@ from stoke_read.sources import WHOLE, Source
 from stoke_read.summary import HARMLESS, summarise
 from stoke_read.table import Table
 from stoke_read.times import Times
-
-PREVIEWED = 10_000  # rows
 
 
 def read_graph(
@@ -31,7 +30,11 @@ def read_graph(
     Only a graph that is read `to_forecast` from has its `ending` and its `lost_order` worked out. Unless the
     options say otherwise, intervals stay whole. With `unroll`, such ones become a fact for each step.
     """
-    graph, tables = to_graph(read_tables(source, options, most), source, options, to_forecast, unroll)
+
+    def read(options: ReadOptions, most: int | None) -> tuple[Graph, list[Table]]:
+        return to_graph(read_tables(source, options, most), source, options, to_forecast, unroll)
+
+    graph, tables = asking_at_once(read, options, most)
     summary = summarise(tables, list(graph.facts.values()), graph.entities, graph.relations, graph.time)
     names.warn_of_lookalikes("entities", graph.entities)
     names.warn_of_lookalikes("relations", graph.relations)

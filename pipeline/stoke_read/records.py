@@ -1,4 +1,4 @@
-"""Inputs whose columns have names of their own: JSON Lines, Parquet, and tables in memory.
+"""Inputs whose columns have names of their own: Parquet, and tables in memory. A struct's field is `actor.login`.
 
 A column is turned into text only when it is asked for, so one that is not used cannot stop the reading.
 """
@@ -10,19 +10,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
-from itertools import chain, islice
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stoke_common import limits, room
+from stoke_common import room
 from stoke_common.console import StokeError
-from stoke_read import lines
 from stoke_read.files import File
 
-JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException)
 # For each kind of pandas' periods: when number 0 begins, how long one is, and how we write it.
 _PERIODS = {
@@ -33,7 +30,6 @@ _PERIODS = {
     "Y-DEC": ("1970-01-01", 1, "y", "%Y-##"),
     "A-DEC": ("1970-01-01", 1, "y", "%Y-##"),
 }
-_Objects = dict[int, dict[str, Any]]  # by line
 
 
 class Records(ABC):
@@ -66,6 +62,8 @@ class _Columnar(Records):
         try:
             values = self._column(column, most)
             values = values if isinstance(values, pl.Series) else _from_arrow(values)
+            if isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested():
+                return _lists_as_text(values)
             if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Duration):
                 raise TypeError(f"its type is {values.dtype.base_type()}")
             return values.cast(pl.String)
@@ -74,6 +72,18 @@ class _Columnar(Records):
                 f"{self.source}: the column {self.names[column]!r} cannot be read as names or times "
                 f"({str(error).splitlines()[0]}). Save it as text, numbers or dates, or choose another."
             ) from error
+
+
+def _lists_as_text(lists: pl.Series) -> pl.Series:
+    """Return them as JSON writes them, which is how a file of text would have them."""
+    objects = lists.cast(pl.List(pl.String)).to_frame("list").to_struct().struct.json_encode()
+    return objects.str.extract(r'^\{"list":(\[.*\])\}$')
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
 
 
 def _from_arrow(table: pa.Table) -> pl.Series:
@@ -115,10 +125,12 @@ class InMemory(_Columnar):
         try:
             if isinstance(table, pl.LazyFrame | pl.DataFrame):
                 table = table.lazy().collect()
+                while structs := table.select(pl.selectors.struct()).columns:
+                    table = table.unnest(structs, separator=".")
             elif hasattr(table, "iloc") and hasattr(table, "columns"):  # its index counts as a column if it has a name
                 table = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
             elif hasattr(table, "__arrow_c_stream__"):
-                table = pa.table(table)
+                table = _flattened(pa.table(table))
             else:
                 raise StokeError(
                     f"An input is a path, or a Polars, pandas or Arrow table, not a {type(table).__name__}."
@@ -151,7 +163,8 @@ class Parquet(_Columnar):
             self._content = io.BytesIO(stream.content.read()) if is_packed else file.path
         try:
             with pq.ParquetFile(self._content) as opened:
-                self.names, self._footer = opened.schema_arrow.names, opened.metadata
+                self.names = _flattened(pa.Table.from_batches([], opened.schema_arrow)).column_names
+                self._footer = opened.metadata
         except (*LIBRARY_ERRORS, OSError) as error:
             raise StokeError(f"{file} is not a Parquet table of names and times: {error}") from error
 
@@ -161,70 +174,11 @@ class Parquet(_Columnar):
         with pq.ParquetFile(self._content, metadata=self._footer, coerce_int96_timestamp_unit="us") as opened:
             if most is None or not rows:
                 room.check_rows(f"rows in {self.source}", rows)
-                table = opened.read([name]).select([name])
+                table = opened.read([name])
             else:
-                table = pa.Table.from_batches([next(opened.iter_batches(most, columns=[name]))]).select([name])
+                table = pa.Table.from_batches([next(opened.iter_batches(most, columns=[name]))])
+            table = _flattened(table).select([name])
             is_int96 = any((own.path, own.physical_type) == (name, "INT96") for own in opened.schema)
         if is_int96 and table.field(0).type.tz is None:  # they are moments in UTC, and do not say so
             return table.cast(pa.schema([(name, pa.timestamp("us", "UTC"))]))
         return table
-
-
-class JsonLines(Records):
-    """The columns are the keys of the first block of lines. A null, or a key that is absent, is an empty field."""
-
-    counted_in = "line"
-
-    def __init__(self, file: File, encoding: str) -> None:
-        self.source, self._file, self._encoding = str(file), file, encoding
-        self._later_blocks = self._blocks()
-        self._first_block = next(self._later_blocks, {})
-        self.names = list(dict.fromkeys(key for row in self._first_block.values() for key in row))
-        limits.check(f"keys in {file}", len(self.names), limits.KEYS, "Give each line the same few keys.")
-
-    def _blocks(self) -> Iterator[_Objects]:
-        decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
-        for first, block in lines.blocks(self._file, self._encoding):
-            objects: _Objects = {}
-            for number, line in enumerate(block.split("\n"), first):
-                if line.strip():
-                    try:
-                        objects[number] = decode(line)
-                        if not isinstance(objects[number], dict):
-                            raise ValueError("it is no object")
-                    except (ValueError, RecursionError) as error:
-                        raise StokeError(
-                            f"{self._file}, line {number}: this is not JSON Lines ({getattr(error, 'msg', error)}). "
-                            "Each line must be one whole {...} object."
-                        ) from error
-            if objects:
-                yield objects
-
-    def first_values(self, column: int, count: int) -> list[str]:
-        values = (row.get(self.names[column]) for row in islice(self._first_block.values(), count))
-        return [value.encode(errors="replace").decode().strip() if isinstance(value, str) else "" for value in values]
-
-    def read(self, columns: Sequence[int], most: int | None) -> Iterator[pl.DataFrame]:
-        """It can be called once."""
-        for block in chain([self._first_block], self._later_blocks):
-            objects = dict(islice(block.items(), most))
-            yield pl.DataFrame(
-                {"line": list(objects)} | {str(at): self._text(objects, self.names[at]) for at in columns}
-            )
-            if most is not None and (most := most - len(objects)) == 0:
-                return
-
-    def _text(self, objects: _Objects, key: str) -> pl.Series:
-        values = [row.get(key) for row in objects.values()]
-        for line, value in zip(objects, values, strict=True):
-            if isinstance(value, list | dict):
-                raise StokeError(
-                    f"{self._file}, line {line}: {key!r} holds {'a list' if isinstance(value, list) else 'an object'}, "
-                    "not a name or a time. Write a line for each of its items, or choose another key with --columns."
-                )
-        try:
-            return pl.Series(
-                [json.dumps(value) if isinstance(value, bool) else value for value in values], dtype=pl.String
-            )
-        except UnicodeError as error:
-            raise StokeError(f"{self._file} has a \\u escape that is half of a character. Mend it.") from error

@@ -6,11 +6,12 @@ from dataclasses import replace
 import polars as pl
 
 from stoke_common import limits
-from stoke_common.console import StokeError, log
+from stoke_common.console import NeedsFlags, StokeError, log
 from stoke_common.shell import in_quotes
 from stoke_read.files import File
 from stoke_read.folders import split_of
 from stoke_read.formats import read_part
+from stoke_read.lists import with_lists_settled
 from stoke_read.missing import without_missing
 from stoke_read.options import ReadOptions
 from stoke_read.sample import plain
@@ -40,6 +41,8 @@ def read_parts(parts: list[Part], options: ReadOptions, *, most: int | None = No
         log.warning("%s", warning)
     if any("end" in table.frame for table in tables):
         tables = list(map(_with_an_end, tables))
+    if not options.keeps_bad_rows:
+        tables = with_lists_settled(tables, options)
     tables = without_missing(tables, options)
     return [_on_two_sides(table) for table in tables] if options.two_sided else tables
 
@@ -66,9 +69,10 @@ def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most
                 others = " ".join(
                     in_quotes(str(other)) for other in parts[:_NAMED] if isinstance(other, File) and other != part
                 )
-                raise StokeError(
-                    f"{error}\nIf this file holds no facts, give the others alone, such as: {others}"
-                ) from error
+                remedy = f"If this file holds no facts, give the others alone, such as: {others}"
+                if not isinstance(error, NeedsFlags):
+                    raise StokeError(f"{error}\n{remedy}") from error
+                error.cause += f"\n{remedy}"
             raise
         limits.check("facts", sum(len(table.frame) for table in tables), limits.FACTS, "Build a part of the graph.")
     return tables
@@ -85,10 +89,11 @@ def check_are_one_side(tables: list[Table]) -> None:
     if not (subjects.null_count() or objects.null_count()) and len(
         both := subjects.filter(subjects.is_in(objects.implode()))
     ):
-        raise StokeError(
+        raise NeedsFlags(
             f"{tables[0].source}: {both[0]} is in the columns {headers[0]!r} and {headers[1]!r}. If those are two "
             "things, as a user and an item are, add --two-sided. "
-            "If a number means the same in both, add --no-two-sided."
+            "If a number means the same in both, add --no-two-sided.",
+            two_sided=True,
         )
 
 

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
-from stoke_common.console import StokeError, counted, printable
+from stoke_common.console import NeedsFlags, counted, printable
 
 # For each role: its usual names, then names that count only where no usual one is present.
 _NAMES = {
@@ -19,12 +20,16 @@ _NAMES = {
     "start": ("start begin since startdate starttime startyear datestart begindate validfrom fromdate validat", "from"),
     "end": ("end until enddate endtime endyear dateend validto validuntil todate invalidat", "to"),
 }  # fmt: skip
+MAY_MEAN_NOTHING = (
+    "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "(null)", "None", "NaN", "nan", "NaT", "\\N", "-",
+)  # fmt: skip
 OTHER, NUMBER, YEAR, DATE = range(4)  # how much a column looks like times
 _LOOKS = {
     DATE: re.compile(
         r'"?[+-]?[\d#]+([-/.])[\d#]+\1[\d#]+.*|(19|20)\d\d[01]\d[0-3]\d(\d\d){0,3}'
         r"|([5-9]|1\d|2[0-2])\d{8}(\d{3}){0,3}(\.\d+)?|(\d\d?[ -])?[A-Z][a-z]{2,8}[ -](\d\d?,? )?\d{4}( .*)?"
-        r"|\d\d?([ /-])[A-Z][a-z]{2}[ /-]\d\d(\d\d)?([ :].*)?"
+        r"|\[?\d\d?([ /-])[A-Z][a-z]{2}[ /-]\d\d(\d\d)?([ :].*)?"
+        r"|[A-Z][a-z]{2},? ([A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2}) .*\d{4}.*|[A-Z][a-z]{2} +\d\d? \d\d:\d\d.*"
     ),
     YEAR: re.compile(r"[12]\d{3}(\.0)?|\d{4}-\d\d"),
     NUMBER: re.compile(r"[+-]?\d+(\.\d*)?"),
@@ -55,7 +60,7 @@ class Sample:
     header: list[str]  # empty for none
     rows: list[list[str]]  # trimmed
     intervals: bool  # whether a row should have an end
-    hint: str = ""  # a flag that may be what is missing, whatever is asked
+    hint: NeedsFlags | None = None  # a flag that may be what is missing, whatever is asked
 
     @property
     def width(self) -> int:
@@ -153,30 +158,60 @@ class Sample:
             return {}
         return {"subject": [ends[0]], "relation": relation, "object": [ends[1]], "time": time}
 
-    def _suggestion(self) -> str:
-        if self.hint or not (settled := self._settled()):
-            return "Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number."
+    def ask(self, cause: str, remedy: str = "", **flags: Any) -> NeedsFlags:
+        """Return an error that shows the columns. Without a `remedy`, it asks which is which."""
+        error = NeedsFlags(remedy, **flags) if remedy else self._which_is_which()
+        heading = f"{self.where}: {cause}. The columns, in the first {counted(len(self.rows), 'row')}:"
+        lines = [heading, *self._described_columns()]
+        if self.hint:
+            lines.append(self.hint.cause)
+            error.flags = error.to_try = self.hint.flags
+        error.cause = "\n".join([*lines, error.cause])
+        return error
+
+    def _described_columns(self) -> list[str]:
+        titles = [self.title(column)[:_WIDTH] for column in range(min(self.width, _SHOWN))]
+        width = max(map(len, titles), default=0)
+        lines = []
+        for column, title in enumerate(titles):
+            values = " | ".join(printable(value[:_WIDTH]) for value in self.columns[column][:_ROWS_SHOWN])
+            lines.append(f"  {title:{width}}  {len(self.values(column)):5,} distinct, starting  {values}")
+        return lines
+
+    def _which_is_which(self) -> NeedsFlags:
+        settled = {} if self.hint else self._settled()
+        if not settled:
+            return self._to_be_named()
         doubt = ""
         for column in settled["relation"]:
             if self.look(column) == NUMBER and [column] != self._the_one_named("relation"):
-                settled["relation"], doubt = (
-                    [],
-                    f"\nIf column {column + 1} is a relation, and not a weight, put it second.",
-                )
-        roles = {role: "+".join(str(i + 1) for i in columns) for role, columns in settled.items() if columns}
-        return f"If these are the {', '.join(roles)}, add:  --columns {','.join(roles.values())}{doubt}"
+                settled["relation"] = []
+                doubt = f"\nIf column {column + 1} is a relation, and not a weight, put it second."
+        roles = {role: _as_flag(columns) for role, columns in settled.items() if columns}
+        flag = ",".join(roles.values())
+        return NeedsFlags(f"If these are the {', '.join(roles)}, add:  --columns {flag}{doubt}", columns=flag)
 
-    def ask(self, cause: str, remedy: str = "") -> StokeError:
-        shown = range(min(self.width, _SHOWN))
-        titles = [self.title(i)[:_WIDTH] for i in shown]
-        values = [" | ".join(printable(value[:_WIDTH]) for value in self.columns[i][:_ROWS_SHOWN]) for i in shown]
-        lines = [
-            f"  {title:{max(map(len, titles))}}  {len(self.values(i)):5,} distinct, starting  {value}"
-            for i, title, value in zip(shown, titles, values, strict=True)
-        ]
-        remedy = remedy or (
-            f"{self._suggestion()}\nEdges need no relation: leave it out. "
-            "If subject 1 is not object 1, add --two-sided too."
-        )
-        heading = f"{self.where}: {cause}. The columns, in the first {counted(len(self.rows), 'row')}:"
-        return StokeError("\n".join(filter(None, [heading, *lines, self.hint, remedy])))
+    def _to_be_named(self) -> NeedsFlags:
+        """Ask for the columns. Where that of the times is plain, its values can be tried meanwhile."""
+        lines = ["Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number, or name three if "
+                 "there is no relation."]  # fmt: skip
+        time = [] if self.intervals else self._settled_time()
+        flags = {"columns": "SUBJECT,RELATION,OBJECT," + ("START,END" if self.intervals else _as_flag(time) or "TIME")}
+        others = [column for column in range(min(self.width, _SHOWN)) if column not in time and self.values(column)]
+        words = [word for word in MAY_MEAN_NOTHING if any(word in self.values(column) for column in others)]
+        if words:
+            flags["missing"] = ",".join(words)
+            lines.append(
+                f"Some cells hold {' or '.join(words)}. --missing leaves their rows out, if you use such a column. "
+                "--not-missing takes them as names."
+            )
+        error = NeedsFlags("\n".join(lines), **flags)
+        error.to_try = {}
+        if time and len(others) > 1:
+            columns = f"{others[0] + 1},{others[1] + 1},{_as_flag(time)}"
+            error.to_try = flags | {"columns": columns, "two_sided": False, "split_lists": False}
+        return error
+
+
+def _as_flag(columns: list[int]) -> str:
+    return "+".join(str(column + 1) for column in columns)

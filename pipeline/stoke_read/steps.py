@@ -7,7 +7,7 @@ import polars as pl
 
 from stoke_common import limits
 from stoke_common.arrays import Ints
-from stoke_common.console import StokeError, counted, log
+from stoke_common.console import NeedsFlags, StokeError, counted, log
 from stoke_common.time_axis import CALENDAR_UNITS, TimeAxis
 from stoke_read import dates
 from stoke_read.bare_numbers import check_are_hours, outliers
@@ -65,7 +65,7 @@ def _unit_of_dates(times: Times) -> str:
     """Dates that are all the first day of a month or a year, or all the last, stand for the whole of it."""
     days = np.unique(times.values // _SECONDS_IN["day"]).astype("datetime64[D]")
     for unit, code in (("year", "Y"), ("month", "M")) if len(days) > 2 else ():
-        if any((own.astype(f"datetime64[{code}]") == own).all() for own in (days, days + 1)):
+        if any((own.astype(f"datetime64[{code}]") == own).all() for own in (days, days + np.timedelta64(1, "D"))):
             return unit
     return "day"
 
@@ -94,7 +94,9 @@ def _choose_axis(tables: list[Table], times: Times, granularity: str | None) -> 
     origin: str | int = int(times.values.min())
     if times.calendar:
         first = times.values.min().astype("datetime64[s]").astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]")
-        origin = str(first - (first.astype(np.int64) - _MONDAY) % 7 if unit == "week" else first)
+        if unit == "week":
+            first -= np.timedelta64((first.astype(np.int64) - _MONDAY) % 7, "D")
+        origin = str(first)
     axis = TimeAxis(origin, unit, 0, stride)
     if "end" not in tables[0].frame:
         _check_precision(tables, times, granularity)
@@ -140,9 +142,10 @@ def _check_precision(tables: list[Table], times: Times, granularity: str | None)
     precision = times.precision
     if precision is not None and precision.max() > max(precision.min(), _COARSE.get(granularity or "", 0)):
         value, unit = times.text[int(precision.argmax())], "year" if precision.max() == dates.YEAR else "month"
-        raise StokeError(
+        raise NeedsFlags(
             f"{where(tables, value, 'time')}: {value!r} names only a {unit}, and other times are finer. Mend it, name "
-            f"it in --missing, or add --granularity {unit}."
+            f"it in --missing, or add --granularity {unit}.",
+            granularity=unit,
         )
 
 
@@ -166,7 +169,9 @@ def to_steps(times: Times, axis: TimeAxis, last: bool = False) -> Ints:
     moments = times.values.astype("datetime64[s]")
     for unit, precision in _COARSE.items() if last else ():
         vague = times.unit == unit if times.precision is None else times.precision == precision
-        ends = (moments.astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]") + 1).astype(moments.dtype) - 1
+        periods = moments.astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]")
+        following = (periods.astype(np.int64) + 1).astype(periods.dtype)
+        ends = following.astype(moments.dtype) - np.timedelta64(1, "s")
         moments = np.where(vague, ends, moments)
     code, multiple = CALENDAR_UNITS[axis.unit]
     kind = f"datetime64[{code}]"

@@ -9,6 +9,7 @@ import polars as pl
 from stoke_common.console import StokeError
 from stoke_common.facts import FACT_COLUMNS
 
+NAME_COLUMNS = ("subject", "relation", "object")
 _processes_that_read: set[int] = set()
 
 
@@ -26,6 +27,8 @@ class Table:
     headers: dict[str, str] = field(default_factory=dict)  # by role
     misshapen: dict[int, str] = field(default_factory=dict)  # by line: what is wrong with a row that was kept
     has_types: bool = False  # whether its file stores numbers as numbers
+    cells: pl.DataFrame | None = None  # `line`, and then every column of the file as it is written, by its number
+    header: tuple[str, ...] = ()  # of every column
 
     def where(self, column: str, value: str) -> str:
         """The place where `value` first stands in `column`, or "" if it does not."""

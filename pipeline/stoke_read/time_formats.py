@@ -22,7 +22,7 @@ _SUGGESTED = [
         *(f"%d{mark}%b{mark}%{year}" for year in "yY" for mark in " /-"),
         *("%b %d, %Y", "%d %B %Y", "%B %d, %Y", "%Y.%m.%d"),
     )
-    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", ":%H:%M:%S %z")
+    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", ", %H:%M:%S", ", %I:%M:%S %p")
 ] + ["%G-%V"]
 
 
@@ -52,6 +52,10 @@ def unit_of(form: str) -> str:
     if not codes or codes & set("dejFDs+cxuwvaA"):
         return "day"
     return "week" if codes & set("VUW") else "month" if codes & set("mbBh") else "year"
+
+
+def has_year(form: str) -> bool:
+    return "%" not in form or bool(re.search(r"%[-_0]?[YyGgFDscxv+]", form))
 
 
 def unix_times(numbers: pl.Series, form: str = "unix") -> pl.DataFrame:
@@ -126,4 +130,4 @@ def fitting(text: pl.Series, forms: Sequence[str] = _SUGGESTED) -> list[str]:
 
 
 def as_flags(forms: Sequence[str]) -> str:
-    return " or ".join(f"--time-format {in_quotes(form)}" for form in forms)
+    return " or ".join(f"--time-format {form if form.isalpha() else in_quotes(form)}" for form in forms)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stoke_common.arrays import Bools, Ints
-from stoke_common.console import StokeError, log
+from stoke_common.console import NeedsFlags, StokeError, log
 from stoke_read import bare_numbers, dates, time_formats, zones
 from stoke_read.table import Table, distinct, where
 from stoke_read.time_formats import most
@@ -17,7 +17,7 @@ from stoke_read.time_formats import most
 # A bound of an interval with a # in its year, or with Wikidata's address for an unknown value.
 MARKED_UNKNOWN = r'^["+]*-?[0-9]*#[0-9#]*(-|"?$)|^["<]?https?://www\.wikidata\.org/\.well-known/genid/'
 # A bound that is no time: one of those, an empty or null one, or one in 9999, which means "not yet".
-_NO_TIME = "|".join(
+NO_TIME = "|".join(
     (
         MARKED_UNKNOWN,
         r"^(|NULL|null|Null|None|NaT|NaN|nan|<NA>|NA|\\N)$",
@@ -28,16 +28,24 @@ _NO_TIME = "|".join(
 )
 _HAS_YEAR = r"^(-?[0-9]{1,4})-[0-9#]+-[0-9#]+$"
 _ISO_WEEKS = {r"^[0-9]{4}-W[0-9]{2}$": "%G-W%V", r"^[0-9]{4}W[0-9]{2}$": "%GW%V"}
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?"
+_MONTH = r"(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_DAY_OF_A_YEAR = rf"([A-Z][a-z]+,? )?({_MONTH} +\d\d?|\d\d?[ -]{_MONTH}|\d\d?[/-]\d\d?|\d\d?\.\d\d?\.)"
+_WITHOUT_A_YEAR = re.compile(rf"{_DAY_OF_A_YEAR}(,? {_CLOCK})?|{_CLOCK}")
+_NO_YEAR = (
+    "has no year, and none is guessed: a log may run past New Year. Write the year into each time, or give a column "
+    "with the whole date."
+)
 _UNIX_TIME = "a Unix time in the unit of the others"
 UNITS = ("day", "month", "year")  # by `dates.PRECISIONS`
 
 
-class BadTimes(StokeError):
+class BadTimes(NeedsFlags):
     """Some times cannot be read, though the others may be. `causes` has each, and the message names the first."""
 
-    def __init__(self, tables: list[Table], causes: dict[str, str]) -> None:
+    def __init__(self, tables: list[Table], causes: dict[str, str], **flags: object) -> None:
         value, cause = next(iter(causes.items()))
-        super().__init__(f"{where(tables, value, 'time', 'end')}: {cause}")
+        super().__init__(f"{where(tables, value, 'time', 'end')}: {cause}", **flags)
         self.causes = causes
 
 
@@ -71,7 +79,7 @@ def read_times(
     given = distinct(tables, "time", "end")
     if "end" not in tables[0].frame:
         return read(given)
-    given = given.filter(~dates.unwrapped(given).str.contains(_NO_TIME))
+    given = given.filter(~dates.unwrapped(given).str.contains(NO_TIME))
     if given.is_empty():
         raise StokeError(f"{tables[0].source}: no interval has a known start or end. Check --columns.")
     times = read(given)
@@ -108,7 +116,7 @@ class _Reader:
             others_are_read = in_forms and len(unread) < len(values)
             fitting = [] if others_are_read else time_formats.fitting(unread)
             causes = {value: _why_not(value, expected, fitting) for value in self._given.filter(values.is_null())}
-            raise BadTimes(self._tables, causes)
+            raise BadTimes(self._tables, causes, **({"time_format": fitting[0]} if fitting else {}))
 
     def steps(self, numbers: pl.Series, unit: str = "step", stride: int = 1) -> Times:
         self._check_all_read(numbers, "a whole number, as the other times are")
@@ -123,6 +131,8 @@ class _Reader:
         return Times(self._given, seconds.to_numpy(), True, unit, 1, precision.to_numpy(), found["offset"])
 
     def in_forms(self, forms: Sequence[str], latest_year: int | None = None) -> Times:
+        if not any(map(time_formats.has_year, forms)):
+            raise BadTimes(self._tables, dict.fromkeys(self._given, f"--time-format {forms[0]} {_NO_YEAR}"))
         found = time_formats.read_forms(self.text, forms)
         is_unix = all(form.startswith("unix") for form in forms)
         expected = _UNIX_TIME if is_unix else f"a time in the form {' or '.join(forms)}"
@@ -142,9 +152,10 @@ class _Reader:
         moved = moments.dt.offset_by((100 * centuries).cast(pl.String) + "y").dt.epoch("s")
         if latest_year is None and np.ptp(moved.to_numpy()) > np.ptp(seconds.to_numpy()) + bare_numbers.YEAR:
             place, value = self._first(moved != seconds)
-            raise StokeError(
+            raise NeedsFlags(
                 f"{place}: {value!r} may be in the future, or a century earlier. Add --latest-year 2069 for the first, "
-                f"or --latest-year {next_year}."
+                f"or --latest-year {next_year}.",
+                latest_year=2069,
             )
         return moved
 
@@ -207,6 +218,8 @@ def _why_not(value: str, expected: str, fitting: list[str]) -> str:
         )
     if re.fullmatch(r"[+-]?\d+\.\d+", value) and "whole" in expected:
         return f"{value!r} is not {expected}. --time-format number rounds such times down, and unix reads seconds."
+    if _WITHOUT_A_YEAR.fullmatch(value) and not fitting:
+        return f"{value!r} {_NO_YEAR}"
     if not fitting:
         return (
             f"{value!r} is not {expected}. Mend it, name it in --missing, or describe the times with --time-format, "

@@ -11,9 +11,9 @@ from stoke_common import limits
 from stoke_common.console import StokeError, spelled
 from stoke_common.time_axis import TimeAxis
 from stoke_read.endings import Ending, last_step_by
-from stoke_read.missing import MAY_MEAN_NOTHING
 from stoke_read.options import ReadOptions, as_forms
 from stoke_read.own_output import unguarded
+from stoke_read.sample import MAY_MEAN_NOTHING
 from stoke_read.steps import times_on
 from stoke_read.table import Table, from_rows
 from stoke_read.times import Times
@@ -155,6 +155,8 @@ class Vocabulary:
         known = [word for word in MAY_MEAN_NOTHING if any(word in ids for ids in self._ids.values())]
         if self.keeps_intervals_whole and options.intervals == "span":
             options = replace(options, intervals="whole")
+        if options.split_lists is None:
+            options = replace(options, split_lists=self._recorded.get("split_lists"))
         return replace(options, two_sided=self._two_sided, not_missing=",".join(options.names_like_missing + known))
 
     def clocks(self, options: ReadOptions, is_typed: bool = False) -> tuple[Clock, ...]:

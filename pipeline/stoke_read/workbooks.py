@@ -11,7 +11,7 @@ from typing import Any
 import fastexcel
 import polars as pl
 
-from stoke_common.console import StokeError
+from stoke_common.console import NeedsFlags, StokeError
 from stoke_read.files import File
 from stoke_read.records import LIBRARY_ERRORS
 from stoke_read.table import Table
@@ -90,8 +90,9 @@ def _chosen(file: File, sheets: dict[str, pl.DataFrame], wanted: str | None) -> 
     if wanted is None:
         filled = [name for name, cells in sheets.items() if not cells.is_empty()] or list(sheets)[:1]
         if len(filled) > 1:
-            raise StokeError(
-                f"{file} has several sheets: {', '.join(map(repr, filled))}. Choose one with --sheet NAME."
+            raise NeedsFlags(
+                f"{file} has several sheets: {', '.join(map(repr, filled))}. Choose one with --sheet NAME.",
+                sheet=filled[0],
             )
         return filled[0]
     by_number = {str(number): name for number, name in enumerate(sheets, 1)}

@@ -1,6 +1,7 @@
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,11 +17,13 @@ def server(tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             served.requests.append(self.path)
+            if served.mode == "once cut" and len(served.requests) > 1:
+                served.mode = "good"
             body = b"<html>Please sign in</html>" if served.mode == "html" else CONTENT
             self.send_response(404 if served.mode == "404" else 200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body[:10] if served.mode == "cut" else body)
+            self.wfile.write(body[:10] if served.mode.endswith("cut") else body)
 
         def log_message(self, *_):
             pass
@@ -31,6 +34,7 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setitem(benchmarks.BENCHMARKS, "icews14", benchmark)
     monkeypatch.setenv("STOKE_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
     yield served
     served.shutdown()
@@ -51,6 +55,14 @@ def test_a_failed_download_names_the_address_and_the_folder_and_keeps_nothing(se
     assert server.url + "train.txt" in str(error.value)
     assert str(tmp_path / "data/icews14") in str(error.value)
     assert not list((tmp_path / "data/icews14").iterdir())
+
+
+def test_a_download_that_breaks_off_is_tried_again_and_shows_its_progress(server, monkeypatch, capsys):
+    server.mode = "once cut"
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert benchmarks.fetch("icews14").paths[0].read_bytes() == CONTENT
+    assert server.requests[:2] == ["/train.txt"] * 2
+    assert "100%" in capsys.readouterr().err
 
 
 def test_another_file_of_the_same_name_is_refused_and_kept(server):

@@ -15,7 +15,7 @@ from stoke_prep.building import cluster as cluster_module
 from stoke_prep.building import split_rows
 from stoke_prep.cli import main
 from stoke_prep.shards import Shards, StokeError
-from tests.support import invoke, python, random_facts, write_facts
+from tests.support import ROOT, invoke, python, random_facts, write_facts
 
 pytestmark = pytest.mark.slow
 SMALL_SHARDS = "import stoke_prep.building.split_rows as rows; rows.ROWS_PER_GROUP = 16"
@@ -181,3 +181,52 @@ def test_without_a_scheduler_or_without_dask_the_message_says_what_to_do(source,
         code = "import sys; sys.modules['distributed'] = None; import stoke_prep.cli as c; c.main()"
         assert 'pip install ".[dask]"' in python(code, *command).stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_worker_on_another_python_is_named_before_any_code_is_sent(client, source, tmp_path, monkeypatch):
+    versions = client.get_versions()
+    worker = max(versions["workers"])
+    versions["workers"][worker]["packages"]["python"] = "3.9.18.final.0"
+    monkeypatch.setattr(client, "get_versions", lambda: versions)
+    monkeypatch.setattr(client, "run", lambda *_, **__: pytest.fail("code was sent"))
+    with pytest.raises(StokeError, match=f"{worker} has Python 3.9, not 3"):
+        build(input=source, out=tmp_path / "out", scheduler=client)
+
+
+def test_when_the_last_worker_goes_the_build_says_so_and_ends(source, tmp_path, monkeypatch, caplog):
+    def leave(query, facts):
+        os._exit(1)
+
+    monkeypatch.setattr(cluster_module, "_SECONDS_FOR_A_WORKER", 1)
+    caplog.set_level("INFO", "stoke")
+    with LocalCluster(host="127.0.0.1", dashboard_address=None, n_workers=0, silence_logs=50) as cluster:
+        command = ["worker", cluster.scheduler_address, "--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
+        with subprocess.Popen([sys.executable, "-m", "dask", *command], stderr=subprocess.DEVNULL, cwd=ROOT) as worker:
+            try:
+                cluster.wait_for_workers(1, 60)
+                with pytest.raises(StokeError, match="Start one with"):
+                    build(input=source, out=tmp_path / "out", strategy=leave, scheduler=cluster.scheduler_address)
+            finally:
+                worker.kill()
+    assert "Waiting up to 1 seconds" in caplog.text
+
+
+def test_an_instance_of_a_class_has_one_digest_in_every_process(monkeypatch):
+    code = """
+import sys
+from stoke_prep.building.cluster import _SameInEveryProcess
+
+class Nearest:
+    def __init__(self, count):
+        self.count, self.names = count, {"a", "b", "c", "d", "e"}
+
+    def __call__(self, query, facts):
+        return range(min(self.count, len(facts))) if isinstance(self, Nearest) else []
+
+print(_SameInEveryProcess.bytes_of(Nearest(int(sys.argv[1]))).hex())
+"""
+    digests = []
+    for hash_seed, count in enumerate([3, 3, 4]):
+        monkeypatch.setenv("PYTHONHASHSEED", str(hash_seed))
+        digests.append(python(code, count).stdout)
+    assert digests[0] == digests[1] != digests[2]

@@ -195,7 +195,7 @@ def test_containers(tmp_path):
     assert list(find_source(tmp_path / "all.zip").facts) == ["train", "test"]
     (tmp_path / "all.jsonl").write_text("\n".join([*lines[:2], "{"]))
     (tmp_path / "all.zip").write_bytes((tmp_path / "all.zip").read_bytes()[:-30])
-    wrong = {"all.jsonl": "line 3: this is not JSON Lines", "all.zip": "not a whole zip"}
+    wrong = {"all.jsonl": "line 3: this is no record", "all.zip": "not a whole zip"}
     for name, message in wrong.items():
         with pytest.raises(StokeError, match=message):
             facts_of(tmp_path / name)

@@ -1,6 +1,8 @@
 """Work that memory or disk cannot hold is refused at its start, and an interrupted build is not done twice."""
 
 import re
+import sys
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -10,7 +12,7 @@ from stoke_prep import build
 from stoke_prep.building import split_rows
 from stoke_prep.building.writer import ShardWriter
 from stoke_prep.shards import StokeError
-from tests.support import random_facts, write_facts
+from tests.support import python, random_facts, write_facts
 
 
 @pytest.fixture
@@ -35,16 +37,60 @@ def test_too_many_rows_are_refused_before_they_are_read(source, tmp_path, monkey
 def test_an_index_that_does_not_fit_is_refused_before_it_is_made(source, tmp_path, monkeypatch):
     monkeypatch.setattr(room, "free_memory", lambda: 200_000)
     build(input=source, out=tmp_path / "fits")
-    with pytest.raises(StokeError, match=r"Indexing 2,000 facts: that needs about 0.3 MB of memory, and 0.2 MB is"):
+    with pytest.raises(StokeError, match=r"Indexing 2,000 facts: that needs about 0.3 MB of memory, and 0.2 MB can"):
         build(input=source, out=tmp_path / "out", task="forecast")
 
 
-def test_a_containers_own_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(room, "_CONTROL_GROUP", tmp_path)
-    (tmp_path / "memory.max").write_text("max\n")
-    assert room.free_memory() > room.psutil.swap_memory().free
-    (tmp_path / "memory.max").write_text("1000\n")
-    assert room.free_memory() == pytest.approx(room.psutil.swap_memory().free, rel=0.1)
+GB = 10**9
+LIMITS = {
+    "none": ("0::/\n", {"memory.max": "max"}, 80),
+    "a container": ("0::/\n", {"memory.max": 8 * GB}, 24),
+    "a container without swap": ("0::/\n", {"memory.max": 8 * GB, "memory.swap.max": 0}, 8),
+    "a Slurm job": (
+        "0::/slurm/job_7/step_0\n",
+        {"slurm/job_7/memory.max": 8 * GB, "slurm/job_7/step_0/memory.max": "max", "slurm/memory.swap.max": GB},
+        9,
+    ),
+    "version 1": ("4:cpu:/\n3:memory:/job\n", {"memory/job/memory.limit_in_bytes": 8 * GB}, 24),
+    "version 1, with swap in the limit": (
+        "3:memory:/job/step\n",
+        {"memory/job/memory.limit_in_bytes": 8 * GB, "memory/job/memory.memsw.limit_in_bytes": 10 * GB},
+        10,
+    ),
+    "version 1, in a container that never swaps": (
+        "3:memory:/docker/abc\n",
+        {"memory/memory.limit_in_bytes": 8 * GB, "memory/memory.swappiness": 0},
+        8,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LIMITS)
+def test_the_limit_of_a_container_or_a_job_counts(tmp_path, monkeypatch, kind):
+    own_groups, files, gigabytes = LIMITS[kind]
+    for name, content in (files | {"own": own_groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(content))
+    monkeypatch.setattr(room, "_GROUPS", tmp_path)
+    monkeypatch.setattr(room, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=64 * GB))
+    monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(total=16 * GB))
+    monkeypatch.setattr("psutil.Process.memory_info", lambda _: SimpleNamespace(rss=GB, vms=2 * GB))
+    assert room.free_memory() == (gigabytes - 1) * GB
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
+def test_ulimit_counts():
+    code = "import resource; resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); from stoke_common import room"
+    assert 5 * 10**8 < int(python(f"{code}; print(room.free_memory())").stdout) < 10**9
+
+
+def test_a_file_is_read_where_the_swap_cannot_be_measured(source, tmp_path, monkeypatch):
+    def fail():
+        raise RuntimeError("PdhAddEnglishCounterW failed. Performance counters may be disabled.")
+
+    monkeypatch.setattr("psutil.swap_memory", fail)
+    assert build(input=source, out=tmp_path / "out").manifest.num_entities == 100
 
 
 @pytest.mark.parametrize("task", ["complete", "forecast"])

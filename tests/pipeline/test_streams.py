@@ -109,18 +109,31 @@ def small_sets(tmp_path, monkeypatch):
     return tgb_folder(tmp_path, monkeypatch)
 
 
+def serve_archive(tmp_path, monkeypatch, name):
+    archive = shutil.make_archive(tmp_path / "set", "zip", write_edge_list(tmp_path, name, EVENTS).parent)
+    monkeypatch.setattr(tgb_sets, "download", lambda _, path: shutil.copy(archive, path))
+
+
 @pytest.mark.parametrize("name, entities", [("tgbl-wiki", 24), ("tgbl-uci", 12)])
 def test_a_set_comes_through_py_tgb_and_then_from_the_data_folder(small_sets, tmp_path, monkeypatch, name, entities):
-    write_edge_list(small_sets, name, EVENTS)
+    serve_archive(tmp_path, monkeypatch, name)
     first = build(dataset=name, task="forecast", out=tmp_path / "first")
     assert (len(first.entities), len(first.events())) == (entities, len(EVENTS))
+    assert not small_sets.exists()  # which is py-tgb's own folder
     monkeypatch.setitem(sys.modules, "tgb.linkproppred.dataset", None)
     assert rows(build(dataset=name, task="forecast", out=tmp_path / "again"), "test").equals(rows(first, "test"))
 
 
-def test_a_set_is_unpacked_where_py_tgb_reads_it(small_sets, tmp_path, monkeypatch):
-    archive = shutil.make_archive(tmp_path / "set", "zip", write_edge_list(tmp_path, "tgbl-uci", EVENTS).parent)
-    monkeypatch.setattr(tgb_sets, "download", lambda _, path: shutil.copy(archive, path))
+def test_an_archive_that_was_half_unpacked_is_not_taken_as_whole(small_sets, tmp_path, monkeypatch):
+    def interrupted(archive, folder):
+        folder.mkdir()
+        (folder / "tgbl-uci_edgelist.csv").write_text("user_id,item_id,timestamp,state_label,features\n")
+        raise KeyboardInterrupt
+
+    serve_archive(tmp_path, monkeypatch, "tgbl-uci")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("zipfile.ZipFile.extractall", interrupted)
+        build(dataset="tgbl-uci", task="forecast", out=tmp_path / "out")
     assert len(build(dataset="tgbl-uci", task="forecast", out=tmp_path / "out").events()) == len(EVENTS)
 
 
@@ -129,6 +142,7 @@ def test_a_silent_server_is_given_up_on(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("tgb.linkproppred.dataset.PROJ_DIR", f"{tmp_path}/")
     monkeypatch.setattr(downloads, "_SECONDS_OF_SILENCE", 0.1)
+    monkeypatch.setattr(downloads, "_RETRIES", 0)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = {"tgbl-uci": f"http://127.0.0.1:{silent.getsockname()[1]}/set.zip"}
         monkeypatch.setattr("tgb.linkproppred.dataset.DATA_URL_DICT", address)
@@ -143,7 +157,6 @@ def test_a_set_that_cannot_be_had_says_what_to_do(small_sets, tmp_path, monkeypa
     monkeypatch.setitem(sys.modules, "tgb.linkproppred.dataset", None)
     with pytest.raises(StokeError, match=r'pip install "\.\[tgb\]'):
         build(**options)
-    (tmp_path / "data/streams").mkdir(parents=True)
     (tmp_path / "data/streams/tgbl-uci.csv.gz").write_bytes(gzip.compress(b"subject,relation,object,time\n1,r,2,3\n"))
     with pytest.raises(StokeError, match="has 1 rows, and the published tgbl-uci has 300"):
         build(**options)

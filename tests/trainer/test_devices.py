@@ -140,3 +140,9 @@ def test_a_step_and_a_ranking_stay_on_the_device(request, family):
         logits = model.scores(batch, None, 1.0).logits
         ranks = RankingProtocol.of_all(shards).ranks_of_rows(logits, batch)
     assert logits.is_meta and len(ranks) == 8 and all(parameter.grad.is_meta for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(("installed", "advised"), [("2.13.0+cpu", "2.13.0"), ("2.16.0+cu132", "2.14.0")])
+def test_the_advised_build_of_torch_exists(monkeypatch, installed, advised):
+    monkeypatch.setattr(torch, "__version__", installed)
+    assert f"torch=={advised}+cu126 " in cards.install_line(7)

@@ -183,6 +183,7 @@ def test_a_file_is_not_made_in_a_private_folder(tmp_path):
     [
         "DefaultCPUAllocator: can't allocate memory: you tried to allocate 8 bytes.",
         "DefaultCPUAllocator: not enough memory: you tried to allocate 8 bytes.",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
         "MPS backend out of memory (MPS allocated: 9.00 GB)",
     ],
 )

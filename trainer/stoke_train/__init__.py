@@ -61,3 +61,7 @@ __all__ = _TRAINER + _APPLICATIONS
 
 def __getattr__(name: str) -> Any:
     return (_of_applications if name in _APPLICATIONS else _of_trainer)(name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

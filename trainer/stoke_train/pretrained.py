@@ -53,7 +53,8 @@ def loading(name: str) -> Iterator[None]:
         raise StokeError(
             f"Cannot load the encoder {name!r}: {(str(error) or repr(error)).splitlines()[0]}\n"
             "Check the name and the network, or that the folder's weights are whole and are not a Git LFS pointer "
-            f"(`git lfs pull` fetches them). Or use --encoder {RANDOM}."
+            "(`git lfs pull` fetches them). For a private or gated model, run `hf auth login`. "
+            f"Or use --encoder {RANDOM}."
         ) from error
     finally:
         logging.set_verbosity(verbosity)

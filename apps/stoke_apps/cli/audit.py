@@ -41,7 +41,7 @@ def main(events: tuple[str, ...], run: str | None, facts: tuple[str, ...], as_js
     if not (events or run or facts):
         raise click.UsageError("Give a file of events, or --run.")
     from stoke_apps.auditing.auditing import audit
-    from stoke_common.console import command, log, printable, spelled
+    from stoke_common.console import log, printable, spelled
     from stoke_common.intervals import span_in_words
     from stoke_train.cli.text import check_outputs, question_words
     from stoke_train.runs.folder import Run
@@ -49,34 +49,33 @@ def main(events: tuple[str, ...], run: str | None, facts: tuple[str, ...], as_js
     from stoke_train.runtime.allocator import tune_allocator
 
     tune_allocator()
-    with command():
-        check_outputs(out=TABLE)
-        for name in () if facts or events else READING:
-            if words := flags_given([name]):
-                log.warning("%s has no effect: it describes the files of --facts.", words[0])
-        rows = audit(run, events=events or None, facts=facts or None, **options)
-        shown = (rows if options["top"] else rows.head(_SHOWN)).to_dicts()
-        if as_json:
-            click.echo(json.dumps(shown))
-        else:
-            for row in shown:
-                when = span_in_words(row["time"], row.get("end", row["time"]))
-                line = "{plausibility:7.2f}  {when}  {subject} | {relation} | {object}".format(when=when, **row)
-                if row.get("held_out"):
-                    line += "  [held out]"
-                if row.get("similar_name"):
-                    line += f"  [nearly: {row['similar_name']}]"
-                click.echo(printable(line))
-        if len(shown) < len(rows) and not options["out"]:
-            log.info("These are the first %d of %s. --top lists more, and --out writes all.", _SHOWN, f"{len(rows):,}")
-        if options["out"]:
-            log.info("Next: open %s", command_line(options["out"]))
-        elif shown and not facts and shown[0]["time"] != "unknown":
-            question = [spelled(shown[0]["subject"]), shown[0]["relation"], "?", shown[0]["time"]]
-            words = flags_given(["run", "context", "model", "strategy", "device", *(READING if events else ())])
-            words += [word for file in events for word in ("--facts", file)]
-            words += question_words(options if events else Run(run or "").manifest.options, question)
-            log.info("Next: %s", command_line("stoke-predict", "--explain", *words))
+    check_outputs(out=TABLE)
+    for name in () if facts or events else READING:
+        if words := flags_given([name]):
+            log.warning("%s has no effect: it describes the files of --facts.", words[0])
+    rows = audit(run, events=events or None, facts=facts or None, **options)
+    shown = (rows if options["top"] else rows.head(_SHOWN)).to_dicts()
+    if as_json:
+        click.echo(json.dumps(shown))
+    else:
+        for row in shown:
+            when = span_in_words(row["time"], row.get("end", row["time"]))
+            line = "{plausibility:7.2f}  {when}  {subject} | {relation} | {object}".format(when=when, **row)
+            if row.get("held_out"):
+                line += "  [held out]"
+            if row.get("similar_name"):
+                line += f"  [nearly: {row['similar_name']}]"
+            click.echo(printable(line))
+    if len(shown) < len(rows) and not options["out"]:
+        log.info("These are the first %d of %s. --top lists more, and --out writes all.", _SHOWN, f"{len(rows):,}")
+    if options["out"]:
+        log.info("Next: open %s", command_line(options["out"]))
+    elif shown and not facts and shown[0]["time"] != "unknown":
+        question = [spelled(shown[0]["subject"]), shown[0]["relation"], "?", shown[0]["time"]]
+        words = flags_given(["run", "context", "model", "strategy", "device", *(READING if events else ())])
+        words += [word for file in events for word in ("--facts", file)]
+        words += question_words(options if events else Run(run or "").manifest.options, question)
+        log.info("Next: %s", command_line("stoke-predict", "--explain", *words))
 
 
 if __name__ == "__main__":

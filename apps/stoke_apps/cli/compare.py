@@ -38,19 +38,18 @@ def main(runs: tuple[str, ...], format: str, **options: Any) -> None:
     """
     from stoke_apps.comparison.comparing import compare
     from stoke_apps.comparison.tables import as_table
-    from stoke_common.console import command, log
+    from stoke_common.console import log
     from stoke_train.cli.text import check_outputs
     from stoke_train.runs.outputs import FIGURE
 
-    with command():
-        check_outputs(plot=FIGURE, curves=FIGURE)
-        if options["measure"] and not (options["plot"] or options["curves"]):
-            log.warning("--measure has no effect without --plot or --curves. --columns chooses the table's metrics.")
-        found = compare(runs, **{name: value for name, value in options.items() if flags_given([name])})
-        click.echo(as_table(found, format))
-        trained = found.filter(~found["run"].str.ends_with(", untrained"))
-        if len(found) > 1 and (trained["seeds"] == 1).any():
-            log.info("Where a row has one seed, its interval leaves out how much training varies. --seeds adds that.")
+    check_outputs(plot=FIGURE, curves=FIGURE)
+    if options["measure"] and not (options["plot"] or options["curves"]):
+        log.warning("--measure has no effect without --plot or --curves. --columns chooses the table's metrics.")
+    found = compare(runs, **{name: value for name, value in options.items() if flags_given([name])})
+    click.echo(as_table(found, format))
+    trained = found.filter(~found["run"].str.ends_with(", untrained"))
+    if len(found) > 1 and (trained["seeds"] == 1).any():
+        log.info("Where a row has one seed, its interval leaves out how much training varies. --seeds adds that.")
 
 
 if __name__ == "__main__":

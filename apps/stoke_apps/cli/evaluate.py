@@ -79,7 +79,7 @@ def main(
         raise click.UsageError(
             "--scores takes the place of a model, so it does not go with --run, --zero-shot or --ask."
         )
-    from stoke_common.console import StokeError, command, log
+    from stoke_common.console import StokeError, log
     from stoke_train.cli.text import (
         check_outputs,
         example_question,
@@ -95,81 +95,80 @@ def main(
     from stoke_train.runtime.team import is_leader
 
     tune_allocator()
-    with command():
-        check_outputs(ranks=(".parquet",))
-        given = {name: value for name, value in options.items() if flags_given([name])}
-        of_the_scores = {}
-        if scores and not given.keys() & {"dataset", "input"}:
-            of_the_scores = {name: given.pop(name) for name in READING if name in given}
-        if of_the_data := {name: given.pop(name) for name in _OF_THE_DATA if name in given}:
-            given["shards"] = _rows_on_demand(of_the_data, run, ask, given.get("shards"))
-            if ranks:  # an input folder has files that the command line does not name
-                check_output(ranks, PARQUET, given["shards"].input_files)
-        others = {"strategy"} if ask == "entity" else given.keys() - _OF_ANY_QUESTION
-        if words := flags_given(others):
-            log.warning("%s has no effect with --ask %s.", words[0], ask)
-        given = {name: value for name, value in given.items() if name not in others}
-        if scores:
-            ranking: Any = _rank_scores(scores, split, given | of_the_scores, no_baselines)
-        elif ask == "entity":
-            ranking = stoke_train.evaluate(run, split, no_baselines=no_baselines, **given)
-        elif run is None:
-            raise StokeError(f"--ask {ask} needs --run.")
-        else:
-            ranking = stoke_train.evaluate_questions(run, split, ask=ask, **given)
-        if not is_leader():
-            return
-        opened, data = open_trained(run) if run else None, ranking.catalog
+    check_outputs(ranks=(".parquet",))
+    given = {name: value for name, value in options.items() if flags_given([name])}
+    of_the_scores = {}
+    if scores and not given.keys() & {"dataset", "input"}:
+        of_the_scores = {name: given.pop(name) for name in READING if name in given}
+    if of_the_data := {name: given.pop(name) for name in _OF_THE_DATA if name in given}:
+        given["shards"] = _rows_on_demand(of_the_data, run, ask, given.get("shards"))
+        if ranks:  # an input folder has files that the command line does not name
+            check_output(ranks, PARQUET, given["shards"].input_files)
+    others = {"strategy"} if ask == "entity" else given.keys() - _OF_ANY_QUESTION
+    if words := flags_given(others):
+        log.warning("%s has no effect with --ask %s.", words[0], ask)
+    given = {name: value for name, value in given.items() if name not in others}
+    if scores:
+        ranking: Any = _rank_scores(scores, split, given | of_the_scores, no_baselines)
+    elif ask == "entity":
+        ranking = stoke_train.evaluate(run, split, no_baselines=no_baselines, **given)
+    elif run is None:
+        raise StokeError(f"--ask {ask} needs --run.")
+    else:
+        ranking = stoke_train.evaluate_questions(run, split, ask=ask, **given)
+    if not is_leader():
+        return
+    opened, data = open_trained(run) if run else None, ranking.catalog
+    if ranks:
+        ranking.write(ranks)
+    result = ranking.metrics()
+    if ask == "entity" and not scores:
+        result |= {"chance_error": ranking.chance_error()}
+    if not no_baselines:
+        result |= {"baselines": ranking.baselines()}
+    title = f"{data.manifest.title}, {opened.settings.title if opened else scores or 'zero-shot'}"
+    if opened:
+        result |= {"preset": opened.settings.run.preset}
+    if ask != "entity":
+        result, title = result | {"ask": ask}, f"{title}, --ask {ask}"
+    if (kind := options["filter"]) != "time":
+        result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
+    if given.keys() & {"protocol", "negatives"}:
+        result |= {"protocol": "tgb", "directions": ranking.directions}
+        ends = "objects alone" if result["directions"] == "object" else "both ends"
+        title = f"{title}, TGB's protocol ({ends})"
+    if negatives := given.get("negatives"):
+        result, title = result | {"negatives": negatives}, f"{title} with its negatives"
+    if as_json:
+        click.echo(json.dumps(result | ({"breakdown": ranking.breakdown()} if breakdown else {})))
+    else:
+        as_the_paper = not result.keys() & {"filter", "protocol", "ask"}
+        click.echo(metrics_table(title, {split: result}, published_for(data.manifest) if as_the_paper else None))
+        for name, groups in ranking.breakdown().items():
+            title, rows = name.replace("_", " "), sorted(groups.items(), key=lambda row: -row[1]["queries"])
+            if len(rows) > _RELATIONS_SHOWN and not breakdown:
+                title, rows = f"{title} (--breakdown lists all {len(rows)})", rows[:_RELATIONS_SHOWN]
+            click.echo("\n" + metrics_table(title, dict(rows)))
+    warn_unless_ahead({split: result})
+    if isinstance(opened, Run):
+        if words_of_ending := cut_short_in_words(opened):
+            log.info("%s", words_of_ending)
+        log.info("Next: %s", example_question(opened, flags_given(["device"])))
+    elif scores:
         if ranks:
-            ranking.write(ranks)
-        result = ranking.metrics()
-        if ask == "entity" and not scores:
-            result |= {"chance_error": ranking.chance_error()}
-        if not no_baselines:
-            result |= {"baselines": ranking.baselines()}
-        title = f"{data.manifest.title}, {opened.settings.title if opened else scores or 'zero-shot'}"
-        if opened:
-            result |= {"preset": opened.settings.run.preset}
-        if ask != "entity":
-            result, title = result | {"ask": ask}, f"{title}, --ask {ask}"
-        if (kind := options["filter"]) != "time":
-            result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
-        if given.keys() & {"protocol", "negatives"}:
-            result |= {"protocol": "tgb", "directions": ranking.directions}
-            ends = "objects alone" if result["directions"] == "object" else "both ends"
-            title = f"{title}, TGB's protocol ({ends})"
-        if negatives := given.get("negatives"):
-            result, title = result | {"negatives": negatives}, f"{title} with its negatives"
-        if as_json:
-            click.echo(json.dumps(result | ({"breakdown": ranking.breakdown()} if breakdown else {})))
-        else:
-            as_the_paper = not result.keys() & {"filter", "protocol", "ask"}
-            click.echo(metrics_table(title, {split: result}, published_for(data.manifest) if as_the_paper else None))
-            for name, groups in ranking.breakdown().items():
-                title, rows = name.replace("_", " "), sorted(groups.items(), key=lambda row: -row[1]["queries"])
-                if len(rows) > _RELATIONS_SHOWN and not breakdown:
-                    title, rows = f"{title} (--breakdown lists all {len(rows)})", rows[:_RELATIONS_SHOWN]
-                click.echo("\n" + metrics_table(title, dict(rows)))
-        warn_unless_ahead({split: result})
-        if isinstance(opened, Run):
-            if words_of_ending := cut_short_in_words(opened):
-                log.info("%s", words_of_ending)
-            log.info("Next: %s", example_question(opened, flags_given(["device"])))
-        elif scores:
-            if ranks:
-                log.info(
-                    "Next, to set it beside a run: %s RUN",
-                    command_line("stoke-compare", *flags_given(["split", "filter"]), ranks),
-                )
-        elif of_the_data:
-            log.info("Next: %s", command_line("stoke-prep", "build", "--task", "forecast", *flags_given(of_the_data)))
-        else:
             log.info(
-                "Next: %s",
-                command_line(
-                    "stoke-train", "--shards", data.folder, *flags_given(["model"]), *(["--start", run] if run else [])
-                ),
+                "Next, to set it beside a run: %s RUN",
+                command_line("stoke-compare", *flags_given(["split", "filter"]), ranks),
             )
+    elif of_the_data:
+        log.info("Next: %s", command_line("stoke-prep", "build", "--task", "forecast", *flags_given(of_the_data)))
+    else:
+        log.info(
+            "Next: %s",
+            command_line(
+                "stoke-train", "--shards", data.folder, *flags_given(["model"]), *(["--start", run] if run else [])
+            ),
+        )
 
 
 def _rank_scores(scores: str, split: str, options: dict[str, Any], no_baselines: bool) -> Any:

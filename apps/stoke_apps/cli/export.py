@@ -15,20 +15,19 @@ def main(run: str, out: str | None, model: str | None) -> None:
     if out and model:
         raise click.UsageError("--out is for the vectors, and --model for the model. Give one of them.")
     from stoke_apps.prediction.export import export_model, export_vectors
-    from stoke_common.console import command, log
+    from stoke_common.console import log
     from stoke_common.shell import command_line
     from stoke_train.cli.text import example_question
     from stoke_train.runs.folder import Run
 
-    with command():
-        if model:
-            folder = export_model(run, model)
-            click.echo(folder)
-            log.info("Next: open %s", command_line(folder / "README.md"))
-            return
-        for path in export_vectors(run, out):
-            click.echo(path)
-        log.info("Next: %s", example_question(Run(run)))
+    if model:
+        folder = export_model(run, model)
+        click.echo(folder)
+        log.info("Next: open %s", command_line(folder / "README.md"))
+        return
+    for path in export_vectors(run, out):
+        click.echo(path)
+    log.info("Next: %s", example_question(Run(run)))
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ SOME_QUESTIONS_FAILED = 3  # as an exit code. 1 is for a mistake that stopped th
 @click.option("--html", metavar="FILE", help="Write a page with the tree and the evidence.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
-@click.option("--out", metavar="FILE", help="Write the answers to --queries as .csv, .xlsx or .parquet.")
+@click.option("--fill", metavar="FILE", help="A file of facts: give its rows back, with an answer beside each blank.")
+@click.option("--out", metavar="FILE", help="Write the answers to --queries or --fill as .csv, .xlsx or .parquet.")
 @click.option(
     "--task",
     type=click.Choice([task.value for task in Task]),
@@ -61,6 +62,7 @@ def main(
     html: str | None,
     as_json: bool,
     queries: str | None,
+    fill: str | None,
     out: str | None,
     candidate: tuple[str, ...],
     candidates: str | None,
@@ -72,67 +74,84 @@ def main(
     stoke-predict --run RUN China "Sign formal agreement" "?" 2014-12-30
     stoke-predict --run RUN China "?" Japan 2014-12-01..2014-12-07
     stoke-predict --facts events.csv China "Sign formal agreement" Japan "?"
+    stoke-predict --fill events.csv --out filled.csv
 
-    With --queries, the exit code is 3 if some questions could not be answered, and the others were.
+    With --queries or --fill, the exit code is 3 if some questions could not be answered, and the others were.
     """
     if not run and options["model"] and (Path(options["model"]).is_dir() or not is_importable_name(options["model"])):
         run, options["model"] = options["model"], None
+    if queries and fill:
+        raise click.UsageError("Give --queries or --fill, not both.")
+    if queries and _is_among(queries, facts):
+        fill = queries  # the questions of a file of facts are its blanks
+    if fill and not (run or facts):
+        facts = (fill,)
+    if fill and _is_among(fill, facts):
+        options["missing"] = f"{options['missing']},?" if options["missing"] else "?"
+    queries = queries or fill
     if not (run or facts):
         raise click.UsageError("Give either --run, or --facts to predict without one.")
     if candidate and candidates:
         raise click.UsageError("Give --candidate or --candidates, not both.")
     if queries and (question or explain or html):
-        raise click.UsageError("--queries does not go with a question, --explain or --html.")
+        raise click.UsageError("--queries and --fill do not go with a question, --explain or --html.")
     if not queries and (len(question) != 4 or out):
         raise click.UsageError(
             'Give SUBJECT RELATION OBJECT TIME, with quotes around "?" and around names with spaces; '
-            "or --queries FILE, which --out belongs to."
+            "or --queries FILE or --fill FILE, which --out belongs to."
         )
     from stoke_apps.output.table_files import csv_parts
     from stoke_apps.prediction.answer_table import warnings_in
     from stoke_apps.prediction.predictor import Predictor
-    from stoke_common.console import command, log, printable
+    from stoke_common.console import log, printable
     from stoke_train.cli.text import check_outputs, question_words
     from stoke_train.runs.folder import Run
     from stoke_train.runs.outputs import PAGE, TABLE
 
-    with command():
-        check_outputs(out=TABLE, html=PAGE)
-        if not (facts or options["add_facts"]):
-            for name in ("granularity", "intervals") if queries else READING:
-                applies = name in ("time_format", "time_zone") or (name == "encoding" and candidates)
-                if not applies and (words := flags_given([name])):
-                    log.warning("%s has no effect: it describes files of facts or of --queries.", words[0])
-        predictor = Predictor(run, facts=facts or None, **options)
-        among = Path(candidates) if candidates else candidate or None
-        if queries:
-            frame = predictor.predict_file(queries, out, top=top, hide_known=hide_known, candidates=among)
-            if as_json:
-                for i, part in enumerate(frame.iter_slices()):
-                    rows = [row | {"warnings": warnings_in(row["warnings"])} for row in part.to_dicts()]
-                    click.echo((", " if i else "[") + json.dumps(rows)[1:-1], nl=False)
-                click.echo("]" if len(frame) else "[]")
-            elif not out:
-                for text in csv_parts(frame):
-                    click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
-            answered = frame.filter(frame["error"].is_null())
-            first = answered.select("subject", "relation", "object", "time").head(1).rows()
-            again = question_words(options if facts else Run(run or "").manifest.options, first[0]) if first else []
-        else:
-            answers = predictor.predict(
-                *question, top=top, hide_known=hide_known, explain=explain, html=html, candidates=among
-            )
-            click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
-            again = ["--", *question]
-            if answers and not run:
-                log.info("Answered by %s.", answers[0].model)
-        if html or out:
-            log.info("Next: open %s", command_line(html or out or ""))
-        elif again:
-            flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
-            log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
-        if queries and len(answered) < len(frame):
-            sys.exit(SOME_QUESTIONS_FAILED)
+    check_outputs(out=TABLE, html=PAGE)
+    if not (facts or options["add_facts"]):
+        for name in ("granularity", "intervals") if queries else READING:
+            applies = name in ("time_format", "time_zone") or (name == "encoding" and candidates)
+            if not applies and (words := flags_given([name])):
+                log.warning("%s has no effect: it describes files of facts or of --queries.", words[0])
+    predictor = Predictor(run, facts=facts or None, **options)
+    among = Path(candidates) if candidates else candidate or None
+    if queries:
+        if fill:
+            top = top if flags_given(["top"]) else 1
+        answer_all = predictor.fill_blanks if fill else predictor.predict_file
+        frame = answer_all(queries, out, top=top, hide_known=hide_known, candidates=among)
+        warnings, error = frame.columns[-2:]
+        if as_json:
+            for i, part in enumerate(frame.iter_slices()):
+                rows = [row | {warnings: warnings_in(row[warnings])} for row in part.to_dicts()]
+                click.echo((", " if i else "[") + json.dumps(rows)[1:-1], nl=False)
+            click.echo("]" if len(frame) else "[]")
+        elif not out:
+            for text in csv_parts(frame):
+                click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
+        answered = frame.filter(frame[error].is_null())
+        first = [] if fill else answered.select("subject", "relation", "object", "time").head(1).rows()
+        again = question_words(options if facts else Run(run or "").manifest.options, first[0]) if first else []
+    else:
+        answers = predictor.predict(
+            *question, top=top, hide_known=hide_known, explain=explain, html=html, candidates=among
+        )
+        click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
+        again = ["--", *question]
+        if answers and not run:
+            log.info("Answered by %s.", answers[0].model)
+    if html or out:
+        log.info("Next: open %s", command_line(html or out or ""))
+    elif again:
+        flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
+        log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
+    if queries and len(answered) < len(frame):
+        sys.exit(SOME_QUESTIONS_FAILED)
+
+
+def _is_among(path: str, paths: tuple[str, ...]) -> bool:
+    return any(Path(path).resolve() == Path(other).resolve() for other in paths)
 
 
 def _as_json(answers: list["Answer"], explain: bool) -> str:

@@ -23,18 +23,17 @@ def run_report(
     as_json: bool,
     options: Mapping[str, Any],
 ) -> None:
-    from stoke_common.console import command, log
+    from stoke_common.console import log
     from stoke_train.cli.text import as_arguments, check_outputs
     from stoke_train.runs.outputs import PAGE, TABLE
     from stoke_train.runtime.allocator import tune_allocator
 
     tune_allocator()
-    with command():
-        check_outputs(out=TABLE, html=PAGE)
-        report = make(files, **options)
-        click.echo(json.dumps(report.as_json()) if as_json else report.text(_HEAD if options["out"] else None))
-        if options["html"]:
-            log.info("Next: open %s", command_line(options["html"]))
-        else:
-            flags = [*flags_given(options.keys() - {"out"}), "--html", "report.html"]
-            log.info("Next: %s", command_line(name, *flags, *as_arguments(files)))
+    check_outputs(out=TABLE, html=PAGE)
+    report = make(files, **options)
+    click.echo(json.dumps(report.as_json()) if as_json else report.text(_HEAD if options["out"] else None))
+    if options["html"]:
+        log.info("Next: open %s", command_line(options["html"]))
+    else:
+        flags = [*flags_given(options.keys() - {"out"}), "--html", "report.html"]
+        log.info("Next: %s", command_line(name, *flags, *as_arguments(files)))

@@ -88,7 +88,7 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
     )
     card = model_card(opened, has_names)
     with _staging(folder) as new:
-        Writer(record["id"], background=False).write(
+        Writer(record["id"], background=False, remedy="Make room, and export again.").write(
             new / BEST, weights.tensors, weights.metadata, unchecked=weights.tensors
         )
         manifest.write(new / DATASET)

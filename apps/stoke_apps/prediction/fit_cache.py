@@ -41,7 +41,9 @@ def cached_fit(facts: Facts, recipe: Any, fit: Callable[[], Fit]) -> Fit:
     figures = {name: value for name, value in made._asdict().items() if name != "weights"}
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)  # weights tell of the facts
-        Writer(key, background=False).write(path, made.weights, {"figures": json.dumps(figures)})
+        Writer(key, background=False, remedy="Make room there.").write(
+            path, made.weights, {"figures": json.dumps(figures)}
+        )
     except (OSError, StokeError):
         log.warning("The fit cannot be kept in %s, so it is made each time. Set STOKE_CACHE to another folder.", folder)
     with suppress(OSError):

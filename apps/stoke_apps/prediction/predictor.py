@@ -17,29 +17,31 @@ from stoke_apps.output.table_files import write_table
 from stoke_apps.prediction.answer_table import Outcome, answer_table, log_warnings, report_faults
 from stoke_apps.prediction.answerer import Answerer, Best
 from stoke_apps.prediction.explanation import Answer
+from stoke_apps.prediction.filling import filled_table
 from stoke_apps.prediction.loading import CONTEXTS, load_model
 from stoke_common.arrays import Ints
-from stoke_common.console import log, spelled, warnings_heard
+from stoke_common.console import counted, log, spelled, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.intervals import Intervals, last_steps
 from stoke_common.keywords import spelled_out
+from stoke_common.room import check_memory
 from stoke_common.task import Task
 from stoke_common.values import one_of, whole
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TASKS
 from stoke_prep.trees.own import Strategy
 from stoke_read.asking import ISO_DATE, Asked, read_names, read_questions, typed_question
+from stoke_read.blanks import read_blanks
 from stoke_read.flags import READING, Reading
 from stoke_read.options import ReadOptions
 from stoke_read.questions import UNKNOWN, Question
-from stoke_read.sources import Input, locate, several
+from stoke_read.sources import Input, Source, locate, several
 from stoke_read.vocabulary import KINDS
 from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run
 from stoke_train.runs.model_folder import open_trained
 from stoke_train.runs.outputs import PAGE, TABLE, check_output
 from stoke_train.runtime.hardware import keep_to_one_thread_if_forked
-from stoke_train.runtime.memory import check_memory
 
 _Names = Iterable[str] | os.PathLike[str]
 _BYTES_PER_ROW, _BYTES_PER_EXPLAINED = 150, 8000
@@ -228,11 +230,50 @@ class Predictor:
             candidates: The names to choose among, or a `Path` to a file with one on each line.
         """
         top = whole("--top", top, 1, math.inf)
-        source = locate(queries)
+        source = self._source_of_questions(queries, out, candidates)
+        frame = self._answer_all(read_questions(self._vocabulary, source, self._options), top, hide_known, candidates)
+        if out is not None:
+            write_table(frame, Path(out))
+        return frame
+
+    def fill_blanks(
+        self,
+        rows: Input,
+        out: PathLike | None = None,
+        *,
+        top: int = 1,
+        hide_known: bool = False,
+        candidates: _Names | None = None,
+    ) -> pl.DataFrame:
+        """Return all of some rows, with an answer and its chance beside each blank. This is `stoke-predict --fill`.
+
+        A blank is an empty cell, a "?", or a word of `missing`. Your columns come first, as text. After them come
+        `line`, `blank` (the header of the blank cell), `answer`, `chance`, `model`, `warnings` and `error`.
+
+        Args:
+            rows: A file or a table of facts, some of which lack one of their four parts. It may be the `facts`.
+            out: A .csv, .xlsx or .parquet file to write the rows to.
+            top: How many answers to give for each blank. The second is `answer 2`, with `chance 2`.
+            hide_known: Leave out answers that are in the context already.
+            candidates: The names to choose among, or a `Path` to a file with one on each line.
+        """
+        top = whole("--top", top, 1, math.inf)
+        blanks = read_blanks(self._vocabulary, self._source_of_questions(rows, out, candidates), self._options)
+        log.info("%s of %s have a blank.", f"{len(blanks.asked):,}", counted(len(blanks.rows), "row"))
+        frame = filled_table(blanks, self._answer_all(blanks.asked, top, hide_known, candidates), top)
+        if out is not None:
+            write_table(frame, Path(out))
+        return frame
+
+    def _source_of_questions(self, given: Input, out: PathLike | None, candidates: _Names | None) -> Source:
+        source = locate(given)
         if out is not None:
             check_output(out, TABLE, [*source.paths, *self._files, *_file_of(candidates)])
+        return source
+
+    def _answer_all(self, asked: list[Asked], top: int, hide_known: bool, candidates: _Names | None) -> pl.DataFrame:
         keep_to_one_thread_if_forked()
-        asked = [self._checked(row, candidates) for row in read_questions(self._vocabulary, source, self._options)]
+        asked = [self._checked(row, candidates) for row in asked]
         report_faults([f"{row.place}: {row.fault}" for row in asked if row.fault], len(asked))
         questions = [row.question for row in asked if row.question]
         self._check_answers_fit(len(questions), top, _BYTES_PER_ROW)
@@ -244,14 +285,11 @@ class Predictor:
         has_someone_else = any(outcome.someone_else is not None for outcome in outcomes) or (
             bool(self._run) and self._answerer_that(is_fitted=False).context.model.has_someone_else
         )
-        frame = answer_table(outcomes, has_ranges, has_someone_else, isinstance(self._loaded.known, Intervals))
-        if out is not None:
-            write_table(frame, Path(out))
-        return frame
+        return answer_table(outcomes, has_ranges, has_someone_else, isinstance(self._loaded.known, Intervals))
 
     def _check_answers_fit(self, questions: int, top: int, size: int) -> None:
         count = questions * min(top, self._catalog.manifest.num_entities)
-        check_memory(count * size, f"{count:,} answers", "Lower --top, or ask fewer questions at a time.", share=0.25)
+        check_memory(f"{count:,} answers", count * size, "Lower --top, or ask fewer questions at a time.")
 
     def _spell(self, question: Question) -> tuple[str, str, str, str]:
         def entity(number: int) -> str:

@@ -5,7 +5,10 @@ that once, at its first task. So a worker may die or join at any time, and nothi
 """
 
 import hashlib
+import io
 import pickle
+import queue
+import re
 import sys
 import sysconfig
 import threading
@@ -30,7 +33,9 @@ try:
 except ImportError as missing:
     raise StokeError('--scheduler needs Dask. In the project\'s folder, run: pip install ".[dask]"') from missing
 
-_SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER = 10, 120
+_SECONDS_TO_CONNECT = 10
+_SECONDS_FOR_A_WORKER = 120
+_SECONDS_BETWEEN_LOOKS = 2
 _USABLE_MEMORY = 0.8  # of a worker's limit. Past it, Dask pauses the worker.
 _BYTES_BESIDE_THE_INDEX = 400_000_000
 
@@ -52,6 +57,27 @@ def connected(scheduler: "str | distributed.Client") -> Iterator[distributed.Cli
         yield client
 
 
+class _SameInEveryProcess(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles for a digest alone. It leaves out what differs by process: the id of a class, and the order of a set."""
+
+    @classmethod
+    def bytes_of(cls, value: object) -> bytes:
+        content = io.BytesIO()
+        cls(content).dump(value)
+        return content.getvalue()
+
+    def reducer_override(self, value: object) -> Any:
+        reduced = super().reducer_override(value)
+        if not (isinstance(value, type) and isinstance(reduced, tuple)):
+            return reduced
+        make, arguments, *rest = reduced
+        kept = tuple(each for each in arguments if not (isinstance(each, str) and re.fullmatch("[0-9a-f]{32}", each)))
+        return make, kept, *rest
+
+    def persistent_id(self, value: object) -> object:
+        return sorted(map(self.bytes_of, value)) if isinstance(value, set | frozenset) else None
+
+
 class Cluster:
     """Workers that have been found fit to build into `out`. `choose` is the strategy, if it is a user's own."""
 
@@ -62,23 +88,43 @@ class Cluster:
                 self._strategy: bytes = cloudpickle.dumps(choose)
             except Exception as error:  # pickling can raise nearly anything
                 raise StokeError(f"--strategy {name_of(choose)} cannot be sent to workers: {error}.") from error
-        if not client.nthreads():
-            log.info("Waiting for a worker.")
-            try:
-                client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
-            except TimeoutError as error:
-                raise StokeError("The scheduler has no worker. Start one with `dask worker ADDRESS`.") from error
+        self._wait_for_a_worker()
+        self._check_pythons()
         self._check_workers(out.absolute())
         threads = client.nthreads().values()
         self.threads: int = max(threads)  # of a worker
         log.info("Building on %s, with %s in all.", counted(len(threads), "worker"), counted(sum(threads), "thread"))
+
+    def _wait_for_a_worker(self) -> None:
+        if self._client.nthreads():
+            return
+        log.info("The scheduler has no worker. Waiting up to %d seconds for one.", _SECONDS_FOR_A_WORKER)
+        try:
+            self._client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
+        except TimeoutError as error:
+            raise StokeError(
+                "The scheduler has no worker. Start one with `dask worker ADDRESS`, and run the same command again."
+            ) from error
+
+    def _check_pythons(self) -> None:
+        """This sends no code, which would crash a worker on another minor version."""
+        of_cluster: Any = self._client.get_versions()
+        for worker, versions in sorted(of_cluster["workers"].items()):
+            version = ".".join(str(versions["packages"]["python"]).split(".")[:2])
+            if version != software()["Python"]:
+                raise StokeError(
+                    f"The worker {worker} has Python {version}, not {software()['Python']}. "
+                    "Install the same on every machine."
+                )
 
     def strategy_digest(self) -> str:
         """Changes with the strategy, with the values that it holds, and with any loaded module of the user's."""
         installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
         files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
         own = sorted(file for file in files if file and Path(file).is_file() and not file.startswith(installed))
-        return hashlib.sha256(self._strategy + "".join(sha256(Path(file)) for file in own).encode()).hexdigest()[:16]
+        with self._strategy_by_value():
+            strategy = _SameInEveryProcess.bytes_of(self._choose)
+        return hashlib.sha256(strategy + "".join(sha256(Path(file)) for file in own).encode()).hexdigest()[:16]
 
     def _check_workers(self, out: Path) -> None:
         def fault(*arguments: Any) -> str | None:  # sent by value, so that it runs where we are not installed
@@ -112,7 +158,7 @@ class Cluster:
         job = self._job_of(writer)
         futures = self._client.map(_write_shard, range(len(writer.planned)), job=job, key="shard", pure=False)
         try:
-            for future in distributed.as_completed(futures, loop=self._client.loop):
+            for future in self._as_completed(futures):
                 yield future.result()
         except (distributed.KilledWorker, CancelledError) as error:
             raise StokeError(f"The cluster failed: {error} Mend that, and run the same command again.") from error
@@ -121,6 +167,19 @@ class Cluster:
             if self._client.status == "running":
                 self._client.cancel(futures)
                 self._client.run(_forget_ended_jobs, on_error="ignore")
+
+    def _as_completed(self, futures: list[Any]) -> Iterator[Any]:
+        """Dask's own would wait for ever once the last worker has gone."""
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for future in futures:
+            future.add_done_callback(finished.put)
+        left = len(futures)
+        while left:
+            try:
+                yield finished.get(timeout=_SECONDS_BETWEEN_LOOKS)
+                left -= 1
+            except queue.Empty:
+                self._wait_for_a_worker()
 
     def _job_of(self, writer: ShardWriter) -> "_Job":
         for earlier in writer.folder.glob("*.index"):

@@ -9,9 +9,9 @@ from stoke_prep.building.dividing import by_shuffle, shares_of
 from stoke_prep.building.splits import in_splits, split_graph, with_splits
 from stoke_prep.building.tgb_sets import TGB_SETS, check_rows
 from stoke_read.graph import Graph
-from stoke_read.missing import MAY_MEAN_NOTHING
 from stoke_read.options import BenchmarkOptions, BuildOptions
 from stoke_read.reading import read_graph, read_tables, to_graph
+from stoke_read.sample import MAY_MEAN_NOTHING
 from stoke_read.sources import WHOLE, Source
 
 
@@ -24,6 +24,7 @@ def read_splits(dataset: str | None, source: Source, options: BuildOptions, task
             granularity=benchmark.granularity,
             split_by=benchmark.split_by or options.split_by,
             not_missing=",".join(MAY_MEAN_NOTHING),
+            split_lists=False,
         )
     graph = _read(dataset, source, options, task)
     if dataset == "demo" and task == Task.COMPLETE:

@@ -1,6 +1,7 @@
 """Whether a shard folder already holds what a build is asked for."""
 
 import hashlib
+import sys
 from pathlib import Path
 
 import numba
@@ -28,7 +29,8 @@ def key_of(request: Request) -> str:
 def software() -> dict[str, str]:
     """The versions of all that the bytes of a shard depend on."""
     libraries = {library.__name__: library.__version__ for library in (numba, np, pa)}
-    return {"stoke-tkg": f"{VERSION} (source {source_digest()})"} | libraries
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {"stoke-tkg": f"{VERSION} (source {source_digest()})", "Python": python} | libraries
 
 
 def _has_the_reader(old: Manifest, request: Request) -> bool:

@@ -60,11 +60,18 @@ def _from_py_tgb(name: str, path: Path) -> pl.DataFrame:
 
     class Dataset(LinkPropPredDataset):  # type: ignore[misc]
         def download(self) -> None:
-            """py-tgb's own download has no timeout, so a stalled server would hold the build for good."""
-            if not Path(self.meta_dict["fname"]).exists():
-                _unzip(self.url, Path(self.root))
+            """py-tgb's own download has no timeout, and unpacks into its package's folder.
 
-    log.info("Fetching %s through py-tgb.", name)
+            It reads what is in ours, which gets its name only when it is whole.
+            """
+            folder = path.parent / name
+            if not folder.exists():
+                _unzip(self.url, folder)
+            self.root = str(folder)
+            for key in ("fname", "val_ns", "test_ns"):
+                self.meta_dict[key] = str(folder / Path(self.meta_dict[key]).name)
+
+    log.info("Fetching %s through py-tgb. Its files, with TGB's negatives, go to %s.", name, path.parent / name)
     try:
         with redirect_stdout(sys.stderr):
             data = Dataset(name).full_data
@@ -81,10 +88,12 @@ def _from_py_tgb(name: str, path: Path) -> pl.DataFrame:
 
 
 def _unzip(url: str, folder: Path) -> None:
-    with TemporaryDirectory() as scratch:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
         download(url, Path(scratch, "set.zip"))
         with ZipFile(Path(scratch, "set.zip")) as archive:
-            archive.extractall(folder)
+            archive.extractall(Path(scratch, "set"))
+        Path(scratch, "set").rename(folder)
 
 
 def _save(events: pl.DataFrame, path: Path) -> None:

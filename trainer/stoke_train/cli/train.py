@@ -33,7 +33,6 @@ def main(config: str | None, model: str | None, model_arg: tuple[str, ...], **fl
     On a GPU the preset is paper, which fine-tunes BERT-base. On a CPU it is mini, the same method at a laptop's size.
     The preset fast is another method, which takes minutes. The preset sets every flag that is not given.
     """
-    from stoke_common.console import command
     from stoke_train.cli.going_on import say_how_to_go_on
     from stoke_train.config.files import model_args_of
     from stoke_train.runtime.allocator import tune_allocator
@@ -47,17 +46,16 @@ def main(config: str | None, model: str | None, model_arg: tuple[str, ...], **fl
         raise click.UsageError("Missing option '--shards'.")
     if {"seed", "seeds"} <= given.keys():
         raise click.UsageError("Give --seed or --seeds, not both.")
-    with command():
-        if model_arg:
-            given["model_args"] = model_args_of(model_arg)
-        experiment = experiment_in(Path(config) if config else None, given)
-        try:
-            folder, runs = carry_out(experiment, model)
-        except Stopped as stop:
-            say_how_to_go_on(stop, experiment)
-            sys.exit(128 + stop.signal if stop.signal else 0)
-        if is_leader():
-            _report(experiment, folder, runs)
+    if model_arg:
+        given["model_args"] = model_args_of(model_arg)
+    experiment = experiment_in(Path(config) if config else None, given)
+    try:
+        folder, runs = carry_out(experiment, model)
+    except Stopped as stop:
+        say_how_to_go_on(stop, experiment)
+        sys.exit(128 + stop.signal if stop.signal else 0)
+    if is_leader():
+        _report(experiment, folder, runs)
 
 
 def _show_results(run: "Run", title: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from stoke_train.runs.lineage import record_without_facts
 
 MODEL_RECORD = "model.json"  # written last: a folder without it is not a model
 FILES = (MODEL_RECORD, DATASET, BEST)
-_ON_THE_HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_ON_THE_HUB = re.compile(r"(?P<owner>\w[\w.-]*)/\w[\w.-]*(@\w[\w./-]*)?")
 
 
 class ModelFolder(Trained):
@@ -44,13 +44,14 @@ def model_record(run: Run, entities: list[str], relations: list[str]) -> dict[st
 
 
 def open_trained(name: PathLike, on_the_hub: bool = True) -> Trained:
-    """A run's folder, a model's folder, or a model's name on the Hugging Face hub, such as "owner/model"."""
+    """A run's folder, a model's folder, or a model's name on the Hugging Face hub, as "owner/model@revision"."""
     path = Path(name)
     if (path / MODEL_RECORD).exists() and not (path / RECORD).exists():
         return ModelFolder(path)
     # Where the first part is a folder here, it is a mistyped path, and is not sent to the hub.
-    if on_the_hub and isinstance(name, str) and _ON_THE_HUB.fullmatch(name) and not path.parent.exists():
-        return ModelFolder(_download(name), name)
+    found = _ON_THE_HUB.fullmatch(name) if on_the_hub and isinstance(name, str) else None
+    if found and not Path(found["owner"]).exists():
+        return ModelFolder(_download(found[0]), found[0])
     return Run(path)
 
 
@@ -59,10 +60,11 @@ def _download(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     log.info("%s is no folder here, so it is looked up on the Hugging Face hub.", name)
+    repository, _, revision = name.partition("@")
     try:
-        folder = Path(hf_hub_download(name, MODEL_RECORD)).parent
+        folder = Path(hf_hub_download(repository, MODEL_RECORD, revision=revision or None)).parent
         for file in FILES[1:]:
-            hf_hub_download(name, file, revision=folder.name)
+            hf_hub_download(repository, file, revision=folder.name)
     except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
         raise StokeError(
             f"{name} is neither a folder here nor a model of ours that the Hugging Face hub can give: "

@@ -36,7 +36,7 @@ def _checksum(tensors: Tensors, metadata: Metadata) -> str:
     return digest.hexdigest()
 
 
-def _save(path: Path, tensors: Tensors, metadata: Metadata, unchecked: Collection[str]) -> None:
+def _save(path: Path, tensors: Tensors, metadata: Metadata, unchecked: Collection[str], remedy: str) -> None:
     if not all(tensor.isfinite().all() for name, tensor in tensors.items() if name not in unchecked):
         raise Diverged("A weight is not finite")
     uses = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())  # safetensors refuses tied ones
@@ -48,7 +48,7 @@ def _save(path: Path, tensors: Tensors, metadata: Metadata, unchecked: Collectio
         try:
             save_file(tensors, partial, metadata | {"sha256": _checksum(tensors, metadata)})
         except SafetensorError as error:
-            raise StokeError(f"Cannot write {path}: {error}. Make room, then go on with --resume.") from error
+            raise StokeError(f"Cannot write {path}: {error}. {remedy}") from error
         partial.chmod(mode)  # safetensors makes files for their owner alone
 
 
@@ -70,7 +70,8 @@ def read_tensors(path: Path, run_id: str, remedy: str) -> tuple[Tensors, Metadat
 class Writer:
     """Writes files in the order given. In the `background`, it writes copies, so that a GPU need not wait."""
 
-    def __init__(self, run_id: str, background: bool) -> None:
+    def __init__(self, run_id: str, background: bool, remedy: str = "Make room, then go on with --resume.") -> None:
+        self._remedy = remedy  # for a full disk
         self._run_id, self._background = run_id, background
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._pending: dict[Path, Future[None]] = {}
@@ -80,7 +81,11 @@ class Writer:
         metadata = metadata | {"run": self._run_id}
         if not self._background:
             return _save(
-                path, {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}, metadata, unchecked
+                path,
+                {name: tensor.contiguous().cpu() for name, tensor in tensors.items()},
+                metadata,
+                unchecked,
+                self._remedy,
             )
         if path in self._pending:
             self.wait()
@@ -92,7 +97,7 @@ class Writer:
         def save() -> None:
             for write in earlier:
                 write.result()  # no file follows one that failed
-            _save(path, copies, metadata, unchecked)
+            _save(path, copies, metadata, unchecked, self._remedy)
 
         self._pending[path] = self._thread.submit(save)
 

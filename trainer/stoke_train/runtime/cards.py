@@ -4,10 +4,12 @@ import re
 import subprocess
 
 import torch
+from torch.torch_version import TorchVersion
 
 # By the first compute capability that each build is wanted for. CUDA 12.6 has kernels from Maxwell to Hopper, and runs
 # on older drivers too. CUDA 13 has dropped all before Turing, and adds Blackwell.
 _BUILDS = {0: "cu126", 10: "cu130"}
+_LAST_WITH_BOTH_BUILDS = "2.14.0"  # later versions of torch have none for CUDA 12.6
 
 
 def has_kernels(index: int) -> bool:
@@ -25,6 +27,8 @@ def install_line(capability: int) -> str:
     """For a card of this major compute capability. It names the build, or pip would keep the torch that is there."""
     build = _BUILDS[max(first for first in _BUILDS if first <= capability)]
     version = torch.__version__.split("+")[0]
+    if TorchVersion(version) > _LAST_WITH_BOTH_BUILDS:
+        version = _LAST_WITH_BOTH_BUILDS
     return f"pip install torch=={version}+{build} --index-url https://download.pytorch.org/whl/{build}"
 
 

@@ -1,10 +1,9 @@
-"""Running out of memory, and knowing beforehand that it would."""
+"""Running out of memory, and how much an encoder needs."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import psutil
 import torch
 
 from stoke_common.console import is_out_of_memory
@@ -14,15 +13,6 @@ from stoke_train.config.families import EncoderSettings
 
 class OutOfMemory(StokeError):
     pass
-
-
-def check_memory(needed: float, what: str, remedy: str, share: float = 0.8) -> None:
-    """Refuse work that needs more than a `share` of the machine's memory: it would swap, or be killed."""
-    if needed > share * machine_memory():
-        raise StokeError(
-            f"{what} would need about {needed / 2**30:,.1f} GiB, and this machine has {machine_memory() / 2**30:.1f}. "
-            + remedy
-        )
 
 
 def encoder_bytes(shape: EncoderSettings, tokens: int, training: bool) -> int:
@@ -36,10 +26,6 @@ def encoder_bytes(shape: EncoderSettings, tokens: int, training: bool) -> int:
     # With dropout, a CPU keeps the attention weights for the backward pass. The last layers are small.
     whole_layers = max(1, shape.layers - (1 if shape.full_attention else 3))
     return mask + (states + (weights if shape.dropout > 0 else 0)) * whole_layers
-
-
-def machine_memory() -> int:
-    return int(psutil.virtual_memory().total)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from stoke_common import room
 from stoke_common.console import log
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.config.settings import Execution
@@ -14,7 +15,6 @@ from stoke_train.interface import Model
 from stoke_train.loading import model_class
 from stoke_train.runs import preparing
 from stoke_train.runs.model_folder import open_trained
-from stoke_train.runtime.memory import check_memory, machine_memory
 from stoke_train.runtime.team import Team
 from stoke_train.training.fine_tuning import describe_start
 from stoke_train.training.plan import Plan
@@ -75,11 +75,11 @@ def _check_step_fits(model: Model, shards: Shards, execution: Execution, team: T
     size = min(model.settings.run.batch_size, shards.manifest.rows("train")) / team.size
     lengths = next(shards.batches("train", 1024)).lengths
     step = size * float(np.mean([model.bytes_per_query(tokens, training=True) for tokens in lengths.tolist()]))
-    weights = 16 * sum(parameter.numel() for parameter in model.parameters())  # with gradients and two moments
-    parts = 2 ** math.ceil(math.log2(max(2, 4 * step / machine_memory())))
+    weights = 12 * sum(parameter.numel() for parameter in model.parameters())  # their gradients and two moments
+    parts = 2 ** math.ceil(math.log2(max(2, 4 * step / max(1, room.free_memory()))))
     remedy = f"--accumulate {parts} keeps the batch size and needs less. " if parts <= size else ""
-    check_memory(
-        weights + step / min(execution.accumulate, max(size, 1)),
+    room.check_memory(
         f"A training step on trees of up to {lengths.max():,} tokens",
+        weights + step / min(execution.accumulate, max(size, 1)),
         remedy + "Shorter trees (a lower --window or --budget) or a smaller model need less, and less time too.",
     )
