@@ -54,7 +54,7 @@ def test_a_column_of_any_type_matters_only_if_it_is_used(tmp_path, name):
         inputs += [tmp_path / "f.parquet", pa.Table.from_pandas(frame)]
     for given in inputs:
         assert facts_of(given) == NAMES
-        with pytest.raises(StokeError, match="the column 'other' cannot be read|is not a date"):
+        with pytest.raises(StokeError, match=r"the column 'other' cannot be read|is not a date"):
             facts_of(given, columns="time=other")
 
 

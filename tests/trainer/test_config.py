@@ -95,7 +95,7 @@ def test_a_step_that_would_swap_is_refused_before_it_starts(tmp_path, caplog, mo
     shards = build(input=write_facts(tmp_path / "f.tsv", facts), out=tmp_path / "out", window=1000)
     assert "These trees are long" in caplog.text
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 4 << 30}))
-    with pytest.raises(StokeError, match=r"trees of up to 2,\d+ tokens would need .* --accumulate \d+"):
+    with pytest.raises(StokeError, match=r"trees of up to 2,\d+ tokens: that needs .* --accumulate \d+"):
         train(shards.folder, tmp_path / "run", max_minutes=0, **TINY)
     assert not (tmp_path / "run").exists()
 

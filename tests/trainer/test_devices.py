@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 from stoke_prep.shards import StokeError
 from stoke_train import train
 from stoke_train.evaluation.protocol import RankingProtocol
+from stoke_train.runtime import cards
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
 from stoke_train.training.step import Stepper, check_loss_scaling
