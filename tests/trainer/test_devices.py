@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from stoke_prep.shards import StokeError
 from stoke_train import train
 from stoke_train.evaluation.protocol import RankingProtocol
-from stoke_train.runtime import cards
+from stoke_train.runtime.cards import install_line
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.team import Team
 from stoke_train.training.step import Stepper, check_loss_scaling
@@ -146,4 +146,4 @@ def test_a_step_and_a_ranking_stay_on_the_device(request, family):
 @pytest.mark.parametrize(("installed", "advised"), [("2.13.0+cpu", "2.13.0"), ("2.16.0+cu132", "2.14.0")])
 def test_the_advised_build_of_torch_exists(monkeypatch, installed, advised):
     monkeypatch.setattr(torch, "__version__", installed)
-    assert f"torch=={advised}+cu126 " in cards.install_line(7)
+    assert f"torch=={advised}+cu126 " in install_line(7)

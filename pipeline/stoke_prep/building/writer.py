@@ -121,7 +121,7 @@ class ShardWriter:
                 by_path[written.file.path] = written
                 bar.update(written.file.rows)
         if kept := sum(written.was_kept for written in by_path.values()):
-            log.info("Kept %s of %d from the build that was interrupted.", counted(kept, "shard"), len(by_path))
+            log.info("Kept %s of %d, which were finished already.", counted(kept, "shard"), len(by_path))
         shards: dict[str, list[ShardFile]] = {split: [] for split in SPLITS}
         totals: dict[str, Counter[str]] = {split: Counter() for split in filter(self._rows.count, SPLITS)}
         for plan in self.planned:
