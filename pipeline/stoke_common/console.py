@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 
 _logger = logging.getLogger("stoke")
 _listeners: dict[object, list[str]] = {}
@@ -58,6 +58,11 @@ class NeedsFlags(StokeError):
         self.cause = cause
         self.flags = flags
         self.to_try = flags
+
+    def left_open(self, **blanks: str) -> Self:
+        """Show a blank for a flag whose choices are equally likely, so that none is copied unread."""
+        self.flags = self.flags | blanks
+        return self
 
     def __str__(self) -> str:
         keywords = ", ".join(f"{name}={value!r}" for name, value in self.flags.items())

@@ -34,7 +34,7 @@ def read_amounts(tables: list[Table], decimal: str | None) -> Doubles:
             f"{where(tables, doubtful[0], AMOUNT)}: the mark in the amount {doubtful[0]!r} may stand before decimals "
             "or between thousands. Say which mark stands before decimals: add --decimal . or --decimal ,",
             decimal=".",
-        )
+        ).left_open(decimal="MARK")
     column = pl.concat(table.frame[AMOUNT].cast(pl.String) for table in tables)
     return column.replace_strict(text, numbers, default=0, return_dtype=pl.Float64).to_numpy()
 

@@ -23,11 +23,12 @@ _FORMS_BY_DIGITS = {
 
 
 def _ask(tables: list[Table], value: str, doubt: str, forms: list[str]) -> NeedsFlags:
-    return NeedsFlags(
+    error = NeedsFlags(
         f"{where(tables, value, 'time', 'end')}: {value} may be {doubt}, or a plain number. "
         f"Add {time_formats.as_flags(forms)} for the first, or --time-format number.",
         time_format=forms[0],
     )
+    return error.left_open(time_format="PATTERN") if len(forms) > 1 else error
 
 
 def _header(tables: list[Table]) -> str:

@@ -116,7 +116,8 @@ class _Reader:
             others_are_read = in_forms and len(unread) < len(values)
             fitting = [] if others_are_read else time_formats.fitting(unread)
             causes = {value: _why_not(value, expected, fitting) for value in self._given.filter(values.is_null())}
-            raise BadTimes(self._tables, causes, **({"time_format": fitting[0]} if fitting else {}))
+            error = BadTimes(self._tables, causes, **({"time_format": fitting[0]} if fitting else {}))
+            raise error.left_open(time_format="PATTERN") if len(fitting) > 1 else error
 
     def steps(self, numbers: pl.Series, unit: str = "step", stride: int = 1) -> Times:
         self._check_all_read(numbers, "a whole number, as the other times are")

@@ -148,3 +148,8 @@ def test_times_without_a_year_are_refused_for_that(form, is_given):
 def test_naming_both_ends_and_no_relation_means_that_there_is_none():
     facts = facts_of(table(columns=["buyer", "price", "ware", "date"]), columns="subject=buyer,object=ware")
     assert set(facts) == {(s, "links to", o, t) for s, _, o, t in FACTS}
+
+
+def test_the_command_to_copy_does_not_choose_between_day_first_and_month_first():
+    table([("a", "r", "b", "01/02/2020")]).write_csv("f.csv")
+    assert invoke(main, "preview", "f.csv", code=1).stderr.endswith("f.csv --time-format PATTERN\n")
