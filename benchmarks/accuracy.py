@@ -6,6 +6,7 @@ Results go to records/accuracy.json and docs/results.md. Shards and runs are lef
 
 import json
 import sys
+import time
 from pathlib import Path
 from statistics import mean, stdev
 
@@ -29,15 +30,18 @@ EPOCHS_SHOWN = (1, 2, 5, 10, 15, 22, 30, 40, 50)
 
 
 def shards(dataset: str, flags: list[str]) -> Path:
-    out = WORK / "".join([dataset, *flags])
+    out = WORK / "".join([dataset, *flags]).removesuffix("--overwrite")
     measure("stoke-prep", "build", "--dataset", dataset, "--out", out, *flags)
     return out
 
 
-def train(key: str, dataset: str, build_flags: list[str], flags: list[str]) -> None:
+def train(key: str, dataset: str, build_flags: list[str], flags: list[str]) -> float:
+    """Return the seconds of both commands."""
+    start = time.perf_counter()
     out = WORK / "runs" / key.replace(" ", "-")
     run = measure("stoke-train", "--shards", shards(dataset, build_flags), "--out", out, "--overwrite", *flags)
     keep(key, out, {"seconds": run.seconds, "gib": run.gib})
+    return time.perf_counter() - start
 
 
 def keep(key: str, run: Path, cost: dict) -> None:

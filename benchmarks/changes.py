@@ -25,11 +25,13 @@ def subclasses() -> None:
     record("changes", "subclasses", {"rows": compare(folders, columns="mrr").drop("run").to_dicts()})
 
 
-def tntcomplex() -> None:
+def tntcomplex() -> float:
+    """Return its seconds."""
     out = RUNS / "tntcomplex"
     model = "--model=examples.tntcomplex:TNTComplEx"
-    measure("stoke-train", "--config=examples/tntcomplex.toml", model, "--out", out, "--overwrite")
+    trained = measure("stoke-train", "--config=examples/tntcomplex.toml", model, "--out", out, "--overwrite")
     record("changes", "tntcomplex", json.loads((out / "seed-0/metrics.json").read_text()))
+    return trained.seconds
 
 
 def report() -> None:

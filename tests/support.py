@@ -25,9 +25,9 @@ from stoke_train.training.recipe import resolve
 
 ROOT = Path(__file__).parents[1]
 _AS_A_COMMAND = """
-import atexit, gc, stoke_common.commands
+import atexit, gc, pkgutil
 gc.set_threshold(20_000)
-atexit.register(stoke_common.commands.skip_last_collection)
+atexit.register(lambda: pkgutil.resolve_name("stoke_common.commands:skip_last_collection")())
 """
 TINY = {"preset": "small", "hidden_size": 16, "intermediate_size": 16, "batch_size": 64, "epochs": 2, "dropout": 0.1}
 TINY_FAST = {"preset": "fast", "head_size": 16, "entity_size": 8, "batch_size": 64, "epochs": 2, "negatives": 12}

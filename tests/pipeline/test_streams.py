@@ -93,7 +93,9 @@ def test_mistakes_with_tgbs_split(tmp_path, events, options, message):
 
 
 def test_a_forecast_says_when_the_order_within_a_step_is_lost(tmp_path, caplog):
-    events = [(*event[:3], str(np.datetime64("2020-01-01T00:00:00") + 60 * event[3])) for event in EVENTS]
+    events = [
+        (*event[:3], str(np.datetime64("2020-01-01T00:00:00") + np.timedelta64(event[3], "m"))) for event in EVENTS
+    ]
     build(input=write_facts(tmp_path / "events.tsv", events), out=tmp_path / "complete")
     forecast_shards(tmp_path / "kept", events, granularity="minute")
     assert "order of events" not in caplog.text

@@ -1,9 +1,11 @@
 """Counts as of a cut, against plain ones."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stoke_common.arrays import changes
 from stoke_train.counting.decayed import DecayedCounts, running_counts
 from stoke_train.counting.history import History
 from tests.support import as_facts
@@ -32,8 +34,7 @@ def test_decayed_counts_at_a_cut_and_at_each_fact(facts, cuts):
     for cut in cuts:
         names = history.facts.object[objects.first_fact[: objects.number_as_of(cut)]]
         assert DecayedCounts(history, cut, 1).sums(objects, 2) == pytest.approx([*(plain(n, cut) for n in names), 0])
-    running = running_counts(objects, history.facts.time, 2)
-    at_end_of_step = {
-        (fact.object, fact.time): count for fact, count in zip(history.facts.rows(), running, strict=True)
-    }
+    by_object = history.facts[objects.in_order]
+    running = running_counts(by_object.time, changes([by_object.object]), np.array([2.0]))[:, 0]
+    at_end_of_step = {(fact.object, fact.time): count for fact, count in zip(by_object.rows(), running, strict=True)}
     assert at_end_of_step == pytest.approx({key: plain(*key) for key in at_end_of_step})

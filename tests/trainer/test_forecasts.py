@@ -169,7 +169,8 @@ def test_the_command_shows_someone_else_and_warns_of_a_long_gap(forecast_run, fa
 @pytest.mark.parametrize("horizon", [1, 4, 99])
 @pytest.mark.slow
 def test_baselines_and_new_rows_equal_plain_counts(tmp_path, monkeypatch, horizon):
-    monkeypatch.setattr("stoke_train.evaluation.baselines.by_latest._QUERIES_AT_ONCE", 7)
+    monkeypatch.setattr("stoke_train.evaluation.baselines.by_latest._SPELLS_AT_ONCE", 70)
+    monkeypatch.setattr("stoke_train.evaluation.baselines.forecast._FACTS_AT_ONCE", 100)
     late = [("late", "r0", "e1", 16), ("e1", "r2", "late", 17), ("late", "r0", "e1", 19), ("late", "r0", "e1", 19)]
     shards = built(tmp_path, FACTS + late, horizon, [*ENTITIES, "late", "unused"])
     facts, evaluator = shards.facts().tolist(), Evaluator(shards, "test")

@@ -20,6 +20,7 @@ from stoke_train.loading import best_model, blank_model, initial_model
 from stoke_train.model import Decoder, Embedding, Encoder, Layer, Parts, SToKE
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.kernels import cross_entropy
 from stoke_train.training.recipe import resolve
 from stoke_train.variants.mini import MiniParts
 from tests.plain.bert import StockModel, differences, rounding
@@ -156,7 +157,8 @@ def test_the_fast_path_equals_stock_bert_with_the_pretrained_weights(shards):
 def test_the_last_three_layers_compute_only_what_the_head_reads(shards):
     model, batch = new_model(shards, TINY), next(shards.batches("train", 20))
     near = ((batch.branch_id == 0) | (batch.displacement == 0)).sum()
-    assert [len(stage.unpad) for stage in model.encoder.inputs(batch).stages] == [len(batch.tokens), near, 3 * 20, 20]
+    computed = [len(stage.computed_tokens.unique()) for stage in model.encoder.inputs(batch).stages]
+    assert computed == [len(batch.tokens), near, 3 * 20, 20]
 
 
 def test_parameter_count_agrees_with_appendix_b(shards, monkeypatch):
@@ -271,3 +273,14 @@ def test_damaged_encoder_weights_get_a_message(shards, tmp_path, name, fault):
     (tmp_path / name).write_bytes(content[fault])
     with pytest.raises(StokeError, match=r"(?s)Cannot load the encoder.*Git LFS"):
         new_model(shards, {"encoder": str(tmp_path)})
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+def test_the_quick_loss_and_its_gradient_are_torchs(smoothing):
+    torch.manual_seed(0)
+    logits = (torch.randn(6, 50) * torch.tensor([0.1, 1, 3, 10, 100, 1000])[:, None]).requires_grad_()
+    answer, weights = torch.randint(50, (6,)), torch.rand(6)
+    ours = cross_entropy(logits, answer, smoothing)
+    stock = torch.nn.functional.cross_entropy(logits, answer, reduction="none", label_smoothing=smoothing)
+    torch.testing.assert_close(ours, stock)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits, weights) for loss in (ours, stock)))

@@ -9,7 +9,6 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from examples import graphs
 from examples.own_model import DistMult
 from stoke_apps.cli.evaluate import main as stoke_eval
 from stoke_apps.cli.predict import main as stoke_predict
@@ -174,5 +173,9 @@ def test_the_evaluator_ranks_a_subset_and_says_so(wide_shards):
 def test_a_graph_network_learns_from_the_shards(tmp_path):
     facts = [(f"p{i}", "meets", f"q{(7 * i + day // 5) % 20}", day) for i in range(20) for day in range(30)]
     shards = build(input=write_facts(tmp_path / "facts.tsv", facts), out=tmp_path / "shards", window=2)
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("PyTorch Geometric needs TorchScript, which torch lacks from Python 3.15 on")
+    from examples import graphs
+
     ranking = graphs.main(shards.folder, epochs=6)
     assert ranking.metrics()["mrr"] > ranking.baselines()["frequency"]["mrr"] + 0.2

@@ -214,8 +214,8 @@ def test_a_huge_top_is_answered_or_refused_at_once(fast_run, tmp_path, monkeypat
     asked = write_facts(tmp_path / "q.tsv", [("e1", "r0", "?", "2020-01-05")] * 400)
     shown = json.loads(invoke(stoke_predict, "--run", fast_run, "--queries", asked, "--top=1000000", "--json").stdout)
     assert [(row["query"], row["rank"]) for row in shown] == list(product(range(1, 401), range(1, 31)))
-    monkeypatch.setattr("stoke_train.runtime.memory.machine_memory", lambda: 4_000_000)
-    with pytest.raises(StokeError, match=r"12,000 answers would need .* Lower --top"):
+    monkeypatch.setattr("stoke_common.room.free_memory", lambda: 1_000_000)
+    with pytest.raises(StokeError, match=r"12,000 answers: that needs .* Lower --top"):
         Predictor(fast_run).predict_file(asked, top=np.int64(10**6))
 
 

@@ -22,7 +22,7 @@ from stoke_train import pretrained
 from stoke_train.config.families import RANDOM, EncoderSettings
 from stoke_train.config.settings import Settings
 from stoke_train.interface import Model
-from stoke_train.runtime.kernels import scaled_dot_product_attention, with_less_memory
+from stoke_train.runtime.kernels import cross_entropy, look_up, scaled_dot_product_attention, with_less_memory
 from stoke_train.sizes import CatalogOfSizes, batch_of, settings_of_sizes
 
 
@@ -71,8 +71,7 @@ class Embedding(nn.Module):
         return Tokens(*(torch.from_numpy(field.astype(np.int32)) for field in fields))
 
     def of_token(self, tokens: Tokens) -> Tensor:
-        embedded: Tensor = self.token(tokens.token)
-        return embedded
+        return look_up(tokens.token, self.token.weight)
 
     def of_time(self, tokens: Tokens) -> Tensor:
         """Eq. 1: W (e + tau), for the position's e and the distance's tau. W is that of the past, now or the future.
@@ -80,13 +79,13 @@ class Embedding(nn.Module):
         It equals W e + W tau, so each W is applied to the rows of the two tables, and not to every token.
         """
         if self.absolute:
-            return F.embedding(tokens.position, self.position.weight)
+            return look_up(tokens.position, self.position.weight)
         distance = tokens.displacement.abs().clamp(max=self.displacement.num_embeddings - 1)
         rows = torch.cat([self.position.weight, self.displacement.weight])
         under_each_w = (rows @ self.past_now_future.mT).flatten(0, 1).float()
         first_e = (tokens.displacement.sign() + 1) * len(rows)
         first_tau = first_e + self.position.num_embeddings
-        return F.embedding(first_e + tokens.position, under_each_w) + F.embedding(first_tau + distance, under_each_w)
+        return look_up(first_e + tokens.position, under_each_w) + look_up(first_tau + distance, under_each_w)
 
     def of_segment(self, tokens: Tokens) -> Tensor:
         return self.segment.weight[0]
@@ -246,7 +245,7 @@ class Decoder(nn.Module):
 
     def loss(self, logits: Tensor, answer: Tensor) -> Tensor:
         """Eq. 5, [B]. Each fact is two queries: one for its object, and one for its subject."""
-        return F.cross_entropy(logits.float(), answer, reduction="none", label_smoothing=self.label_smoothing)
+        return cross_entropy(logits, answer, self.label_smoothing)
 
 
 class Parts:

@@ -20,7 +20,11 @@ from stoke_common.arrays import Ints, offsets_of, ranges
 from stoke_prep.shards import PAD, Batch
 from stoke_train.model import Tokens
 
-_GROUPS = 6
+_GROUPS = 5
+_FEW_QUERIES = 3  # a layer that computes no more for each tree is too small to be worth groups
+# A CPU compiles a matrix product for each new shape, in bfloat16 for a third of a step. Rounded lengths recur.
+_QUERIES_ROUNDED_TO = 4
+_KEYS_ROUNDED_TO = 8
 
 
 class Stage(NamedTuple):
@@ -50,7 +54,7 @@ def in_groups(batch: Batch, tokens: Tokens, layers: int, is_pruned: bool) -> Pac
     """Matrix products run on the real tokens, end to end. Only attention pads, in groups of trees of like length."""
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
     sets = _needed(batch, tokens, tree, layers, is_pruned)
-    by_length = np.array_split(np.argsort(batch.lengths, kind="stable"), min(_GROUPS, len(batch)))
+    by_length = np.argsort(batch.lengths, kind="stable")
     stages = [_grouped_stage(computed, read, tree, by_length) for computed, read in pairwise(sets)]
     return Packed(_padded(tokens, len(tree) + 1), None, stages[::-1])
 
@@ -137,29 +141,39 @@ def _shared_rows(batch: Batch) -> Ints:
     return layout.reshape(-1, width)
 
 
-def _grouped_stage(computed: Ints, read: Ints, tree: Ints, groups: list[Ints]) -> Stage:
-    queries, keys = _pad(tree[computed], groups), _pad(tree[read], groups)
-    flat_queries, flat_keys = (np.concatenate([index.ravel() for index in side]) for side in (queries, keys))
+def _grouped_stage(computed: Ints, read: Ints, tree: Ints, by_length: Ints) -> Stage:
+    count = _GROUPS if len(computed) > _FEW_QUERIES * len(by_length) else 1
+    groups = np.array_split(by_length, min(count, len(by_length)))
+    queries = _pad(tree[computed], groups, _QUERIES_ROUNDED_TO)
+    keys = _pad(tree[read], groups, _KEYS_ROUNDED_TO)
+    flat_queries = np.concatenate([index.ravel() for index in queries])
+    flat_keys = np.concatenate([index.ravel() for index in keys])
     real = np.flatnonzero(flat_queries >= 0)
     unpad = np.empty(len(computed), np.int64)
     unpad[flat_queries[real]] = real
     return Stage(
-        keep=None if len(computed) == len(read) else torch.from_numpy(np.searchsorted(read, computed)),
+        keep=None if len(computed) == len(read) else _rounded_up(np.searchsorted(read, computed), len(by_length)),
         queries=torch.from_numpy(flat_queries.clip(0)),
         keys=torch.from_numpy(flat_keys.clip(0)),
-        unpad=torch.from_numpy(unpad),
-        computed_tokens=torch.from_numpy(computed),
-        read_tokens=torch.from_numpy(read),
+        unpad=_rounded_up(unpad, len(by_length)),
+        computed_tokens=_rounded_up(computed, len(by_length)),
+        read_tokens=_rounded_up(read, len(by_length)),
         query_tokens=[torch.from_numpy(computed[_filled(index)]) for index in queries],
         key_tokens=[torch.from_numpy(np.where(index < 0, -1, read[index])) for index in keys],
     )
 
 
-def _pad(tree: Ints, groups: list[Ints]) -> list[Ints]:
+def _rounded_up(index: Ints, trees: int) -> Tensor:
+    """Repeat the last of some tokens until there is a whole number of them for each tree. Nothing reads the repeats."""
+    return torch.from_numpy(np.pad(index, (0, -len(index) % trees), "edge"))
+
+
+def _pad(tree: Ints, groups: list[Ints], multiple: int = 1) -> list[Ints]:
     """For each group [G, longest]: the places in `tree` that belong to each of its trees, then -1."""
     lengths = np.bincount(tree)
     starts = offsets_of(lengths)
-    steps = [np.arange(lengths[group].max()) for group in groups]
+    longest = [int(lengths[group].max()) for group in groups]
+    steps = [np.arange(length if length <= _FEW_QUERIES else length + -length % multiple) for length in longest]
     return [
         np.where(step < lengths[group, None], starts[group, None] + step, -1)
         for group, step in zip(groups, steps, strict=True)

@@ -65,7 +65,7 @@ def evaluate_scores(
     asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
     asked = replace(asked, input_files=(*asked.input_files, *source.paths))
     if not no_baselines:
-        check_room_for_baselines(data, asked, "--no-baselines ranks the scores alone.")
+        check_room_for_baselines(data, "--no-baselines ranks the scores alone.")
     answers = read_scores(source, data, ReadOptions(**reading))
 
     every_row = asked.rows(data, split)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from stoke_common.arrays import Bools, Doubles, Ints, changes
-from stoke_train.counting.history import NO_PLACE, Groups, History
+from stoke_train.counting.history import Groups, History
 
 # What is counted of a group: its rows, their amounts, or the steps or the periods in which it has any row.
 Unit = Literal["rows", "amounts", "steps", "periods"]
@@ -77,12 +77,23 @@ class DecayedCounts:
         return self._sums[key]
 
 
-def running_counts(groups: Groups, time: Ints, half_life: float) -> Doubles:
-    """For each fact: the decayed count of its group's facts, up to and with it. The half-life is in steps."""
-    counts, earlier = np.ones(len(time)), groups.previous_fact.copy()
-    # A prefix sum by pointer jumping: each round doubles the number of facts that a sum covers.
-    while len(facts := np.flatnonzero(earlier != NO_PLACE)):
-        before = earlier[facts]
-        counts[facts] += counts[before] * np.exp2((time[before] - time[facts]) / half_life)
-        earlier[facts] = earlier[before]
+def running_counts(time: Ints, is_first: Bools, half_lives: Doubles) -> Doubles:
+    """Return [facts, half-lives]: the decayed count of each fact's group, up to and with it.
+
+    A group's facts lie together in order of time, and `is_first` marks where it starts. Half-lives are in steps.
+    """
+    counts = np.ones((len(time), len(half_lives)))
+    starts = np.flatnonzero(is_first)
+    place_in_group = np.arange(len(time)) - np.repeat(starts, np.diff(starts, append=len(time)))
+    # This is a prefix sum, in which each round doubles the number of facts that a sum covers.
+    reach = 1
+    facts = np.flatnonzero(place_in_group)
+    while len(facts):
+        earlier = facts - reach
+        added = np.exp2((time[earlier] - time[facts])[:, None] / half_lives)
+        added *= counts.take(earlier, axis=0)
+        added += counts.take(facts, axis=0)
+        counts[facts] = added
+        reach *= 2
+        facts = facts[place_in_group[facts] >= reach]
     return counts

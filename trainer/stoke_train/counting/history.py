@@ -1,6 +1,6 @@
 """Counting facts as they stood at a *cut*, which is the last step that may be seen.
 
-The lists of `stoke-forecast`, a forecast's baselines, the audit and the warnings about questions all count here. Each
+The lists of `stoke-forecast`, the audit and the warnings about questions all count here. Each
 count takes its cut, and no fact after that cut can change it.
 """
 
@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from stoke_common.arrays import Doubles, Ints, changes, find_sorted, owners, ranges, search_sorted
+from stoke_common.arrays import Doubles, Ints, changes, find_sorted, owners, ranges
 from stoke_common.facts import Columns, Facts, Triples
 from stoke_common.packed_ids import pack_group_time, pack_triple
 
@@ -112,14 +112,6 @@ class Groups:
         following = np.full(len(self._time) + 1, len(self._time), np.int32)  # NO_PLACE writes to the spare one
         following[self.previous_fact] = np.arange(len(self._time))
         return following[:-1]
-
-    def latest(self, rows: Columns, cut: Ints) -> Ints:
-        """The place in the history of the last fact that each row's group had at that row's cut, or NO_PLACE."""
-        group, origin = self.find(rows), int(self._time[0])
-        after_cut = pack_group_time(group, np.maximum(np.int64(cut) + 1 - origin, 0))
-        before = search_sorted(self._group_times, after_cut)
-        last = self.in_order[before - 1]
-        return np.where((before > 0) & (self.of_fact[last] == group), last, NO_PLACE)
 
     @cached_property
     def previous_fact(self) -> Ints:

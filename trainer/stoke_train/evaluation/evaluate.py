@@ -86,7 +86,7 @@ def evaluate(
     asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
     asked = replace(asked, overlap=checked_overlap(overlap, split, opened.name if opened else "", keep_overlap))
     if not no_baselines:
-        check_room_for_baselines(data, asked, "--no-baselines ranks the model alone.")
+        check_room_for_baselines(data, "--no-baselines ranks the model alone.")
     with out_of_memory("The model does not fit on the device: give --device cpu."):
         network = best_model(opened, data, model) if opened else built_in_model(data)
         hardware = Hardware.choose(execution.device, precision or network.settings.run.precision)

@@ -10,7 +10,6 @@ from stoke_prep.shards import Shards, StokeError
 from stoke_train.config.settings import Execution
 from stoke_train.evaluation.baselines import check_room_for_baselines
 from stoke_train.evaluation.evaluate import MOST_ROWS_VERIFIED, warn_of_precision
-from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.interface import Model
 from stoke_train.loading import model_class
 from stoke_train.runs import preparing
@@ -31,7 +30,7 @@ def check_plan(plan: Plan, has_callback: bool) -> None:
     shards.verify(most_rows=MOST_ROWS_VERIFIED)
     if shards.manifest.sign_of_a_leak and not plan.earlier:
         log.warning("%s", shards.manifest.sign_of_a_leak)
-    check_room_for_baselines(shards, RankingProtocol.of_all(shards))
+    check_room_for_baselines(shards)
     if plan.settings.run.starts_from_folder and not plan.has_checkpoint:
         _check_start(plan)
     if has_callback and not shards.manifest.rows("valid"):

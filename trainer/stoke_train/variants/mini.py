@@ -15,6 +15,7 @@ from stoke_prep.shards import FIRST_ENTITY, MASK, Batch, Catalog, Manifest
 from stoke_train.config.families import MINI_LM, RANDOM, DecoderSettings, EncoderSettings, MiniSettings
 from stoke_train.config.settings import Settings
 from stoke_train.model import Decoder, Embedding, Encoder, Parts, Tokens
+from stoke_train.runtime.kernels import look_up
 from stoke_train.variants.names import mix_in_names
 
 _Part = TypeVar("_Part")
@@ -62,13 +63,14 @@ class MiniEmbedding(Embedding):
         embedded = super().of_token(tokens)
         if self.trunk_gate is None:
             return embedded
-        return embedded * torch.where(tokens.branch[..., None] == 0, self.trunk_gate, 1)
+        in_trunk = tokens.branch[..., None] == 0
+        return embedded * (1 + in_trunk * (self.trunk_gate - 1))
 
     def of_segment(self, tokens: Tokens) -> Tensor:
         segment = super().of_segment(tokens)
         if self.role is None:
             return segment
-        return F.embedding(tokens.segment, segment + self.role.weight)
+        return look_up(tokens.segment, segment + self.role.weight)
 
 
 class TiedDecoder(Decoder):

@@ -12,14 +12,14 @@ from stoke_prep.shards import Catalog
 from stoke_train.evaluation.baselines.completion import CompletionBaselines
 from stoke_train.evaluation.protocol import RankingProtocol
 
-_BYTES_FOR_A_FACT = 350  # of a forecast, in one direction, at the peak; a little less than most graphs take
+_BYTES_FOR_A_FACT = 80  # of a forecast, at the peak; a little less than most graphs take
 
 
-def check_room_for_baselines(catalog: Catalog, protocol: RankingProtocol, remedy: str = room.SMALLER_INPUT) -> None:
+def check_room_for_baselines(catalog: Catalog, remedy: str = room.SMALLER_INPUT) -> None:
     """They are computed last, so call this first. Those of completion read a bounded number of facts at a time."""
     if catalog.manifest.visibility.sees_only_the_past:
-        facts, directions = sum(map(len, catalog.fact_chunks())), 1 if protocol.objects_only else 2
-        room.check_memory(f"The baselines of {facts:,} facts", facts * directions * _BYTES_FOR_A_FACT, remedy)
+        facts = sum(map(len, catalog.fact_chunks()))
+        room.check_memory(f"The baselines of {facts:,} facts", facts * _BYTES_FOR_A_FACT, remedy)
 
 
 class Baselines(Protocol):

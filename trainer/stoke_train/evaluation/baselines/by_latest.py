@@ -5,113 +5,195 @@ relation. Ties go by its latest fact with anyone. So the cost goes with a subjec
 or the entities. R rules.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from stoke_common.arrays import Bools, Doubles, Ints, offsets_of, slices
-from stoke_common.facts import Queries, Triples
-from stoke_common.packed_ids import cell_column, pack_cell
+from stoke_common.arrays import Bools, Doubles, Ints, changes, find_sorted, offsets_of, ranges, search_sorted
+from stoke_common.facts import Facts, Queries
+from stoke_common.packed_ids import distinct_rows, pack_group_time, pack_pair, pack_triple, pair_object, pair_relation
 from stoke_common.true_answers import Lists
-from stoke_prep.shards import Manifest
-from stoke_train.counting.history import NEVER, NO_PLACE, Groups, History
 from stoke_train.evaluation.baselines.rules import NO_SCORE, RuleScores
 
-_QUERIES_AT_ONCE = 64
+_SPELLS_AT_ONCE = 1 << 17
+_FOR_EVER = np.iinfo(np.int32).max
+_NO_SPELL = -1
+
+# It takes the steps of some groups' facts, marks for where each group starts, and the places of the facts that are
+# wanted. It returns [R, wanted]. Higher is better.
+Numbering = Callable[[Ints, Bools, Ints], Doubles]
 
 
-class Rule(NamedTuple):
-    """Each gives a number for every fact of a history, from their steps and their groups. Higher is better."""
+class Rules(NamedTuple):
+    score: Numbering  # a group has one subject, relation and object
+    tie_breaker: Numbering  # a group has one relation and object
 
-    score: Callable[[Ints, Groups], Doubles]  # a group has one subject, relation and object
-    tie_breaker: Callable[[Ints, Groups], Doubles]  # a group has one relation and object
+
+class _Spells:
+    """The numbers of some groups of facts. A *spell* lasts from a fact of its group to the next, and has one number.
+
+    The facts come by their group's `key`, and then by `time`. Spells that no cut from `first_cut` on sees are left out.
+    """
+
+    def __init__(self, key: Ints, time: Ints, numbering: Numbering, first_cut: int) -> None:
+        is_first = changes([key])
+        until = np.append(time[1:], np.int32(_FOR_EVER))[: len(time)]
+        until[np.roll(is_first, -1)] = _FOR_EVER
+        kept = np.flatnonzero(until > np.maximum(time, first_cut))
+        self.key = key[kept]
+        self.since = time[kept]
+        self.until = until[kept]
+        numbers = numbering(time, is_first, kept)
+        self.numbers = np.append(numbers, np.full((len(numbers), 1), NO_SCORE), axis=1)  # the last is _NO_SPELL's
+        self._starts = np.flatnonzero(changes([self.key]))  # a group goes by the place of its first spell
+        self._group_keys = self.key[self._starts]
+
+    @cached_property
+    def _group_times(self) -> Ints:
+        group = np.repeat(self._starts, np.diff(self._starts, append=len(self.key)))
+        ascending: Ints = pack_group_time(group, self.since)
+        return ascending
+
+    def at(self, key: Ints, cut: Ints) -> Ints:
+        """Return the spell that each group is in at its cut, or _NO_SPELL."""
+        if not len(self.key):
+            return np.full(len(key), _NO_SPELL)
+        group, has_group = find_sorted(self._group_keys, key)
+        spell = self._starts[group]
+        has_begun = has_group & (self.since[spell] <= cut)
+        later = np.flatnonzero(has_begun & (self.until[spell] <= cut))
+        spell[later] = search_sorted(self._group_times, pack_group_time(spell[later], cut[later] + 1)) - 1
+        return np.where(has_begun, spell, _NO_SPELL)
 
 
 class LatestFactScorer:
-    """Scores by `rules`, from the facts of `seen`. `is_candidate` is the protocol's."""
+    """Scores `queries` by `rules`. Each sees the `facts` up to its `cut`, and `is_candidate` marks its candidates."""
 
-    def __init__(self, seen: History, rules: Sequence[Rule], manifest: Manifest, is_candidate: Bools | None) -> None:
-        self._seen = seen
-        self._visibility = manifest.visibility
-        self._is_candidate = np.ones(manifest.num_entities, bool) if is_candidate is None else is_candidate
-        self._pairs = seen.groups("subject", "relation", "object")
-        self._objects = seen.groups("relation", "object")
-        self._first_meetings = History(seen.facts[self._pairs.first_fact])
-        # [R, facts + 1]: each rule's numbers for each fact, and last, at NO_PLACE, for having none.
-        self._score, self._tie_breaker = np.full((2, len(rules), len(seen.facts) + 1), NO_SCORE)
-        for number, rule in enumerate(rules):
-            self._score[number, :-1] = rule.score(seen.facts.time, self._pairs)
-            self._tie_breaker[number, :-1] = rule.tie_breaker(seen.facts.time, self._objects)
+    def __init__(self, facts: Facts, rules: Rules, queries: Queries, cut: Ints, is_candidate: Bools) -> None:
+        self._queries = queries
+        self._cut = cut
+        self._is_candidate = is_candidate
+        first_cut = max(int(cut.min()), -1)
+        facts = facts[np.flatnonzero(facts.time <= cut.max())]
+        self._with_anyone = _spells_with_anyone(facts, rules.tie_breaker, first_cut)
+        facts = facts[np.flatnonzero(np.isin(facts.subject, queries.subject))]
+        self._with_subject = _spells_with_subject(facts, rules.score, first_cut)
+        self._answer_spell = self._with_subject.at(pack_triple(queries.subject, queries.relation, queries.answer), cut)
 
-    def scored(self, queries: Queries) -> Iterator[tuple[Ints, RuleScores]]:
-        """Yield the scores of a few queries at a time, with their numbers. Relations are as `seen` numbers them."""
-        as_strangers = cache(lambda: self._all_as_strangers(queries))  # lists of negatives never ask for it
-        by_subject = np.argsort(queries.subject, kind="stable")  # look-ups are quicker in order
-        for part in slices(len(queries), _QUERIES_AT_ONCE):
-            rows = by_subject[part]
-            yield rows, self._scores(queries, rows, as_strangers)
+    def scored(self) -> Iterator[tuple[Ints, RuleScores]]:
+        """Yield the scores of a few queries at a time, with their numbers."""
+        first_key = pack_triple(self._queries.subject, self._queries.relation, 0)
+        order = np.argsort(first_key, kind="stable")  # look-ups are quicker in order
+        start = np.searchsorted(self._with_subject.key, first_key[order])
+        count = np.searchsorted(self._with_subject.key, first_key[order] + pack_triple(0, 1, 0)) - start
+        block = np.cumsum(count) // _SPELLS_AT_ONCE
+        for part in np.split(np.arange(len(order)), np.flatnonzero(np.diff(block)) + 1):
+            yield order[part], self._scores(order[part], start[part], count[part])
 
-    def _scores(self, every_query: Queries, rows: Ints, as_strangers: Callable[[], Ints]) -> RuleScores:
-        queries, meetings = every_query[rows], self._first_meetings
-        row, fact = meetings.groups("subject", "relation").members(queries, NEVER, self._visibility.cut(queries.time))
-        partners = cell_column(np.sort(pack_cell(row, meetings.facts.object[fact])))
+    def _scores(self, rows: Ints, start: Ints, count: Ints) -> RuleScores:
+        """Score some queries, each from its subject's `count` spells at `start`."""
+        spells = self._with_subject
+        relation = self._queries.relation[rows]
+        cut = self._cut[rows]
+        spell = ranges(start, count)
+        cut_of_spell = np.repeat(cut.astype(np.int32), count)
+        is_current = (spells.since[spell] <= cut_of_spell) & (spells.until[spell] > cut_of_spell)
+        # A partner that is behind the answer by every rule may as well be a stranger.
+        answer_score = np.repeat(spells.numbers[:, self._answer_spell[rows]], count, axis=1)
+        matters = (spells.numbers.take(spell, axis=1) >= answer_score).any(axis=0)
+        kept = np.flatnonzero(is_current & matters)
+        spell = spell[kept]
+
+        def tie_breaker(row: Ints, entity: Ints) -> Doubles:
+            anyone = self._with_anyone
+            return anyone.numbers.take(anyone.at(pack_pair(relation[row], entity), cut[row]), axis=1)
+
         return RuleScores(
-            partners=Lists(offsets_of(np.bincount(row, minlength=len(queries))), partners),
-            score=self._score[:, self._latest(self._pairs, queries, row, partners)],
-            tie_breaker=lambda row, entity: self._tie_breaker[:, self._latest(self._objects, queries, row, entity)],
-            all_as_strangers=lambda: as_strangers()[:, rows],
+            partners=Lists(np.searchsorted(kept, offsets_of(count)), pair_object(spells.key[spell])),
+            score=spells.numbers.take(spell, axis=1),
+            tie_breaker=tie_breaker,
+            all_as_strangers=lambda: self._all_as_strangers[:, rows],
         )
 
-    def _latest(self, groups: Groups, queries: Queries, row: Ints, entity: Ints) -> Ints:
-        """Return the place of the latest fact that each entity's group has, as its row's query sees it, or NO_PLACE."""
-        triples = Triples(queries.subject[row], queries.relation[row], entity)
-        return groups.latest(triples, self._visibility.cut(queries.time)[row])
+    @cached_property
+    def _all_as_strangers(self) -> Ints:
+        """[R, queries]: the half places of all candidates by the tie-breaker, where the answer is a stranger.
 
-    def _all_as_strangers(self, queries: Queries) -> Ints:
-        """Return [R, queries]: the half places of all candidates by the tie-breaker, where the answer is a stranger."""
-        is_stranger = self._latest(self._pairs, queries, np.arange(len(queries)), queries.answer) == NO_PLACE
-        asked = queries[is_stranger]
-        latest_of_answer = self._latest(self._objects, asked, np.arange(len(asked)), asked.answer)
-        places = np.zeros((len(self._tie_breaker), len(queries)), np.int64)
-        places[:, is_stranger] = [
-            self._by_tie_breaker(of_rule, asked, latest_of_answer) for of_rule in self._tie_breaker
-        ]
+        Lists of negatives never ask for it.
+        """
+        spells = self._with_anyone
+        is_stranger = self._answer_spell == _NO_SPELL
+        asked = self._queries[is_stranger]
+        cut = self._cut[is_stranger]
+        answer_spell = spells.at(pack_pair(asked.relation, asked.answer), cut)
+        of_candidates = np.flatnonzero(self._is_candidate[pair_object(spells.key)])
+        begun = _Passed.by(cut, asked.relation, spells, of_candidates, spells.since)
+        ended = _Passed.by(cut, asked.relation, spells, of_candidates, spells.until)
+        places = np.zeros((len(spells.numbers), len(self._queries)), np.int64)
+        for of_rule, numbers in zip(places, spells.numbers, strict=True):
+            answer_number = numbers[answer_spell]
+            just_below = np.nextafter(answer_number, -np.inf)
+            distinct, bars = np.unique(np.stack([answer_number, just_below]), return_inverse=True)
+            bars_passed = np.searchsorted(distinct, numbers).astype(np.int32)
+            ahead, not_behind = begun.count_above(bars_passed, bars) - ended.count_above(bars_passed, bars)
+            of_rule[is_stranger] = ahead + np.where(answer_spell == _NO_SPELL, self._is_candidate.sum(), not_behind)
         return places
 
-    def _by_tie_breaker(self, tie_breaker: Doubles, asked: Queries, latest_of_answer: Ints) -> Ints:
-        """Count the candidates that are ahead of each answer, and add those that are not behind it."""
-        by_relation, cut = self._seen.groups("relation"), self._visibility.cut(asked.time)
-        start, end = by_relation.span(asked, NEVER, cut)
-        own = tie_breaker[latest_of_answer]
-        distinct, bars = np.unique(np.stack([own, np.nextafter(own, -np.inf)]), return_inverse=True)
-        bars_passed = np.searchsorted(distinct, tie_breaker).astype(np.int32)
-        bars_passed[:-1] *= self._is_candidate[self._seen.facts.object]
-        # With each fact an entity takes a new number, and gives up the one before.
-        facts = by_relation.in_order
-        taken, given_up = bars_passed[facts], bars_passed[self._objects.previous_fact[facts]]
-        ahead, not_behind = _count_above(taken, start, end, bars) - _count_above(given_up, start, end, bars)
-        half_places: Ints = ahead + np.where(latest_of_answer == NO_PLACE, self._is_candidate.sum(), not_behind)
-        return half_places
+
+def _spells_with_subject(facts: Facts, numbering: Numbering, first_cut: int) -> _Spells:
+    subject, relation, target, time = distinct_rows([facts.subject, facts.relation, facts.object, facts.time])
+    return _Spells(pack_triple(subject, relation, target), time, numbering, first_cut)
+
+
+def _spells_with_anyone(facts: Facts, numbering: Numbering, first_cut: int) -> _Spells:
+    relation, target, time, _ = distinct_rows([facts.relation, facts.object, facts.time, facts.subject])
+    return _Spells(pack_pair(relation, target), time, numbering, first_cut)
+
+
+class _Passed(NamedTuple):
+    """The spells of each query's relation that have begun, or that have ended, by its cut."""
+
+    in_order: Ints  # spells, by relation and then by that step
+    start: Ints  # [queries]: where each query's are among those
+    end: Ints
+
+    @classmethod
+    def by(cls, cut: Ints, relation: Ints, spells: _Spells, among: Ints, step: Ints) -> "_Passed":
+        among = among[step[among] <= cut.max(initial=-1)]
+        keys = pack_group_time(pair_relation(spells.key[among]), step[among])
+        order = np.argsort(keys)
+        bounds = [pack_group_time(relation, 0), pack_group_time(relation, np.maximum(cut + 1, 0))]
+        start, end = np.searchsorted(keys[order], bounds)
+        return cls(among[order], start, end)
+
+    def count_above(self, values: Ints, bars: Ints) -> Ints:
+        return _count_above(values[self.in_order], self.start, self.end, bars)
 
 
 def _count_above(values: Ints, start: Ints, end: Ints, bars: Ints) -> Ints:
-    """For each bar, how many of `values[start:end]` are above it. The three are broadcast together.
+    """Return, for each bar, how many of `values[start:end]` are above it. The three are broadcast together.
 
     The values are parted by one bit after another, from the highest, and each range follows its bar's bit. This is a
     wavelet matrix, built as it is used.
     """
-    least, counted = bars + 1, np.flatnonzero(values)  # a 0 is above no bar
-    start, end = (np.broadcast_to(np.searchsorted(counted, at), bars.shape) for at in (start, end))
-    values, above = values[counted], np.zeros_like(least)
-    high_before = np.zeros(len(values) + 1, np.int64)
-    for bit in reversed(range(int(max(values.max(initial=0), least.max(initial=0))).bit_length())):
-        is_high, bar_is_high = (values & (1 << bit)) > 0, (least & (1 << bit)) > 0
+    counted = np.flatnonzero(values)  # a 0 is above no bar
+    values = values[counted]
+    start = np.broadcast_to(np.searchsorted(counted, start), bars.shape)
+    end = np.broadcast_to(np.searchsorted(counted, end), bars.shape)
+    least = bars + 1
+    above = np.zeros_like(least)
+    high_before = np.zeros(len(values) + 1, np.int32)
+    largest = int(max(values.max(initial=0), least.max(initial=0)))
+    for bit in reversed(range(largest.bit_length())):
+        is_high = (values & (1 << bit)) > 0
+        bar_is_high = (least & (1 << bit)) > 0
         np.cumsum(is_high, out=high_before[1:])
         lows = len(values) - high_before[-1]
         above += np.where(bar_is_high, 0, high_before[end] - high_before[start])
-        start, end = (np.where(bar_is_high, lows + high_before[at], at - high_before[at]) for at in (start, end))
+        start = np.where(bar_is_high, lows + high_before[start], start - high_before[start])
+        end = np.where(bar_is_high, lows + high_before[end], end - high_before[end])
         values = np.concatenate([values.compress(~is_high), values.compress(is_high)])
     counts: Ints = above + end - start
     return counts

@@ -16,6 +16,7 @@ from stoke_common.packed_ids import pack_cell
 from stoke_common.true_answers import Lists
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.ranks import Standings, half_places_of_arrays
+from stoke_train.runtime.prefetch import prefetch
 
 NO_SCORE = -np.inf  # a stranger's
 _LEVEL = 1  # the half places of a tie
@@ -92,12 +93,14 @@ class RuleRanker:
         self._protocol = protocol
         self._true_answers = protocol.filter.true_answers(queries.as_facts())
 
-    def ranks(self, scored: Iterable[tuple[Ints, RuleScores]]) -> Doubles:
+    def ranks(self, scored: Iterable[tuple[Ints, RuleScores]], threads: int = 1) -> Doubles:
         """Return [R, queries]. `scored` gives the scores a few queries at a time, each with those queries' numbers."""
-        numbers, ranks = [], []
-        for rows, scores in scored:
-            queries = self.queries[rows]
-            standings: Standings = RuleStandings(scores, queries.answer)
-            numbers.append(rows)
-            ranks.append(self._protocol.ranks(standings, queries, self._true_answers.others(queries.as_facts())))
+        blocks = map(self._ranked, scored) if threads == 1 else prefetch(self._ranked, iter(scored), threads)
+        numbers, ranks = zip(*blocks, strict=True)
         return np.concatenate(ranks, axis=1)[:, np.argsort(np.concatenate(numbers))]
+
+    def _ranked(self, block: tuple[Ints, RuleScores]) -> tuple[Ints, Doubles]:
+        rows, scores = block
+        queries = self.queries[rows]
+        standings: Standings = RuleStandings(scores, queries.answer)
+        return rows, self._protocol.ranks(standings, queries, self._true_answers.others(queries.as_facts()))
