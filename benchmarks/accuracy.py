@@ -117,7 +117,6 @@ def report() -> None:
     found = read_record("accuracy")
     of_paper = found.pop("paper")
     fill(
-        "results.md",
         icews14=dataset_table(found, "icews14", 0),
         icews05=dataset_table(found, "icews05-15", 1),
         paper=paper_tables(of_paper),

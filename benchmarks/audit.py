@@ -25,7 +25,9 @@ from stoke_read.questions import UNKNOWN, Question
 from stoke_train import Predictor, audit, evaluate_questions
 from stoke_train.runs.folder import Run
 
-RUN, TOPS, ASKED = WORK / "runs" / "icews14-fast-0", (100, 1000), 500
+RUN = WORK / "runs" / "icews14-fast-0"
+TOPS = (100, 1000)
+ASKED = 500
 SPOILT = 0.02
 # How many rows of each kind are added, and the names in them that may be changed.
 MISTYPED = {
@@ -34,7 +36,9 @@ MISTYPED = {
     "Two or three names are junk": (15, ["subject object", "subject relation object"]),
     "One entity is junk": (10, ["subject", "object"]),
 }
-RARE, SUSPECT = 3, 0.02  # an entity with at most so many facts; the share of all facts that someone would look into
+# an entity with at most so many facts; the share of all facts that someone would look into
+RARE = 3
+SUSPECT = 0.02
 
 
 def _misspelt(name: str, rng: np.random.Generator) -> str:
@@ -67,9 +71,12 @@ def spoil(folder: Path, seed: int) -> pl.DataFrame:
 
     Some misspelt and junk rows are added. Returns the facts, with `split`, `wrong`, and for those rows `mistyped`.
     """
-    data, rng = Shards(shards("icews14", WIDE)), np.random.default_rng(seed)
-    true, split = Facts.from_array(data.facts()), [len(data.facts(name)) for name in SPLITS]
-    facts, taken = replace(true, object=true.object.copy()), set(true.rows())
+    data = Shards(shards("icews14", WIDE))
+    rng = np.random.default_rng(seed)
+    true = Facts.from_array(data.facts())
+    split = [len(data.facts(name)) for name in SPLITS]
+    facts = replace(true, object=true.object.copy())
+    taken = set(true.rows())
     for row in rng.choice(len(true), round(SPOILT * len(true)), replace=False):
         fact = true.row(row)
         objects = rng.permutation(true.object[true.relation == fact.relation]).tolist()
@@ -88,8 +95,9 @@ def spoil(folder: Path, seed: int) -> pl.DataFrame:
 
 
 def auc(frame: pl.DataFrame, score: str) -> float:
-    """The chance that a true fact scores above a wrong one, with ties counted half."""
-    ranks, wrong = frame[score].rank().filter(~frame["wrong"]), frame["wrong"].sum()
+    """Return the chance that a true fact scores above a wrong one, with ties counted half."""
+    ranks = frame[score].rank().filter(~frame["wrong"])
+    wrong = frame["wrong"].sum()
     return (ranks.mean() - (len(ranks) + 1) / 2) / wrong
 
 
@@ -128,7 +136,8 @@ def wrong() -> None:
 
 
 def unrecorded() -> None:
-    context, held_out = load_model(Run(RUN), context="train", device="cpu").context, Facts.from_array(Run(RUN).facts())
+    context = load_model(Run(RUN), context="train", device="cpu").context
+    held_out = Facts.from_array(Run(RUN).facts())
     counted = as_facts(proposals(context, None, max(TOPS)))
     # The plainest guess: a fact also holds the other way round, likelier the more facts the pair has.
     facts = as_frame(context.facts)
@@ -144,8 +153,10 @@ def unrecorded() -> None:
 
 def questions() -> None:
     """On a sample of test, with `--context train`: ranks of relations and times, and the rate of each warning."""
-    run, context = Run(RUN), load_model(Run(RUN), context="train", device="cpu").context
-    warnings, test = QuestionWarnings(context), Facts.from_array(run.facts("test"))
+    run = Run(RUN)
+    context = load_model(Run(RUN), context="train", device="cpu").context
+    warnings = QuestionWarnings(context)
+    test = Facts.from_array(run.facts("test"))
     rightly = [Question(s, r, UNKNOWN, t, t) for s, r, _, t in test.rows()]
     in_reverse = [Question(o, r, UNKNOWN, t, t) for _, r, o, t in test.rows()]
     found: dict = {
@@ -161,9 +172,13 @@ def questions() -> None:
 
 def _of_recorded_facts(run: Run, test: Facts, context: str) -> dict[str, float]:
     """Test facts, which the context "all" has and the context "train" lacks. Nothing is filtered."""
-    predictor, label, found = Predictor(RUN, context=context, device="cpu"), run.manifest.time.label, []
+    predictor = Predictor(RUN, context=context, device="cpu")
+    label = run.manifest.time.label
+    found = []
     for s, r, o, t in test[np.random.default_rng(0).permutation(len(test))[:100]].rows():
-        subject, relation, target = run.entities[s], run.relations[r], run.entities[o]
+        subject = run.entities[s]
+        relation = run.relations[r]
+        target = run.entities[o]
         names = [answer.entity for answer in predictor.predict(subject, relation, "?", label(t), top=len(run.entities))]
         times = [answer.entity for answer in predictor.predict(subject, relation, target, "?", top=365)]
         month = f"{label(max(0, t - 15))}..{label(min(364, t + 15))}"
@@ -199,7 +214,6 @@ def report() -> None:
         for name, own in ({"fast": asked[ask]} | asked[ask]["baselines"]).items()
     ]
     fill(
-        "results.md",
         wrong=table(header, rows) + f"\n\nAll {spoilt['facts']:,} facts take {spoilt['seconds']:.0f} s and "
         f"{spoilt['gib']:.1f} GiB, on {spoilt['machine']}.",
         mistyped=table(["Added rows", "In all", "In the lowest 2%", "By counting the pair's facts"], of_mistyped),

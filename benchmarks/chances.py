@@ -24,7 +24,7 @@ def built_in(name: str) -> None:
 def report() -> None:
     found = read_record("chances")
     rows = [[f"`{figure}`", *(f"{found[name][figure]:.3f}" for name in _TITLES)] for figure in ("score", "chance")]
-    fill("results.md", chances=table([f"The built-in model, on {_QUERIES:,} queries", *_TITLES.values()], rows))
+    fill(chances=table([f"The built-in model, on {_QUERIES:,} queries", *_TITLES.values()], rows))
 
 
 PARTS = {name: partial(built_in, name) for name in _TITLES}

@@ -42,10 +42,10 @@ def report() -> None:
             gap = "" if row["mrr_diff"] is None else "{mrr_diff:+.4f} ({mrr_low:+.4f} to {mrr_high:+.4f})".format(**row)
             rows.append([title, "{mrr:.4f} ± {mrr_sd:.4f}".format(**row), gap])
         header = ["On the demo (synthetic)", "Test MRR, three seeds", "Less the preset's (95% interval)"]
-        fill("building-on-it.md", changes=table(header, rows))
+        fill(changes=table(header, rows))
     if run := found.get("tntcomplex"):
         row = ["TNTComplEx", *(f"{run['test'][metric]:.4f}" for metric in METRICS), f"{run['valid']['mrr']:.4f}"]
-        fill("results.md", tntcomplex=table(["ICEWS14", "MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"], [row]))
+        fill(tntcomplex=table(["ICEWS14", "MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR"], [row]))
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def report() -> None:
         rows.append(
             [f"Wrong facts among the first three of `stoke-{command}`", "", of(command, "listed", "wrong facts")]
         )
-    fill("results.md", claims=table([f"Over {len(KINDS)} kinds of log", "Stated", "Observed"], rows))
+    fill(claims=table([f"Over {len(KINDS)} kinds of log", "Stated", "Observed"], rows))
 
 
 PARTS = {part.__name__: partial(_on_every_kind, part) for part in (reviews, forecasts, facts)}

@@ -43,7 +43,8 @@ def sphinx_files() -> Path:
     import polars as pl
 
     events = pl.read_csv(Path(os.environ["STOKE_DATA"], "sphinx-history.csv.gz"))
-    events, folder = events.with_columns(pl.col("time").str.head(10)).unique(maintain_order=True), WORK / "sphinx"
+    events = events.with_columns(pl.col("time").str.head(10)).unique(maintain_order=True)
+    folder = WORK / "sphinx"
     folder.mkdir(parents=True, exist_ok=True)
     for split, (first, end) in zip(
         ("train", "valid", "test"), pairwise(("0", "2022-08-28", "2024-07-14", "9")), strict=True
@@ -53,7 +54,9 @@ def sphinx_files() -> Path:
 
 
 def run(key: str, dataset: str = "icews14", horizon: int = 1, seed: int = 0) -> None:
-    shards, out, timed = WORK / f"{dataset}-forecast-{horizon}", WORK / "runs" / f"forecast-{key}", key in DATASETS
+    shards = WORK / f"{dataset}-forecast-{horizon}"
+    out = WORK / "runs" / f"forecast-{key}"
+    timed = key in DATASETS
     source = ["--input", sphinx_files()] if dataset == "sphinx" else ["--dataset", dataset]
     built = measure(
         "stoke-prep",
@@ -139,7 +142,6 @@ def report() -> None:
             ]
             horizons.append([steps, *(f"{value:.4f}" for value in figures)])
     fill(
-        "results.md",
         forecast="\n\n".join(
             [
                 table(["Test MRR", *header], mrr),

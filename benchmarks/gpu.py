@@ -30,8 +30,8 @@ from stoke_train.config.settings import Settings
 from stoke_train.loading import initial_model
 from stoke_train.runs.folder import METRICS, RECORD, Run
 from stoke_train.runtime.hardware import Hardware
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.runtime.stopping import Stopped
-from stoke_train.runtime.team import Team
 from stoke_train.training.recipe import resolve
 from stoke_train.training.step import Stepper
 from stoke_train.training.train import train
@@ -50,7 +50,8 @@ def choose_settings(shards: Shards, encoder: str, tiny: bool) -> dict:
 
 
 def check(shards: Shards, settings: Settings, steps: int, compile: bool) -> dict:
-    hardware, batch = Hardware.choose(), next(shards.batches("train", 16))
+    hardware = Hardware.choose()
+    batch = next(shards.batches("train", 16))
     report: dict = {"hardware": str(hardware), "encoder": settings.model.encoder.encoder}
     for ablation in ({}, {"absolute_positions": True}, {"full_attention": True}):
         variant = Settings.from_values(settings.values() | ablation)
@@ -80,11 +81,12 @@ class Operations(TorchDispatchMode):
 
 def check_steps(shards: Shards, settings: Settings, hardware: Hardware) -> dict:
     """Replayed steps give the losses of plain ones, dropout included, and neither makes the host wait."""
-    report, losses = {}, {}
+    report = {}
+    losses = {}
     batches = list(islice(shards.batches("train", settings.run.batch_size, seed=0), 3)) * 5
     for side in ("ours", "unrecorded"):
         model = initial_model(settings, shards).place(hardware, [])
-        stepper = Stepper(model, len(batches), 1, Team(), replay=side == "ours")
+        stepper = Stepper(model, len(batches), 1, ProcessGroup(), replay=side == "ours")
         losses[side] = torch.stack([stepper(stepper.prepare(batch, i), i) for i, batch in enumerate(batches)])
         share = stepper.prepare(batches[0], 0)
         if hardware.cuda:
@@ -106,8 +108,10 @@ def check_steps(shards: Shards, settings: Settings, hardware: Hardware) -> dict:
 def check_fast(shards: Shards, hardware: Hardware) -> dict:
     """After some steps on the device, `fast` scores there as it does on a CPU."""
     settings = resolve({"preset": "fast"}, shards.manifest)
-    model, facts = initial_model(settings, shards), list(shards.visible_fact_chunks())
-    stepper, batch = Stepper(model.place(hardware, facts), 5, 1, Team()), next(shards.batches("valid", 64))
+    model = initial_model(settings, shards)
+    facts = list(shards.visible_fact_chunks())
+    stepper = Stepper(model.place(hardware, facts), 5, 1, ProcessGroup())
+    batch = next(shards.batches("valid", 64))
     for step, rows in enumerate(islice(shards.batches("train", settings.run.batch_size), 5)):
         stepper(stepper.prepare(rows, step), step)
     there = model.logits(batch).cpu()
@@ -131,7 +135,8 @@ def main() -> None:
     with command():
         if not (arguments.tiny or torch.cuda.is_available()):
             raise StokeError("torch sees no CUDA device. To try the script on a CPU, add --tiny.")
-        shards, options = Shards(arguments.shards), {}
+        shards = Shards(arguments.shards)
+        options = {}
         if not (arguments.out / RECORD).exists():
             options = choose_settings(shards, RANDOM if arguments.tiny else arguments.encoder, arguments.tiny)
             report = check(shards, resolve(options, shards.manifest), 3 if arguments.tiny else 30, arguments.compile)

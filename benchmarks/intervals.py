@@ -97,7 +97,6 @@ def report() -> None:
     header = ["Test", "Model", "MRR", "Hits@1", "Hits@3", "Hits@10", "Valid MRR", "Minutes", "GiB"]
     of_walks = [[title, *(f"{own:.2f}" for own in times)] for title, times in found["scale"]["graphs"].items()]
     fill(
-        "results.md",
         intervals=table(header, rows) + f"\n\nMinutes are those of both commands, on {machines(found.values())}.",
         walks=table(["Milliseconds for a row, on one core", f"{_FACTS:,} intervals", "Ten times as many"], of_walks),
     )

@@ -18,7 +18,7 @@ from stoke_prep.shards import Shards
 from stoke_train.loading import initial_model
 from stoke_train.runtime.allocator import restart_without_small_caches, tune_allocator
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.runtime.team import Team
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.training.recipe import resolve
 from stoke_train.training.step import Stepper
 
@@ -46,7 +46,7 @@ def time_step(folder: str, precision: str, cores: int) -> dict:
     data = Shards(folder)
     settings = resolve({"preset": "mini"}, data.manifest)
     model = initial_model(settings, data).place(Hardware.choose("cpu", precision), [])
-    stepper = Stepper(model, WARM_UP + TIMED, 1, Team())
+    stepper = Stepper(model, WARM_UP + TIMED, 1, ProcessGroup())
     batches = islice(data.batches("train", settings.run.batch_size, seed=0), WARM_UP + TIMED)
     shares = [stepper.prepare(batch, 0) for batch in batches]
     for step, share in enumerate(shares):
@@ -85,7 +85,7 @@ def report() -> None:
         ]
         rows.append([name, f"{entry['steps'][0]['operations'] / 1e9:.1f}", *cells])
     header = ["A step of `mini` on ICEWS05-15", "GFLOP", "One core", "Two cores"]
-    fill("performance.md", limit=f"{table(header, rows)}\n\nOn {machines(found.values())}.")
+    fill(limit=f"{table(header, rows)}\n\nOn {machines(found.values())}.")
 
 
 if __name__ == "__main__":

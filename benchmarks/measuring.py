@@ -28,7 +28,8 @@ def measure(program: str, *arguments: object, environment: dict[str, str] | None
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | (environment or {}))
         _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
         out.seek(0), err.seek(0)
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{err.read()}")
@@ -76,11 +77,13 @@ def table(header: list[str], rows: list[list[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
 
 
-def fill(page: str, **sections: str) -> None:
-    """Replace what stands between `<!-- name -->` and `<!-- end -->` in a page of docs/."""
-    path = Path(__file__).parents[1] / "docs" / page
-    text = path.read_text(encoding="utf-8")
+def fill(**sections: str) -> None:
+    """Replace what stands between `<!-- name -->` and `<!-- end -->`, in the one page that has each name."""
+    root = Path(__file__).parents[1]
+    pages = [root / "README.md", *(root / "docs").rglob("*.md")]
     for name, content in sections.items():
-        before, rest = text.split(f"<!-- {name} -->")
-        text = f"{before}<!-- {name} -->\n{content}\n{rest[rest.index('<!-- end -->') :]}"
-    path.write_text(text, encoding="utf-8")
+        mark = f"<!-- {name} -->"
+        (page,) = (page for page in pages if mark in page.read_text(encoding="utf-8"))
+        before, rest = page.read_text(encoding="utf-8").split(mark)
+        after = rest[rest.index("<!-- end -->") :]
+        page.write_text(f"{before}{mark}\n{content}\n{after}", encoding="utf-8")

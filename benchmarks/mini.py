@@ -33,7 +33,8 @@ ABLATIONS = {
     "with-names": ("With `--names`", None),
 }
 DATASETS = {"icews14": "ICEWS14", "icews05-15": "ICEWS05-15"}
-WIDE, WIDE_32 = ["--strategy=wide"], ["--strategy=wide", "--budget=32"]
+WIDE = ["--strategy=wide"]
+WIDE_32 = ["--strategy=wide", "--budget=32"]
 # Each one's dataset, trees, flags of the build, and flags of training.
 WHOLE_RUNS = {
     "icews14": ("icews14", "`rff`", [], []),
@@ -66,7 +67,8 @@ def table_4() -> None:
 
 def both_commands(key: str) -> None:
     dataset, _, build_flags, flags = WHOLE_RUNS[key]
-    trees, out = WORK / key, RUNS / f"mini-{key}"
+    trees = WORK / key
+    out = RUNS / f"mini-{key}"
     built = measure("stoke-prep", "build", "--dataset", dataset, *build_flags, "--out", trees, "--overwrite")
     trained = measure("stoke-train", "--shards", trees, "--out", out, "--overwrite", "--device=cpu", *flags)
     print(trained.output)
@@ -75,13 +77,17 @@ def both_commands(key: str) -> None:
 
 
 def case() -> None:
-    """The paper's Table 3: its question, and the days of the tokens that attention is followed through."""
+    """Ask the question of the paper's Table 3, and record the days of the tokens that attention goes through."""
     loaded = load_model(Run(RUNS / "mini-icews14"), context="train", device="cpu")
-    run, context, (subject, relation, answer, time) = loaded.catalog, loaded.context, QUESTION
+    run = loaded.catalog
+    context = loaded.context
+    (subject, relation, answer, time) = QUESTION
     question = typed_question(loaded.vocabulary, [subject, relation, "?", time], ReadOptions())
     query = Questions.from_rows([question]).as_queries(run.manifest.num_relations)
-    tree, scores = context.rows(query), context.scores(query)
-    layers, names = attention_path(context.model, tree), run.decode(tree.tokens)
+    tree = context.rows(query)
+    scores = context.scores(query)
+    layers = attention_path(context.model, tree)
+    names = run.decode(tree.tokens)
     last = max(tree.branch_id.nonzero()[0], key=lambda token: layers[-1][1][token])
     days = tree.displacement[[token for token, _ in layers] + ([last] if layers[-1][1][last] else [])]
     dates = ["", *(run.manifest.time.label(question.first + shift) for shift in tree.displacement[1:-1]), ""]
@@ -150,8 +156,8 @@ def attention_table(case: dict) -> str:
 
 def report() -> None:
     found = read_record("mini")
-    fill("results.md", mini=whole_runs_table(found), ablations=ablations_table(found))
-    fill("results.md", case=attention_table(found["case"]))
+    fill(mini=whole_runs_table(found), ablations=ablations_table(found))
+    fill(case=attention_table(found["case"]))
 
 
 PARTS = {key: partial(both_commands, key) for key in WHOLE_RUNS} | {"table-4": table_4, "case": case}

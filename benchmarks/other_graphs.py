@@ -47,19 +47,24 @@ def trained(folder: Path, name: str, *flags: object) -> tuple[Path, dict]:
 
 def gaps() -> None:
     """From the train file alone. A test query with a name that the file lacks cannot be asked, and scores 0."""
-    facts, cache, file = named_facts("icews14"), WORK / "cache", WORK / "icews14-train.csv"
+    facts = named_facts("icews14")
+    cache = WORK / "cache"
+    file = WORK / "icews14-train.csv"
     facts.filter(split="train").drop("split").write_csv(file)
     shutil.rmtree(cache, ignore_errors=True)
     os.environ["STOKE_CACHE"] = str(cache)
     question = ["--facts", file, "China", "Sign formal agreement", "?", "2014-06-30"]
     first, later = (measure("stoke-predict", *question) for _ in range(2))
     found: dict = {"first": first.seconds, "later": later.seconds}
-    train, true = facts.filter(split="train"), set(facts.drop("split").rows())
-    entities, relations = {*train["subject"], *train["object"]}, set(train["relation"])
+    train = facts.filter(split="train")
+    true = set(facts.drop("split").rows())
+    entities = {*train["subject"], *train["object"]}
+    relations = set(train["relation"])
     test = facts.filter(split="test").drop("split").rows()
     asked = [fact for fact in test if {fact[0], fact[2]} <= entities and fact[1] in relations]
     for task in ("complete", "forecast"):
-        predictor, ranks = Predictor(facts=file, task=task), [np.inf] * (2 * (len(test) - len(asked)))
+        predictor = Predictor(facts=file, task=task)
+        ranks = [np.inf] * (2 * (len(test) - len(asked)))
         for end in (0, 2):
             questions = pl.DataFrame(
                 [(*fact[:end], "?", *fact[end + 1 :]) for fact in asked], FACT_COLUMNS, orient="row"
@@ -74,7 +79,7 @@ def gaps() -> None:
 
 
 def start() -> None:
-    """The target is a tenth of ICEWS14's train facts, with a tenth of its valid and all of its test."""
+    """Fine-tune on a tenth of ICEWS14's train facts, with a tenth of its valid and all of its test."""
     earlier = named_facts("icews05-15").filter(pl.col("time") < "2014")
     source, found = trained(built("before-2014", earlier), "before-2014", "--preset=fast", "--members=1", "--epochs=1",
                             "--eval-limit=2000", "--no-test")  # fmt: skip
@@ -95,7 +100,8 @@ def export(run: Path) -> Path:
 
 def unseen() -> None:
     """Every fact of a tenth of the entities is kept from training. Their train facts are then given as context."""
-    facts, whole = named_facts("icews14"), Shards(shards("icews14", WIDE))
+    facts = named_facts("icews14")
+    whole = Shards(shards("icews14", WIDE))
     is_new = np.random.default_rng(0).random(len(whole.entities)) < 0.1
     names = pl.Series(whole.entities).filter(is_new).implode()
     rest = facts.filter(~pl.col("subject").is_in(names), ~pl.col("object").is_in(names))
@@ -105,9 +111,12 @@ def unseen() -> None:
     )
     stand_ins = lacking.with_columns(subject=pl.lit("stand-in"), object=pl.lit("stand-in"), split=pl.lit("valid"))
     run, _ = trained(built("nine-tenths", pl.concat([rest, stand_ins])), "nine-tenths", "--preset=fast", "--no-test")
-    ranks, queries = evaluate(export(run), shards=whole.folder).ranks, whole.facts("test", inverses=True)
-    of_whole_run, found = evaluate(WORK / "runs" / "icews14-fast-0").ranks, {}
-    new_subject, new_answer = is_new[queries[:, 0]], is_new[queries[:, 2]]
+    ranks = evaluate(export(run), shards=whole.folder).ranks
+    queries = whole.facts("test", inverses=True)
+    of_whole_run = evaluate(WORK / "runs" / "icews14-fast-0").ranks
+    found = {}
+    new_subject = is_new[queries[:, 0]]
+    new_answer = is_new[queries[:, 2]]
     for name, rows in (("subject", new_subject), ("answer", new_answer), ("neither", ~new_subject & ~new_answer)):
         evaluator = Evaluator(whole, "test", rows=rows)
         for part in np.array_split(np.flatnonzero(rows), 20):  # any scores will do: only the baselines are read
@@ -118,7 +127,8 @@ def unseen() -> None:
 
 
 def own_code() -> None:
-    ours, copy = WORK / "icews14-rff", WORK / "icews14-copy-of-rff"
+    ours = WORK / "icews14-rff"
+    copy = WORK / "icews14-copy-of-rff"
     seconds = [
         measure(
             "stoke-prep", "build", "--dataset=icews14", "--out", out, "--overwrite", f"--strategy={strategy}"
@@ -131,7 +141,8 @@ def own_code() -> None:
 
 
 def report() -> None:
-    found, columns = read_record("other_graphs"), ["MRR", "Hits@1", "Hits@3", "Hits@10"]
+    found = read_record("other_graphs")
+    columns = ["MRR", "Hits@1", "Hits@3", "Hits@10"]
 
     def row(title: str, *runs: dict) -> list[str]:
         figures = [[run[metric] for run in runs] for metric in METRICS]
@@ -140,10 +151,11 @@ def report() -> None:
             *(f"{np.mean(own):.3f}" + (f" ± {np.std(own, ddof=1):.3f}" if runs[1:] else "") for own in figures),
         ]
 
-    gap, tuned, own = found["gaps"], found["start"], found["own_code"]
+    gap = found["gaps"]
+    tuned = found["start"]
+    own = found["own_code"]
     kinds = {"subject": "The subject is new", "answer": "The answer is new", "neither": "Neither is"}
     fill(
-        "results.md",
         gaps=table(
             ["With no run", *columns],
             [row("**Fitted on the spot**", gap["complete"]), row("`--task forecast`", gap["forecast"])],

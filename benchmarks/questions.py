@@ -1,15 +1,13 @@
 """stoke-forecast on real logs, by its own backtests: `python -m benchmarks.questions [PART ...]`.
 
-The parts are `lists`, `counts`, `library` (after `pip install statsforecast`), `scale`, and `report`, which only
-rewrites the page. Results go to
-records/questions.json and docs/results.md.
+The parts are `lists`, `counts`, `library` (after `pip install statsforecast`), and `report`, which only
+rewrites the page. Results go to records/questions.json and docs/results.md.
 """
 
 import json
 from functools import partial
 
 import numpy as np
-import polars as pl
 
 from benchmarks.accuracy import WORK
 from benchmarks.logs import LOGS, path_of
@@ -24,7 +22,6 @@ LISTS = {
     "Each subject's top 5": ["--each=subject"],
     "Top 200 new": ["--top=200", "--new-only"],
 }
-TIMED = {"A list": [], "`--each subject`": ["--each=subject"], "`--by subject`": ["--by=subject"]}
 
 
 def _backtest(name: str, *flags: str) -> dict:
@@ -59,10 +56,11 @@ def _keep(name: str, found: dict) -> None:
 
 
 def library(name: str) -> None:
-    """statsforecast's squared error on the total, in the same periods. It is fitted to the days before each."""
+    """Record statsforecast's squared error on the total, in the same periods. It is fitted to the days before each."""
     from statsforecast.models import AutoETS, SeasonalNaive
 
-    log, errors = LOGS[name], {}
+    log = LOGS[name]
+    errors = {}
     graph = read_graph(find_source(path_of(name)), ReadOptions(columns=log.columns, time_format=log.time_format))
     days = np.concatenate([part.time for part in graph.facts.values()])
     daily = np.bincount(Clock(find_gaps(days, days.max(), graph.time.week)).recorded(days)).astype(float)
@@ -73,23 +71,6 @@ def library(name: str) -> None:
             np.mean((np.array(stated) - [daily[end : end + log.days].sum() for end in ends]) ** 2)
         )
     _keep(name, {"library": errors})
-
-
-def scale() -> None:
-    """ICEWS14, and ten copies of it under other names, each with a page."""
-    graph, found = read_graph(find_source(path_of("icews14")), ReadOptions()), {}
-    facts = pl.concat(pl.DataFrame(part.by_name()) for part in graph.facts.values())
-    for copies in (1, 10):
-        file = WORK / f"icews14-times-{copies}.csv"
-        apart = (facts.with_columns(pl.col("subject", "object") + copy * len(graph.entities)) for copy in range(copies))
-        pl.concat(apart).write_csv(file)
-        commands = {title: ["stoke-forecast", *flags] for title, flags in TIMED.items()} | {
-            "A review": ["stoke-review"]
-        }
-        for title, command in commands.items():
-            done = measure(*command, file, "--html", WORK / "report.html")
-            found.setdefault(title, []).append({"seconds": done.seconds, "gib": done.gib})
-    record("questions", "scale", found)
 
 
 def report() -> None:
@@ -127,21 +108,9 @@ def report() -> None:
         ]
         for model in ("AutoETS", "SeasonalNaive")
     ]
-    costs = [
-        [
-            title,
-            f"{one['seconds']:.0f}",
-            f"{one['gib']:.1f}",
-            *(f"{ten[key] / one[key]:.1f} times" for key in ("seconds", "gib")),
-        ]
-        for title, (one, ten) in ((title, found["scale"][title]) for title in (*TIMED, "A review"))
-    ]
     fill(
-        "results.md",
         lists=table(["Share that came true", *titles], of_lists),
         counts=table(["Squared error, over the best baseline's", *titles], of_counts),
-        costs=table(["ICEWS14, with its page", "Seconds", "GiB", "Ten copies: time", "Memory"], costs)
-        + f"\n\nOn {found['scale']['machine']}.",
     )
 
 
@@ -150,7 +119,7 @@ def _on_every_log(part) -> None:
         part(name)
 
 
-PARTS = {part.__name__: partial(_on_every_log, part) for part in (lists, counts, library)} | {"scale": scale}
+PARTS = {part.__name__: partial(_on_every_log, part) for part in (lists, counts, library)}
 
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)

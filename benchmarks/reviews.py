@@ -20,7 +20,11 @@ from stoke_read.sources import find_source
 from stoke_train import Review
 from tests.support import steady_log
 
-_PERIODS, _USUAL_PERIODS, _MOST_PLANTED, _WRONG, _STEADY_RUNS = 4, 8, 6, 0.02, 100
+_PERIODS = 4
+_USUAL_PERIODS = 8
+_MOST_PLANTED = 6
+_WRONG = 0.02
+_STEADY_RUNS = 100
 _FACT = ["subject", "relation", "object", "step"]
 
 
@@ -39,16 +43,18 @@ def _review(rows: pl.DataFrame, days: int, end: int) -> Review:
 
 def _usual(before: pl.DataFrame, cut: int, days: int) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's mean and standard deviation over the periods before the cut."""
-    counts, back = np.zeros((before["subject"].max() + 1, _USUAL_PERIODS)), ((cut - before["step"]) // days).to_numpy()
+    counts = np.zeros((before["subject"].max() + 1, _USUAL_PERIODS))
+    back = ((cut - before["step"]) // days).to_numpy()
     np.add.at(counts, (before["subject"].to_numpy()[back < _USUAL_PERIODS], back[back < _USUAL_PERIODS]), 1)
     return counts.mean(axis=1), counts.std(axis=1, ddof=1)
 
 
 def _planted_subjects(before: pl.DataFrame, period: pl.DataFrame, cut: int, days: int, rng) -> Counter:
-    """Some subjects with 10 to 40 rows in a usual period get twice as many more, and as many others lose theirs."""
+    """Triple the rows of some subjects with 10 to 40 in a usual period, and take away those of as many others."""
     mean, deviation = _usual(before, cut, days)
     chosen = rng.permutation(np.flatnonzero((mean >= 10) & (mean <= 40)))[: 2 * _MOST_PLANTED].tolist()
-    tripled, stopped = set(chosen[::2]), set(chosen[1::2])
+    tripled = set(chosen[::2])
+    stopped = set(chosen[1::2])
     added = [
         before.filter(subject=subject)
         .sample(rng.poisson(2 * mean[subject]), with_replacement=True, seed=subject)
@@ -69,13 +75,14 @@ def _planted_subjects(before: pl.DataFrame, period: pl.DataFrame, cut: int, days
     flags["movers"] = [set(largest.filter(rose=rose)["subject"].cast(int)) for rose in (True, False)]
     found = Counter(tripled=len(tripled), stopped=len(stopped))
     for rule, (surges, silences) in flags.items():
-        found[f"{rule}, tripled"], found[f"{rule}, stopped"] = len(surges & tripled), len(silences & stopped)
+        found[f"{rule}, tripled"] = len(surges & tripled)
+        found[f"{rule}, stopped"] = len(silences & stopped)
         found[f"{rule}, others"] = len((surges | silences) - tripled - stopped)
     return found
 
 
 def _wrong_objects(before: pl.DataFrame, period: pl.DataFrame, cut: int, days: int, rng) -> pl.DataFrame:
-    """The period's facts, some with the object of another row of their relation, and how each rule scores them."""
+    """Give some of the period's facts the object of another row of their relation, and score all by each rule."""
     period = period.unique(maintain_order=True)
     pool = pl.concat([before, period]).group_by("relation").agg(pool="object")
     drawn = pl.col("pool").list.get((pl.col("pool").list.len() * pl.Series(rng.random(len(period)))).cast(int))
@@ -94,15 +101,20 @@ def _wrong_objects(before: pl.DataFrame, period: pl.DataFrame, cut: int, days: i
 
 
 def run(name: str) -> None:
-    rows, days, rng = _rows(name), LOGS[name].days, np.random.default_rng(0)
-    found, facts = Counter(), []
+    rows = _rows(name)
+    days = LOGS[name].days
+    rng = np.random.default_rng(0)
+    found = Counter()
+    facts = []
     # Spread over the later half of the log.
     for cut in np.linspace(rows["step"].max() / 2, rows["step"].max() - days, _PERIODS).astype(int).tolist():
-        before, period = rows.filter(pl.col("step") <= cut), rows.filter(pl.col("step").is_between(cut + 1, cut + days))
+        before = rows.filter(pl.col("step") <= cut)
+        period = rows.filter(pl.col("step").is_between(cut + 1, cut + days))
         found += _planted_subjects(before, period, cut, days, rng)
         facts.append(_wrong_objects(before, period, cut, days, rng))
     judged = pl.concat(facts)
-    wrong, right = judged.filter("is_wrong"), judged.filter(~pl.col("is_wrong"))
+    wrong = judged.filter("is_wrong")
+    right = judged.filter(~pl.col("is_wrong"))
     areas = {
         rule: float(mannwhitneyu(right[rule], wrong[rule]).statistic) / len(right) / len(wrong)
         for rule in ("plausibility", "pair_count")
@@ -153,7 +165,6 @@ def report() -> None:
         "times when it stopped."
     )
     fill(
-        "results.md",
         reviews=table(["Four periods of", *results], rows) + "\n\n" + text.format_map(found["steady"]),
     )
 

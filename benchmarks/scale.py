@@ -82,15 +82,18 @@ def tkgl(work: Path) -> None:
 
 
 def report() -> None:
-    found, rows = read_record("scale"), {}
+    found = read_record("scale")
+    rows = {}
     if "gdelt-x10" in found:
-        one, ten = found["gdelt"], found["gdelt-x10"]
+        one = found["gdelt"]
+        ten = found["gdelt-x10"]
         rows["Build 3.4M facts"] = f"{one['seconds']:.0f} s, {one['gib']:.2f} GiB"
         rows["Build 34M facts"] = f"{ten['seconds'] / one['seconds']:.1f} times the time, {ten['gib']:.2f} GiB"
         for preset in ("small", "fast"):
             rows[f"Memory of `{preset}` on the two"] = f"{one[preset]:.2f} and {ten[preset]:.2f} GiB"
     for strategy in STRATEGIES if "hub" in found else ():
-        small, large = found["hub-quarter"][strategy], found["hub"][strategy]
+        small = found["hub-quarter"][strategy]
+        large = found["hub"][strategy]
         rows[f"Build the hub, `{strategy}`"] = f"{large:.0f} s, {large / small:.1f} times that of a quarter of it"
     for preset in ("small", "fast") if "million" in found else ():
         beyond = found["million"][preset]["gib"] - found["million"][preset]["model"]
@@ -104,7 +107,9 @@ def report() -> None:
             f"{both['cluster']:.0f} s, {both['cluster'] / both['local']:.2f} times that of a local build"
         )
     if ranked := found.get("tkgl-icews"):
-        small, large, beside = ranked["small"], ranked["large"], ranked["with baselines"]
+        small = ranked["small"]
+        large = ranked["large"]
+        beside = ranked["with baselines"]
         for run in (small, large):
             rows[f"Rank {run['queries']:,} queries of 15.5M facts"] = f"{run['seconds']:.0f} s, {run['gib']:.2f} GiB"
         per_query = (large["seconds"] - small["seconds"]) / (large["queries"] - small["queries"])
@@ -112,7 +117,6 @@ def report() -> None:
         rows[f"All {large['sampled_from']:,} queries, extrapolated from those two"] = f"{whole / 60:.0f} minutes"
         rows[f"The {small['queries']:,} with their baselines"] = f"{beside['seconds']:.0f} s, {beside['gib']:.2f} GiB"
     fill(
-        "performance.md",
         scale=table(["Work (synthetic)", "Result"], list(map(list, rows.items())))
         + f"\n\nOn {machines(found.values())}.",
     )

@@ -48,7 +48,8 @@ def plain_builder_seconds(folder: str) -> float:
     from stoke_prep.shards import Shards
 
     shards = Shards(folder)
-    manifest, batch = shards.manifest, next(shards.batches("train", 1000))
+    manifest = shards.manifest
+    batch = next(shards.batches("train", 1000))
     neighbours = neighbours_by_subject(shards.facts("train").tolist(), manifest.num_relations)
     columns = [column.tolist() for column in (batch.subject, batch.relation, batch.answer, batch.time)]
     start = time.perf_counter()
@@ -65,7 +66,7 @@ def waiting_share(folder: str, preset: str, steps: str) -> float:
     from stoke_train.runtime.allocator import tune_allocator
     from stoke_train.runtime.hardware import Hardware
     from stoke_train.runtime.prefetch import prefetch
-    from stoke_train.runtime.team import Team
+    from stoke_train.runtime.process_group import ProcessGroup
     from stoke_train.training.recipe import resolve
     from stoke_train.training.step import Stepper
 
@@ -73,7 +74,8 @@ def waiting_share(folder: str, preset: str, steps: str) -> float:
     shards = Shards(folder)
     settings = resolve({"preset": preset}, shards.manifest)
     model = initial_model(settings, shards).place(Hardware.choose(), shards.visible_fact_chunks())
-    stepper, marks = Stepper(model, int(steps), 1, Team()), []
+    stepper = Stepper(model, int(steps), 1, ProcessGroup())
+    marks = []
     batches = shards.batches("train", settings.run.batch_size, seed=0)
     with sharing_cores(model, training=True):
         for step, share in enumerate(islice(prefetch(lambda batch: stepper.prepare(batch, 0), batches), int(steps))):
@@ -87,7 +89,8 @@ def waiting_share(folder: str, preset: str, steps: str) -> float:
 def build(work: Path) -> None:
     for strategy in ("rff", "wide"):
         build_shards(work, "demo", strategy)
-        ours, stock = [], []
+        ours = []
+        stock = []
         for _ in range(REPEATS):
             out, built = build_shards(work, "icews05-15", strategy)
             ours.append(built)
@@ -98,7 +101,8 @@ def build(work: Path) -> None:
 
 
 def paper(work: Path, kind: str, sides: tuple[str, ...]) -> None:
-    out, found = build_shards(work, "icews14", "rff")[0], {}
+    out = build_shards(work, "icews14", "rff")[0]
+    found = {}
     for side in sides:
         run = measure("python", "-m", "benchmarks.steps", out, side, kind, REPEATS)
         found[side] = json.loads(run.output) | {"gib": run.gib}
@@ -126,11 +130,15 @@ def start(work: Path) -> None:
 
 
 def report() -> None:
-    found, rows = read_record("speed"), []
+    found = read_record("speed")
+    rows = []
     for strategy in ("rff", "wide"):
         if built := found.get(f"build {strategy}"):
-            seconds, stock, plain = built["seconds"], built["stock"], built["plain"]
-            work, ours = f"Build ICEWS05-15, `{strategy}`", f"{seconds:.1f} s, {built['gib']:.2f} GiB"
+            seconds = built["seconds"]
+            stock = built["stock"]
+            plain = built["plain"]
+            work = f"Build ICEWS05-15, `{strategy}`"
+            ours = f"{seconds:.1f} s, {built['gib']:.2f} GiB"
             rows.append([work, ours, f"`write_table` alone: {stock:.1f} s; plain Python: {plain:.0f} s"])
     if sides := found.get("train"):
         ours, padded = (f"{median(sides[s]['seconds']):.1f} s, {sides[s]['gib']:.1f} GiB" for s in ("ours", "padded"))
@@ -156,7 +164,7 @@ def report() -> None:
     rows += [
         [work, f"{found['start'][key]:.2f} s", ""] for key, work in starts.items() if key in found.get("start", {})
     ]
-    fill("performance.md", speed=table(["Work", "Ours", "Beside"], rows) + f"\n\nOn {machines(found.values())}.")
+    fill(speed=table(["Work", "Ours", "Beside"], rows) + f"\n\nOn {machines(found.values())}.")
 
 
 PARTS = {

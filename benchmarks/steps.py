@@ -18,7 +18,7 @@ from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.loading import initial_model
 from stoke_train.runtime.allocator import tune_allocator
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.runtime.team import Team
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.training.recipe import resolve
 from stoke_train.training.step import Stepper
 from tests.plain.bert import StockModel
@@ -38,12 +38,14 @@ def time_steps(
     shards: Shards, settings: Settings, side: str, work: str, steps: int, *, warm_up: int = 0, compile: bool = False
 ) -> dict:
     """Each side prepares its own inputs inside the timed part. `warm_up` counts untimed passes over the batches."""
-    hardware, model = Hardware.choose("auto", settings.run.precision), initial_model(settings, shards)
+    hardware = Hardware.choose("auto", settings.run.precision)
+    model = initial_model(settings, shards)
     if side in ("ours", "unrecorded"):
         model.place(hardware, [])
         if compile:
             model.compile_layers()
-        stepper, logits = Stepper(model, steps, 1, Team(), replay=side == "ours"), model.logits
+        stepper = Stepper(model, steps, 1, ProcessGroup(), replay=side == "ours")
+        logits = model.logits
 
         def step(batch: Batch) -> None:
             stepper(stepper.prepare(batch, 0), 0)

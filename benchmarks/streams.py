@@ -16,7 +16,8 @@ import polars as pl
 from benchmarks.accuracy import WORK
 from benchmarks.measuring import Measured, fill, measure, read_record, record, run_parts, table, weight
 
-GUIDED_THE_DESIGN, BLIND = ("tgbl-wiki", "tgbl-uci", "tgbl-enron", "bitcoin-otc"), ("email-eu", "findkg")
+GUIDED_THE_DESIGN = ("tgbl-wiki", "tgbl-uci", "tgbl-enron", "bitcoin-otc")
+BLIND = ("email-eu", "findkg")
 BASELINES = ("last_contact", "tuned_recency", "recency")
 PUBLISHED = {"TPNet": 0.827, "A recency heuristic": 0.821, "DyGFormer": 0.798}  # on tgbl-wiki
 _FINDKG_WEEKS = {"train": (0, 99), "valid": (100, 112), "test": (113, 999)}
@@ -27,12 +28,13 @@ def _file(name: str) -> Path:
 
 
 def _source(name: str) -> list[object]:
-    """The flags that build it."""
+    """Return the flags that build it."""
     if name.startswith("tgbl"):
         return ["--dataset", name]
     if name != "findkg":
         return ["--input", _file(name), "--split-by=tgb"]
-    facts, folder = pl.read_csv(_file(name)), WORK / name
+    facts = pl.read_csv(_file(name))
+    folder = WORK / name
     folder.mkdir(parents=True, exist_ok=True)
     for split, weeks in _FINDKG_WEEKS.items():
         facts.filter(pl.col("time").is_between(*weeks)).write_csv(folder / f"{split}.csv")
@@ -56,7 +58,8 @@ def _built_in(source: list[object], shards: Path) -> dict:
 
 
 def run(name: str) -> None:
-    shards, out = WORK / f"{name}-forecast", WORK / "runs" / name
+    shards = WORK / f"{name}-forecast"
+    out = WORK / "runs" / name
     found = _built_in(_source(name), shards)
     trained = measure("stoke-train", "--shards", shards, "--out", out, "--overwrite", "--no-test")
     ranked = _ranked("--run", out)
@@ -66,7 +69,8 @@ def run(name: str) -> None:
 
 
 def resolution() -> None:
-    found, events = {}, pl.read_csv(_file("tgbl-wiki"))
+    found = {}
+    events = pl.read_csv(_file("tgbl-wiki"))
     for factor in (1, 1000):
         file = WORK / f"wiki-times-{factor}.csv"
         events.with_columns(pl.col("time").cast(pl.Int64) * factor).write_csv(file)
@@ -96,14 +100,15 @@ def report() -> None:
     ]
     text = f"On {found[names[0]]['machine']}."
     if times := found.get("resolution"):
-        coarse, fine = times["1"], times["1000"]
+        coarse = times["1"]
+        fine = times["1000"]
         text += (
             f" With tgbl-wiki's times multiplied by 1,000, the built-in model takes "
             f"{fine['seconds'] / coarse['seconds']:.2f} times as long, and its MRR moves by "
             f"{abs(fine['mrr'] - coarse['mrr']):.4f}."
         )
     header = [f"{name} (blind)" if name in BLIND else name for name in names]
-    fill("results.md", streams=f"{table(['Test MRR of objects', *header], rows)}\n\n{text}")
+    fill(streams=f"{table(['Test MRR of objects', *header], rows)}\n\n{text}")
 
 
 PARTS = {name: partial(run, name) for name in (*GUIDED_THE_DESIGN, *BLIND)} | {"resolution": resolution}

@@ -52,10 +52,13 @@ def generate(shape: Shape, folder: Path, seed: int = 0) -> None:
         with (folder / f"{split}.txt").open("wb") as file:
             for first in range(0, total, _CHUNK):
                 count = min(_CHUNK, total - first)
-                s, o = zipf(rng, shape.entities, count), zipf(rng, shape.entities, count)
-                r, t = zipf(rng, shape.relations, count), rng.integers(shape.days, size=count)
+                s = zipf(rng, shape.entities, count)
+                o = zipf(rng, shape.entities, count)
+                r = zipf(rng, shape.relations, count)
+                t = rng.integers(shape.days, size=count)
                 if shape.hub:
-                    s[:], t[::10] = 0, shape.days // 2
+                    s[:] = 0
+                    t[::10] = shape.days // 2
                     o = rng.integers(shape.entities, size=count)
                 if shape.crowd:
                     s[:] = 0

@@ -24,7 +24,7 @@ SECTIONS = {
 
 
 def _add_menu(app: Sphinx, page: str, source: list[str]) -> None:
-    """Here, so that the README stays plain Markdown."""
+    """Add the site's menu to the README, which so stays plain Markdown."""
     if page == root_doc:
         for caption, pages in SECTIONS.items():
             entries = "\n".join(f"docs/{name}" for name in pages)

@@ -12,18 +12,18 @@ from pkgutil import resolve_name
 
 import click
 
-from stoke_read.flags import READING
+from stoke_read.options import READING
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each public name, with its public methods.
 NAMES = {
     "stoke_train": {
         "train": "", "sweep": "", "SToKE": "from_sizes read sees",
-        "check_model": "", "evaluate": "", "evaluate_questions": "",
+        "check_model": "", "evaluate": "", "evaluate_questions": "", "evaluate_scores": "",
         "TreeDataset": "set_epoch", "Evaluator": "add result",
         "Ranking": "metrics directions baselines breakdown write",
         "compare": "", "export_vectors": "", "export_model": "",
-        "Predictor": "predict predict_file", "Answer": "", "Evidence": "", "audit": "",
+        "Predictor": "predict predict_file fill_blanks nearest_names", "Answer": "", "Evidence": "", "audit": "",
         "Forecast": "as_json text write write_html", "forecast": "", "Review": "as_json text write write_html",
     },
     "stoke_prep": {"build": "", "on_demand": ""},
@@ -49,7 +49,7 @@ RESULTS = (
     "StokeError",
 )
 SHORT_TYPES = {
-    r"str \| PathLike\[str\] \| LazyFrame \| ArrowTable( \| Iterable\[.*ArrowTable\])?": "Input",
+    r"str \| PathLike\[str\] \| LazyTable \| ArrowTable( \| Iterable\[.*ArrowTable\])?": "Input",
     r"str \| PathLike\[str\]": "PathLike",
     r"(ndarray|NDArray)\[.*\]": "ndarray",
 }
@@ -61,7 +61,7 @@ def table(heading, rows):
 
 
 def flag_table(command, keep):
-    options = [own for own in command.params if isinstance(own, click.Option) and own.name != "version"]
+    options = [own for own in command.params if isinstance(own, click.Option) and own.expose_value]
     records = [own.get_help_record(click.Context(command)) for own in options if keep(own.name)]
     rows = [[f"`{flag}`", " ".join(text.split())] for flag, text in records]
     return table(["Flag", "Meaning"], rows) if rows else ""
@@ -78,32 +78,37 @@ def command_section(name, command):
 
 
 def commands_page():
-    scripts, commands = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["scripts"], {}
+    scripts = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["scripts"]
+    commands = {}
     for name, entry in scripts.items():
-        main = resolve_name(entry.split(":")[0]).main
+        main = resolve_name(entry.replace(":launch", ":main"))
         commands |= {f"{name} {word}".strip(): own for word, own in getattr(main, "commands", {"": main}).items()}
     sections = [command_section(name, command) for name, command in commands.items()]
     reading = flag_table(commands["stoke-prep preview"], lambda flag: flag in READING)
-    intro = "`COMMAND --help` prints the same, and `--version` the release. `docs/reference.py` writes this page.\n"
+    intro = "`--help` prints the flags that most runs need, and `--help-all` all of them. "
+    intro += "`docs/reference.py` writes this page.\n"
     return "\n".join(["# Commands\n", intro, *sections, "## Flags that describe an input\n", reading])
 
 
 def type_name(annotation):
-    name = re.sub(r"\b[a-z_.]+\.(?=\w)", "", inspect.formatannotation(annotation))
+    spelt = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    name = re.sub(r"\b[a-z_.]+\.(?=\w)", "", spelt)
     for long, short in SHORT_TYPES.items():
         name = re.sub(long, short, name)
     return name
 
 
 def entries(docstring, section):
-    """The lines under `Args:` or `Attributes:`, each as what stands before its colon and after it."""
+    """Return the lines under `Args:` or `Attributes:`, each as what stands before its colon and after it."""
     (block,) = re.findall(rf"{section}:((?:\n    .*)+)", docstring) or [""]
     return re.findall(r"\n    (\w.*?): (.*)", re.sub(r"\n {8}", " ", block))
 
 
 def argument_table(function, keep):
-    parameters, rows = inspect.signature(function).parameters, []
-    for name, meaning in entries(inspect.getdoc(function), "Args"):
+    parameters = inspect.signature(function).parameters
+    has_fields = inspect.isclass(function) and "Args:" not in inspect.getdoc(function)
+    rows = []
+    for name, meaning in entries(inspect.getdoc(function.__init__ if has_fields else function), "Args"):
         if keep(name):
             default = parameters[name].default
             shown = "required" if default is inspect.Parameter.empty else f"`{default!r}`"
@@ -112,12 +117,15 @@ def argument_table(function, keep):
 
 
 def name_section(level, name, value):
-    docstring, call, reads = inspect.getdoc(value) or "", "", False
+    docstring = inspect.getdoc(value) or ""
+    call = ""
+    reads = False
     if name not in RESULTS and callable(value):
         signature = inspect.signature(value)
         own = [parameter for parameter in signature.parameters.values() if parameter.name != "self"]
         words = [parameter.name for parameter in own if parameter.kind is not parameter.KEYWORD_ONLY]
-        call, reads = f"({', '.join(words + ['...'] * (len(words) < len(own)))})", "columns" in signature.parameters
+        call = f"({', '.join(words + ['...'] * (len(words) < len(own)))})"
+        reads = "columns" in signature.parameters
         if not inspect.isclass(value) and signature.return_annotation is not None:
             call += f" -> {type_name(signature.return_annotation)}"
     parts = [f"{'#' * level} `{name}{call}`\n", re.split(r"\n*(?:Args|Attributes):\n", docstring)[0] + "\n"]

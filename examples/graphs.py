@@ -18,7 +18,8 @@ from stoke_train import Evaluator
 def as_graphs(batch, num_entities):
     """Node 0 of a graph has the query's subject and relation. Each other node has a branch's object and relation."""
     row, *columns = (torch.tensor(column, dtype=torch.long) for column in batch.branches(num_entities))
-    branches, graphs = torch.stack(columns, 1).split(row.bincount(minlength=len(batch)).tolist()), []
+    branches = torch.stack(columns, 1).split(row.bincount(minlength=len(batch)).tolist())
+    graphs = []
     for subject, asked, own in zip(batch.subject.tolist(), batch.relation.tolist(), branches, strict=True):
         relation, entity, displacement = torch.cat([torch.tensor([[asked, subject, 0]]), own]).T
         nodes = torch.arange(len(entity))
@@ -34,16 +35,15 @@ class StarNetwork(nn.Module):
 
     def __init__(self, manifest, width=32):
         super().__init__()
-        self.relation, self.distance = nn.Embedding(2 * manifest.num_relations, width), nn.Embedding(16, width)
+        self.relation = nn.Embedding(2 * manifest.num_relations, width)
+        self.distance = nn.Embedding(16, width)
         self.attention = GATConv(width, width, add_self_loops=False)
         self.vote = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, 1))
         self.prior = nn.Parameter(torch.zeros(manifest.num_entities))
 
     def forward(self, graphs):
-        nodes, centres = (
-            self.relation(graphs.relation) + self.distance(graphs.shift.abs().clamp(max=15)),
-            graphs.ptr[:-1],
-        )
+        nodes = self.relation(graphs.relation) + self.distance(graphs.shift.abs().clamp(max=15))
+        centres = graphs.ptr[:-1]
         query = (nodes + self.attention(nodes, graphs.edge_index))[centres]
         votes = self.vote(torch.cat([nodes, query[graphs.batch]], 1))[:, 0].index_fill(0, centres, 0)
         return self.prior.repeat(len(centres), 1).index_put((graphs.batch, graphs.entity), votes, accumulate=True)
@@ -52,7 +52,8 @@ class StarNetwork(nn.Module):
 def main(folder, epochs=1):
     torch.manual_seed(0)
     shards = Shards(folder)
-    model, entities = StarNetwork(shards.manifest), shards.manifest.num_entities
+    model = StarNetwork(shards.manifest)
+    entities = shards.manifest.num_entities
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for epoch in range(epochs):
         for batch in shards.batches("train", 256, seed=0, epoch=epoch):

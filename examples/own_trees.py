@@ -5,7 +5,8 @@ This one is a copy of the paper's `rff`, so it gives the trees that we build by 
 
 from collections import Counter
 
-WINDOW, FACTS_PER_STEP = 10, 2
+WINDOW = 10
+FACTS_PER_STEP = 2
 
 
 def choose(query, facts):
@@ -13,7 +14,8 @@ def choose(query, facts):
     relations, objects, times = (column[first:end].tolist() for column in (facts.relation, facts.object, facts.time))
     pairs = list(zip(relations, objects, strict=True))
     count = Counter(pairs)
-    taken, kept = Counter([query.time]), []  # the query's own branch takes a place at its step
+    taken = Counter([query.time])  # the query's own branch takes a place at its step
+    kept = []
     # The query's relation first, and then the commonest. Ties keep the order in which the facts came.
     for i in sorted(range(len(pairs)), key=lambda i: (relations[i] != query.relation, -count[pairs[i]])):
         if taken[times[i]] < FACTS_PER_STEP:

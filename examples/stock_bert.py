@@ -17,7 +17,9 @@ from datasets import Dataset, load_dataset
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BertConfig, BertForMaskedLM, Trainer, TrainingArguments, set_seed
 
-PAD, MASK, FIRST_ENTITY = 0, 3, 4
+PAD = 0
+MASK = 3
+FIRST_ENTITY = 4
 NO_LABEL = -100
 FARTHEST = 16  # steps. Tokens that lie farther from the query share an embedding.
 LISTED = 100  # answers to each question

@@ -60,12 +60,14 @@ def main(
     torch.set_num_threads(1)  # sums are then taken in one order on every machine
     torch.set_flush_denormal(True)
     if earlier:
-        chances, chance_features = earlier.weights("chances"), earlier.chance_features
+        chances = earlier.weights("chances")
+        chance_features = earlier.chance_features
     else:
         network = fit_chances([cut for of_graph in cuts for cut in of_graph])
-        chances, chance_features = network.state_dict(), list(network.feature_names)
+        chances = network.state_dict()
+        chance_features = list(network.feature_names)
     networks = {"chances": chances, "ranker": fit_ranker(rows, earlier).state_dict()}
-    weights = {f"{part}/{name}": value for part, own in networks.items() for name, value in own.items()}
+    weights = {f"{part}/{name}": value for part, of_network in networks.items() for name, value in of_network.items()}
     definition = CURRENT.manifest_keys() | {"chance_features": chance_features}
     next_edition = built_in.FOLDER / f"{int(built_in.newest().path.stem) + 1}.safetensors"
     with replacing(Path(out) if out else next_edition) as file:

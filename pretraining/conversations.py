@@ -79,14 +79,16 @@ class Correspondence(Stream):
         return self.draw.arrays.lognormal(0, spread, self.people)
 
     def _draw_whom_they_choose(self, style: Style) -> None:
-        draw, rng = self.draw, self.draw.arrays
+        draw = self.draw
+        rng = self.draw.arrays
         groups = rng.integers(0, max(1, int(self.people / draw.scale(6, 100))), self.people)
         self.group = groups.tolist()
         self.members = {None: np.arange(self.people)} | {g: np.flatnonzero(groups == g) for g in set(self.group)}
         self.charm = self.zeal ** draw.uniform(0.4, 1) * self._by_person(draw.uniform(0.3, 1))
         ways_of_all = np.array(style.ways) * rng.lognormal(0, 0.6, len(WAYS))
         self.ways = (ways_of_all * rng.lognormal(0, 0.6, (self.people, len(WAYS)))).cumsum(1).tolist()
-        self.memory, self.active_seen = draw.uniform(*style.memory), draw.scale(20, 1000)
+        self.memory = draw.uniform(*style.memory)
+        self.active_seen = draw.scale(20, 1000)
 
     def _draw_how_they_answer(self, style: Style) -> None:
         draw = self.draw
@@ -94,30 +96,36 @@ class Correspondence(Stream):
         self.answering = (answering * self._by_person(0.4)).clip(max=0.92).tolist()
         self.answer_delay = Delay(draw.scale(*style.answer_seconds), draw.uniform(1.5, 3))
         self.pause = Delay(draw.scale(*style.pause_seconds), draw.uniform(1, 1.8))
-        self.patience, self.going_on = draw.uniform(*style.patience), draw.uniform(0.15, 0.6)
-        self.adding, self.forwarding = draw.scale(*style.adding), draw.scale(0.01, 0.15)
+        self.patience = draw.uniform(*style.patience)
+        self.going_on = draw.uniform(0.15, 0.6)
+        self.adding = draw.scale(*style.adding)
+        self.forwarding = draw.scale(0.01, 0.15)
 
     def _draw_how_they_copy(self, style: Style) -> None:
         draw = self.draw
         self.copying = (draw.uniform(*style.copying) * self._by_person(0.7)).tolist()
-        self.list_tail, self.answering_all = draw.uniform(1.1, 2.2), draw.uniform(0.1, 0.7)
+        self.list_tail = draw.uniform(1.1, 2.2)
+        self.answering_all = draw.uniform(0.1, 0.7)
         # A message may be recorded several times, as when it lies in several mailboxes.
         duplicates = draw.scale(0.3, 3) if style is MAIL and draw.random() < 0.35 else 0
         self.duplicates = (duplicates * self._by_person(0.6)).tolist()
 
     def _anyone(self, group: int | None) -> int:
-        """By charm, and mostly among those who have come and not yet gone."""
+        """Draw someone by charm, and mostly among those who have come and not yet gone."""
         if (period := int(200 * self.now / self.span)) != self._period:
-            self._period, self._charm_now = period, {}
+            self._period = period
+            self._charm_now = {}
         members = self.members[group]
         if group not in self._charm_now:
-            is_early, is_late = self.now < self.arrives[members], self.now > self.leaves[members]
+            is_early = self.now < self.arrives[members]
+            is_late = self.now > self.leaves[members]
             presence = np.select([is_early, is_late], [0.001, 0.05], 1)
             self._charm_now[group] = (self.charm[members] * presence).cumsum().tolist()
         return int(members[self.draw.pick(self._charm_now[group])])
 
     def _someone(self, person: int) -> int:
-        draw, way = self.draw, self.draw.pick(self.ways[person])
+        draw = self.draw
+        way = self.draw.pick(self.ways[person])
         if way == WRITTEN_TO and self.sent[person]:
             return draw.choice(draw.lately(self.sent[person], self.memory))
         if way == HEARD_FROM and self.senders[person]:
@@ -145,7 +153,8 @@ class Correspondence(Stream):
         return [self._someone(person) for _ in range(min(40, 1 + int(draw.paretovariate(self.list_tail))))]
 
     def _send(self, person: int, recipients: list[int], relation: int) -> None:
-        draw, others = self.draw, [other for other in dict.fromkeys(recipients) if other != person]
+        draw = self.draw
+        others = [other for other in dict.fromkeys(recipients) if other != person]
         if self.only_once:
             others = [other for other in others if (person, other) not in self.written]
         if not others:
@@ -167,7 +176,8 @@ class Correspondence(Stream):
 
     def _receive(self, person: int, sender: int, recipients: list[int], relation: int) -> None:
         """Perhaps answer, or pass the message on."""
-        draw, presence = self.draw, 1 if self.now < self.leaves[person] else 0.3
+        draw = self.draw
+        presence = 1 if self.now < self.leaves[person] else 0.3
         if draw.random() < presence * self.answering[person] / len(recipients):
             others = [sender, *recipients] if draw.random() < self.answering_all else [sender]
             relation = relation if draw.random() < 0.8 else draw.pick(self.relations)

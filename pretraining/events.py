@@ -11,9 +11,13 @@ class Society:
     """Every setting is drawn anew for each graph."""
 
     def __init__(self, draw: Draws, size: int) -> None:
-        self.draw, self.size, rng = draw, size, draw.arrays
+        self.draw = draw
+        self.size = size
+        rng = draw.arrays
         self.steps = int(draw.scale(80, 900))
-        actors, groups, kinds = int(size / draw.scale(2.5, 30)), int(draw.scale(6, 150)), draw.randint(2, 8)
+        actors = int(size / draw.scale(2.5, 30))
+        groups = int(draw.scale(6, 150))
+        kinds = draw.randint(2, 8)
         relations = int(draw.scale(1, 12) if draw.random() < 0.15 else draw.scale(20, 250))
         # The first actor of each group stands for it, and is of kind 0.
         might = draw.popularity(groups, draw.uniform(0.5, 1.2))
@@ -42,7 +46,8 @@ class Society:
         self.liking[1, :, 0] *= draw.scale(0.1, 1)
 
         # Relations lie on a few topics. Which one a pair uses depends on their kinds, and on the pair's own topic.
-        common, topics = draw.popularity(relations, draw.uniform(1, 1.7)), draw.randint(2, 8)
+        common = draw.popularity(relations, draw.uniform(1, 1.7))
+        topics = draw.randint(2, 8)
         topic = rng.integers(0, topics, relations)
         self.on_topic = np.where(topic == np.arange(topics)[:, None], 1 + draw.scale(2, 30), 1)
         suited = rng.lognormal(0, draw.uniform(0.5, 1.4), (3, max(2, kinds), relations))
@@ -50,17 +55,20 @@ class Society:
         self.next = self.on_topic[topic] * common * rng.lognormal(0, draw.uniform(0.5, 1.5), (2, relations, relations))
         self.next = self.next.cumsum(2).tolist()
         mirrored = np.where(rng.random(relations) < draw.uniform(0, 0.35), rng.uniform(0.5, 1, relations), 0)
-        self.mirrored, self.mirror = mirrored.tolist(), [draw.pick(row) for row in self.next[1]]
+        self.mirrored = mirrored.tolist()
+        self.mirror = [draw.pick(row) for row in self.next[1]]
         self.mirror = [r if draw.random() < 0.6 else other for r, other in enumerate(self.mirror)]
         self.fertility = (draw.uniform(0.2, 0.7) * rng.lognormal(0, 0.4, relations)).clip(max=0.9).tolist()
         self.pace = (draw.scale(0.3, 3) * rng.lognormal(0, 0.6, relations)).tolist()
-        self.tail, self.memory = draw.uniform(0.6, 1.3), draw.uniform(0, 0.9) * self.unrest
+        self.tail = draw.uniform(0.6, 1.3)
+        self.memory = draw.uniform(0, 0.9) * self.unrest
         # How a new event finds its object: a past partner, a partner's partner, a habit, or anew.
         self.ways = (np.array([0.7, 0.25, 0.5, 2]) * rng.lognormal(0, 0.7, 4)).cumsum().tolist()
         # What an event begets: the same again, another relation, an answer, or one of three changes of cast.
         self.sequels = (np.array([0.8, 1.3, 0.9, 0.9, 0.5, 0.3]) * rng.lognormal(0, 0.5, 6)).cumsum().tolist()
         # Some graphs have routines that come back whatever the mood, and pairs that keep to their own relations.
-        self.routine, self.novelty = draw.uniform(0, 0.5) * (1 - self.unrest), draw.scale(1, 30)
+        self.routine = draw.uniform(0, 0.5) * (1 - self.unrest)
+        self.novelty = draw.scale(1, 30)
         self.used: dict[tuple[int, int], list[int]] = defaultdict(list)
         self.past: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self.topic_of: dict[tuple[int, ...], int] = {}
@@ -98,7 +106,8 @@ class Society:
         return self.draw.lately(self.past[actor], self.memory)[1] if self.past[actor] else actor
 
     def _new(self, subject: int) -> tuple[int, int, int]:
-        draw, way = self.draw, self.draw.pick(self.ways) if self.past[subject] else 3
+        draw = self.draw
+        way = self.draw.pick(self.ways) if self.past[subject] else 3
         if way == 3:
             group = self.group[subject]
             at_home = draw.random() < self.at_home[self.kind[subject]]
@@ -112,10 +121,12 @@ class Society:
         return subject, self._relation(subject, target), target
 
     def _sequel(self, subject: int, relation: int, target: int) -> tuple[int, int, int]:
-        draw, kind = self.draw, self.draw.pick(self.sequels)
+        draw = self.draw
+        kind = self.draw.pick(self.sequels)
         if kind == 0:
             return subject, relation, target
-        cast, side = [subject, target], draw.randrange(2)
+        cast = [subject, target]
+        side = draw.randrange(2)
         if kind == 3:
             cast[side] = self._member(self.group[cast[side]], cast[1 - side])
         elif kind == 4:
@@ -130,7 +141,8 @@ class Society:
         return subject, draw.pick(self.next[answers][relation]) if follows else self._relation(subject, target), target
 
     def facts(self) -> list[Fact]:
-        draw, facts = self.draw, []
+        draw = self.draw
+        facts = []
         due: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
         routines: list[tuple[int, int, int]] = []
         week = np.where(np.arange(7) < 2, draw.uniform(0.4, 1), 1)

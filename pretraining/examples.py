@@ -22,7 +22,9 @@ from stoke_train.counting.decayed import DecayedCounts
 from stoke_train.counting.history import History
 
 FALSE_KEPT = 0.15  # the fraction of the proposed facts that did not come true
-_CUTS, _MOST_TRUE = 24, 200  # facts at one cut come true together, so it is the cuts that must be many
+# facts at one cut come true together, so it is the cuts that must be many
+_CUTS = 24
+_MOST_TRUE = 200
 
 
 class WholeFacts(NamedTuple):
@@ -38,17 +40,19 @@ def ranker_examples(invent: Callable[[int, int], Graph], seed: int, facts: int, 
 
 
 def chance_examples(seed: int, facts: int) -> list[WholeFacts]:
-    history, rng = History(invented(seed, facts).facts["train"]), np.random.default_rng([seed, 2])
+    history = History(invented(seed, facts).facts["train"])
+    rng = np.random.default_rng([seed, 2])
     return [_whole_facts(history, rng) for _ in range(_CUTS)]
 
 
 def _rows(graph: Graph, count: int, rng: np.random.Generator) -> Batch:
-    """Late queries are drawn more often, as users ask about the end of their data."""
+    """Draw some rows of a graph. Late queries are drawn more often, as users ask about the end of their data."""
     facts = graph.facts["train"]
     queries = facts.in_both_directions(len(graph.relations)).as_queries()
     weight = queries.time + 1.0
     drawn = rng.choice(len(queries), min(count, len(queries)), replace=False, p=weight / weight.sum())
-    no_tree, one_step_ahead = TreeSettings("wide", budget=1), Visibility(Task.FORECAST, horizon=1)
+    no_tree = TreeSettings("wide", budget=1)
+    one_step_ahead = Visibility(Task.FORECAST, horizon=1)
     builder = RowBuilder(facts, graph.entities, graph.relations, no_tree, one_step_ahead, CURRENT)
     rows = builder.build(queries[np.sort(drawn)])
     return OtherAnswers(graph, facts).add_to(rows, stored=np.ones(len(rows), bool))

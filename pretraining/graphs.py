@@ -20,15 +20,18 @@ from stoke_read.graph import Graph
 
 KINDS = (events, sessions, events, states, events, sessions, events)
 STREAM_KINDS = (conversations, visits, conversations)
-_FIRST_STREAM_SEED, _FIRST_GROWING_SEED, _FIRST_LASTING_SEED = 1_000_000, 2_000_000, 3_000_000
+_FIRST_STREAM_SEED = 1_000_000
+_FIRST_GROWING_SEED = 2_000_000
+_FIRST_LASTING_SEED = 3_000_000
 
 
 def invented(seed: int, most: int) -> Graph:
-    """Of each kind in turn, with up to about `most` facts, all in train."""
+    """Invent a graph of each kind in turn, with up to about `most` facts, all in train."""
     draw = Draws(seed)
     kind = KINDS[seed % len(KINDS)]
     drawn = Facts.from_array(np.array(kind(draw, int(draw.scale(most / 8, most)))))
-    time, pace = drawn.time, draw.random()  # users choose their own unit of time
+    time = drawn.time
+    pace = draw.random()  # users choose their own unit of time
     if pace < 0.08 and time.max() > 200:
         time = time // draw.choice([3, 7])
     elif pace > 0.92 and kind is not states:
@@ -38,12 +41,12 @@ def invented(seed: int, most: int) -> Graph:
 
 
 def invented_growth(seed: int, most: int) -> Graph:
-    """As `invented`, of states whose number grows quickly."""
+    """Do as `invented`, for states whose number grows quickly."""
     return _of_states(growing_states, Draws(_FIRST_GROWING_SEED + seed), most)
 
 
 def invented_lasting(seed: int, most: int) -> Graph:
-    """As `invented`, of states that hold for long."""
+    """Do as `invented`, for states that hold for long."""
     return _of_states(lasting_states, Draws(_FIRST_LASTING_SEED + seed), most)
 
 
@@ -53,10 +56,11 @@ def _of_states(kind: Callable[[Draws, int], list[Fact]], draw: Draws, most: int)
 
 
 def invented_stream(seed: int, most: int) -> Graph:
-    """As `invented`, with exact times and with repeats."""
+    """Do as `invented`, with exact times and with repeats."""
     draw = Draws(_FIRST_STREAM_SEED + seed)
     drawn = Facts.from_array(np.array(STREAM_KINDS[seed % len(STREAM_KINDS)](draw, int(draw.scale(most / 5, most)))))
-    time, unit = drawn.time, draw.random()  # users choose their own unit of time
+    time = drawn.time
+    unit = draw.random()  # users choose their own unit of time
     if unit < 0.2:
         time = time // draw.choice([60, 3600, 86_400, 86_400])
     elif unit > 0.8:

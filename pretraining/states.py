@@ -4,12 +4,12 @@ from pretraining.draws import Draws, Fact
 
 
 def growing_states(draw: Draws, size: int) -> list[Fact]:
-    """After a long time with few facts, most come in the last steps."""
+    """Invent states whose number grows. After a long time with few facts, most come in the last steps."""
     return states(draw, size, most_steps=300, lateness=draw.scale(2, 12))
 
 
 def lasting_states(draw: Draws, size: int) -> list[Fact]:
-    """Few hold for good, but the longer one has held, the less likely it is to end."""
+    """Invent states that last. Few hold for good, but the longer one has held, the less likely it is to end."""
     return states(draw, size, most_steps=300, lateness=draw.scale(1, 8), longest=60, most_for_good=0.1)
 
 
@@ -21,24 +21,30 @@ def states(
     longest: float = 15,
     most_for_good: float = 0.4,
 ) -> list[Fact]:
-    """`longest` bounds a relation's median duration, and `most_for_good` the share of its states that never end."""
-    steps, relations = int(draw.scale(15, most_steps)), draw.randint(2, 20)
-    holders, places = int(size / draw.scale(6, 40)), int(size / draw.scale(15, 300))
+    """Invent states that begin and end.
+
+    `longest` bounds a relation's median duration, and `most_for_good` the share of its states that never end.
+    """
+    steps = int(draw.scale(15, most_steps))
+    relations = draw.randint(2, 20)
+    holders = int(size / draw.scale(6, 40))
+    places = int(size / draw.scale(15, 300))
     common = draw.popularity(relations, draw.uniform(0.5, 1.5)).cumsum().tolist()
     lasts = [draw.scale(0.4, longest) for _ in range(relations)]
-    spread, growth = draw.uniform(0.7, 1.8), draw.uniform(0.3, 1) / lateness
+    spread = draw.uniform(0.7, 1.8)
+    growth = draw.uniform(0.3, 1) / lateness
     for_good = [draw.uniform(0, most_for_good) for _ in range(relations)]
     pools = [draw.randrange(4) for _ in range(relations)]  # which quarter of the places; 0 is other holders
     fame = draw.popularity(places, draw.uniform(0.4, 1.1)).cumsum().tolist()
-    moving, returning, following = draw.uniform(0.2, 0.85), draw.scale(0.02, 0.3), draw.uniform(0, 0.5)
+    moving = draw.uniform(0.2, 0.85)
+    returning = draw.scale(0.02, 0.3)
+    following = draw.uniform(0, 0.5)
     went: dict[int, list[int]] = {}  # where others moved to from each place
     facts: list[Fact] = []
     while len(facts) < size:
-        holder, relation, step = (
-            draw.randrange(holders),
-            draw.pick(common),
-            int((steps + 5) * draw.random() ** growth) - 5,
-        )
+        holder = draw.randrange(holders)
+        relation = draw.pick(common)
+        step = int((steps + 5) * draw.random() ** growth) - 5
         been: list[int] = []
         while step < steps:
             if been and draw.random() < returning:

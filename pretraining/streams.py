@@ -11,7 +11,8 @@ import numpy as np
 
 from pretraining.draws import Draws, Fact
 
-HOUR, DAY = 3600, 86_400
+HOUR = 3600
+DAY = 86_400
 
 
 class Delay(NamedTuple):
@@ -28,7 +29,10 @@ class Stream:
     """Times are seconds. A subclass says how a session begins, and what each event sets off."""
 
     def __init__(self, draw: Draws, size: int, people: int, days: float) -> None:
-        self.draw, self.size, self.people, self.span = draw, size, people, days * DAY
+        self.draw = draw
+        self.size = size
+        self.people = people
+        self.span = days * DAY
         self.facts: list[Fact] = []
         self.now = 0.0
         self._queue: list[tuple[float, int, Callable[[], None]]] = []
@@ -41,11 +45,12 @@ class Stream:
         stay = draw.scale(0.03, 0.5) * self.span * rng.lognormal(0, 1, people) * self.zeal**0.4
         self.arrives = np.where(is_passing, arrival, -self.span)
         self.leaves = np.where(is_passing, arrival + stay, 2 * self.span)
-        self._at_night, self._at_weekends = draw.uniform(0.02, 0.5), draw.uniform(0.1, 1)
+        self._at_night = draw.uniform(0.02, 0.5)
+        self._at_weekends = draw.uniform(0.1, 1)
         self._hours_ahead = rng.normal(0, draw.scale(1, 6), people).tolist()
 
     def is_awake(self, person: int, time: float) -> bool:
-        """Drawn by the person's hour of the day, and by the day of the week."""
+        """Draw whether someone is awake, by the person's hour of the day, and by the day of the week."""
         by_hour = 1 if 8 <= (time / HOUR + self._hours_ahead[person]) % 24 < 22 else self._at_night
         by_day = 1 if time // DAY % 7 < 5 else self._at_weekends
         return self.draw.random() < by_hour * by_day
@@ -59,7 +64,8 @@ class Stream:
     def run(self, sessions: float) -> list[Fact]:
         """Start about so many sessions, and play out all that follows from them."""
         rng = self.draw.arrays
-        first, last = self.arrives.clip(0, self.span), self.leaves.clip(0, self.span)
+        first = self.arrives.clip(0, self.span)
+        last = self.leaves.clip(0, self.span)
         weight = self.zeal * (last - first) ** 0.6
         people = rng.choice(self.people, int(1.5 * sessions), p=weight / weight.sum())
         times = first[people] + (last - first)[people] * rng.random(len(people)) ** self.draw.uniform(1, 2)

@@ -37,7 +37,8 @@ class Site(Stream):
         self.links = [[self._like(thing) for _ in range(1 + draw.geometric(2))] for thing in range(things)]
 
     def _draw_where_they_go(self) -> None:
-        draw, rng = self.draw, self.draw.arrays
+        draw = self.draw
+        rng = self.draw.arrays
         of_all = np.array([draw.scale(0.3, 30), draw.scale(0.5, 6), 0.5, 0.4, 0.3, 0.6])
         of_all *= rng.lognormal(0, 0.6, len(WAYS))
         ways = of_all * rng.lognormal(0, draw.uniform(0.4, 1.2), (self.people, len(WAYS)))
@@ -45,10 +46,12 @@ class Site(Stream):
             ways[:, [SAME_AGAIN, OWN_PAST]] = 0
         self.ways = ways.cumsum(1).tolist()
         self.first_ways = (ways * [draw.scale(0.02, 0.5), 1.5, 0.3, 0.7, 1, 1]).cumsum(1).tolist()  # of a session
-        self.memory, self.visits_seen = draw.uniform(0.3, 1), draw.scale(10, 2000)
+        self.memory = draw.uniform(0.3, 1)
+        self.visits_seen = draw.scale(10, 2000)
 
     def _draw_when_they_go(self) -> None:
-        draw, rng = self.draw, self.draw.arrays
+        draw = self.draw
+        rng = self.draw.arrays
         self.going_on = (draw.uniform(0.4, 0.85) ** rng.lognormal(0, 0.5, self.people)).clip(max=0.95).tolist()
         self.pause = Delay(draw.scale(15, 400), draw.uniform(0.9, 1.7))
         self.slowness = rng.lognormal(0, 0.5, self.people).tolist()
@@ -60,21 +63,23 @@ class Site(Stream):
         return self.draw.choice(self.on_topic[self.topic[thing]])
 
     def _choose(self, person: int, way: int) -> int:
-        draw, own = self.draw, self.own[person]
-        if way == SAME_AGAIN and own:
-            return own[-1]
-        if way == OWN_PAST and own:
-            return draw.lately(own, self.memory)
-        if way == LINK and own:
-            return draw.lately(self.links[own[-1]], 1)
-        if way == SAME_TOPIC and own:
-            return self._like(draw.lately(own, 1))
+        draw = self.draw
+        their_own = self.own[person]
+        if way == SAME_AGAIN and their_own:
+            return their_own[-1]
+        if way == OWN_PAST and their_own:
+            return draw.lately(their_own, self.memory)
+        if way == LINK and their_own:
+            return draw.lately(self.links[their_own[-1]], 1)
+        if way == SAME_TOPIC and their_own:
+            return self._like(draw.lately(their_own, 1))
         if way == JUST_VISITED and self.visited:
             return self.visited[-min(int(draw.scale(1, self.visits_seen)), len(self.visited))]
         return draw.pick(self.appeal[min(int(_SEASONS * self.now / self.span), _SEASONS - 1)])
 
     def _visit(self, person: int, thing: int) -> None:
-        draw, visitors = self.draw, self.visitors[thing]
+        draw = self.draw
+        visitors = self.visitors[thing]
         if not (self.only_once and thing in self.own[person]):
             self.facts.append((person, draw.pick(self.relations), self.people + thing, int(self.now)))
             if visitors and visitors[-1] != person and draw.random() < self.watching:

@@ -1,5 +1,6 @@
 """The recipe of docs/architecture.md, followed on a copy of the source."""
 
+import ast
 import json
 import math
 import os
@@ -28,21 +29,26 @@ print(json.dumps([{a.entity: a.score for a in predictor.predict(*question, top=3
 """
 
 
-def replace_once(path, old, new):
-    assert path.read_text().count(old) == 1
-    path.write_text(path.read_text().replace(old, new))
+class AddFeature(ast.NodeTransformer):
+    """Adds `is_new_here`, which is always 1. It goes first in the list, so every other feature changes its column."""
+
+    def visit_Assign(self, node):
+        target = node.targets[0]
+        if isinstance(target, ast.Name) and target.id == "OF_CANDIDATE":
+            fields = node.value.args[0]
+            fields.keys.insert(0, ast.Constant("is_new_here"))
+            fields.values.insert(0, ast.Constant(None))
+        if isinstance(target, ast.Subscript) and getattr(target.slice, "value", None) == "popular":
+            return [node, *ast.parse(f"{ast.unparse(target.value)}['is_new_here'] = 1").body]
+        return node
 
 
 @pytest.mark.slow
 def test_a_stored_run_scores_the_same_after_a_feature_is_added(tmp_path, forecast_shards):
     """The copy has this checkout's compiled kernels, as after a `git pull`. Their own file is not the one edited."""
     source = shutil.copytree(ROOT / "pipeline", tmp_path / "pipeline") / "stoke_prep/candidates"
-    replace_once(source / "features.py", '**_single("pair_outward",', '**_single("is_new_here", "pair_outward",')
-    replace_once(
-        source / "describing.py",
-        '    features["popular"] =',
-        '    features["is_new_here"] = 1\n    features["popular"] =',
-    )
+    for module in (source / "features.py", source / "describing.py"):
+        module.write_text(ast.unparse(AddFeature().visit(ast.parse(module.read_text()))))
     name = next(name for name in EXPECTED["runs"] if Run(RELEASE / name).settings.family == "forecast")
     stored = Run(shutil.copytree(RELEASE / name, tmp_path / "stored"))
     write_splits(tmp_path / "in", **{split: named_facts(stored, split) for split in ("train", "valid", "test")})

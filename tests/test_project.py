@@ -17,7 +17,7 @@ from tests.support import ROOT, python
 
 def test_help_imports_no_heavy_library():
     code = """import sys, stoke_prep.cli
-from stoke_apps.cli import audit, compare, evaluate, export, forecast, predict, review
+from stoke_apps.cli import audit, compare, evaluate, export, predict, reports
 from stoke_train.cli import train
 print({"numpy", "pyarrow", "polars", "torch"} & set(sys.modules))"""
     assert python(code).stdout == "set()\n"
@@ -39,7 +39,7 @@ print(*sys.modules)"""
 @pytest.mark.slow
 def test_a_forecast_without_a_run_loads_neither_torch_nor_numba(shards, tmp_path):
     code = """import sys; sys.modules.update(torch=None, numba=None)
-from stoke_apps.cli.forecast import main
+from stoke_apps.cli.reports import forecast as main
 for flags in (["--html", sys.argv[2]], ["--by", "subject"]):
     main([sys.argv[1], "--json", *flags], standalone_mode=False)"""
     lines = python(code, shards.folder.parent / "facts.tsv", tmp_path / "report.html").stdout.splitlines()
@@ -77,7 +77,8 @@ for minutes in ("0", "5"):
     result = python(code, shards.folder, "--out", tmp_path, "--forecast", forecast_shards.folder)
     assert result.returncode == 0, result.stderr
     checks, first, second = map(json.loads, result.stdout.splitlines())
-    assert checks["step ratio"] > 0 and checks["gap, fast, forecast"] < 1e-3
+    assert checks["gap, fast, forecast"] < 1e-3
+    assert max(checks["gaps, paper"].values()) < 1e-4
     assert (first["finished"], second["finished"], second["encoder"]) == (False, True, "random")
     assert second["test"]["queries"] == shards.manifest.rows("test")
 

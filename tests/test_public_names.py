@@ -2,16 +2,13 @@
 
 import inspect
 import re
-from dataclasses import fields
 
 import pytest
 
 import stoke_prep
 import stoke_prep.shards
 import stoke_train
-from stoke_read.flags import READING
-from stoke_read.options import ReadOptions
-from stoke_train.config.settings import FLAGS
+from stoke_train.cli.train import main as train_command
 
 
 def public_functions():
@@ -33,22 +30,24 @@ def public_functions():
 @pytest.mark.parametrize("name", public_functions())
 def test_keywords_are_explicit_typed_and_described(name):
     function = public_functions()[name]
+    docstring = function.__doc__ + (function.__init__.__doc__ or "")
     for parameter in inspect.signature(function).parameters.values():
         assert parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if parameter.name != "self":
             assert parameter.annotation is not parameter.empty
-            assert re.search(rf"\b{parameter.name}[:`]", function.__doc__), parameter.name
+            assert re.search(rf"\b{parameter.name}[:`]", docstring), parameter.name
 
 
-def test_train_has_a_keyword_for_each_flag():
-    others = {"shards", "out", "resume", "overwrite", "callback", "model", "model_args", "seeds"}
-    assert inspect.signature(stoke_train.train).parameters.keys() - others == FLAGS.keys()
+def test_train_has_a_keyword_for_each_flag_of_its_command():
+    flags = {parameter.opts[0].removeprefix("--").replace("-", "_") for parameter in train_command.params}
+    flags = flags - {"version", "help_all", "config", "model_arg"} | {"model_args", "callback"}
+    assert inspect.signature(stoke_train.train).parameters.keys() == flags
 
 
-def test_every_reader_has_a_keyword_for_each_option_of_reading():
-    assert {field.name for field in fields(ReadOptions)} == READING.keys()
-    for name in ("build", "Forecast", "forecast", "Review", "Predictor", "audit"):
-        assert READING.keys() < inspect.signature(public_functions()[name]).parameters.keys()
+@pytest.mark.parametrize("name", ["build", "Forecast", "forecast", "Review", "Predictor", "audit"])
+def test_every_reader_takes_the_options_of_reading(name):
+    keywords = inspect.signature(public_functions()[name]).parameters.keys()
+    assert {"columns", "time_format", "granularity", "missing", "encoding", "separator"} < keywords
 
 
 def test_a_wrong_keyword_is_blamed_on_the_function_that_was_called():

@@ -15,8 +15,8 @@ from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Shards, StokeError
 from stoke_train import Predictor, compare, evaluate, export_vectors, train
 from stoke_train.config.families import FeatureSettings
-from stoke_train.config.flags import flat
 from stoke_train.config.settings import GROUPS
+from stoke_train.config.values import flat
 from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
 from tests.support import ROOT, edit_json, evaluated, named_facts, read_log, results, rows, write_facts, write_splits

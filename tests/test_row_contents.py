@@ -34,7 +34,7 @@ def test_either_task_is_built_trained_and_ranked_with_or_without_candidates(
     source = write_facts(tmp_path / "facts.tsv", random_facts(200))
     usual = build(input=source, out=tmp_path / "usual", task=task, strategy="wide", budget=6)
     contents = ("wide", CURRENT if has_candidates else None)
-    monkeypatch.setattr("stoke_prep.building.build.default_contents", lambda task: contents)
+    monkeypatch.setattr("stoke_prep.building.request.default_contents", lambda task: contents)
     if task == "complete" and has_candidates:
         with pytest.raises(StokeError, match="from a query's past alone"):
             build(input=source, out=tmp_path / "refused", task=task)

@@ -16,31 +16,31 @@ _LONG_RUN = 1024
 
 
 def offsets_of(lengths: Ints) -> Ints:
-    """Where each of some lists starts when they are laid end to end, and where the last ends."""
+    """Return where each of some lists starts when they are laid end to end, and where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def owners(lengths: Ints) -> Ints:
-    """For each item of some lists that are laid end to end, the number of its list."""
+    """Return, for each item of some lists that are laid end to end, the number of its list."""
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """The ranges `starts[i] .. starts[i] + lengths[i]`, end to end."""
+    """Return the ranges `starts[i] .. starts[i] + lengths[i]`, end to end."""
     offsets = offsets_of(lengths)
     index: Ints = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
     return index
 
 
 def slices(length: int, size: int) -> list[slice]:
-    """Slices of at most `size` items that together cover `length` items."""
+    """Return slices of at most `size` items that together cover `length` items."""
     return [slice(first, first + size) for first in range(0, length, size)]
 
 
 def changes(columns: Sequence[Ints]) -> Bools:
-    """Which rows differ from the row before. The first row does."""
+    """Return which rows differ from the row before. The first row does."""
     changed = np.zeros(len(columns[0]), bool)
     changed[:1] = True
     for column in columns:
@@ -49,10 +49,11 @@ def changes(columns: Sequence[Ints]) -> Bools:
 
 
 def search_sorted(ascending: Ints, wanted: Ints) -> Ints:
-    """`np.searchsorted`. In a long array, look-ups in order are several times quicker."""
+    """Compute `np.searchsorted`. In a long array, look-ups in order are several times quicker."""
     if wanted.ndim != 1 or len(ascending) <= _QUICK_TO_SEARCH or _has_long_runs(wanted):
         return np.searchsorted(ascending, wanted)
-    order, index = np.argsort(wanted), np.empty(len(wanted), np.int64)
+    order = np.argsort(wanted)
+    index = np.empty(len(wanted), np.int64)
     index[order] = np.searchsorted(ascending, wanted[order])
     return index
 
@@ -63,7 +64,7 @@ def _has_long_runs(values: Ints) -> bool:
 
 
 def find_sorted(ascending: Ints, wanted: Ints) -> tuple[Ints, Bools]:
-    """The index of each wanted value in `ascending`, which is not empty, and whether the value is really there."""
+    """Return each wanted value's index in `ascending`, which is not empty, and whether it is there."""
     index = search_sorted(ascending, wanted)
     index.clip(max=len(ascending) - 1, out=index)
     return index, ascending[index] == wanted

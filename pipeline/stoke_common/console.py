@@ -70,27 +70,30 @@ class NeedsFlags(StokeError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Torch says so in a plain `RuntimeError`, whose words depend on the system and the device."""
+    """Return whether an error means that memory ran out.
+
+    Torch says so in a plain `RuntimeError`, whose words depend on the system and the device.
+    """
     return isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)) is not None
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name cannot steer the terminal."""
+    """Return `text` with control characters spelled out, so that a name cannot steer the terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def spelled(name: str) -> str:
-    """`name` as it can be typed in a question, where a bare `?` is the gap."""
+    """Return `name` as it can be typed in a question, where a bare `?` is the gap."""
     return "\\?" if name == "?" else printable(name)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """Such as "1 row" or "2,000 rows"."""
+    """Return words such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def and_more(total: int) -> str:
-    """What follows the first of `total` examples in a message."""
+    """Return what follows the first of `total` examples in a message."""
     return f" (and {total - 1:,} more)" if total > 1 else ""
 
 
@@ -102,7 +105,7 @@ class _Formatter(logging.Formatter):
 
 @contextmanager
 def warnings_heard() -> Iterator[list[str]]:
-    """The warnings that are logged meanwhile. They go wherever they would have gone, too."""
+    """Yield the warnings that are logged meanwhile. They go wherever they would have gone, too."""
     key = object()
     try:
         yield _listeners.setdefault(key, [])
@@ -125,7 +128,8 @@ def command() -> Iterator[None]:
     """Run a command's body: messages go to standard error, and a user's mistake ends without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
-    handler, level = logging.StreamHandler(), _logger.level
+    handler = logging.StreamHandler()
+    level = _logger.level
     handler.setFormatter(_Formatter())
     _logger.addHandler(handler)
     _logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

@@ -17,7 +17,7 @@ NO_FACT = -1  # as a relation, it marks a row of `left_out` facts that leaves no
 
 
 def inverse_of(relation: Any, num_relations: int) -> Any:
-    """The other direction of a relation, or of each in an array. It works inside a Numba kernel too."""
+    """Return the other direction of a relation, or of each in an array. It works inside a Numba kernel too."""
     return (relation + num_relations) % (2 * num_relations)
 
 
@@ -27,7 +27,7 @@ class Columns:
 
     @classmethod
     def from_array(cls, array: Ints) -> Self:
-        """A view of `[rows, columns]`, whose columns are in the order of the fields."""
+        """Return a view of `[rows, columns]`, whose columns are in the order of the fields."""
         return cls(*array.T)
 
     @classmethod
@@ -36,7 +36,7 @@ class Columns:
 
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self:
-        """Parts that are all of one subclass keep its further columns."""
+        """Join some tables. Parts that are all of one subclass keep its further columns."""
         tables = list(parts)
         tables = [table for table in tables if len(table)] or tables[:1] or [cls.from_rows([])]
         if len(tables) == 1:
@@ -60,7 +60,7 @@ class Columns:
         return type(self)(*(column[rows] for column in self.columns()))
 
     def repeated(self, times: Ints) -> Self:
-        """Each row as many times as `times` says."""
+        """Return each row as many times as `times` says."""
         return type(self)(*(np.repeat(column, times) for column in self.columns()))
 
 
@@ -80,7 +80,7 @@ class Triples(Columns):
     object: Ints
 
     def swapped(self) -> "Triples":
-        """With subject and object changing places, under the same relation."""
+        """Return these with subject and object changing places, under the same relation."""
         return Triples(self.object, self.relation, self.subject)
 
 
@@ -97,7 +97,7 @@ class Facts(Columns):
 
     @property
     def at_start(self) -> "Facts":
-        """These four columns alone. An interval is then an event at its start."""
+        """Return these four columns alone. An interval is then an event at its start."""
         return Facts(self.subject, self.relation, self.object, self.time)
 
     def row(self, number: int) -> Fact:
@@ -110,7 +110,7 @@ class Facts(Columns):
         return replace(self, time=self.time + steps)
 
     def inverted(self, num_relations: int) -> Self:
-        """The same facts, as seen from their objects."""
+        """Return the same facts, as seen from their objects."""
         inverse = inverse_of(self.relation, num_relations)
         return replace(self, subject=self.object, relation=inverse, object=self.subject)
 
@@ -120,18 +120,18 @@ class Facts(Columns):
         return [self, replace(inverted, relation=np.where(self.relation == NO_FACT, NO_FACT, inverted.relation))]
 
     def in_both_directions(self, num_relations: int) -> Self:
-        """Each fact, followed by its inverse."""
+        """Return each fact, followed by its inverse."""
         pairs = zip(self.columns(), self.inverted(num_relations).columns(), strict=True)
         return type(self)(*(np.stack(pair, axis=1).ravel() for pair in pairs))
 
     def as_queries(self) -> "Queries":
-        """Each fact as the query for its object."""
+        """Return each fact as the query for its object."""
         return Queries(self.subject, self.relation, self.object, self.time)
 
 
 @dataclass(frozen=True, eq=False)
 class Queries(Columns):
-    """`(subject, relation, ?, time)`. A query for a fact's subject asks for the object of its inverse."""
+    """A query is `(subject, relation, ?, time)`. A query for a fact's subject asks for the object of its inverse."""
 
     subject: Ints
     relation: Ints
@@ -140,12 +140,12 @@ class Queries(Columns):
 
     @classmethod
     def unanswered(cls, subject: Ints, relation: Ints, time: Ints) -> Self:
-        """Queries whose answers nobody knows. Entity 0 fills that column."""
+        """Make queries whose answers nobody knows. Entity 0 fills that column."""
         return cls(subject, relation, np.zeros_like(subject), time)
 
     def shifted(self, steps: int) -> Self:
         return replace(self, time=self.time + steps)
 
     def as_facts(self) -> Facts:
-        """Each query with its answer filled in."""
+        """Return each query with its answer filled in."""
         return Facts(self.subject, self.relation, self.answer, self.time)

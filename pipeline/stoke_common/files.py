@@ -17,7 +17,10 @@ from stoke_common.console import StokeError
 
 PathLike = str | os.PathLike[str]
 
-_PREFIX, _SUFFIX, _LOCK, _CONTENT = ".stoke-", ".partial", "lock", "content"
+_PREFIX = ".stoke-"
+_SUFFIX = ".partial"
+_LOCK = "lock"
+_CONTENT = "content"
 _SECONDS_TO_CLOSE = 5  # a virus scanner, or a command that reads a run, holds a file for less
 
 
@@ -56,7 +59,10 @@ def check_replaceable(path: Path) -> None:
 
 
 def _rename(source: Path, target: Path) -> None:
-    """Windows replaces no file that a program has open, so there it waits a little for the file to be closed."""
+    """Put one file in the place of another.
+
+    Windows replaces no file that a program has open, so there it waits a little for the file to be closed.
+    """
     deadline = time.monotonic() + _SECONDS_TO_CLOSE
     while True:
         try:
@@ -98,7 +104,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _copy_owner(source: Path, destination: Path) -> None:
-    """As far as the system allows."""
+    """Copy a file's owner, as far as the system allows."""
     if hasattr(os, "chown"):
         with suppress(OSError):
             os.chown(destination, source.stat().st_uid, source.stat().st_gid)

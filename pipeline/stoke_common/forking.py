@@ -46,7 +46,10 @@ class _Helper:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    """`multiprocessing` would not do: the workers of its pools may start no process of their own."""
+    """Start the helper process.
+
+    `multiprocessing` would not do: the workers of its pools may start no process of their own.
+    """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     command = [sys.executable, "-P", "-m", __name__]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)

@@ -64,7 +64,7 @@ class Intervals(Facts):
 
 @dataclass(frozen=True, eq=False)
 class IntervalQueries(Queries):
-    """`(subject, relation, ?, start, end)`"""
+    """A query about an interval is `(subject, relation, ?, start, end)`."""
 
     end: Ints
     bounds: Ints
@@ -133,9 +133,13 @@ class Holding:
         """Return the intervals that answer each fact's question at its step, with the row of that fact."""
         first, counts = self._places(asked)
         row = owners(counts)
-        found = self._intervals[ranges(first, counts)]
-        holds = (found.time <= asked.time[row]) & (asked.time[row] <= found.end) & (found.bounds != Bounds.UNDATED)
-        return row[holds], found[holds]
+        candidates = self._intervals[ranges(first, counts)]
+        holds = (
+            (candidates.time <= asked.time[row])
+            & (asked.time[row] <= candidates.end)
+            & (candidates.bounds != Bounds.UNDATED)
+        )
+        return row[holds], candidates[holds]
 
     def others(self, asked: Facts) -> Lists:
         """Return each fact's other answers in ascending order, weighted by the share of its steps at which they hold.
@@ -156,14 +160,16 @@ class Holding:
         first, counts = self._places(asked)
         row = owners(counts)
         place = ranges(first, counts)
-        found = self._intervals[place]
-        common_steps = np.minimum(found.end, asked.end[row]) - np.maximum(self._counts_from[place], asked.time[row]) + 1
-        shares = common_steps.clip(min=0) * (found.bounds != Bounds.UNDATED) / (asked.end - asked.time + 1)[row]
+        candidates = self._intervals[place]
+        common_steps = (
+            np.minimum(candidates.end, asked.end[row]) - np.maximum(self._counts_from[place], asked.time[row]) + 1
+        )
+        shares = common_steps.clip(min=0) * (candidates.bounds != Bounds.UNDATED) / (asked.end - asked.time + 1)[row]
         shares[asked.bounds[row] == Bounds.UNDATED] = 1
 
-        is_kept = (shares > 0) & (found.object != asked.object[row])
+        is_kept = (shares > 0) & (candidates.object != asked.object[row])
         row = row[is_kept]
-        answers = found.object[is_kept]
+        answers = candidates.object[is_kept]
         is_first = changes([row, answers])
         of_answer = np.bincount(np.cumsum(is_first) - 1, shares[is_kept]).clip(max=1).astype(np.float64)
         return Lists(offsets_of(np.bincount(row[is_first], minlength=len(asked))), answers[is_first], of_answer)

@@ -3,13 +3,14 @@
 import inspect
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from stoke_common.console import StokeError, printable
 
+OwnCode = Callable[..., Any] | str  # a class or a function, or its name as "package.module:name"
 _IMPORTABLE = re.compile(r"[\w.]+:[\w.]+")
 
 
@@ -18,34 +19,37 @@ def is_importable_name(given: object) -> bool:
 
 
 def imported(flag: str, given: Any) -> Any:
-    """A class or a function: `given` itself, or what it names as "package.module:name"."""
-    found = given
+    """Return a class or a function: `given` itself, or what it names as "package.module:name"."""
+    code = given
     if isinstance(given, str):
         if not is_importable_name(given):
             raise StokeError(f"{flag} {given}: write it as package.module:name, such as mine:Model for mine.py.")
         if str(Path.cwd()) not in sys.path:  # as `python -m` would find it, but after the installed packages
             sys.path.append(str(Path.cwd()))
         try:
-            found = resolve_name(given)
+            code = resolve_name(given)
         except (ImportError, AttributeError, ValueError) as error:
             raise StokeError(
                 f"{flag} {given} cannot be imported: {error}. "
                 "Its module must be installed, or in the working directory."
             ) from error
-    if not callable(found):
-        raise StokeError(f"{flag} must be a class or a function, or name one, and not a {type(found).__name__}.")
-    return found
+    if not callable(code):
+        raise StokeError(f"{flag} must be a class or a function, or name one, and not a {type(code).__name__}.")
+    return code
 
 
 def name_of(code: Any) -> str:
-    """As it is recorded: "package.module:name"."""
+    """Return its name as it is recorded: "package.module:name"."""
     code = getattr(code, "func", code)  # of a `functools.partial`
     named = code if hasattr(code, "__qualname__") else type(code)
     return f"{named.__module__}:{named.__qualname__}"
 
 
 def is_named(code: Any, recorded: str | None) -> bool:
-    """By the last part alone, since its module may have moved, or have been the running script."""
+    """Return whether it has the recorded name.
+
+    Only the last part counts, since its module may have moved, or have been the running script.
+    """
     return recorded is not None and re.split("[:.]", name_of(code))[-1] == re.split("[:.]", recorded)[-1]
 
 

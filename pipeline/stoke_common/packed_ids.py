@@ -23,7 +23,7 @@ _PLACE_BITS = 13
 
 
 def pack_pair(relation: Numbers, entity: Numbers) -> Numbers:
-    """A *pair* is a relation and its object."""
+    """Pack a *pair*, which is a relation and its object."""
     return np.int64(relation) << _ENTITY_BITS | entity
 
 
@@ -36,7 +36,7 @@ def pair_object(pair: Numbers) -> Numbers:
 
 
 def pack_layer_key(relation: Numbers, time: Numbers) -> Numbers:
-    """The key of a timeline's layer. With a negative time, it sorts before all of the relation's keys."""
+    """Return the key of a timeline's layer. With a negative time, it sorts before all of the relation's keys."""
     return (np.int64(relation) << _TIME_BITS) + time
 
 
@@ -49,7 +49,7 @@ def layer_time(key: Numbers) -> Numbers:
 
 
 def pack_cell(row: Numbers, column: Numbers) -> Numbers:
-    """A *cell* of a sparse table. The column is wide enough for a pair, which leaves the row 24 bits."""
+    """Pack a *cell* of a sparse table. The column is wide enough for a pair, which leaves the row 24 bits."""
     return np.int64(row) << _PAIR_BITS | column
 
 
@@ -66,12 +66,12 @@ def pack_triple(subject: Numbers, relation: Numbers, entity: Numbers) -> Numbers
 
 
 def pack_group_time(group: Numbers, time: Numbers) -> Numbers:
-    """The number of a group of facts, of which there may be as many as facts, and a time from 0."""
+    """Pack the number of a group of facts, of which there may be as many as facts, and a time from 0."""
     return np.int64(group) << _TIME_BITS | time
 
 
 def pack_step_place(step: Numbers, place: Numbers) -> Numbers:
-    """A step to sort by, and the place of a fact or of a layer."""
+    """Pack a step to sort by, and the place of a fact or of a layer."""
     return np.int64(step) << _TIME_BITS | place
 
 
@@ -84,7 +84,7 @@ def place_of_packed(packed: Numbers) -> Numbers:
 
 
 def pack_placed(value: Numbers, place: Numbers) -> Numbers:
-    """A value to sort by, which may be negative, and a small number, such as its place in a wide tree's pool."""
+    """Pack a value to sort by, which may be negative, and a small number, such as its place in a wide tree's pool."""
     return np.int64(value) << _PLACE_BITS | place
 
 
@@ -106,13 +106,13 @@ USABLE_IN_KERNELS = (
 
 
 def fact_hashes(facts: Facts) -> NDArray[np.int64]:
-    """A 64-bit hash of each fact. Stored digests are sums of these, so it never changes."""
+    """Return a 64-bit hash of each fact. Stored digests are sums of these, so it never changes."""
     triples = pack_triple(facts.subject, facts.relation, facts.object).astype(np.uint64)
     return split_mix(split_mix(triples) + facts.time.astype(np.uint64)).view(np.int64)
 
 
 def split_mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The SplitMix64 hash."""
+    """Return the SplitMix64 hash."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -120,15 +120,17 @@ def split_mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def row_keys(columns: Sequence[Ints]) -> Ints:
-    """One integer for each row of some non-negative columns: equal for equal rows, and in the rows' sorted order.
+    """Return one integer for each row of some non-negative columns, which sort and compare as the rows do.
 
     Keys from two calls do not compare.
     """
-    keys, span = np.zeros(len(columns[0]), np.int64), 1
+    keys = np.zeros(len(columns[0]), np.int64)
+    span = 1
     for column in columns:
         size = int(column.max(initial=0)) + 1
         if span * size >= 1 << 63:  # number the keys so far from 0, to make room
-            keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
+            keys = np.unique(keys, return_inverse=True)[1]
+            span = len(keys)
         keys *= size
         keys += column
         span *= size
@@ -136,7 +138,7 @@ def row_keys(columns: Sequence[Ints]) -> Ints:
 
 
 def distinct_rows(columns: Sequence[Ints]) -> list[Ints]:
-    """The distinct rows of some non-negative columns, in order."""
+    """Return the distinct rows of some non-negative columns, in order."""
     widths = [int(column.max(initial=0)).bit_length() for column in columns]
     if sum(widths) > 63:
         order = np.lexsort(columns[::-1])

@@ -19,18 +19,23 @@ def on_windows() -> bool:
 
 
 def command_line(*words: object) -> str:
-    """A line that gives a program these words, when it is pasted into this system's shell."""
+    """Return a line that gives a program these words, when it is pasted into this system's shell."""
     return printable(" ".join(map(_quote_for_windows if on_windows() else shlex.quote, map(str, words))))
 
 
 def in_quotes(word: str) -> str:
-    """One word for this system's shell, in quotes even where it needs none."""
+    """Return one word for this system's shell, in quotes even where it needs none."""
     quoted = command_line(word)
-    return quoted if quoted != word else f'"{word}"' if on_windows() else f"'{word}'"
+    if quoted != word:
+        return quoted
+    return f'"{word}"' if on_windows() else f"'{word}'"
 
 
 def _quote_for_windows(word: str) -> str:
-    """cmd.exe keeps single quotes as part of the word. Double quotes serve both it and PowerShell."""
+    """Quote a word for cmd.exe or PowerShell. cmd.exe keeps single quotes as part of the word.
+
+    Double quotes serve both it and PowerShell.
+    """
     if _PLAIN_ON_WINDOWS.fullmatch(word):
         return word
     if _DIFFERS_BY_SHELL.search(word) and "PROMPT" not in os.environ:  # which cmd.exe sets, and PowerShell does not
@@ -41,7 +46,7 @@ def _quote_for_windows(word: str) -> str:
 
 
 def expanded(path: str) -> list[str]:
-    """What a Unix shell makes of `~`, `*` and `?` in a path. The shells of Windows leave that to the program."""
+    """Return what a Unix shell makes of `~`, `*` and `?` in a path. The shells of Windows leave that to the program."""
     path = os.path.expanduser(path)  # noqa: PTH111 (a Path would drop a leading "./")
     # No name on Windows can hold * or ?, but one can hold brackets.
     return sorted(glob.glob(path.replace("[", "[[]"), recursive=True)) or [path]  # noqa: PTH207

@@ -20,7 +20,9 @@ class Task(StrEnum):
 
 @dataclass(frozen=True)
 class Visibility:
-    """In completion, a query sees the train facts, and a train query does without its own.
+    """This says which facts a query may see.
+
+    In completion, a query sees the train facts, and a train query does without its own.
 
     In a forecast, it sees every fact of any split that is at least `horizon` steps before it.
     """
@@ -30,32 +32,32 @@ class Visibility:
 
     @property
     def sees_only_the_past(self) -> bool:
-        """Whether a query sees nothing of its own step, or of a later one."""
+        """Return whether a query sees nothing of its own step, or of a later one."""
         return self.task == Task.FORECAST
 
     @property
     def hides_own_fact(self) -> bool:
-        """Whether a query's own fact may be among those that it sees, and must then be left out."""
+        """Return whether a query's own fact may be among those that it sees, and must then be left out."""
         return not self.sees_only_the_past
 
     @property
     def split(self) -> str | None:
-        """The split whose facts a query sees, or None for all of them."""
+        """Return the split whose facts a query sees, or None for all of them."""
         return None if self.sees_only_the_past else "train"
 
     @property
     def steps_ahead(self) -> int:
-        """How many steps after a query the latest fact that it sees may be. In a forecast it is negative."""
+        """Return how many steps after a query the latest fact that it sees may be. In a forecast it is negative."""
         return -self.horizon if self.sees_only_the_past else _WHOLE_AXIS
 
     def cut(self, time: Any) -> Any:
-        """The last step that a query at `time` sees. `time` is a number or an array."""
+        """Return the last step that a query at `time` sees. `time` is a number or an array."""
         import numpy as np  # `--help` needs this module, and does not wait for NumPy
 
         return np.int64(time) + self.steps_ahead
 
     def left_out(self, split: str, queries: "Queries") -> "Facts | None":
-        """The fact that each query of a split must do without, although it is among those that queries see."""
+        """Return the fact that each query of a split must do without, although it is among those that queries see."""
         if self.hides_own_fact and split == "train":
             return queries.as_facts()
         return None

@@ -41,17 +41,17 @@ class TimeAxis:
 
     @property
     def week(self) -> int | None:
-        """The steps in a week: 0 if a step is longer, and None for plain numbers of an unknown unit."""
+        """Return the steps in a week: 0 if a step is longer, and None for plain numbers of an unknown unit."""
         return _STEPS_IN_A_WEEK.get(self.unit)
 
     def label(self, step: int) -> str:
-        """How `step` is written: as a date, or as a number of the input's own."""
+        """Return how `step` is written: as a date, or as a number of the input's own."""
         if isinstance(self.origin, int):
             return str(self.origin + int(step) * self.stride)
         return str(self.start_of(int(step)))
 
     def start_of(self, steps: Ints | int) -> NDArray[np.datetime64]:
-        """When each of these steps begins, on an axis of dates."""
+        """Return when each of these steps begins, on an axis of dates."""
         code, multiple = CALENDAR_UNITS[self.unit]
         since_origin = np.asarray(steps, np.int64) * multiple
         return np.asarray(np.array(self.origin, f"datetime64[{code}]") + since_origin.astype(f"timedelta64[{code}]"))
@@ -64,7 +64,10 @@ class TimeAxis:
 
     @property
     def grid(self) -> str:
-        """A name for where its steps begin and end. Facts on two axes compare only if those have the same grid."""
+        """Return a name for where its steps begin and end.
+
+        Facts on two axes compare only if those have the same grid.
+        """
         if isinstance(self.origin, int):
             return f"{self.stride} numbers from {self.origin % self.stride}"
         return self.unit
@@ -85,7 +88,7 @@ class TimeAxis:
         return step if abs(step) < limits.TIME_STEPS and self.label(step) == text else None
 
     def last_label(self, step: int) -> str:
-        """As `label`, for a step that ends a span. A week is then written as its Sunday."""
-        return (
-            str(np.datetime64(self.label(step)) + np.timedelta64(6, "D")) if self.unit == "week" else self.label(step)
-        )
+        """Do as `label`, for a step that ends a span. A week is then written as its Sunday."""
+        if self.unit == "week":
+            return str(np.datetime64(self.label(step)) + np.timedelta64(6, "D"))
+        return self.label(step)

@@ -21,7 +21,7 @@ class Lists(NamedTuple):
 
     @property
     def rows(self) -> Ints:
-        """The row of each id."""
+        """Return the row of each id."""
         return owners(np.diff(self.offsets))
 
     def sums(self, values: Ints) -> NDArray[Any]:
@@ -29,7 +29,7 @@ class Lists(NamedTuple):
         if self.weights is not None:
             rows = self.rows
             return np.apply_along_axis(
-                lambda own: np.bincount(rows, own, len(self.offsets) - 1), -1, values * self.weights
+                lambda weighted: np.bincount(rows, weighted, len(self.offsets) - 1), -1, values * self.weights
             )
         before = np.zeros((*values.shape[:-1], len(self.ids) + 1), np.int64)
         np.cumsum(values, axis=-1, out=before[..., 1:])

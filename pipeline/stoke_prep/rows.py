@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from stoke_common import room
+from stoke_common import resources
 from stoke_common.arrays import Ints
 from stoke_common.facts import NO_FACT, Facts, Queries
 from stoke_common.intervals import Intervals
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 Definition: TypeAlias = "candidates.CandidateDefinition | WalkDefinition"  # of a row's candidates
 
 # To index a fact, at the peak. They are a little less than most graphs take.
-_BYTES_FOR_TREES, _BYTES_FOR_CANDIDATES = 75, 95
+_BYTES_FOR_TREES = 75
+_BYTES_FOR_CANDIDATES = 95
 
 
 class _NameOrder:
@@ -37,7 +38,8 @@ class _NameOrder:
     """
 
     def __init__(self, entities: Sequence[str], relations: Sequence[str]) -> None:
-        self.entity_id, relation_id = by_name(entities), by_name(relations)
+        self.entity_id = by_name(entities)
+        relation_id = by_name(relations)
         self.relation_id = relation_id = np.concatenate([relation_id, relation_id + len(relations)])
         self._entity_place = np.argsort(self.entity_id).astype(np.int32)
         self._relation_place = np.argsort(relation_id).astype(np.int32)
@@ -75,13 +77,13 @@ class RowBuilder:
         week: int | None = None,
     ) -> None:
         bytes_for_a_fact = _BYTES_FOR_TREES + (_BYTES_FOR_CANDIDATES if definition else 0)
-        room.check_memory(f"Indexing {len(facts):,} facts", len(facts) * bytes_for_a_fact)
+        resources.check_memory(f"Indexing {len(facts):,} facts", len(facts) * bytes_for_a_fact)
         self._visibility = visibility
         self._name_order = _NameOrder(entities, relations) if visibility.sees_only_the_past else None
         facts = self._as_indexed(facts)
         self.graph = index_graph(facts.at_start, len(entities), len(relations))
-        own = self._own_trees(choose, tree.budget or 0) if choose else None
-        self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads, own)
+        own_trees = self._own_trees(choose, tree.budget or 0) if choose else None
+        self._trees = TreeBuilder(self.graph, int(facts.time.max(initial=0)) + 1, tree, threads, own_trees)
         self._candidates = None
         self._walks: WalkBuilder | None = None
         if isinstance(definition, WalkDefinition):
@@ -92,14 +94,15 @@ class RowBuilder:
             self._candidates = candidates.CandidateBuilder(facts, self.graph, visibility, definition, week)
 
     def _own_trees(self, choose: Strategy, budget: int) -> OwnTrees:
-        graph, order = self.graph, self._name_order
+        graph = self.graph
+        order = self._name_order
         if order:
             return OwnTrees(graph, choose, budget, order.entity_id, order.relation_id)
         return OwnTrees(graph, choose, budget, np.arange(graph.num_entities), np.arange(2 * graph.num_relations))
 
     @classmethod
     def like(cls, catalog: Catalog, facts: Facts, choose: Strategy | None = None) -> "RowBuilder":
-        """One that makes of `facts` the kind of rows that the catalog's manifest records."""
+        """Return a builder that makes of `facts` the kind of rows that the catalog's manifest records."""
         manifest = catalog.manifest
         definition: Definition | None = None
         if manifest.has_intervals:
@@ -125,7 +128,7 @@ class RowBuilder:
         return facts if self._name_order is None else self._name_order.to_places(facts)
 
     def build(self, queries: Queries, left_out: Facts | None = None) -> Batch:
-        """The rows of `queries`, without their other answers. Nothing else in a row depends on its answer.
+        """Return the rows of `queries`, without their other answers. Nothing else in a row depends on its answer.
 
         `left_out` gives for each query one indexed fact, from either end, or the relation NO_FACT. The tree is the one
         it would have had if that fact had never been. An interval is named by its start, and is left out whole.
@@ -147,7 +150,7 @@ class RowBuilder:
         return batch if self._name_order is None else self._name_order.to_ids(batch)
 
     def known_answers(self, queries: Queries) -> list[Ints]:
-        """For each query, the objects that the facts have at its own step. No model is given them."""
+        """Return, for each query, the objects that the facts have at its own step. No model is given them."""
         indexed = self._as_indexed(queries.as_facts()).rows()
-        found = [objects_at(self.graph.by_relation, query.subject, query.relation, query.time) for query in indexed]
-        return found if self._name_order is None else [self._name_order.entity_id[objects] for objects in found]
+        answers = [objects_at(self.graph.by_relation, query.subject, query.relation, query.time) for query in indexed]
+        return answers if self._name_order is None else [self._name_order.entity_id[objects] for objects in answers]

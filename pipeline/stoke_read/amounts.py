@@ -12,7 +12,10 @@ _STORED = r"^-?\d+\.\d*[1-9]$"
 
 
 def read_amounts(tables: list[Table], decimal: str | None) -> Doubles:
-    """One for each row, and 0 for an empty one. `decimal` is the mark before the decimals, if the user has said."""
+    """Return an amount for each row, and 0 for an empty one.
+
+    `decimal` is the mark before the decimals, if the user has said.
+    """
     text = distinct(tables, AMOUNT)
     text = text.filter(~text.is_in(["", "NaN"]))
     grouped = text.str.replace_all(r"(\d)[\s'\u2019](\d)", "${1}_${2}")
@@ -25,9 +28,8 @@ def read_amounts(tables: list[Table], decimal: str | None) -> Doubles:
             f"{where(tables, value, AMOUNT)}: the amount {value!r} is not a number like the others. Mend it, or name "
             "it in --missing to leave its row out."
         )
-    doubtful = (
-        text.filter(readings[0] != readings[-1]) if not any(map(pl.Series.null_count, readings)) else text.clear()
-    )
+    each_reads_all = not any(reading.null_count() for reading in readings)
+    doubtful = text.filter(readings[0] != readings[-1]) if each_reads_all else text.clear()
     # A number that was stored as one comes to us with a point, and without zeros at its end.
     if len(doubtful) and not (all(table.has_types for table in tables) and doubtful.str.contains(_STORED).all()):
         raise NeedsFlags(
@@ -40,7 +42,10 @@ def read_amounts(tables: list[Table], decimal: str | None) -> Doubles:
 
 
 def _numbers(text: pl.Series, decimal: str) -> pl.Series:
-    """Null where a text is no number in this convention. Spaces and apostrophes between digits have become `_`."""
+    """Return the numbers, with null where a text is no number in this convention.
+
+    Spaces and apostrophes between digits have become `_`.
+    """
     thousands = "[_,]" if decimal == "." else "[_.]"
     whole = rf"(\d*|[1-9]\d{{0,2}}({thousands}\d{{2,3}})*{thousands}\d{{3}})"
     fitting = text.str.extract(rf"^[+-]?{whole}([{decimal}]\d*)?([eE][+-]?\d+)?$", 0)

@@ -57,7 +57,10 @@ def typed_question(vocabulary: Vocabulary, words: Sequence[str], options: ReadOp
 
 
 def _step_of_label(axis: TimeAxis, clock: Clock, time: str) -> int | None:
-    """A time that is written just as we write it needs no reader, unless a --time-format might read it otherwise."""
+    """Return the step of a time, or None if it needs the reader.
+
+    A time that is written just as we write it needs no reader, unless a --time-format might read it otherwise.
+    """
     if isinstance(axis.origin, int) or clock.forms in ((), (ISO_DATE,)):
         return axis.step_labelled(time)
     return None
@@ -90,10 +93,10 @@ def _question(
     ids = []
     for role, name in zip(FACT_COLUMNS, names, strict=False):
         is_gap = name in (_GAP, "") and not (role == "relation" and vocabulary.has(role, _GAP))
-        found = UNKNOWN if is_gap else vocabulary.find_as(role, name)
-        if found is None:
+        name_id = UNKNOWN if is_gap else vocabulary.find_as(role, name)
+        if name_id is None:
             raise _Fault(why_unknown(role, name))
-        ids.append(found)
+        ids.append(name_id)
     if ids.count(UNKNOWN) + (time == _GAP) != 1:
         named = " Write \\? for the entity whose name is ?." if vocabulary.has("entity", _GAP) else ""
         raise _Fault(

@@ -36,7 +36,7 @@ def _header(tables: list[Table]) -> str:
 
 
 def check_are_months(tables: list[Table], given: pl.Series) -> None:
-    """Of times such as 202103, which may also be the third week."""
+    """Ask if the header speaks of weeks, in the case of times such as 202103, which may also be the third week."""
     if "week" in _header(tables) or "wk" in _header(tables):
         raise _ask(tables, given[0], "a year and a week", ["%G%V"])
 
@@ -46,7 +46,8 @@ def check_are_steps(tables: list[Table], given: pl.Series, numbers: pl.Series) -
     header = _header(tables)
     if _COUNTS_STEPS.fullmatch(header) or numbers.null_count():
         return
-    values, is_named_date = numbers.to_numpy(), _NAMES_A_DATE.search(header)
+    values = numbers.to_numpy()
+    is_named_date = _NAMES_A_DATE.search(header)
     digits = len(str(values.max()))
     if values.min() > 25_000 and values.max() < 60_000:
         if is_named_date:
@@ -64,7 +65,10 @@ def may_be_hours(tables: list[Table], numbers: pl.Series) -> bool:
 
 
 def check_are_hours(tables: list[Table], given: pl.Series, values: Ints) -> None:
-    """Of multiples of 24. Benchmarks count their days in hours, and have facts on most days."""
+    """Ask whether multiples of 24 are hours, unless that is plain.
+
+    Benchmarks count their days in hours, and have facts on most days.
+    """
     gaps = np.sort(np.diff(np.unique(values)))
     if len(gaps) and gaps[(len(gaps) - 1) // 2] != 24 and "hour" not in _header(tables):
         raise NeedsFlags(
@@ -81,11 +85,13 @@ def _gives_likely_years(given: pl.Series, form: str) -> bool:
 
 
 def are_years(tables: list[Table], given: pl.Series, numbers: pl.Series) -> bool:
-    header, is_year = _header(tables), numbers.is_between(1000, 2999)
+    header = _header(tables)
+    is_year = numbers.is_between(1000, 2999)
     if _COUNTS_STEPS.fullmatch(header) or _LESS_THAN_A_YEAR.fullmatch(header):
         return False
     if not is_year.all():
-        others, years = numbers.filter(~is_year), numbers.filter(is_year)
+        others = numbers.filter(~is_year)
+        years = numbers.filter(is_year)
         if len(others) == 1 and others[0] in (0, -1) and len(years) > 2 and years.is_between(1500, 2100).all():
             value = given.filter(~is_year)[0]
             raise NeedsFlags(
@@ -104,7 +110,8 @@ def check_are_unix(tables: list[Table], given: pl.Series, numbers: pl.Series) ->
     """Refuse numbers that are Unix times in two units, or that may count from a start of their own."""
     if numbers.null_count():
         return
-    values, unit = numbers.to_numpy(), time_formats.unix_unit(numbers)
+    values = numbers.to_numpy()
+    unit = time_formats.unix_unit(numbers)
     for other, scale in time_formats.UNIX.items():
         is_recent = (values // scale > 5 * 10**8) & (values // scale < 4 * 10**9)  # from 1985 to 2096
         if other != unit and is_recent.any():
@@ -126,11 +133,12 @@ def check_are_unix(tables: list[Table], given: pl.Series, numbers: pl.Series) ->
 
 
 def outliers(values: Ints, least: int) -> Ints:
-    """The places of the few values that lie far from the rest: by twice their spread, and by `least`."""
+    """Return the places of the few values that lie far from the rest: by twice their spread, and by `least`."""
     ordered = np.unique(values).astype(np.float64)
     if len(ordered) < 4:
         return np.empty(0, np.int64)
     few = max(1, len(ordered) // 100)
-    low, high = ordered[few], ordered[-1 - few]
+    low = ordered[few]
+    high = ordered[-1 - few]
     reach = max(least, 2 * (high - low))
     return np.flatnonzero((values < low - reach) | (values > high + reach))

@@ -12,7 +12,8 @@ from stoke_read.sample import DATE, MAY_MEAN_NOTHING, NUMBER, OTHER, YEAR, Sampl
 Roles = dict[str, list[int]]  # no column for no relation, and up to three for the time. An interval has an "end".
 
 _BY_COUNT = {3: ("subject", "object", "time"), 4: FACT_COLUMNS}
-_YEAR_NAME, _MONTH_NAME = re.compile("year|^(yr|y|yy|yyyy)$"), re.compile("month|^(mon?|m|mm|mth)$")
+_YEAR_NAME = re.compile("year|^(yr|y|yy|yyyy)$")
+_MONTH_NAME = re.compile("month|^(mon?|m|mm|mth)$")
 _USUAL: Roles = {"subject": [0], "relation": [1], "object": [2], "time": [3]}
 
 
@@ -21,7 +22,7 @@ def is_usual(roles: Roles) -> bool:
 
 
 def wanted_columns(options: ReadOptions) -> dict[str, str]:
-    """What --columns gives for each role."""
+    """Return what --columns gives for each role."""
     if not options.columns:
         return {}
     items = [item.strip() for item in options.columns.split(",")]
@@ -46,12 +47,12 @@ def wanted_columns(options: ReadOptions) -> dict[str, str]:
 
 
 def wanted_names(options: ReadOptions) -> set[str]:
-    """The headers that --columns gives, without their case."""
+    """Return the headers that --columns gives, without their case."""
     return {name.casefold() for name in wanted_columns(options).values() if name and not name.isdecimal()}
 
 
 def names_columns(row: list[str], options: ReadOptions) -> bool:
-    """Whether the row is a header by its words."""
+    """Return whether the row is a header by its words."""
     if {field.casefold() for field in row} & wanted_names(options):
         return True
     # A row of data has a time in it, and no time is without digits.
@@ -81,17 +82,21 @@ def chosen_columns(sample: Sample, options: ReadOptions) -> Roles:
 
 
 def find_layout(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
-    """`judge` is false for rows that need not look like a graph of their own, such as questions."""
+    """Return which column has which role.
+
+    `judge` is false for rows that need not look like a graph of their own, such as questions.
+    """
     layout = _layout_of_facts(sample, options, judge)
     for role, name in options.extra_columns.items():
-        flag, found = "--amount" if role == AMOUNT else "--by", _find(sample, name)
-        if len(found) != 1 and options.keeps_bad_rows:
+        flag = "--amount" if role == AMOUNT else "--by"
+        matching = _find(sample, name)
+        if len(matching) != 1 and options.keeps_bad_rows:
             raise sample.ask(f"there must be one column with the header {name!r}", "Add it, or rename one.")
-        if len(found) != 1:
+        if len(matching) != 1:
             raise sample.ask(f"{flag} asks for {name!r}, which is not one column", "Give its header or its number.")
-        if found == layout["time"]:
+        if matching == layout["time"]:
             raise StokeError(f"{flag} {name} is the column of times. Choose another.")
-        layout = layout | {role: found}
+        layout = layout | {role: matching}
     return layout
 
 
@@ -115,7 +120,7 @@ def _bounds_by_header(sample: Sample, chosen: Roles, are_asked_for: bool) -> Rol
     header = ["" if i in taken else name for i, name in enumerate(sample.header)]
     if any(named(header, "time")) and not are_asked_for:
         return {}
-    found = {}
+    bounds = {}
     for role, bound in (("time", "start"), ("end", "end")):
         usual, other = named(header, bound)
         # `from` and `to` often hold the two entities, whose ids may look like years.
@@ -123,8 +128,8 @@ def _bounds_by_header(sample: Sample, chosen: Roles, are_asked_for: bool) -> Rol
         columns = columns or [i for i in other if sample.look(i) >= YEAR or not sample.values(i)]
         if len(columns) != 1:
             return {}
-        found[role] = columns
-    return found
+        bounds[role] = columns
+    return bounds
 
 
 def _mostly_have_digits(values: set[str]) -> bool:
@@ -134,7 +139,8 @@ def _mostly_have_digits(values: set[str]) -> bool:
 def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
     taken = {i for columns in chosen.values() for i in columns}
     header = ["" if i in taken else name for i, name in enumerate(sample.header)]
-    names, found = [plain(name) for name in header], {}
+    names = [plain(name) for name in header]
+    layout = {}
     for role in roles:
         usual, other = named(header, role)
         if role == "time" and "end" in roles:
@@ -142,15 +148,15 @@ def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
         matches = usual or other
         parts = [names.index(part) for part in ("year", "month", "day") if part in names]
         if role in chosen:
-            found[role] = chosen[role]
+            layout[role] = chosen[role]
         elif role == "time" and sorted(parts) == matches and [names[i] for i in parts[:2]] == ["year", "month"]:
-            found[role] = parts
+            layout[role] = parts
         elif role == "relation" and not matches and sum(map(bool, sample.header)) == len(roles) - 1:
-            found[role] = []
+            layout[role] = []
         elif role == "relation" and not matches and chosen.keys() >= {"subject", "object"}:
-            found[role] = []  # the user has named the others, and left it out
+            layout[role] = []  # the user has named the others, and left it out
         elif len(matches) == 1:
-            found[role] = matches
+            layout[role] = matches
         elif role == "time" and not matches and (ends := _named_ends(sample)):
             raise _intervals(sample, *ends, "")
         else:
@@ -159,19 +165,23 @@ def _by_header(sample: Sample, chosen: Roles, roles: tuple[str, ...]) -> Roles:
             )
     for role, opposite in (("subject", "object"), ("object", "subject")):
         # In `from,to,subject`, the usual name is not the one that belongs with `to`.
-        (own,), (mate,) = found[role], found[opposite]
+        (its_column,) = layout[role]
+        (mate,) = layout[opposite]
         if role not in chosen and mate in named(sample.header, opposite)[1]:
             for second in named(header, role)[1]:
-                if second != own and sample.shared(second, mate) >= sample.shared(own, mate):
-                    raise sample.ask(f"column {sample.title(own)} or {sample.title(second)} could be the {role}")
-    if "time" not in chosen and len(found["time"]) == 1 and names[found["time"][0]] in ("year", "month", "day"):
-        _check_best_time(sample, found)
-        _check_is_whole_time(sample, found)
-    return found
+                if second != its_column and sample.shared(second, mate) >= sample.shared(its_column, mate):
+                    raise sample.ask(f"column {sample.title(its_column)} or {sample.title(second)} could be the {role}")
+    if "time" not in chosen and len(layout["time"]) == 1 and names[layout["time"][0]] in ("year", "month", "day"):
+        _check_best_time(sample, layout)
+        _check_is_whole_time(sample, layout)
+    return layout
 
 
 def _check_is_whole_time(sample: Sample, roles: Roles) -> None:
-    """A `day` that never passes 31, or a `month` that never passes 12, may be one part of a date."""
+    """Ask if the time may be only a part of a date.
+
+    A `day` that never passes 31, or a `month` that never passes 12, may be one part of a date.
+    """
 
     def stays_within(column: int, least: int, most: int) -> bool:
         values = [value.removesuffix(".0") for value in sample.values(column)]
@@ -179,8 +189,10 @@ def _check_is_whole_time(sample: Sample, roles: Roles) -> None:
             re.fullmatch("[0-9]{1,4}", value) and least <= int(value) <= most for value in values
         )
 
-    time, used = roles["time"][0], {i for columns in roles.values() for i in columns}
-    unit, others = plain(sample.header[time]), [i for i in range(len(sample.header)) if i not in used]
+    time = roles["time"][0]
+    used = {i for columns in roles.values() for i in columns}
+    unit = plain(sample.header[time])
+    others = [i for i in range(len(sample.header)) if i not in used]
     if unit == "year" or not stays_within(time, 1, 31 if unit == "day" else 12):
         return
     years = [i for i in others if stays_within(i, 1800, 2100) or _YEAR_NAME.search(plain(sample.header[i]))]
@@ -188,8 +200,8 @@ def _check_is_whole_time(sample: Sample, roles: Roles) -> None:
     named_months = [i for i in others if unit == "day" and _MONTH_NAME.search(plain(sample.header[i]))]
     if years or named_months:
         parts = [years, named_months or months] if unit == "day" else [years]
-        if all(len(own) == 1 for own in parts):
-            joined = "+".join(str(column + 1) for column in (*(own[0] for own in parts), time))
+        if all(len(matching) == 1 for matching in parts):
+            joined = "+".join(str(column + 1) for column in (*(matching[0] for matching in parts), time))
         else:
             joined = "YEAR+MONTH+DAY" if unit == "day" else "YEAR+MONTH"
         raise sample.ask(
@@ -260,8 +272,13 @@ def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
 
 
 def _check_usual_order(sample: Sample) -> None:
-    """Subject, relation, object and time is the field's order. It holds unless the values speak against it."""
-    cause, relations, objects = "", len(sample.values(1)), len(sample.values(2))
+    """Ask if the values speak against the usual order.
+
+    Subject, relation, object and time is the field's order. It holds unless the values speak against it.
+    """
+    cause = ""
+    relations = len(sample.values(1))
+    objects = len(sample.values(2))
     if relations > max(objects, 5) or sample.has_weights(2):
         cause = "column 2 looks more like the objects than column 3 does"
     for first, second in ((0, 1), (1, 2)):
@@ -276,8 +293,9 @@ def _check_usual_order(sample: Sample) -> None:
 
 
 def _is_end(sample: Sample) -> bool:
-    """Whether the fifth column ends what the fourth starts. Some benchmarks have an unused number there."""
-    start, end = sample.look(3), sample.look(4)
+    """Return whether the fifth column ends what the fourth starts. Some benchmarks have an unused number there."""
+    start = sample.look(3)
+    end = sample.look(4)
     if end == DATE or start == end == YEAR:
         return start > NUMBER
     pairs = [f"{a} {b}" for a, b in zip(*sample.columns[3:5], strict=True)]

@@ -15,7 +15,8 @@ _ISO = (
     r" ?(?<utc>Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours_off>[0-9]{2}):?(?<minutes_off>[0-9]{2})?)?(?:\[[\w/+-]+\])?$"
 )
 _WEEKDAY = r"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
-_NAME, _DAY = r"(?<m>[A-Za-z]{3,9})\.?", r"(?<d>[0-9]{1,2})(?:st|nd|rd|th)?"
+_NAME = r"(?<m>[A-Za-z]{3,9})\.?"
+_DAY = r"(?<d>[0-9]{1,2})(?:st|nd|rd|th)?"
 # Other spellings, and how to make the first of them.
 _SPELLINGS = (
     (r"^\[?([0-9]{1,2}/[A-Za-z]{3}/[0-9]{4}):([^\]]*)\]?$", "$1 $2"),  # a web server's
@@ -40,14 +41,14 @@ COMPACT = (
 
 
 def unwrapped(text: pl.Series) -> pl.Series:
-    """Without RDF's quotes and type, or Wikidata's precision."""
+    """Return the times without RDF's quotes and type, or Wikidata's precision."""
     if not (text.str.starts_with('"') | text.str.contains("^^", literal=True) | text.str.contains("Z/")).any():
         return text
     return text.str.replace(r'^"?([^"^]*?)"?(?:\^\^.*)?$', "$1").str.replace(r"Z/[0-9]+$", "Z")
 
 
 def read_dates(text: pl.Series) -> pl.DataFrame:
-    """`seconds`, null for what is no date; the `offset` that it was written with, if any; and its `precision`.
+    """Return `seconds`, null for what is no date; the `offset` that it was written with, if any; and its `precision`.
 
     An unknown month or day is absent, `##` or `00`.
     """
@@ -67,25 +68,31 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
     )
     of_twelve = number("hour") % 12 + pl.when(pl.col("half") == "PM").then(12).otherwise(0)
     hour = pl.when(pl.col("half").is_null()).then(number("hour")).otherwise(of_twelve)
-    timed, zone = pl.col("hour").is_not_null(), number("hours_off") * 3600 + number("minutes_off") * 60
+    timed = pl.col("hour").is_not_null()
+    zone = number("hours_off") * 3600 + number("minutes_off") * 60
     # A zone beside a date alone does not move it.
     offset = pl.when(~timed).then(0).when(pl.col("sign") == "-").then(-zone).otherwise(zone)
-    found = parts.select(
+    parsed = parts.select(
         year=number("year"),
         month=month,
         day=number("day"),
         clock=hour * 3600 + number("minute") * 60 + number("second") - offset,
         offset=pl.when(timed & (pl.col("sign").is_not_null() | pl.col("utc").is_not_null())).then(offset),
-        sound=pl.col("year").is_not_null() & (number("hour") < 24) & (number("minute") < 60) & (number("second") <= 60)
-        & (number("hours_off") < 24) & (month <= 12) & ((month > 0) | (number("day") == 0))
+        sound=pl.col("year").is_not_null()
+        & (number("hour") < 24)
+        & (number("minute") < 60)
+        & (number("second") <= 60)
+        & (number("hours_off") < 24)
+        & (month <= 12)
+        & ((month > 0) | (number("day") == 0))
         & (pl.col("day").is_not_null() | ~(timed | pl.col("sign").is_not_null())),
-    )  # fmt: skip
-    year, months, day, clock, sound = (column.to_numpy() for column in found.drop("offset"))
+    )
+    year, months, day, clock, sound = (column.to_numpy() for column in parsed.drop("offset"))
     first = ((year - 1970) * 12 + months.clip(min=1) - 1).astype("datetime64[M]")
     date = first.astype("datetime64[D]") + (day.clip(min=1) - 1).astype("timedelta64[D]")
     seconds = pl.Series(date.astype(np.int64) * 86400 + clock)
     sound = sound & (date.astype("datetime64[M]") == first)
     precision = np.where(months == 0, YEAR, np.where(day == 0, MONTH, DAY))
     return pl.DataFrame(
-        {"seconds": seconds.set(pl.Series(~sound), None), "offset": found["offset"], "precision": precision}
+        {"seconds": seconds.set(pl.Series(~sound), None), "offset": parsed["offset"], "precision": precision}
     )

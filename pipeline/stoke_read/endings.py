@@ -15,7 +15,8 @@ _LATEST = 5000  # how many distinct times are looked at
 _DAY = 86_400
 # A last step is partly recorded if, in the steps before, more than this share of the times came later.
 _PARTLY = {"day": 0.5, "week": 0.1, "month": 0.1, "year": 0.1}
-_MOST_STRAYS, _FEWEST_GAPS = 3, 6
+_MOST_STRAYS = 3
+_FEWEST_GAPS = 6
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,17 @@ def ending_of(tables: list[Table], times: Times, axis: TimeAxis) -> Ending:
 
 
 def _is_partly_recorded(seconds: Ints, steps: Ints, axis: TimeAxis) -> bool:
-    """A log of working days that ends on a Friday has a whole last week."""
+    """Return whether the last step is only partly recorded.
+
+    A log of working days that ends on a Friday has a whole last week.
+    """
     before = steps < steps[-1]
     if isinstance(axis.origin, int) or axis.unit not in _PARTLY or not before.any():
         return False
     moments = seconds.astype("datetime64[s]")
-    start, end = (axis.start_of(own).astype(moments.dtype) for own in (steps, steps + 1))
-    since_start, until_end = moments - start, end - moments
+    start, end = (axis.start_of(step).astype(moments.dtype) for step in (steps, steps + 1))
+    since_start = moments - start
+    until_end = end - moments
     is_later = (since_start > since_start[-1]) & (until_end < until_end[-1])  # both, since months differ in length
     return bool(is_later[before].mean() > _PARTLY[axis.unit])
 
@@ -64,12 +69,13 @@ def _partly_recorded(last_time: str, step: int, axis: TimeAxis) -> str:
 
 
 def _stray_time(tables: list[Table], recent: Times, steps: Ints, axis: TimeAxis) -> str | None:
-    """Of the last few steps, if they come after a far longer silence than the log has known."""
+    """Return a warning of the last few steps, if they come after a far longer silence than the log has known."""
     distinct, first_time = np.unique(steps, return_index=True)
     gaps = np.diff(distinct)
     for strays in range(1, min(_MOST_STRAYS, len(gaps) - _FEWEST_GAPS) + 1):
         if gaps[-strays] > max(6, 4 * np.quantile(gaps[:-strays], 0.99)):
-            value, before = recent.text[int(first_time[-strays])], axis.last_label(distinct[-strays - 1])
+            value = recent.text[int(first_time[-strays])]
+            before = axis.last_label(distinct[-strays - 1])
             return (
                 f"{where(tables, value, 'time')}: the time {value} comes {gaps[-strays]:,} {axis.unit}s after the one "
                 f"before it, and the forecast starts later still. If it is mistyped, mend it, or add --as-of {before}."
@@ -78,8 +84,10 @@ def _stray_time(tables: list[Table], recent: Times, steps: Ints, axis: TimeAxis)
 
 
 def last_step_by(time: Times, axis: TimeAxis, ending: Ending) -> int:
-    """The last step that has ended by this one time. A date alone, in it or in the data, means the whole day."""
-    text, value, step = time.text[0], int(time.values[0]), int(to_steps(time, axis)[0])
+    """Return the last step that has ended by this one time. A date alone, in it or in the data, means the whole day."""
+    text = time.text[0]
+    value = int(time.values[0])
+    step = int(to_steps(time, axis)[0])
     if isinstance(axis.origin, int):
         return step if axis.unit == "day" else (value + 1 - axis.origin) // axis.stride - 1
     if text == axis.last_label(step) or time.unit == axis.unit != "day":

@@ -59,7 +59,10 @@ class File:
 
     @property
     def is_parquet(self) -> bool:
-        """Hive gives its files no ending, and pandas' manual ends them in .parquet.gzip."""
+        """Return whether it is Parquet, by its name or its first bytes.
+
+        Hive gives its files no ending, and pandas' manual ends them in .parquet.gzip.
+        """
         return self.ending == ".parquet" or self.start(5) == b"PAR1\x15"
 
     def start(self, size: int) -> bytes:
@@ -68,7 +71,7 @@ class File:
 
     @property
     def partition(self) -> dict[str, str]:
-        """The columns that Hive and Spark keep in the names of its folders, as in date=2021-03-01."""
+        """Return the columns that Hive and Spark keep in the names of its folders, as in date=2021-03-01."""
         pairs = (unquote(folder).split("=", 1) for folder in self.relative.split("/")[:-1] if "=" in folder)
         return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs if key != "split"}
 
@@ -81,9 +84,11 @@ class File:
             with ExitStack() as stack:
                 if self.member:
                     archive = stack.enter_context(zipfile.ZipFile(self.path))
-                    stored, size = _open_member(archive, self), archive.getinfo(self.member).file_size
+                    stored = _open_member(archive, self)
+                    size = archive.getinfo(self.member).file_size
                 else:
-                    stored, size = self.path.open("rb"), self.path.stat().st_size
+                    stored = self.path.open("rb")
+                    size = self.path.stat().st_size
                 zipped = stack.enter_context(stored).read(2) == b"\x1f\x8b"
                 stored.seek(0)
                 yield Stream(cast(IO[bytes], gzip.GzipFile(fileobj=stored)) if zipped else stored, stored, size)
@@ -106,5 +111,5 @@ def _open_member(archive: zipfile.ZipFile, file: File) -> IO[bytes]:
 
 
 def stem(name: str) -> str:
-    """The name without a data file's endings."""
+    """Return the name without a data file's endings."""
     return name[: len(_ENDINGS.sub("", name.lower(), count=1))] or name

@@ -19,8 +19,13 @@ from stoke_read import workbooks
 from stoke_read.files import WORKBOOK_ENDINGS, File, stem
 from stoke_read.json_records import JSON_ENDINGS
 from stoke_read.own_output import command_that_wrote, header_names
-from stoke_read.versioned import check_has_no_versions
 
+# For each kind of versioned table: where it records its versions, and what reads it.
+_VERSIONED = {
+    "a Delta": (r"(^|/)_delta_log(/|$)", "polars.read_delta"),
+    "an Iceberg": (r"(^|/)metadata/[^/]*\.metadata\.json$", "polars.scan_iceberg"),
+    "a Hudi": (r"(^|/)\.hoodie(/|$)", "its own library"),
+}
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("valid", "validation", "val", "dev"), "valid"
 )
@@ -45,7 +50,7 @@ class Contents(NamedTuple):
 
 
 def contents(path: Path) -> Contents:
-    """Splits, if a file's or a folder's name says train; else one table."""
+    """Return a folder's files: as splits, if a file's or a folder's name says train; else one table."""
     unread: dict[str, list[str]] = {}  # by reason
 
     def leave_out(reason: str, files: list[File]) -> list[File]:
@@ -53,9 +58,9 @@ def contents(path: Path) -> Contents:
         left_out = set(files)
         return [file for file in kept if file not in left_out]
 
-    found = list(_walk(path, unread)) if path.is_dir() else _members(path)
-    check_has_no_versions(path, [file.relative for file in found] + unread.get("being hidden", []))
-    kept = [file for file in found if not _MARKER.fullmatch(file.name)]
+    every_file = list(_walk(path, unread)) if path.is_dir() else _members(path)
+    check_has_no_versions(path, [file.relative for file in every_file] + unread.get("being hidden", []))
+    kept = [file for file in every_file if not _MARKER.fullmatch(file.name)]
     kept = leave_out("being hidden", [file for file in kept if any(map(_is_hidden, file.relative.split("/")))])
     kept = leave_out("being no data", [file for file in kept if _NO_DATA.fullmatch(file.name.lower())])
     kept = leave_out("being notes or lookup tables", _notes(kept))
@@ -75,7 +80,10 @@ def contents(path: Path) -> Contents:
 
 
 def _check_are_parts(path: Path, files: list[File]) -> None:
-    """Plain tables are parts of one. A file in another format may as well be a copy of them, or be about them."""
+    """Ask if some files may be copies of others.
+
+    Plain tables are parts of one. A file in another format may as well be a copy of them, or be about them.
+    """
 
     def kind(file: File) -> str:
         is_plain = _stem(file) != file.name.lower() or "." not in file.name
@@ -104,17 +112,22 @@ def _is_hidden(name: str) -> bool:
 
 
 def is_ours(folder: Path) -> bool:
-    """Whether it holds shards or a run."""
+    """Return whether it holds shards or a run."""
     has_record = (folder / "manifest.json").exists() or (folder / "run.json").exists()
     return has_record and (folder / "facts.parquet").exists()
 
 
 def _walk(root: Path, unread: dict[str, list[str]]) -> Iterator[File]:
-    """In order of their paths. Folders that are not entered, and links that bring nothing new, go into `unread`."""
-    met, waiting = {os.path.realpath(root)}, sorted(root.iterdir(), reverse=True)
+    """Yield the files in order of their paths.
+
+    Folders that are not entered, and links that bring nothing new, go into `unread`.
+    """
+    met = {os.path.realpath(root)}
+    waiting = sorted(root.iterdir(), reverse=True)
     while waiting:
         path = waiting.pop()
-        name, real = path.relative_to(root).as_posix(), os.path.realpath(path)
+        name = path.relative_to(root).as_posix()
+        real = os.path.realpath(path)
         if real in met or Path(os.path.realpath(root)).is_relative_to(real):
             unread.setdefault("being a link to what is read already", []).append(name)
         elif path.is_file():
@@ -140,16 +153,19 @@ def _members(path: Path) -> list[File]:
 
 
 def _first_lines(file: File) -> list[str]:
-    """Or an empty one, of a file that cannot be read, which is reported later."""
+    """Return a file's first lines, or an empty one if it cannot be read, which is reported later."""
     with suppress(StokeError, OSError):
         return file.start(_FIRST_LINES).decode(errors="replace").splitlines() or [""]
     return [""]
 
 
 def _notes(files: list[File]) -> list[File]:
-    """Such as README, stat.txt, or a table of two columns beside wider ones. A stats.csv may hold facts."""
+    """Return the files that are notes, such as README, stat.txt, or a table of two columns beside wider ones.
+
+    A stats.csv may hold facts.
+    """
     lines = {file: _first_lines(file) for file in files if _stem(file) not in MAPS and file.ending != ".parquet"}
-    width = {file: 1 + max(len(re.findall("[,;\t|]", line)) for line in own) for file, own in lines.items()}
+    width = {file: 1 + max(len(re.findall("[,;\t|]", line)) for line in its_lines) for file, its_lines in lines.items()}
     named = [file for file in lines if _stem(file).split(".")[0] in _NOTES]
     others = [file for file in files if file not in named and _stem(file) not in MAPS]
 
@@ -165,7 +181,7 @@ def _notes(files: list[File]) -> list[File]:
 
 
 def command_behind(file: File) -> str | None:
-    """Which of our commands wrote it, if any, to judge by its columns."""
+    """Return which of our commands wrote it, if any, to judge by its columns."""
     with suppress(StokeError, OSError, pa.ArrowException):
         if file.ending in WORKBOOK_ENDINGS:
             return command_that_wrote(workbooks.first_row(file))
@@ -177,7 +193,7 @@ def command_behind(file: File) -> str | None:
 
 
 def _our_output(files: list[File]) -> dict[str, list[File]]:
-    """By command. Where there is only our output, that is what the user means."""
+    """Return the files that we wrote, by command. Where there is only our output, that is what the user means."""
     ours: dict[str, list[File]] = {}
     has_other_facts = False
     for file in files:
@@ -190,15 +206,15 @@ def _our_output(files: list[File]) -> dict[str, list[File]]:
 
 
 def _one_of_each(path: Path, roles: list[tuple[str, File]]) -> dict[str, File]:
-    """Of the files that claim a role, those nearest the top. Two that are equally near are a mistake."""
+    """Return, of the files that claim a role, those nearest the top. Two that are equally near are a mistake."""
     top = min((file.relative.count("/") for _, file in roles), default=0)
-    found: dict[str, File] = {}
+    by_role: dict[str, File] = {}
     for role, file in roles:
-        if file.relative.count("/") == top and found.setdefault(role, file) != file:
+        if file.relative.count("/") == top and by_role.setdefault(role, file) != file:
             raise StokeError(
-                f"{path} has two files for {role}: {found[role].relative} and {file.relative}. Move one away."
+                f"{path} has two files for {role}: {by_role[role].relative} and {file.relative}. Move one away."
             )
-    return found
+    return by_role
 
 
 def _split_among(words: list[str]) -> str | None:
@@ -207,7 +223,7 @@ def _split_among(words: list[str]) -> str | None:
 
 
 def split_of(file: File) -> str | None:
-    """By a word of its own name."""
+    """Return a file's split, by a word of its own name."""
     return _split_among(re.split(r"[\W_]+", _stem(file)))
 
 
@@ -228,10 +244,31 @@ def _by_split(path: Path, files: list[File]) -> dict[str | None, list[File]]:
     if len(files) > 1 and "train" in by_name:
         return {split: [file] for split, file in by_name.items()}
     if len(by_folder) > 1 and "train" in by_folder:
-        return {split: own for split, own in by_folder.items() if split}
+        return {split: of_split for split, of_split in by_folder.items() if split}
     if len(files) > 1 and by_name:
         raise StokeError(
             f"{path} has a file for {next(iter(by_name))} but no train file (it has: "
             f"{_listed([file.relative for file in files])}). Add it, or name each file to read them as one table."
         )
     return {None: files}
+
+
+def check_has_no_versions(path: Path, names: list[str]) -> None:
+    """Refuse a Delta, Iceberg or Hudi table.
+
+    `names` are those of the files within `path`, which may itself lie inside such a table.
+    """
+    names = [*names, *(name for folder in path.resolve().parents[:3] for name in _records_of_versions(folder))]
+    for kind, (pattern, remedy) in _VERSIONED.items():
+        if any(re.search(pattern, name) for name in names):
+            raise StokeError(
+                f"{path} holds files of {kind} table, which may include rows that were deleted or replaced. Export the "
+                f"table as Parquet or CSV, or from Python give us the frame that {remedy} reads."
+            )
+
+
+def _records_of_versions(folder: Path) -> list[str]:
+    with suppress(OSError):
+        records = [*folder.glob("_delta_log"), *folder.glob(".hoodie"), *folder.glob("metadata/*.metadata.json")]
+        return [record.relative_to(folder).as_posix() for record in records]
+    return []

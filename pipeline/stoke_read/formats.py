@@ -26,7 +26,10 @@ _NUMBERED = re.compile(r"(column_?|f)?\d+")  # the names that libraries give to 
 
 
 def read_part(part: Part, options: ReadOptions, *, judge: bool, literal: int, most: int | None) -> Table:
-    """`judge` is as in `find_layout`, and `literal` as in `Delimited`. With `most`, only so many rows are read."""
+    """Read one file or frame.
+
+    `judge` is as in `find_layout`, and `literal` as in `Delimited`. With `most`, only so many rows are read.
+    """
     try:
         table, flags = _read(part, options, judge, literal, most)
     except records.LIBRARY_ERRORS as error:
@@ -39,7 +42,7 @@ def read_part(part: Part, options: ReadOptions, *, judge: bool, literal: int, mo
 
 
 def _read(part: Part, options: ReadOptions, judge: bool, literal: int, most: int | None) -> tuple[Table, list[str]]:
-    """With the flags that bear on its format."""
+    """Return the table, with the flags that bear on its format."""
     if not isinstance(part, File):
         return _from_records(part, {}, options, judge, most), []
     if part.is_parquet:
@@ -64,11 +67,14 @@ def _empty(source: str, options: ReadOptions) -> Table:
     return Table(source, from_rows(source, []).frame.with_columns(**dict.fromkeys(more, pl.col("time"))))
 
 
-def _picked(roles: Roles, own: Callable[[int], pl.Expr], width: int, partition: list[str]) -> dict[str, pl.Expr]:
-    """`own` gives each of the file's `width` columns. After them come the values of its partition."""
+def _picked(roles: Roles, column_at: Callable[[int], pl.Expr], width: int, partition: list[str]) -> dict[str, pl.Expr]:
+    """Return an expression for each role.
+
+    `column_at` gives each of the file's `width` columns. After them come the values of its partition.
+    """
 
     def column(at: int) -> pl.Expr:
-        return pl.repeat(partition[at - width], pl.len()) if 0 <= at - width < len(partition) else own(at)
+        return pl.repeat(partition[at - width], pl.len()) if 0 <= at - width < len(partition) else column_at(at)
 
     def joined(columns: list[int]) -> pl.Expr:
         parts = [column(i).fill_null("").str.strip_chars().str.strip_suffix(".0") for i in columns]
@@ -76,10 +82,12 @@ def _picked(roles: Roles, own: Callable[[int], pl.Expr], width: int, partition: 
         # Of two columns, the second is a month or a time of day.
         return pl.when(parts[1].str.contains(":")).then(pl.concat_str(parts, separator=" ")).otherwise(date)
 
-    return {
-        role: joined(at) if len(at) > 1 else column(at[0]) if at else pl.repeat(NO_RELATION, pl.len())
-        for role, at in roles.items()
-    }
+    def value(columns: list[int]) -> pl.Expr:
+        if not columns:
+            return pl.repeat(NO_RELATION, pl.len())
+        return joined(columns) if len(columns) > 1 else column(columns[0])
+
+    return {role: value(columns) for role, columns in roles.items()}
 
 
 def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, roles: Roles) -> Table:
@@ -91,7 +99,7 @@ def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, roles: R
 
 
 def _beyond(names: Iterable[str], partition: dict[str, str]) -> dict[str, str]:
-    """Those columns of a partition that the file does not have itself."""
+    """Return those columns of a partition that the file does not have itself."""
     return {key: value for key, value in partition.items() if key not in names}
 
 
@@ -99,7 +107,8 @@ def _from_records(
     given: records.Records, partition: dict[str, str], options: ReadOptions, judge: bool, most: int | None
 ) -> Table:
     columns = [given.first_values(column, _SAMPLE) for column in range(len(given.names))]
-    rows, partition = list(map(list, zip_longest(*columns, fillvalue=""))), _beyond(given.names, partition)
+    rows = list(map(list, zip_longest(*columns, fillvalue="")))
+    partition = _beyond(given.names, partition)
     if not rows:
         return _empty(given.source, options)
     is_numbered = all(map(_NUMBERED.fullmatch, given.names)) and not options.columns
@@ -107,7 +116,7 @@ def _from_records(
     sample = sample.with_columns(partition)
     layout = find_layout(sample, options, judge)
     picked = _picked(layout, lambda at: pl.col(str(at)), len(columns), list(partition.values()))
-    used = sorted({at for own in layout.values() for at in own if at < len(columns)}) or [0]
+    used = sorted({at for positions in layout.values() for at in positions if at < len(columns)}) or [0]
     cells = None
     if options.keeps_all_cells:
         readable = [at for at, values in enumerate(columns) if values]
@@ -130,15 +139,20 @@ def _from_text(
     heading = None if first is None else find_heading(source, first.head(_SAMPLE).rows(), text.separator, options)
     if first is None or heading is None:
         return _empty(source, options)
-    partition, fields, line = _beyond(heading.sample.header, partition), pl.col("fields"), pl.col("line")
-    sample, width = heading.sample.with_columns(partition), heading.sample.width
+    partition = _beyond(heading.sample.header, partition)
+    fields = pl.col("fields")
+    line = pl.col("line")
+    sample = heading.sample.with_columns(partition)
+    width = heading.sample.width
     layout = find_layout(sample, options, judge)
     picked = _picked(layout, lambda at: fields.list.get(at, null_on_oob=True), width, list(partition.values()))
     if command_that_wrote(sample.header) and isinstance(text, Delimited):
         picked = {role: unguard_formulas(text) for role, text in picked.items()}
     widths = _widths(heading.sample, layout)
     is_comment = _is_comment(picked["time"], widths[0], heading.line, text.separator)
-    frames, skipped, count = list[pl.DataFrame](), dict[str, list[int]](), 0
+    frames = list[pl.DataFrame]()
+    skipped = dict[str, list[int]]()
+    count = 0
     misshapen: dict[int, str] = {}
     kept_rows = []
     for rows in chain([first], blocks):
@@ -147,8 +161,8 @@ def _from_text(
             rows = rows.filter(line != heading.line)
             reasons["above the table"] = line < heading.line
         for reason, condition in reasons.items():
-            if found := rows.filter(condition)["line"].to_list():
-                skipped.setdefault(reason, []).extend(found)
+            if numbers := rows.filter(condition)["line"].to_list():
+                skipped.setdefault(reason, []).extend(numbers)
                 rows = rows.filter(~condition)
         rows = rows.slice(0, None if most is None else most - count)
         for number, fault in _misshapen(rows, heading, *widths):
@@ -161,7 +175,7 @@ def _from_text(
         if (count := count + len(rows)) == most:
             break
     table = _table(source, pl.concat(frames), "line" if isinstance(text, Delimited) else "row", sample, layout)
-    left_out = {reason: (len(found), found[0]) for reason, found in skipped.items()}
+    left_out = {reason: (len(numbers), numbers[0]) for reason, numbers in skipped.items()}
     table = replace(table, left_out=left_out, misshapen=misshapen, cells=_cells(kept_rows, width))
     if spanning := text.spanning:
         warning = (
@@ -181,8 +195,12 @@ def _cells(blocks: list[pl.DataFrame], least_width: int) -> pl.DataFrame | None:
 
 
 def _is_comment(time: pl.Expr, least_fields: int, first_line: int, separator: str) -> pl.Expr:
-    """A line that starts with a mark is still a row if it is as wide as one, unless it reads as prose or as tags."""
-    fields, time = pl.col("fields"), time.fill_null("").str.strip_chars()
+    """Return whether each line is a comment.
+
+    A line that starts with a mark is still a row if it is as wide as one, unless it reads as prose or as tags.
+    """
+    fields = pl.col("fields")
+    time = time.fill_null("").str.strip_chars()
     start = fields.list.first().str.strip_chars()
     is_prose = start.str.contains(r"^.+\s|^.$") & (time != "") & ~time.str.contains(r"^[^#%]*\d|^####")
     has_tags = time.str.contains(r"^#[^#]")
@@ -194,7 +212,7 @@ def _is_comment(time: pl.Expr, least_fields: int, first_line: int, separator: st
 
 
 def _without_headers(table: Table, header: list[str], roles: Roles) -> Table:
-    """Files that were joined end to end have their header in the middle too."""
+    """Leave out repeated headers. Files that were joined end to end have their header in the middle too."""
     names = {role: header[at[0]] for role, at in roles.items() if len(at) == 1 and at[0] < len(header)}
     if len(names) < 2 or names.get("time", "").isdecimal():
         return table
@@ -202,14 +220,14 @@ def _without_headers(table: Table, header: list[str], roles: Roles) -> Table:
 
 
 def _widths(sample: Sample, roles: Roles) -> tuple[int, int]:
-    """The least and the most fields in a row. It may stop after the last that a fact needs.
+    """Return the least and the most fields in a row. It may stop after the last that a fact needs.
 
     More fields than the first row has may come of a separator in a name. Where the time is the last column that is
     used, that would move it, and be noticed. So columns after it may hold anything.
     """
     first = sample.header or sample.rows[0]
     needed = [at for role in FACT_COLUMNS for at in roles[role] if at < sample.width]
-    last_used = max(at for own in roles.values() for at in own)
+    last_used = max(at for positions in roles.values() for at in positions)
     has_unused_tail = last_used in roles["time"] and any(first[last_used + 1 :]) and sample.look(last_used) == DATE
     is_always_longer = sample.header and sample.rows and all(any(row[len(first) :]) for row in sample.rows)
     most = 1 << 30 if has_unused_tail or is_always_longer else max(len(first), 1 + max(roles.get("end", [0])))
@@ -221,8 +239,8 @@ def _misshapen(rows: pl.DataFrame, heading: Heading, least: int, most: int) -> I
     fields = pl.col("fields")
     odd = rows.filter(~fields.list.len().is_between(least, most))
     odd = odd.filter((fields.list.len() < least) | (fields.list.slice(most).list.join("").str.strip_chars() != ""))
-    for line, found in odd.iter_rows():
+    for line, cells in odd.iter_rows():
         remedy = "If a name contains the separator, put quotes around it."
-        if len(found) < least:
+        if len(cells) < least:
             remedy = "The row is short or undated: complete it, or remove it."
-        yield line, f"{counted(len(found), 'field')}, but line {heading.line} has {heading.sample.width}. {remedy}"
+        yield line, f"{counted(len(cells), 'field')}, but line {heading.line} has {heading.sample.width}. {remedy}"

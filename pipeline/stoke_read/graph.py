@@ -35,7 +35,7 @@ class Graph:
         return any(isinstance(part, Intervals) for part in self.facts.values())
 
     def events(self) -> Facts:
-        """The facts of all splits, each as often as it was given."""
+        """Return the facts of all splits, each as often as it was given."""
         train = self.facts["train"] if self.train_events is None else self.facts["train"].repeated(self.train_events)
         return Facts.concatenate([train, self.facts["valid"], self.facts["test"]])
 

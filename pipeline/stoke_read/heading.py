@@ -21,7 +21,7 @@ class Heading(NamedTuple):
 
 
 def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions) -> Heading | None:
-    """`rows` are the first, with their line numbers. None if they are all comments."""
+    """Find where the table begins. `rows` are the first, with their line numbers. None if they are all comments."""
     rows = [(line, [field.strip() for field in fields]) for line, fields in rows]
     width = Counter(len(row) for _, row in rows if not row[0].startswith(MARKS)).most_common(1)
 
@@ -45,7 +45,8 @@ def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions)
         for line, row in reversed([(line, row) for line, row in rows if line < body[0][0]]):
             names = row[1:] if separator == " " and row[0] in MARKS else row
             if len(names) == len(body[0][1]) and names_columns(names, options):
-                body, at = [(line, names), *body], 0
+                body = [(line, names), *body]
+                at = 0
                 break
     line, first = body[at or 0]
     whole = Sample(f"{source}, line {line}", [], [row for _, row in body[at or 0 :]], bool(options.intervals))
@@ -63,7 +64,7 @@ def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions)
 
 
 def _hint(rows: _Rows, options: ReadOptions) -> NeedsFlags | None:
-    """Where the first row is unlike most, or no row has been parted."""
+    """Suggest a flag where the first row is unlike most, or no row has been parted."""
     widths = [sum(map(bool, row)) for _, row in rows]
     usual = Counter(widths).most_common(1)[0][0]
     if usual < 2:
@@ -82,8 +83,12 @@ def _hint(rows: _Rows, options: ReadOptions) -> NeedsFlags | None:
 
 
 def _named_header(body: _Rows, options: ReadOptions) -> int | None:
-    """Its place. It has all the names that --columns gives, or else only shorter rows are above it."""
-    longest, wanted = 0, wanted_names(options)
+    """Return the place of the header.
+
+    It has all the names that --columns gives, or else only shorter rows are above it.
+    """
+    longest = 0
+    wanted = wanted_names(options)
     for at, (_, row) in enumerate(body if len(wanted) > 1 else []):
         if wanted <= {field.casefold() for field in row}:
             return at

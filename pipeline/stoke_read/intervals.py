@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from stoke_common import limits, room
+from stoke_common import limits, resources
 from stoke_common.arrays import Ints
 from stoke_common.facts import Facts
 from stoke_common.intervals import Bounds, Intervals
@@ -57,7 +57,7 @@ def _latest_step(times: Times, axis: TimeAxis) -> int:
 
 
 def of_tables(starts: Facts, tables: list[Table]) -> Intervals:
-    """`starts` has a fact for each row of the tables `with_steps`."""
+    """Return the tables' rows as intervals. `starts` has a fact for each row of the tables `with_steps`."""
     end, bounds = pl.concat(table.frame.select("last", "bounds").cast(pl.Int32) for table in tables)
     return Intervals(**starts.by_name(), end=end.to_numpy(), bounds=bounds.to_numpy())
 
@@ -65,7 +65,7 @@ def of_tables(starts: Facts, tables: list[Table]) -> Intervals:
 def at_each_step(intervals: Intervals) -> tuple[Ints, Facts]:
     """Return `Intervals.unrolled`, unless that is too much for this machine."""
     count = int((intervals.end.astype(np.int64) - intervals.time + 1).sum())
-    most = min(limits.FACTS, room.free_memory() // _BYTES_PER_FACT)
+    most = min(limits.FACTS, resources.free_memory() // _BYTES_PER_FACT)
     remedy = "Choose a coarser --granularity, or --intervals ends."
     limits.check("facts in the spans of the intervals for this machine", count, most, remedy)
     return intervals.unrolled()
@@ -76,9 +76,9 @@ def _at_each_end(intervals: Intervals, num_relations: int) -> tuple[Ints, Facts]
     has_start = intervals.bounds != Bounds.START_UNKNOWN
     has_end = np.isin(intervals.bounds, (Bounds.KNOWN, Bounds.START_UNKNOWN))
     row, is_end = np.nonzero(np.stack([has_start, has_end], axis=1))
-    found = intervals[row]
-    relation = found.relation + num_relations * is_end.astype(np.int32)
-    return row, Facts(found.subject, relation, found.object, np.where(is_end, found.end, found.time))
+    bounded = intervals[row]
+    relation = bounded.relation + num_relations * is_end.astype(np.int32)
+    return row, Facts(bounded.subject, relation, bounded.object, np.where(is_end, bounded.end, bounded.time))
 
 
 def spread_out(whole: Graph, kind: str) -> tuple[Graph, Ints]:

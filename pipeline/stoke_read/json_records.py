@@ -43,7 +43,10 @@ class JsonRecords(Records):
         self.names = [".".join(key).encode(errors="replace").decode() for key in self._keys]
 
     def _first_keys(self) -> list[_Key]:
-        """A key that has others under it is a column only if some record has a name there."""
+        """Return the keys of the first records.
+
+        A key that has others under it is a column only if some record has a name there.
+        """
         has_value: dict[_Key, bool] = {}
         for number, text in self._first_block.head(_RECORDS_THAT_GIVE_KEYS).iter_rows():
             for key, value in _leaves(self._parsed(number, text)):
@@ -93,7 +96,7 @@ class JsonRecords(Records):
         return self._values(self._first_block.head(1000), self._keys)
 
     def read(self, columns: Sequence[int], most: int | None) -> Iterator[pl.DataFrame]:
-        """It can be called once."""
+        """Yield the columns, a block at a time. It can be called once."""
         for block in chain([self._first_block], self._later_blocks):
             records = block.slice(0, most)
             values = self._values(records, [self._keys[column] for column in columns])
@@ -122,9 +125,9 @@ class JsonRecords(Records):
             r"\x00": "has a \\u escape that is no whole character. Mend it",
         }
         for pattern, fault in faults.items():
-            found = numbers.filter(texts.str.contains(pattern))
-            if len(found):
-                raise StokeError(f"{self.source}, {self.counted_in} {found[0]}: {name!r} {fault}.")
+            faulty = numbers.filter(texts.str.contains(pattern))
+            if len(faulty):
+                raise StokeError(f"{self.source}, {self.counted_in} {faulty[0]}: {name!r} {fault}.")
 
 
 def _numbered(texts: pl.Series, first: int) -> pl.DataFrame:
@@ -132,7 +135,7 @@ def _numbered(texts: pl.Series, first: int) -> pl.DataFrame:
 
 
 def _without_nan(text: str) -> str:
-    """Python writes NaN for a missing number, though JSON has no such word."""
+    """Put null for each NaN. Python writes NaN for a missing number, though JSON has no such word."""
     if "NaN" not in text and "Infinity" not in text:
         return text
     return _STRING_OR_NAN.sub(lambda match: match[1] or "null", text)

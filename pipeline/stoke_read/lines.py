@@ -4,13 +4,14 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from stoke_common import limits, room
+from stoke_common import limits, resources
 from stoke_common.console import NeedsFlags, StokeError
 from stoke_read.files import File
 
 _BLOCK = 1 << 23
 _BYTES_TO_PARSE_A_CHARACTER = 10
-_SHORTEST_ROW, _GZIP_RATIO = len("a,b,1\n"), 1032  # the most that gzip can shrink anything
+_SHORTEST_ROW = len("a,b,1\n")
+_GZIP_RATIO = 1032  # the most that gzip can shrink anything
 
 
 def blocks(file: File, encoding: str, errors: str = "strict", skipped: int = 0) -> Iterator[tuple[int, str]]:
@@ -54,7 +55,7 @@ def whole_text(file: File, encoding: str) -> str:
         while part := text.read(_BLOCK):
             parts.append(part)
             needed = _BYTES_TO_PARSE_A_CHARACTER * _BLOCK * (len(parts) - 1)
-            room.check_memory(f"Reading {file} whole", needed, "Save it with a record on each line, or as CSV.")
+            resources.check_memory(f"Reading {file} whole", needed, "Save it with a record on each line, or as CSV.")
     return "".join(parts).removeprefix("\ufeff")
 
 
@@ -91,11 +92,12 @@ def check_count(file: File) -> None:
     Only one that is large enough to have them is counted. Past a twentieth of the limit, it is enough that the whole
     file would pass it at the rate so far.
     """
-    lines, most = 0, room.most_rows()
+    lines = 0
+    most = resources.most_rows()
     with file.open() as stream:
         if stream.size * (1 if stream.content is stream.stored else _GZIP_RATIO) <= _SHORTEST_ROW * most:
             return
-        while found := (chunk := stream.content.read(_BLOCK)).count(b"\n") or chunk.count(b"\r"):
-            if (lines := lines + found) > most // 20:
+        while line_ends := (chunk := stream.content.read(_BLOCK)).count(b"\n") or chunk.count(b"\r"):
+            if (lines := lines + line_ends) > most // 20:
                 expected = lines * stream.size // stream.stored.tell()
-                room.check_rows(f"rows in {file}, to judge by its first {lines:,}", expected)
+                resources.check_rows(f"rows in {file}, to judge by its first {lines:,}", expected)

@@ -54,8 +54,8 @@ def _split(table: Table, lists: pl.Series) -> Table:
 
 
 def _members(cell: str) -> list[str]:
-    found = re.findall(_MEMBER, cell[1:-1])
-    return list(dict.fromkeys(_unquoted(member).strip() for member in found if member not in _NULLS))
+    written = re.findall(_MEMBER, cell[1:-1])
+    return list(dict.fromkeys(_unquoted(member).strip() for member in written if member not in _NULLS))
 
 
 def _unquoted(member: str) -> str:

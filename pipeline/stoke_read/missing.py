@@ -26,13 +26,17 @@ def without_missing(tables: list[Table], options: ReadOptions) -> list[Table]:
 
 
 def _words_by_column(tables: list[Table], given: list[str]) -> dict[str, list[str]]:
-    """A number such as 0 for an unknown year is also the id of an entity. So it holds for the times alone."""
-    found: dict[str, list[str]] = {column: [] for column in tables[0].frame.columns[1:]}
+    """Return the words that mean no value in each column.
+
+    A number such as 0 for an unknown year is also the id of an entity. So it holds for the times alone.
+    """
+    by_column: dict[str, list[str]] = {column: [] for column in tables[0].frame.columns[1:]}
     for word in given:
         role, _, value = word.partition("=")
-        columns = list(found)
+        columns = list(by_column)
         if role in (*FACT_COLUMNS, AMOUNT) and "=" in word:
-            word, columns = value, list(_TIMES) if role == "time" else [role]
+            word = value
+            columns = list(_TIMES) if role == "time" else [role]
         elif word.isdecimal() and word in (times := distinct(tables, *_TIMES)):
             if str(int(word) + 1) in times and word in distinct(tables, *NAME_COLUMNS):
                 raise StokeError(
@@ -40,9 +44,9 @@ def _words_by_column(tables: list[Table], given: list[str]) -> dict[str, list[st
                     f"in --missing time={word} or --missing object={word}."
                 )
             columns = list(_TIMES)
-        for column in found.keys() & columns:
-            found[column].append(word)
-    return found
+        for column in by_column.keys() & columns:
+            by_column[column].append(word)
+    return by_column
 
 
 def _emptied(table: Table, words: dict[str, list[str]]) -> Table:
@@ -77,8 +81,9 @@ def _complete(table: Table, options: ReadOptions) -> Table:
             table = table.without(is_empty, f"with no {role}")
         elif len(lines := table.frame.filter(is_empty)["line"]):
             remedy = f"or leave such rows out with --missing {in_quotes('')}"
-            remedy += ", or count them with --empty-as-zero" * (role == AMOUNT)
-            others = f", like {len(lines) - 1:,} more" * (len(lines) > 1)
+            if role == AMOUNT:
+                remedy += ", or count them with --empty-as-zero"
+            others = f", like {len(lines) - 1:,} more" if len(lines) > 1 else ""
             raise NeedsFlags(f"{table.place(lines[0])}: the row is {fault}{others}. Fill it in, {remedy}.", missing="")
     return table
 
@@ -86,12 +91,12 @@ def _complete(table: Table, options: ReadOptions) -> Table:
 def _check_are_names(tables: list[Table], options: ReadOptions) -> None:
     names = distinct(tables, *NAME_COLUMNS)
     doubted = [word for word in MAY_MEAN_NOTHING if word not in options.names_like_missing]
-    if found := names.filter(names.is_in(doubted)).to_list():
+    if doubtful := names.filter(names.is_in(doubted)).to_list():
         missing, kept = (
-            ",".join([*filter(None, given), *found]) for given in (options.missing_words, options.names_like_missing)
+            ",".join([*filter(None, given), *doubtful]) for given in (options.missing_words, options.names_like_missing)
         )
         raise NeedsFlags(
-            f"{where(tables, found[0], *NAME_COLUMNS)}: {found[0]!r} may be a name, or mean that there is none.\n"
+            f"{where(tables, doubtful[0], *NAME_COLUMNS)}: {doubtful[0]!r} may be a name, or mean that there is none.\n"
             f"To leave such rows out, add:  --missing={in_quotes(missing)}\n"
             f"If it is a name, as NA is for Namibia, add:  --not-missing={in_quotes(kept)}",
             missing=missing,

@@ -48,7 +48,8 @@ class Gapped(Sequence[str]):
     """The names of an id map that skips ids. Those cost nothing until they are asked for."""
 
     def __init__(self, by_id: dict[int, str]) -> None:
-        self.by_id, self._size = by_id, max(by_id) + 1
+        self.by_id = by_id
+        self._size = max(by_id) + 1
 
     def __len__(self) -> int:
         return self._size
@@ -63,7 +64,7 @@ class Gapped(Sequence[str]):
 
 
 def by_name(names: Sequence[str]) -> Ints:
-    """The ids, in the order of their names. Unused ones come last."""
+    """Return the ids, in the order of their names. Unused ones come last."""
     if not isinstance(names, Gapped):
         return np.array(sorted(range(len(names)), key=names.__getitem__), np.int32)
     used = np.array(sorted(names.by_id, key=names.by_id.__getitem__), np.int32)
@@ -71,7 +72,7 @@ def by_name(names: Sequence[str]) -> Ints:
 
 
 def number(kind: str, tables: list[Table], id_map: File | None, encoding: str) -> tuple[Sequence[str], Lookup]:
-    """The names of the `kind` ("entities" or "relations") by id, and the id of each text in the tables."""
+    """Return the names of the `kind` ("entities" or "relations") by id, and the id of each text in the tables."""
     columns = ("subject", "object") if kind == "entities" else ("relation",)
     limit = limits.ENTITIES if kind == "entities" else limits.RELATIONS
     text = distinct(tables, *columns)
@@ -108,7 +109,7 @@ def _positions(values: pl.Series, names: pl.Series) -> pl.Series:
 
 
 def _read_map(path: File, kind: str, encoding: str) -> dict[int, str]:
-    """Lines of a name and an id, in either order. A count or a header may come first, and more columns after."""
+    """Read lines of a name and an id, in either order. A count or a header may come first, and more columns after."""
     lines.check_count(path)
     try:
         frames = list(Delimited(path, ReadOptions(encoding=encoding), 2, literal=0))
@@ -138,7 +139,10 @@ def _read_map(path: File, kind: str, encoding: str) -> dict[int, str]:
 
 
 def warn_of_lookalikes(kind: str, names: Sequence[str], known: int = 0) -> None:
-    """Among themselves, the first `known` names have been warned of already."""
+    """Warn of names that differ only in trifles.
+
+    Among themselves, the first `known` names have been warned of already.
+    """
     names = list(names.by_id.values()) if isinstance(names, Gapped) else names
     plain = pl.col("name").str.normalize("NFKC").str.to_lowercase().str.replace_all(r'[\s\p{C}"]+|\.0?$', "")
     alike = pl.DataFrame({"name": names}).with_row_index().with_columns(plain=plain)
@@ -148,5 +152,8 @@ def warn_of_lookalikes(kind: str, names: Sequence[str], known: int = 0) -> None:
         log.warning(
             "%d %s differ from another only in letter case, spacing, letter width, quotes or a final . or .0, "
             "such as %r and %r. They stay apart: if they are one, spell them alike.",
-            len(alike), kind, first, second,
-        )  # fmt: skip
+            len(alike),
+            kind,
+            first,
+            second,
+        )

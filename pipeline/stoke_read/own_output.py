@@ -21,16 +21,17 @@ _OUTPUT_COLUMNS = (
 # What a spreadsheet would run: at the start of a name, or after a character on which it might split the name into
 # cells. Apostrophes that are there already count too, so that taking one away always gives the name back.
 _FORMULA_AT_START = r"('*[=+\-@\t\r])"
-_CELL_BREAK, _FORMULA_AFTER_BREAK = r"([;\t\r\n])", r"""('*[ "]*[=+\-@])"""
+_CELL_BREAK = r"([;\t\r\n])"
+_FORMULA_AFTER_BREAK = r"""('*[ "]*[=+\-@])"""
 
 
 def command_that_wrote(columns: Iterable[str]) -> str | None:
     names = set(columns)
-    return next((command for command, own in _OUTPUT_COLUMNS if own <= names), None)
+    return next((command for command, its_columns in _OUTPUT_COLUMNS if its_columns <= names), None)
 
 
 def header_names(line: str) -> list[str]:
-    """The columns of a CSV that we wrote, also if a spreadsheet has saved it again."""
+    """Return the columns of a CSV that we wrote, also if a spreadsheet has saved it again."""
     return re.findall(r"[\w@]+", line)
 
 
@@ -44,7 +45,7 @@ def guard_formulas(text: pl.Expr) -> pl.Expr:
 
 
 def unguard_formulas(text: pl.Expr) -> pl.Expr:
-    """The opposite of `guard_formulas`."""
+    """Do the opposite of `guard_formulas`."""
     started = text.str.replace("^'" + _FORMULA_AT_START, "$1")
     return started.str.replace_all(_CELL_BREAK + "'" + _FORMULA_AFTER_BREAK, "$1$2")
 

@@ -30,7 +30,7 @@ class Question(NamedTuple):
 
     @property
     def is_one_query(self) -> bool:
-        """Whether it asks for an entity at one step."""
+        """Return whether it asks for an entity at one step."""
         return UNKNOWN in (self.subject, self.object) and self.first == self.last
 
     def at(self, step: int) -> "Question":
@@ -49,7 +49,7 @@ class Questions(Columns):
         return map(Question._make, self.to_array().tolist())
 
     def as_queries(self, num_relations: int) -> Queries:
-        """At their first step. All must ask for an entity."""
+        """Return them as queries at their first step. All must ask for an entity."""
         asks_for_subject: Bools = self.subject == UNKNOWN
         return Queries.unanswered(
             subject=np.where(asks_for_subject, self.object, self.subject),

@@ -25,7 +25,7 @@ from stoke_read.times import Times
 def read_graph(
     source: Source, options: ReadOptions, most: int | None = None, *, to_forecast: bool = False, unroll: bool = False
 ) -> Graph:
-    """A user's input, with word of what was read and of names that look alike.
+    """Return a user's input, with word of what was read and of names that look alike.
 
     Only a graph that is read `to_forecast` from has its `ending` and its `lost_order` worked out. Unless the
     options say otherwise, intervals stay whole. With `unroll`, such ones become a fact for each step.
@@ -70,7 +70,10 @@ def to_graph(
     to_forecast: bool = False,
     unroll: bool = False,
 ) -> tuple[Graph, list[Table]]:
-    """Its facts are in the splits that the input came in. The tables are those that they were made from."""
+    """Return the graph of some tables.
+
+    Its facts are in the splits that the input came in. The tables are those that they were made from.
+    """
     main = "train" if "train" in by_split else WHOLE
     tables = in_one_list(by_split)
     check_filled(by_split[main])
@@ -107,7 +110,7 @@ def with_steps(
 def graph_on_axis(
     by_split: dict[str, list[Table]], times: Times, axis: TimeAxis, source: Source, options: ReadOptions, unroll: bool
 ) -> Graph:
-    """Number the names of tables `with_steps`, and put their facts on the axis. Steps may lie outside its span."""
+    """Give ids to the names of tables `with_steps`, and put their facts on the axis, within its span or not."""
     tables = in_one_list(by_split)
     entities, entity_ids = names.number("entities", tables, source.maps.get("entities"), options.encoding)
     relations, relation_ids = names.number("relations", tables, source.maps.get("relations"), options.encoding)
@@ -131,11 +134,9 @@ def graph_on_axis(
                 )
             graph, row = intervals.spread_out(graph, kind)
             labels = {role: of_rows.gather(row) for role, of_rows in labels.items()}
-    amounts = (
-        read_amounts(tables, options.decimal)
-        if isinstance(options, LogOptions) and AMOUNT in options.extra_columns
-        else None
-    )
+    amounts = None
+    if isinstance(options, LogOptions) and AMOUNT in options.extra_columns:
+        amounts = read_amounts(tables, options.decimal)
     return replace(graph, labels=labels, amounts=amounts)
 
 

@@ -16,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stoke_common import room
+from stoke_common import resources
 from stoke_common.console import StokeError
 from stoke_read.files import File
 
@@ -39,10 +39,13 @@ class Records(ABC):
 
     @abstractmethod
     def read(self, columns: Sequence[int], most: int | None) -> Iterator[pl.DataFrame]:
-        """Parts of up to `most` rows in all. Each has `line`, and these columns as text, named by their numbers."""
+        """Yield parts of up to `most` rows in all.
+
+        Each has `line`, and these columns as text, named by their numbers.
+        """
 
     def first_values(self, column: int, count: int) -> list[str]:
-        """None at all, of a column that cannot be read."""
+        """Return a column's first values, or none if it cannot be read."""
         with suppress(StokeError):
             for part in self.read([column], count):
                 return [(value or "").strip() for value in part[str(column)]]
@@ -52,7 +55,7 @@ class Records(ABC):
 class _Columnar(Records):
     @abstractmethod
     def _column(self, column: int, most: int | None) -> pl.Series | pa.Table:
-        """An Arrow table of one column keeps what is known of its type."""
+        """Return one column. An Arrow table of one column keeps what is known of its type."""
 
     def read(self, columns: Sequence[int], most: int | None) -> Iterator[pl.DataFrame]:
         frame = pl.DataFrame({str(column): self._text(column, most) for column in columns})
@@ -87,7 +90,8 @@ def _flattened(table: pa.Table) -> pa.Table:
 
 
 def _from_arrow(table: pa.Table) -> pl.Series:
-    values, described = table.column(0), table.field(0)
+    values = table.column(0)
+    described = table.field(0)
     kind = getattr(values.type, "extension_name", None) or (described.metadata or {}).get(b"ARROW:extension:name")
     kind = kind.decode() if isinstance(kind, bytes) else kind
     if kind == "pandas.period":
@@ -104,9 +108,10 @@ def _from_arrow(table: pa.Table) -> pl.Series:
 
 
 def _periods(values: pa.ChunkedArray, described: pa.Field) -> pl.Series:
-    """pandas stores a period as a number: how many of its kind have passed since 1970."""
+    """Spell pandas' periods. pandas stores a period as a number: how many of its kind have passed since 1970."""
     if isinstance(values.type, pa.ExtensionType):
-        recorded, values = values.type.__arrow_ext_serialize__(), values.cast(values.type.storage_type)
+        recorded = values.type.__arrow_ext_serialize__()
+        values = values.cast(values.type.storage_type)
     else:
         recorded = described.metadata[b"ARROW:extension:metadata"]
     if (kind := json.loads(recorded)["freq"]) not in _PERIODS:
@@ -169,16 +174,17 @@ class Parquet(_Columnar):
             raise StokeError(f"{file} is not a Parquet table of names and times: {error}") from error
 
     def _column(self, column: int, most: int | None) -> pa.Table:
-        name, rows = self.names[column], self._footer.num_rows
+        name = self.names[column]
+        rows = self._footer.num_rows
         # In nanoseconds, Spark's INT96 times would wrap round after the year 2262.
         with pq.ParquetFile(self._content, metadata=self._footer, coerce_int96_timestamp_unit="us") as opened:
             if most is None or not rows:
-                room.check_rows(f"rows in {self.source}", rows)
+                resources.check_rows(f"rows in {self.source}", rows)
                 table = opened.read([name])
             else:
                 table = pa.Table.from_batches([next(opened.iter_batches(most, columns=[name]))])
             table = _flattened(table).select([name])
-            is_int96 = any((own.path, own.physical_type) == (name, "INT96") for own in opened.schema)
+            is_int96 = any((leaf.path, leaf.physical_type) == (name, "INT96") for leaf in opened.schema)
         if is_int96 and table.field(0).type.tz is None:  # they are moments in UTC, and do not say so
             return table.cast(pa.schema([(name, pa.timestamp("us", "UTC"))]))
         return table

@@ -28,15 +28,18 @@ _NAMES_AN_END = re.compile(
 
 
 def read_parts(parts: list[Part], options: ReadOptions, *, most: int | None = None) -> list[Table]:
-    """`most` is for all parts together."""
+    """Read each part as a table. `most` is for all parts together."""
     tables = _with_one_quoting(parts, options, not options.keeps_bad_rows, most and max(1, most // len(parts)))
     headless = next((table for table in tables if table.columns and not table.headers and table.in_usual_order), None)
     other = next((table for table in tables if not table.in_usual_order), None)
     if headless and other:
         log.warning(
             "%s has no header, so it is read as %s, while %s has %s. If they have one order, give --columns by number.",
-            headless.source, headless.columns, other.source, other.columns,
-        )  # fmt: skip
+            headless.source,
+            headless.columns,
+            other.source,
+            other.columns,
+        )
     for warning in (warning for table in tables for warning in table.warnings):
         log.warning("%s", warning)
     if any("end" in table.frame for table in tables):
@@ -48,17 +51,20 @@ def read_parts(parts: list[Part], options: ReadOptions, *, most: int | None = No
 
 
 def _with_an_end(table: Table) -> Table:
-    """An event is an interval whose end is its start."""
+    """Give each row an end. An event is an interval whose end is its start."""
     return table if "end" in table.frame else replace(table, frame=table.frame.with_columns(end=pl.col("time")))
 
 
 def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most: int | None) -> list[Table]:
-    """If one file's quotes are part of its names, so are the others'. Else one name would be spelt in two ways."""
+    """Read the parts under one rule for quotes.
+
+    If one file's quotes are part of its names, so are the others'. Else one name would be spelt in two ways.
+    """
     tables: list[Table] = []
     literal: set[int] = set()
     while (at := len(tables)) < len(parts):
         try:
-            level = 2 if at in literal else 1 if literal else 0  # see `Delimited`
+            level = bool(literal) + (at in literal)  # 0, 1 or 2: see `Delimited`
             tables.append(read_part(parts[at], options, judge=judge and not at, literal=level, most=most))
         except LiteralQuotes:
             tables = tables if literal else []
@@ -79,7 +85,10 @@ def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most
 
 
 def check_are_one_side(tables: list[Table]) -> None:
-    """Under headers such as `user` and `item`, numbers that both columns have may stand for two things."""
+    """Ask whether subjects and objects are two kinds of thing.
+
+    Under headers such as `user` and `item`, numbers that both columns have may stand for two things.
+    """
     headers = [tables[0].headers.get(role, "") for role in ("subject", "object")]
     ends = list(map(plain, headers))
     stems = {re.sub(r"(\d+|[abxy])?(id)?(\d+|[abxy])?$", "", name)[:3] for name in ends}  # `caller` is like `callee`
@@ -98,7 +107,10 @@ def check_are_one_side(tables: list[Table]) -> None:
 
 
 def _on_two_sides(table: Table) -> Table:
-    """Each name gets its side's word before it, unless it has that already, as in our own output."""
+    """Tell subjects from objects by their names.
+
+    Each name gets its side's word before it, unless it has that already, as in our own output.
+    """
 
     def marked(role: str) -> pl.Expr:
         name = pl.col(role).cast(pl.String).str.replace(r"^([0-9]+)\.0$", "$1")

@@ -35,7 +35,9 @@ _LOOKS = {
     NUMBER: re.compile(r"[+-]?\d+(\.\d*)?"),
 }
 _WEIGHT = re.compile(r"-\d+(\.\d*)?|\d*\.\d*[1-9]\d*")
-_SHOWN, _ROWS_SHOWN, _WIDTH = 64, 3, 30
+_SHOWN = 64
+_ROWS_SHOWN = 3
+_WIDTH = 30
 
 
 def plain(name: str) -> str:
@@ -43,13 +45,13 @@ def plain(name: str) -> str:
 
 
 def named(header: list[str], role: str) -> tuple[list[int], list[int]]:
-    """The columns with one of the role's usual names, and those with one of its others."""
+    """Return the columns with one of the role's usual names, and those with one of its others."""
     usual, other = ([i for i, name in enumerate(header) if plain(name) in names.split()] for names in _NAMES[role])
     return usual, other
 
 
 def is_numbering(row: list[str]) -> bool:
-    """Whether it reads 0, 1, 2 and so on, perhaps after an index without a name."""
+    """Return whether it reads 0, 1, 2 and so on, perhaps after an index without a name."""
     filled = [field for field in row if field]
     return len(filled) > 2 and filled == [str(i) for i in range(len(filled))]
 
@@ -77,7 +79,7 @@ class Sample:
         return len(self.values(first) & self.values(second))
 
     def hold_the_same(self, first: int, second: int) -> bool:
-        """Whether they have about as many values, and share a good part of them."""
+        """Return whether they have about as many values, and share a good part of them."""
         fewer, more = sorted(len(self.values(column)) for column in (first, second))
         return 2 * fewer >= more and self.shared(first, second) >= max(3, more / 5)
 
@@ -88,7 +90,7 @@ class Sample:
         return numbers == sorted(numbers)
 
     def look(self, column: int) -> int:
-        """What more than four in five of its first values are, so that neither a typo nor chance decides."""
+        """Return what more than four in five of its first values are, so that neither a typo nor chance decides."""
         values = [value for value in self.columns[column][:200] if value]
         fits = (
             look for look, form in _LOOKS.items() if sum(bool(form.fullmatch(v)) for v in values) > 0.8 * len(values)
@@ -103,7 +105,7 @@ class Sample:
         return f"{column + 1} ({printable(name)})" if name else str(column + 1)
 
     def with_columns(self, values: dict[str, str]) -> "Sample":
-        """With more columns, each of one value."""
+        """Return the sample with more columns, each of one value."""
         if not values:
             return self
         rows = [[*row[: self.width], *[""] * (self.width - len(row)), *values.values()] for row in self.rows]
@@ -114,7 +116,7 @@ class Sample:
         return (usual or other) if len(usual or other) == 1 else []
 
     def _settled_time(self) -> list[int]:
-        """The only column of dates; or else its parts, by their names; or else the only numbers that rise."""
+        """Return the only column of dates; or else its parts, by their names; or else the only numbers that rise."""
         dated = [i for i in range(min(self.width, _SHOWN)) if self.look(i) == DATE]
         if dated:
             return dated if len(dated) == 1 else [i for i in self._the_one_named("time") if i in dated]
@@ -124,10 +126,12 @@ class Sample:
         parts = [
             [i for i, name in enumerate(self.header) if plain(name).endswith(part)] for part in ("year", "month", "day")
         ]
-        return [own[0] for own in parts] if all(len(own) == 1 for own in parts) else self._the_one_named("time")
+        if all(len(matching) == 1 for matching in parts):
+            return [matching[0] for matching in parts]
+        return self._the_one_named("time")
 
     def _settled_ends(self, columns: list[int]) -> tuple[int, ...]:
-        """The subject and the object: by their names, or as the only two columns that hold the same names."""
+        """Return the subject and the object: by their names, or as the only two columns that hold the same names."""
         by_name = [i for role in ("subject", "object") for i in self._the_one_named(role)]
         # Under a header, numbers that two columns share are as likely to be quantities.
         columns = [i for i in columns if self.look(i) == OTHER or (not self.header and not self.has_weights(i))]
@@ -143,7 +147,7 @@ class Sample:
         return (second, first) if is_reversed else (first, second)
 
     def _settled(self) -> dict[str, list[int]]:
-        """The columns by role, or none unless their names or their values settle the ends and the time."""
+        """Return the columns by role, or none unless their names or their values settle the ends and the time."""
         time = self._settled_time()
         rest = [i for i in range(min(self.width, _SHOWN)) if i not in time and self.values(i)]
         ends = self._settled_ends(rest)
@@ -193,8 +197,10 @@ class Sample:
 
     def _to_be_named(self) -> NeedsFlags:
         """Ask for the columns. Where that of the times is plain, its values can be tried meanwhile."""
-        lines = ["Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number, or name three if "
-                 "there is no relation."]  # fmt: skip
+        lines = [
+            "Name them with --columns SUBJECT,RELATION,OBJECT,TIME, by header or by number, or name three if "
+            "there is no relation."
+        ]
         time = [] if self.intervals else self._settled_time()
         flags = {"columns": "SUBJECT,RELATION,OBJECT," + ("START,END" if self.intervals else _as_flag(time) or "TIME")}
         others = [column for column in range(min(self.width, _SHOWN)) if column not in time and self.values(column)]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import polars as pl
 
@@ -14,21 +14,13 @@ from stoke_common.facts import SPLITS
 from stoke_common.files import sha256
 from stoke_read import folders
 from stoke_read.files import File, stem
+from stoke_read.folders import check_has_no_versions
 from stoke_read.records import InMemory
 from stoke_read.table import check_polars_works
-from stoke_read.versioned import check_has_no_versions
 
 WHOLE = "whole"  # the facts of an input that is not split yet
 
 
-class ArrowTable(Protocol):
-    """A Polars, pandas or Arrow table."""
-
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
-
-
-OneInput = str | os.PathLike[str] | pl.LazyFrame | ArrowTable
-Input = OneInput | Iterable[OneInput]  # what a user may give wherever facts are read
 Part = File | InMemory
 
 
@@ -57,7 +49,7 @@ class Source:
 
     @property
     def title(self) -> str:
-        """For a page's heading."""
+        """Return a title for a page's heading."""
         files = self.paths
         if len(files) == 1:
             return files[0].name
@@ -66,13 +58,16 @@ class Source:
         return f"{len(files)} files" if self.is_listed else f"{self.name} ({len(files)} files)"
 
     def checksums(self) -> dict[str, str]:
-        """A file in a subfolder goes by its place there, which may hold a part of its facts."""
+        """Return each file's checksum.
+
+        A file in a subfolder goes by its place there, which may hold a part of its facts.
+        """
         names = {file.path: file.path.name if file.member else file.relative or file.name for file in self._files}
-        found = [(name, sha256(path)) for path, name in names.items()]
-        found += [("table", _digest(part)) for part in self.parts if isinstance(part, InMemory)]
-        if len(dict(found)) == len(found):
-            return dict(found)
-        return {f"{place}: {name}": checksum for place, (name, checksum) in enumerate(found, 1)}  # names repeat
+        digests = [(name, sha256(path)) for path, name in names.items()]
+        digests += [("table", _digest(part)) for part in self.parts if isinstance(part, InMemory)]
+        if len(dict(digests)) == len(digests):
+            return dict(digests)
+        return {f"{place}: {name}": checksum for place, (name, checksum) in enumerate(digests, 1)}  # names repeat
 
 
 def _digest(table: InMemory) -> str:
@@ -81,13 +76,13 @@ def _digest(table: InMemory) -> str:
 
 
 def several(given: Any) -> list[Any]:
-    """One path or table, or any number of them, as a list."""
+    """Return one path or table, or any number of them, as a list."""
     alone = isinstance(given, str | bytes | Mapping | pl.LazyFrame) or hasattr(given, "__arrow_c_stream__")
     return list(given) if isinstance(given, Iterable) and not alone and not hasattr(given, "iloc") else [given]
 
 
 def find_source(given: Any) -> Source:
-    """As `locate`, when the input is about to be read: it warns of the files that are left unread."""
+    """Do as `locate`, when the input is about to be read: it warns of the files that are left unread."""
     source = locate(given)
     for warning in source.warnings:
         log.warning("%s", warning)
@@ -95,7 +90,10 @@ def find_source(given: Any) -> Source:
 
 
 def locate(given: Any) -> Source:
-    """`given` is a file, a folder, a zip or a table, or several that are read as one table; or a `Source` already."""
+    """Find the parts of an input.
+
+    `given` is a file, a folder, a zip or a table, or several that are read as one table; or a `Source` already.
+    """
     check_polars_works()
     if isinstance(given, Source):
         return given
@@ -122,14 +120,14 @@ def locate(given: Any) -> Source:
 
 
 def _by_their_names(parts: list[Part]) -> dict[str, list[Part]]:
-    """Files that are given one by one are splits if their names say train and another."""
+    """Return the parts by split. Files that are given one by one are splits if their names say train and another."""
     splits = [folders.split_of(part) if isinstance(part, File) else None for part in parts]
     if "train" not in splits or not {"valid", "test"} & set(splits):
         return {WHOLE: parts}
-    found = {
-        split: [part for part, own in zip(parts, splits, strict=True) if own == split] for split in (*SPLITS, None)
+    by_split = {
+        split: [part for part, each in zip(parts, splits, strict=True) if each == split] for split in (*SPLITS, None)
     }
-    return {split or WHOLE: own for split, own in found.items() if own}
+    return {split or WHOLE: each for split, each in by_split.items() if each}
 
 
 def _one_source(given: Any) -> Source:

@@ -51,27 +51,38 @@ def _unit_of_intervals(tables: list[Table], times: Times, options: ReadOptions) 
         return finer
     log.warning(
         "%s: %r names only a %s, among %s of that kind. So every step is one. --granularity %s keeps the finer dates.",
-        where(tables, vaguest[0], "time", "end"), vaguest[0], times.unit, counted(count, "bound"), finer,
-    )  # fmt: skip
+        where(tables, vaguest[0], "time", "end"),
+        vaguest[0],
+        times.unit,
+        counted(count, "bound"),
+        finer,
+    )
     return None
 
 
 def _default_zone(unit: str | None) -> str:
-    """A date is the one that is written. Shorter steps count in UTC, where all clocks keep their order."""
+    """Return the zone in which steps count.
+
+    A date is the one that is written. Shorter steps count in UTC, where all clocks keep their order.
+    """
     return "UTC" if unit in ("second", "minute", "hour") else AS_WRITTEN
 
 
 def _unit_of_dates(times: Times) -> str:
-    """Dates that are all the first day of a month or a year, or all the last, stand for the whole of it."""
+    """Return the unit that some dates suggest.
+
+    Dates that are all the first day of a month or a year, or all the last, stand for the whole of it.
+    """
     days = np.unique(times.values // _SECONDS_IN["day"]).astype("datetime64[D]")
     for unit, code in (("year", "Y"), ("month", "M")) if len(days) > 2 else ():
-        if any((own.astype(f"datetime64[{code}]") == own).all() for own in (days, days + np.timedelta64(1, "D"))):
+        if any((ends.astype(f"datetime64[{code}]") == ends).all() for ends in (days, days + np.timedelta64(1, "D"))):
             return unit
     return "day"
 
 
 def _choose_axis(tables: list[Table], times: Times, granularity: str | None) -> TimeAxis:
-    unit, stride = times.unit, times.stride
+    unit = times.unit
+    stride = times.stride
     if granularity is None and unit == "day":
         if times.calendar:
             unit = _unit_of_dates(times)
@@ -81,7 +92,8 @@ def _choose_axis(tables: list[Table], times: Times, granularity: str | None) -> 
         if times.calendar and granularity in CALENDAR_UNITS:
             unit = granularity
         elif not times.calendar and granularity.isdecimal() and 0 < int(granularity) < 10**18:
-            unit, stride = "step", int(granularity)
+            unit = "step"
+            stride = int(granularity)
         elif times.calendar:
             raise StokeError(f"--granularity {granularity}: for dates, choose from {', '.join(CALENDAR_UNITS)}.")
         else:
@@ -107,19 +119,19 @@ def _choose_axis(tables: list[Table], times: Times, granularity: str | None) -> 
 
 
 def _stride_that_fits(times: Times) -> int:
-    """1, unless plain numbers span too many steps: then their common divisor, which loses nothing."""
+    """Return 1, unless plain numbers span too many steps: then their common divisor, which loses nothing."""
     since_first = times.values - times.values.min()
     return int(np.gcd.reduce(since_first)) if since_first.max() >= limits.TIME_STEPS else 1
 
 
 def exact_unit(times: Times) -> str:
-    """Of dates: the unit that they suggest or, where they have a time of day, the coarsest that spells them all."""
+    """Return the unit that some dates suggest or, where they have a time of day, the coarsest that spells them all."""
     unit = next(unit for unit, seconds in _SECONDS_IN.items() if not (times.values % seconds).any())
     return times.unit if unit == "day" else unit
 
 
 def lost_order(times: Times, axis: TimeAxis) -> str | None:
-    """What to tell someone who forecasts, if times that differ share a step."""
+    """Return what to tell someone who forecasts, if times that differ share a step."""
     if len(np.unique(to_steps(times, axis))) == len(np.unique(times.values)):
         return None
     span = int(np.ptp(times.values))
@@ -138,10 +150,14 @@ def lost_order(times: Times, axis: TimeAxis) -> str | None:
 
 
 def _check_precision(tables: list[Table], times: Times, granularity: str | None) -> None:
-    """A few vague dates neither coarsen all others unasked, nor pass for the first day of their month or year."""
+    """Ask if only some of the dates are vague.
+
+    A few vague dates neither coarsen all others unasked, nor pass for the first day of their month or year.
+    """
     precision = times.precision
     if precision is not None and precision.max() > max(precision.min(), _COARSE.get(granularity or "", 0)):
-        value, unit = times.text[int(precision.argmax())], "year" if precision.max() == dates.YEAR else "month"
+        value = times.text[int(precision.argmax())]
+        unit = "year" if precision.max() == dates.YEAR else "month"
         raise NeedsFlags(
             f"{where(tables, value, 'time')}: {value!r} names only a {unit}, and other times are finer. Mend it, name "
             f"it in --missing, or add --granularity {unit}.",
@@ -158,12 +174,15 @@ def _warn_of_outliers(tables: list[Table], times: Times, axis: TimeAxis) -> None
         others = f", like {len(far) - 1} more," if len(far) > 1 else ""
         log.warning(
             "%s: the time %s%s lies far from the others, so the data has %s steps. Is it mistyped?",
-            where(tables, value, "time", "end"), value, others, f"{int(steps.max()) + 1:,}",
-        )  # fmt: skip
+            where(tables, value, "time", "end"),
+            value,
+            others,
+            f"{int(steps.max()) + 1:,}",
+        )
 
 
 def to_steps(times: Times, axis: TimeAxis, last: bool = False) -> Ints:
-    """Of a date that names only a month or a year: its first step, or its `last`."""
+    """Return each time's step. For a date that names only a month or a year, that is its first step, or its `last`."""
     if isinstance(axis.origin, int):
         return (times.values - axis.origin) // axis.stride
     moments = times.values.astype("datetime64[s]")
@@ -180,7 +199,7 @@ def to_steps(times: Times, axis: TimeAxis, last: bool = False) -> Ints:
 
 
 def times_on(axis: TimeAxis, tables: list[Table], forms: Sequence[str], zone: str | None) -> Times:
-    """The times of `tables`, which must fit an axis that exists already."""
+    """Return the times of `tables`, which must fit an axis that exists already."""
     latest_year = None
     if isinstance(axis.origin, int):
         forms = ["number"]

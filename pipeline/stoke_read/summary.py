@@ -12,7 +12,8 @@ from stoke_read.questions import UNKNOWN
 from stoke_read.table import Table
 
 Summary = list[tuple[str, str]]  # headings and their lines
-_FIRST_FACTS, _FILES = 3, 4
+_FIRST_FACTS = 3
+_FILES = 4
 HARMLESS = ("as comments", "above the table", "as repeated headers")
 
 
@@ -24,7 +25,7 @@ def summarise(
     axis: TimeAxis,
     noun: str = "fact",
 ) -> Summary:
-    """Logs it too, with a warning for rows that were lost."""
+    """Return what was read, in words. Log it too, with a warning for rows that were lost."""
     facts = [part for part in facts if len(part)]
     sources = [table.source for table in tables]
     named = ", ".join(sources) if len(sources) <= _FILES else f"{sources[0]} and {len(sources) - 1} more files"

@@ -15,7 +15,10 @@ _processes_that_read: set[int] = set()
 
 @dataclass(frozen=True)
 class Table:
-    """`frame` has `line`, the four columns and, for intervals, `end`. They are trimmed, and categorical."""
+    """A table has one file's rows as text.
+
+    `frame` has `line`, the four columns and, for intervals, `end`. They are trimmed, and categorical.
+    """
 
     source: str
     frame: pl.DataFrame
@@ -31,7 +34,7 @@ class Table:
     header: tuple[str, ...] = ()  # of every column
 
     def where(self, column: str, value: str) -> str:
-        """The place where `value` first stands in `column`, or "" if it does not."""
+        """Return the place where `value` first stands in `column`, or "" if it does not."""
         if column not in self.frame:
             return ""
         lines = self.frame.filter(pl.col(column) == value)["line"]
@@ -47,7 +50,7 @@ class Table:
 
 
 def distinct(tables: list[Table], *columns: str) -> pl.Series:
-    """The distinct values of those of `columns` that exist, as text, in the order in which they first appear."""
+    """Return the distinct values of those of `columns` that exist, as text, in the order in which they first appear."""
     values = [
         table.frame[name].unique(maintain_order=True) for table in tables for name in columns if name in table.frame
     ]

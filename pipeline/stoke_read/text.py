@@ -26,14 +26,20 @@ class LiteralQuotes(Exception):
 
 
 def _some_lines(block: str) -> list[str]:
-    """From near the start, but below any notes. The last line of all may be a note too, or be cut off."""
-    found = [line for line in block[:100_000].split("\n")[:500] if line.strip()]
-    found = [line for line in found if not line.startswith(MARKS)] or found
-    return found[-51:-1] if len(found) > 50 else found
+    """Return some lines from near the start, but below any notes.
+
+    The last line of all may be a note too, or be cut off.
+    """
+    sampled = [line for line in block[:100_000].split("\n")[:500] if line.strip()]
+    sampled = [line for line in sampled if not line.startswith(MARKS)] or sampled
+    return sampled[-51:-1] if len(sampled) > 50 else sampled
 
 
 def _separator(block: str, wanted: int, headers: set[str]) -> str:
-    """The one that parts the `headers`, or most often gives lines one width, of `wanted` fields or more if any does."""
+    """Return the separator that parts the `headers`, or that most often gives lines one width.
+
+    A width of `wanted` fields or more is preferred.
+    """
     for separator in "\t;,|" if len(headers) > 1 else "":
         rows = (line.casefold().split(separator) for line in block[:100_000].split("\n"))
         if any(headers <= {field.strip(' "') for field in row} for row in rows):
@@ -63,7 +69,10 @@ class Delimited:
     """
 
     def __init__(self, file: File, options: ReadOptions, wanted: int, literal: int) -> None:
-        self._file, self._options, self._wanted, self._literal = file, options, wanted, literal
+        self._file = file
+        self._options = options
+        self._wanted = wanted
+        self._literal = literal
         self.separator = ""
         self.has_marks = False  # whether a line so far may be a comment
         self.spanning: list[int] = []  # the rows that run over several lines
@@ -72,19 +81,23 @@ class Delimited:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         given = self._options.separator
         given = "\t" if given in ("tab", "\\t") else given
-        blocks, quoting = lines.blocks(self._file, self._options.encoding, skipped=self._options.skip_lines or 0), True
+        blocks = lines.blocks(self._file, self._options.encoding, skipped=self._options.skip_lines or 0)
+        quoting = True
         if given and len(given) > 1:  # a reader of CSV takes one character
-            blocks, given = _with_stand_in(blocks, given), _STAND_IN
+            blocks = _with_stand_in(blocks, given)
+            given = _STAND_IN
         for first, block in blocks:
             if not self.separator:
                 if block[:4].lower() == "sep=" and block[5:6] == "\n":  # Excel's way to name it
-                    self.separator, block = block[4], block[5:]
+                    self.separator = block[4]
+                    block = block[5:]
                 self.separator = given or self.separator or _separator(block, self._wanted, wanted_names(self._options))
                 if self.separator == "\t" and self._literal:
                     plainly = '"""' in block or all(line.count('"') >= 6 for line in _some_lines(block))
                     quoting = self._literal == 1 and plainly
             rows = pl.Series("text", [block]).str.split("\n").explode().to_frame().with_row_index("line", first)
-            escaped, text = pl.escape_regex(self.separator), pl.col("text")
+            escaped = pl.escape_regex(self.separator)
+            text = pl.col("text")
             if (
                 quoting
                 and '"' in block
@@ -99,13 +112,18 @@ class Delimited:
             yield filled.select(pl.col("line").cast(pl.Int64), fields=fields).collect(engine="streaming")
 
     def _quoted(self, text: Iterable[str], first: int) -> Iterator[pl.DataFrame]:
-        """Polars' own CSV reader pads short rows, loses line numbers and merges rows at a stray quote."""
-        self.has_marks, records = True, self._records(text, first)
+        """Yield the rows of quoted text.
+
+        Polars' own CSV reader pads short rows, loses line numbers and merges rows at a stray quote.
+        """
+        self.has_marks = True
+        records = self._records(text, first)
         while chunk := list(islice(records, 20_000)):
             yield pl.DataFrame(chunk, _ROWS, orient="row")
 
     def _records(self, text: Iterable[str], first: int) -> Iterator[tuple[int, list[str]]]:
-        reader, line = csv.reader(text, delimiter=self.separator, skipinitialspace=True, strict=True), first
+        reader = csv.reader(text, delimiter=self.separator, skipinitialspace=True, strict=True)
+        line = first
         try:
             for fields in reader:
                 if first + reader.line_num > line + 1:
@@ -127,7 +145,7 @@ class Delimited:
         return quoted.replace(_STAND_IN, self._options.separator or "")
 
     def _swallows_rows(self, fields: list[str]) -> bool:
-        """Whether a row's second line, were its quotes stray ones, would be a row like its first."""
+        """Return whether a row's second line, were its quotes stray ones, would be a row like its first."""
         first, second, *_ = (
             re.sub(r"\d", "0", line).split(self.separator) for line in self.separator.join(fields).split("\n")
         )

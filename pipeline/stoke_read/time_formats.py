@@ -38,12 +38,12 @@ def numbers_rounded_down(text: pl.Series) -> pl.Series:
     return whole_numbers(text).fill_null(_fractions(text).floor().cast(pl.Int64, strict=False))
 
 
-def most(found: pl.Series) -> bool:
-    return 2 * found.sum() > len(found)
+def most(marks: pl.Series) -> bool:
+    return 2 * marks.sum() > len(marks)
 
 
 def unix_unit(numbers: pl.Series) -> str:
-    """The coarsest in which most of them fall before the year 5000."""
+    """Return the coarsest unit in which most of them fall before the year 5000."""
     return next(name for name, scale in UNIX.items() if not most(numbers.abs() // scale > LATEST_SECOND))
 
 
@@ -51,7 +51,9 @@ def unit_of(form: str) -> str:
     codes = set(re.findall(r"%[-_0]?(.)", form))
     if not codes or codes & set("dejFDs+cxuwvaA"):
         return "day"
-    return "week" if codes & set("VUW") else "month" if codes & set("mbBh") else "year"
+    if codes & set("VUW"):
+        return "week"
+    return "month" if codes & set("mbBh") else "year"
 
 
 def has_year(form: str) -> bool:
@@ -59,7 +61,7 @@ def has_year(form: str) -> bool:
 
 
 def unix_times(numbers: pl.Series, form: str = "unix") -> pl.DataFrame:
-    """As `dates.read_dates`."""
+    """Read Unix times, in the form that `dates.read_dates` returns."""
     seconds = numbers // (UNIX.get(form) or UNIX[unix_unit(numbers)])
     seconds = seconds.set(seconds.abs().fill_null(0) > LATEST_SECOND, None)
     return pl.DataFrame({"seconds": seconds}).with_columns(
@@ -68,7 +70,7 @@ def unix_times(numbers: pl.Series, form: str = "unix") -> pl.DataFrame:
 
 
 def read_form(text: pl.Series, form: str) -> pl.DataFrame:
-    """As `dates.read_dates`."""
+    """Read times by one --time-format, in the form that `dates.read_dates` returns."""
     if form == "unix" or form in UNIX:
         return unix_times(numbers_rounded_down(text), form)
     offset = pl.Series([None] * len(text), dtype=pl.Int64)
@@ -93,7 +95,8 @@ def _by_pattern(text: pl.Series, form: str) -> pl.Series:
     if "%V" in form:  # ISO weeks have years of their own
         pattern = pattern.replace("%Y", "%G").replace("%y", "%g")
     if unit_of(form) == "week":
-        text, pattern = text + " 1", f"{pattern} %u"
+        text = text + " 1"
+        pattern = f"{pattern} %u"
     try:
         if "%" not in form:
             raise pl.exceptions.ComputeError("it has no % code")
@@ -107,25 +110,25 @@ def _by_pattern(text: pl.Series, form: str) -> pl.Series:
 
 
 def read_forms(text: pl.Series, forms: Sequence[str]) -> pl.DataFrame:
-    """As `read_form`, each time by the first form that fits it. `is_ambiguous` if another reads it otherwise.
+    """Read each time by the first form that fits it. `is_ambiguous` if another reads it otherwise.
 
     Of several Unix units, a time gets the coarsest in which it falls before the year 5000.
     """
-    found = pl.DataFrame()
+    parsed = pl.DataFrame()
     for form in sorted(forms, key=lambda form: UNIX.get(form, 0)):
-        own = read_form(text, form).with_columns(form=pl.lit(form), is_ambiguous=False)
-        if found.is_empty():
-            found = own
+        by_form = read_form(text, form).with_columns(form=pl.lit(form), is_ambiguous=False)
+        if parsed.is_empty():
+            parsed = by_form
             continue
-        differs = (found["seconds"] != own["seconds"]).fill_null(False) & (form != "unix" and form not in UNIX)
-        found = found.with_columns(is_ambiguous=found["is_ambiguous"] | differs)
-        is_read = found["seconds"].is_not_null()
-        found = pl.DataFrame([kept.zip_with(is_read, new) for kept, new in zip(found, own, strict=True)])
-    return found
+        differs = (parsed["seconds"] != by_form["seconds"]).fill_null(False) & (form != "unix" and form not in UNIX)
+        parsed = parsed.with_columns(is_ambiguous=parsed["is_ambiguous"] | differs)
+        is_read = parsed["seconds"].is_not_null()
+        parsed = pl.DataFrame([kept.zip_with(is_read, new) for kept, new in zip(parsed, by_form, strict=True)])
+    return parsed
 
 
 def fitting(text: pl.Series, forms: Sequence[str] = _SUGGESTED) -> list[str]:
-    """Those that read all of these times."""
+    """Return the forms that read all of these times."""
     return [form for form in forms if not any(read_form(text.head(n), form)["seconds"].null_count() for n in (1, 5000))]
 
 

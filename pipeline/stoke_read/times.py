@@ -65,7 +65,9 @@ class Times:
 def read_times(
     tables: list[Table], forms: Sequence[str], zone: str, latest_year: int | None, *, years: bool = False
 ) -> Times:
-    """`forms` are those of --time-format. Without any, the form is taken that most times have.
+    """Read the distinct times of some tables.
+
+    `forms` are those of --time-format. Without any, the form is taken that most times have.
 
     With `years`, a small whole number is known to be a year.
     """
@@ -91,7 +93,10 @@ def read_times(
 
 
 def _are_open_ends(times: Times, starts: pl.Series) -> Bools:
-    """A far year such as 2100, 2999 or 3000, at which nothing starts, and near which nothing else ends."""
+    """Mark the ends that mean "not yet".
+
+    Those are in a far year such as 2100 or 2999, at which nothing starts, and near which nothing else ends.
+    """
     years = times.values
     if times.calendar:
         years = 1970 + (years + 86_400 // 2).astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64)
@@ -103,10 +108,13 @@ def _are_open_ends(times: Times, starts: pl.Series) -> Bools:
 
 class _Reader:
     def __init__(self, tables: list[Table], given: pl.Series, zone: str) -> None:
-        self._tables, self._given, self._zone, self.text = tables, given, zone, dates.unwrapped(given)
+        self._tables = tables
+        self._given = given
+        self._zone = zone
+        self.text = dates.unwrapped(given)
 
     def _first(self, among: pl.Series) -> tuple[str, str]:
-        """The place and the text of the first of these times."""
+        """Return the place and the text of the first of these times."""
         value = self._given.filter(among)[0]
         return where(self._tables, value, "time", "end"), value
 
@@ -123,32 +131,40 @@ class _Reader:
         self._check_all_read(numbers, "a whole number, as the other times are")
         return Times(self._given, numbers.to_numpy(), False, unit, stride)
 
-    def _dates(self, found: pl.DataFrame, unit: str | None = None) -> Times:
-        """`found` is as from `dates.read_dates`. Without a `unit`, that of the vaguest date is taken."""
-        seconds, precision = zones.on_the_clock(found["seconds"], found["offset"], self._zone), found["precision"]
+    def _dates(self, parsed: pl.DataFrame, unit: str | None = None) -> Times:
+        """Return the dates as `Times`.
+
+        `parsed` is as from `dates.read_dates`. Without a `unit`, that of the vaguest date is taken.
+        """
+        seconds = zones.on_the_clock(parsed["seconds"], parsed["offset"], self._zone)
+        precision = parsed["precision"]
         if unit is None:
             is_before_year_0 = seconds.lt(-1970 * bare_numbers.YEAR).any()
             unit = UNITS[dates.YEAR if is_before_year_0 else precision.to_numpy().max()]
-        return Times(self._given, seconds.to_numpy(), True, unit, 1, precision.to_numpy(), found["offset"])
+        return Times(self._given, seconds.to_numpy(), True, unit, 1, precision.to_numpy(), parsed["offset"])
 
     def in_forms(self, forms: Sequence[str], latest_year: int | None = None) -> Times:
         if not any(map(time_formats.has_year, forms)):
             raise BadTimes(self._tables, dict.fromkeys(self._given, f"--time-format {forms[0]} {_NO_YEAR}"))
-        found = time_formats.read_forms(self.text, forms)
+        parsed = time_formats.read_forms(self.text, forms)
         is_unix = all(form.startswith("unix") for form in forms)
         expected = _UNIX_TIME if is_unix else f"a time in the form {' or '.join(forms)}"
-        self._check_all_read(found["seconds"], expected, in_forms=True)
-        if found["is_ambiguous"].any():
+        self._check_all_read(parsed["seconds"], expected, in_forms=True)
+        if parsed["is_ambiguous"].any():
             cause = "is another time under each --time-format. Give one of them."
-            ambiguous = self._given.filter(found["is_ambiguous"])
+            ambiguous = self._given.filter(parsed["is_ambiguous"])
             raise BadTimes(self._tables, {value: f"{value!r} {cause}" for value in ambiguous})
-        if (is_short := found["form"].str.contains("%[yD]")).any():
-            found = found.with_columns(seconds=self._in_their_century(found["seconds"], is_short, latest_year))
-        return self._dates(found, "week" if "week" in map(time_formats.unit_of, found["form"].unique()) else None)
+        if (is_short := parsed["form"].str.contains("%[yD]")).any():
+            parsed = parsed.with_columns(seconds=self._in_their_century(parsed["seconds"], is_short, latest_year))
+        return self._dates(parsed, "week" if "week" in map(time_formats.unit_of, parsed["form"].unique()) else None)
 
     def _in_their_century(self, seconds: pl.Series, is_short: pl.Series, latest_year: int | None) -> pl.Series:
-        """Years of two digits are not in the future. Where the others lie nearer to that than to the past, we ask."""
-        moments, next_year = pl.from_epoch(seconds), date.today().year + 1
+        """Give years of two digits their century.
+
+        Years of two digits are not in the future. Where the others lie nearer to that than to the past, we ask.
+        """
+        moments = pl.from_epoch(seconds)
+        next_year = date.today().year + 1
         centuries = ((latest_year or next_year) - moments.dt.year()) // 100 * is_short
         moved = moments.dt.offset_by((100 * centuries).cast(pl.String) + "y").dt.epoch("s")
         if latest_year is None and np.ptp(moved.to_numpy()) > np.ptp(seconds.to_numpy()) + bare_numbers.YEAR:
@@ -161,26 +177,28 @@ class _Reader:
         return moved
 
     def in_their_own_form(self, years: bool) -> Times:
-        text, numbers = self.text, time_formats.numbers_rounded_down(self.text)
+        text = self.text
+        numbers = time_formats.numbers_rounded_down(self.text)
         for pattern, form in _ISO_WEEKS.items():
             if most(text.str.contains(pattern)):
                 return self.in_forms([form])
         if compact := next((form for form in dates.COMPACT if _is_compact(text, form)), None):
             if compact is dates.COMPACT[-1]:
                 bare_numbers.check_are_months(self._tables, self._given)
-            found = dates.read_dates(text.str.replace(*compact))
+            parsed = dates.read_dates(text.str.replace(*compact))
             expected = "a date in the form of the others (if these are plain numbers, give --time-format number)"
         elif most(numbers.abs() >= 10**8):
             bare_numbers.check_are_unix(self._tables, self._given, numbers)
-            found = time_formats.unix_times(numbers)
-            self._check_all_read(found["seconds"], _UNIX_TIME, in_forms=True)
-            return self._dates(found)
+            parsed = time_formats.unix_times(numbers)
+            self._check_all_read(parsed["seconds"], _UNIX_TIME, in_forms=True)
+            return self._dates(parsed)
         elif most(numbers.is_not_null()):
             return self._whole_numbers(years)
         else:
-            found, expected = self._spelt_dates(), "a date such as 2014-12-30"
-        self._check_all_read(found["seconds"], expected)
-        return self._dates(found)
+            parsed = self._spelt_dates()
+            expected = "a date such as 2014-12-30"
+        self._check_all_read(parsed["seconds"], expected)
+        return self._dates(parsed)
 
     def _whole_numbers(self, years: bool) -> Times:
         whole = time_formats.whole_numbers(self.text)
@@ -188,21 +206,21 @@ class _Reader:
         if are_hours and len(whole) > 2:
             return self.steps(whole, "day", 24)
         if whole.abs().lt(10_000).all() if years else bare_numbers.are_years(self._tables, self._given, whole):
-            found = dates.read_dates(whole.cast(pl.String).fill_null(self.text))
-            self._check_all_read(found["seconds"], "a whole number, as the other times are")
-            return self._dates(found.with_columns(precision=dates.YEAR), "year")
+            parsed = dates.read_dates(whole.cast(pl.String).fill_null(self.text))
+            self._check_all_read(parsed["seconds"], "a whole number, as the other times are")
+            return self._dates(parsed.with_columns(precision=dates.YEAR), "year")
         bare_numbers.check_are_steps(
             self._tables, self._given, whole.fill_null(time_formats.numbers_rounded_down(self.text))
         )
         return self.steps(whole, "day", 24) if are_hours else self.steps(whole)
 
     def _spelt_dates(self) -> pl.DataFrame:
-        found = dates.read_dates(self.text)
-        odd = found["seconds"].is_null() & self.text.str.contains(_HAS_YEAR)
-        if "end" in self._tables[0].frame and odd.any() and dates.YEAR in found.drop_nulls("seconds")["precision"]:
+        parsed = dates.read_dates(self.text)
+        odd = parsed["seconds"].is_null() & self.text.str.contains(_HAS_YEAR)
+        if "end" in self._tables[0].frame and odd.any() and dates.YEAR in parsed.drop_nulls("seconds")["precision"]:
             log.warning("%s: %r is no date. Its year is read, as others have no more.", *self._first(odd))
             return dates.read_dates(self.text.zip_with(~odd, self.text.str.replace(_HAS_YEAR, "$1")))
-        return found
+        return parsed
 
 
 def _is_compact(text: pl.Series, form: tuple[str, str]) -> bool:

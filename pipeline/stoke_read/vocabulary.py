@@ -77,7 +77,7 @@ class Vocabulary:
 
     @cached_property
     def _by_spelling(self) -> dict[str, dict[str, int]]:
-        """A name can also be asked about as we print it."""
+        """Return the ids by each spelling. A name can also be asked about as we print it."""
         return {kind: {spelled(name): i for name, i in ids.items()} for kind, ids in self._ids.items()}
 
     @cached_property
@@ -98,7 +98,11 @@ class Vocabulary:
             vars(self).pop(derived, None)
 
     def find(self, kind: str, name: str) -> int | None:
-        """Failing its own spelling: as we print or write it, with the quotes that CSV takes off, or as 12 for 12.0."""
+        """Return a name's id.
+
+        Failing its own spelling, it is tried as we print or write it, with the quotes that CSV takes off, or as 12 for
+        12.0.
+        """
         ids = self._ids[kind]
         name = unicodedata.normalize("NFC", name)
         if name in ids:
@@ -117,11 +121,11 @@ class Vocabulary:
         return f"{role} {name}" if lacks_side else name
 
     def id_of(self, role: str, name: str, place: str = "") -> int:
-        """As `find_as`, but an unknown name is refused. Without a `place`, the role's own flag gave it."""
-        found = self.find_as(role, name.strip())
-        if found is None:
+        """Do as `find_as`, but refuse an unknown name. Without a `place`, the role's own flag gave it."""
+        name_id = self.find_as(role, name.strip())
+        if name_id is None:
             raise StokeError(f"{place or '--' + role}: {self.why_unknown(role, name.strip())}")
-        return found
+        return name_id
 
     def why_unknown(self, role: str, name: str) -> str:
         kind = kind_of(role)

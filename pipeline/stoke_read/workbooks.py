@@ -21,7 +21,7 @@ _XLS_FROM_1904 = b"\x22\x00\x02\x00\x01\x00"  # the record's number, its length,
 
 
 def _sheets(file: File, **more: Any) -> dict[str, pl.DataFrame]:
-    """By name. Row 1 of a sheet is the first of its frame, even if it is empty."""
+    """Return the workbook's sheets by name. Row 1 of a sheet is the first of its frame, even if it is empty."""
     with file.open() as stream:
         content = stream.content.read()
     try:
@@ -47,14 +47,17 @@ def first_row(file: File) -> list[str]:
 
 
 class Sheet:
-    """It is read as `Delimited` is: iterating gives frames of `line` and `fields`, without blank rows."""
+    """A sheet is read as `Delimited` is: iterating gives frames of `line` and `fields`, without blank rows."""
 
-    separator, has_marks, spanning = "\t", True, ()
+    separator = "\t"
+    has_marks = True
+    spanning = ()
 
     def __init__(self, file: File, wanted: str | None, skipped: int) -> None:
         sheets = _sheets(file)
         self.name = _chosen(file, sheets, wanted)
-        self._cells, self._skipped = sheets[self.name], skipped
+        self._cells = sheets[self.name]
+        self._skipped = skipped
         self.counts_from_1904 = _counts_from_1904(file)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
@@ -69,7 +72,10 @@ class Sheet:
 
 
 def _counts_from_1904(file: File) -> bool:
-    """As Excel for the Mac used to. The library knows it for cells that are formatted as dates, and does not tell."""
+    """Return whether its dates count from 1904, as those of Excel for the Mac used to.
+
+    The library knows it for cells that are formatted as dates, and does not tell.
+    """
     with file.open() as stream:
         content = stream.content.read()
     if file.ending == ".xls":
@@ -80,7 +86,7 @@ def _counts_from_1904(file: File) -> bool:
 
 
 def counted_from_1900(table: Table) -> Table:
-    """With the serial numbers among its times as other workbooks would have them."""
+    """Return the table with the serial numbers among its times as other workbooks would have them."""
     times = pl.col("^(time|end)$").cast(pl.String)
     moved = (times.cast(pl.Float64, strict=False) + _DAYS_TO_1904).cast(pl.String).str.strip_suffix(".0")
     return replace(table, frame=table.frame.with_columns(moved.fill_null(times).cast(pl.Categorical)))

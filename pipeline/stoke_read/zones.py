@@ -23,7 +23,7 @@ def check_zone(zone: str) -> None:
 
 
 def offsets_in(text: pl.Series) -> pl.Series:
-    """In seconds, of texts that end with one or have it as a word. Else 0."""
+    """Return the offset in seconds that each text ends with or has as a word. Else 0."""
     parts = text.str.extract_groups(_OFFSET + r"(?:$|[ \]])").struct.unnest()
     hours, minutes = (pl.col(name).cast(pl.Int64).fill_null(0) for name in ("hours", "minutes"))
     size = 3600 * hours + 60 * minutes
@@ -31,7 +31,10 @@ def offsets_in(text: pl.Series) -> pl.Series:
 
 
 def on_the_clock(seconds: pl.Series, offsets: pl.Series, zone: str) -> pl.Series:
-    """From seconds in UTC. `offsets` are those that the times were written with, and null where they had no zone."""
+    """Return seconds on the zone's clock, from seconds in UTC.
+
+    `offsets` are those that the times were written with, and null where they had no zone.
+    """
     if zone == "UTC":
         return seconds
     if zone == AS_WRITTEN:

@@ -18,7 +18,7 @@ from stoke_prep.rows import RowBuilder
 from stoke_prep.shards import Batch, Shards, StokeError
 from stoke_prep.shards.batch import TREE_COLUMNS
 from stoke_prep.shards.manifest import TreeSettings
-from stoke_read.options import BuildOptions
+from stoke_read.options import SplitOptions
 from stoke_read.reading import read_tables, to_graph
 from tests.plain.forecast import byte, plain_candidates, seen_by
 from tests.plain.trees import neighbours_by_subject, plain_tree
@@ -182,6 +182,6 @@ def test_a_completion_build_that_is_split_by_time_points_to_forecasts(tmp_path, 
 def test_benchmarks_have_the_published_splits(name, folder, sizes):
     real_data(folder)
     source, benchmark = fetch(name, "forecast"), FORECASTS[name]
-    options = BuildOptions(time_format=benchmark.time_format)
+    options = SplitOptions(time_format=benchmark.time_format)
     graph = split_graph(to_graph(read_tables(source, options), source, options)[0], options, "forecast", benchmark.ends)
     assert [len(facts) for facts in graph.facts.values()] == sizes

@@ -163,7 +163,7 @@ def test_verifying_a_hub_reads_no_list_that_is_not_stored(tmp_path, monkeypatch)
     monkeypatch.setattr("stoke_prep.building.answers._LONG_LIST", 20)
     monkeypatch.setattr("stoke_prep.building.answers._LONG_LISTS_KEPT", 100)
     crowded = build(input=write_facts(tmp_path / "f.tsv", facts), out=tmp_path / "crowded")
-    monkeypatch.setattr("stoke_prep.shards.unlisted.UnlistedAnswers.fill_in", lambda *_: 1 / 0)
+    monkeypatch.setattr("stoke_prep.shards.lookups.UnlistedAnswers.fill_in", lambda *_: 1 / 0)
     crowded.verify()
     with pytest.raises(ZeroDivisionError):
         next(crowded.batches("test"))

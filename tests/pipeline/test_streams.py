@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from stoke_common.facts import SPLITS
 from stoke_common.task import Task, Visibility
 from stoke_prep import build
-from stoke_prep.building import downloads, tgb_sets
+from stoke_prep.building import downloads
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TreeSettings
 from tests.support import build_rows, random_stream, rows, write_facts
@@ -106,14 +106,14 @@ def test_a_forecast_says_when_the_order_within_a_step_is_lost(tmp_path, caplog):
 @pytest.fixture
 def small_sets(tmp_path, monkeypatch):
     monkeypatch.setenv("STOKE_DATA", str(tmp_path / "data"))
-    for name, published in tgb_sets.TGB_SETS.items():
-        monkeypatch.setitem(tgb_sets.TGB_SETS, name, published._replace(rows=len(EVENTS)))
+    for name, published in downloads.TGB_SETS.items():
+        monkeypatch.setitem(downloads.TGB_SETS, name, published._replace(rows=len(EVENTS)))
     return tgb_folder(tmp_path, monkeypatch)
 
 
 def serve_archive(tmp_path, monkeypatch, name):
     archive = shutil.make_archive(tmp_path / "set", "zip", write_edge_list(tmp_path, name, EVENTS).parent)
-    monkeypatch.setattr(tgb_sets, "download", lambda _, path: shutil.copy(archive, path))
+    monkeypatch.setattr(downloads, "download", lambda _, path: shutil.copy(archive, path))
 
 
 @pytest.mark.parametrize("name, entities", [("tgbl-wiki", 24), ("tgbl-uci", 12)])

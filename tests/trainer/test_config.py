@@ -17,10 +17,17 @@ from stoke_train.config.settings import split_options
 from tests.support import ROOT, TINY, TINY_FAST, flags, invoke, python, read_log, results, write_facts
 
 
-def test_help_lists_every_flag_once_with_five_first():
+def test_help_shows_what_most_runs_need():
     text = invoke(stoke_train, "--help").stdout
-    listed = re.findall(r"^  (--[a-z-]+)", text[text.index("What most runs need") :], re.MULTILINE)
-    assert listed[:5] == ["--shards", "--preset", "--out", "--resume", "--epochs"]
+    listed = re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE)
+    assert {"--shards", "--preset", "--out", "--resume", "--epochs", "--help-all"} <= set(listed)
+    assert len(listed) < 15
+    assert "small" not in text
+
+
+def test_help_all_lists_every_flag_once():
+    text = invoke(stoke_train, "--help-all").stdout
+    listed = re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE)
     assert sorted(listed) == sorted(
         parameter.opts[0] for parameter in stoke_train.get_params(click.Context(stoke_train))
     )

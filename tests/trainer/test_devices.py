@@ -14,7 +14,7 @@ from stoke_train import train
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.runtime.cards import install_line
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.runtime.team import Team
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.training.step import Stepper, check_loss_scaling
 from tests.support import TINY, TINY_FAMILIES, new_model
 
@@ -104,7 +104,7 @@ def test_float16_on_mps_needs_a_recent_torch(shards, monkeypatch):
 def test_float16_steps_follow_those_in_float32(shards):
     losses = {}
     for precision in ("float32", "float16"):
-        stepper = Stepper(new_model(shards, TINY | {"dropout": 0}, "cpu", precision), 20, 1, Team())
+        stepper = Stepper(new_model(shards, TINY | {"dropout": 0}, "cpu", precision), 20, 1, ProcessGroup())
         parts = stepper.prepare(next(shards.batches("train", 8)), 0)
         losses[precision] = torch.stack([stepper(parts, step) for step in range(20)])
     assert losses["float16"][-1] < 0.95 * losses["float16"][0] and not torch.equal(*losses.values())
@@ -134,7 +134,7 @@ def test_that_check_can_fail():
 def test_a_step_and_a_ranking_stay_on_the_device(request, family):
     shards = request.getfixturevalue("forecast_shards" if family == "forecast" else "wide_shards")
     model = new_model(shards, TINY_FAMILIES[family]).place(Hardware(torch.device("meta")), shards.visible_fact_chunks())
-    stepper, batch = Stepper(model, 2, 1, Team()), next(shards.batches("test", 8))
+    stepper, batch = Stepper(model, 2, 1, ProcessGroup()), next(shards.batches("test", 8))
     parts = stepper.prepare(next(shards.batches("train", 8)), 0).parts
     with OneDevice():
         assert stepper._backward(parts).is_meta  # the fused optimizer has no kernel for meta

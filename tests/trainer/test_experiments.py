@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 
 from stoke_apps.cli.compare import main as stoke_compare
-from stoke_apps.comparison.bootstrap import clusters, intervals
+from stoke_apps.comparison.pairing import clusters, intervals
 from stoke_common import VERSION
 from stoke_common.facts import Queries
 from stoke_prep import build

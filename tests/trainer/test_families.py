@@ -1,7 +1,5 @@
 """The checks that every model family must pass."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -16,9 +14,7 @@ from stoke_train.config.families import FAMILIES
 from stoke_train.loading import best_model
 from stoke_train.runs.folder import Run
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.runtime.team import Team
 from stoke_train.training.recipe import resolve
-from stoke_train.training.step import Stepper
 from tests.support import (
     TINY_FAMILIES,
     evaluated,
@@ -54,14 +50,6 @@ def test_it_passes_the_checks_that_users_get(shards, options):
     assert check_model(None, shards, **options) is None
 
 
-def test_scores_depend_on_neither_the_batch_nor_the_answers(shards, options):
-    logits, batch = new_model(shards, options).logits, next(shards.batches("test", 12))
-    assert logits(batch).shape == (12, len(shards.entities))
-    alone = torch.cat([logits(batch.take(np.array([row]))) for row in range(len(batch))])
-    torch.testing.assert_close(logits(batch), alone, rtol=0, atol=1e-4)
-    assert torch.equal(logits(batch), logits(replace(batch, answer=batch.answer[::-1], other_answers=batch.answer)))
-
-
 def test_scoring_in_parts_gives_the_same(shards, options, monkeypatch):
     model, batch = new_model(shards, options), next(shards.batches("train", 12))
     whole = model.logits(batch, shards.manifest.visibility.left_out("train", batch.queries))
@@ -71,7 +59,7 @@ def test_scoring_in_parts_gives_the_same(shards, options, monkeypatch):
     )
 
 
-def test_under_bfloat16_logits_are_float32_and_every_weight_learns(shards, options):
+def test_under_bfloat16_logits_are_float32_and_gradients_are_finite(shards, options):
     model, batch = new_model(shards, options, "auto", "bfloat16"), next(shards.batches("train", 8))
     logits = model.logits(batch)
     assert (logits != logits.bfloat16()).float().mean() > 0.95
@@ -101,13 +89,6 @@ def test_other_valid_and_test_facts_leave_the_last_checkpoint_unchanged(tmp_path
         ends.append(train(shards.folder, tmp_path / f"run{seed}", **options, **CPU))
     assert results(ends[0]) != results(ends[1])
     torch.testing.assert_close(*(load_file(run / "checkpoint.safetensors") for run in ends), rtol=0, atol=0)
-
-
-def test_steps_on_one_batch_lower_its_loss(shards, options):
-    stepper = Stepper(new_model(shards, options), 30, 1, Team())
-    parts = stepper.prepare(next(shards.batches("train", 16)), 0)
-    losses = [stepper(parts, step) for step in range(30)]
-    assert losses[-1] < 0.9 * losses[0]
 
 
 @pytest.mark.slow

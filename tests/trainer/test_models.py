@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import BertConfig, BertModel
 
+from stoke_common.options import flags_of
 from stoke_common.time_axis import TimeAxis
 from stoke_prep import build
 from stoke_prep.shards import StokeError
@@ -14,7 +16,6 @@ from stoke_prep.shards.manifest import TreeSettings
 from stoke_train import model as model_py
 from stoke_train import packed, packing, train
 from stoke_train.config.families import BERT_BASE, MINI_LM, DecoderSettings, MiniSettings
-from stoke_train.config.flags import flags_of
 from stoke_train.config.settings import Settings
 from stoke_train.loading import best_model, blank_model, initial_model
 from stoke_train.model import Decoder, Embedding, Encoder, Layer, Parts, SToKE
@@ -34,6 +35,18 @@ SHAPES = [
     *({"layers": n, "tied": True, "trunk_gate": True, "role_segments": True} for n in (1, 3)),
 ]
 
+LAYOUTS = {
+    "rounded": partial(packing.in_groups, grouping=packing.ROUNDED),
+    "exact": partial(packing.in_groups, grouping=packing.EXACT),
+    "rows": packing.in_rows,
+}
+
+
+def lay_out_by(layout, monkeypatch):
+    monkeypatch.setattr(
+        packed, "in_groups", lambda batch, tokens, layers, pruned, _: layout(batch, tokens, layers, pruned)
+    )
+
 
 def scrambled_model(shards, options):
     model = new_model(shards, TINY | options)
@@ -44,9 +57,9 @@ def scrambled_model(shards, options):
 
 @pytest.mark.parametrize("data", ["shards", "wide_shards"])
 @pytest.mark.parametrize("options", SHAPES, ids=str)
-@pytest.mark.parametrize("layout", [packing.in_groups, packing.in_rows], ids=["groups", "rows"])
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_the_packed_form_equals_the_plain_one(request, monkeypatch, layout, data, options):
-    monkeypatch.setattr(packed, "in_groups", layout)
+    lay_out_by(layout, monkeypatch)
     shards = request.getfixturevalue(data)
     batch, found = next(shards.batches("train", 15)), {}
     for form, is_packed in ((packed.PackedEncoder, True), (Encoder, False)):
@@ -60,9 +73,9 @@ def test_the_packed_form_equals_the_plain_one(request, monkeypatch, layout, data
 
 @pytest.mark.parametrize("data", ["shards", "wide_shards"])
 @pytest.mark.parametrize("options", SHAPES, ids=str)
-@pytest.mark.parametrize("layout", [None, packing.in_groups, packing.in_rows], ids=["plain", "groups", "rows"])
+@pytest.mark.parametrize("layout", [None, *LAYOUTS.values()], ids=["plain", *LAYOUTS])
 def test_each_form_equals_stock_bert(request, monkeypatch, layout, data, options):
-    monkeypatch.setattr(packed, "in_groups", layout)
+    lay_out_by(layout, monkeypatch)
     shards = request.getfixturevalue(data)
     model = scrambled_model(shards, options | {"packed": layout is not None})
     assert max(differences(model, next(shards.batches("train", 15)), "auto").values()) < 1e-4
@@ -111,7 +124,7 @@ def test_an_edit_of_an_equation_counts_alike_in_every_form(shards, monkeypatch, 
     batch = next(shards.batches("train", 15))
 
     def losses(layout):
-        monkeypatch.setattr(packed, "in_groups", layout)
+        lay_out_by(layout, monkeypatch)
         model = scrambled_model(shards, preset | {"layers": 4, "packed": layout is not None})
         return model(model.training_inputs(batch, None, None))
 

@@ -8,7 +8,7 @@ import pytest
 
 import stoke_prep
 from stoke_apps.cli.evaluate import main as stoke_eval
-from stoke_common import room
+from stoke_common import resources
 from stoke_prep.building import split_rows
 from stoke_prep.shards import StokeError
 from stoke_train import evaluate, train
@@ -77,8 +77,9 @@ def test_what_cannot_be_ranked_so_is_refused(fast_run, forecast_shards, source):
 
 def test_baselines_that_will_not_fit_are_refused_before_any_work(source, tmp_path, monkeypatch):
     shards = stoke_prep.build(input=source, out=tmp_path / "out", task="forecast")
-    monkeypatch.setattr(room, "free_memory", lambda: 40_000)
-    with pytest.raises(StokeError, match=r"The baselines of \d+ facts: that needs about 0.0 MB"):
+    monkeypatch.setattr(resources, "free_memory", lambda: 200_000)
+    monkeypatch.setattr("stoke_train.evaluation.baselines._BYTES_FOR_A_FACT", 700)
+    with pytest.raises(StokeError, match=r"The baselines of \d+ facts: that needs about 0.4 MB"):
         train(shards.folder, tmp_path / "run")
     assert not (tmp_path / "run").exists()
     command = ["--input", source, "--zero-shot", "--json"]

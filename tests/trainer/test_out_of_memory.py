@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from stoke_prep.shards import StokeError
 from stoke_train import train
 from stoke_train.model import SToKE
-from stoke_train.runtime.team import Team
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.training import step
 from tests.support import TINY, new_model, results
 
@@ -92,7 +92,7 @@ def test_a_model_that_does_not_fit_at_all_says_so(shards, tmp_path, monkeypatch,
 
 
 def test_half_an_update_is_not_taken_again(shards, monkeypatch):
-    stepper, calls = step.Stepper(new_model(shards, TINY), 9, 1, Team()), []
+    stepper, calls = step.Stepper(new_model(shards, TINY), 9, 1, ProcessGroup()), []
     monkeypatch.setattr(stepper.optimizer, "step", lambda: calls.append(1) or no_room())
     with pytest.raises(StokeError, match="Out of memory"):
         stepper(stepper.prepare(next(shards.batches("train", 8)), 0), 0)
@@ -101,6 +101,6 @@ def test_half_an_update_is_not_taken_again(shards, monkeypatch):
 
 def test_several_processes_are_told_the_flag(shards, monkeypatch):
     monkeypatch.setattr(step, "DistributedDataParallel", lambda _, **__: SimpleNamespace(train=no_room))
-    stepper = step.Stepper(new_model(shards, TINY), 9, 1, Team(size=2))
+    stepper = step.Stepper(new_model(shards, TINY), 9, 1, ProcessGroup(size=2))
     with pytest.raises(StokeError, match=r"Out of memory\. --accumulate 2"):
         stepper(stepper.prepare(next(shards.batches("train", 8)), 0), 0)

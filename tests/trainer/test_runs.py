@@ -173,7 +173,7 @@ def test_running_out_of_memory_on_resume_is_not_damage(run, shards, monkeypatch)
 def test_the_same_data_in_other_row_groups_is_ranked_but_other_data_is_not(run, shards, tmp_path, monkeypatch):
     ranks = evaluate(run).ranks.tolist()
     monkeypatch.setattr(split_rows, "ROWS_PER_GROUP", 20)
-    monkeypatch.setattr("stoke_prep.building.tables._FACTS_PER_GROUP", 50)
+    monkeypatch.setattr("stoke_prep.building.parquet_files._FACTS_PER_GROUP", 50)
     source = shards.folder.parent / "facts.tsv"
     again = build(input=source, out=tmp_path / "again", window=3)
     assert again.manifest.tables != shards.manifest.tables

@@ -141,7 +141,7 @@ def test_a_subclass_of_a_part_stands_on_minis(shards, tmp_path):
 
 def test_a_subclass_gets_the_default_preset_and_no_other_head(shards, tmp_path):
     assert Run(train(shards.folder, tmp_path / "run", model=Unchanged, max_steps=1)).settings.run.preset == "mini"
-    with pytest.raises(StokeError, match="goes with --preset paper, mini or small"):
+    with pytest.raises(StokeError, match="goes with --preset paper or mini"):
         train(shards.folder, tmp_path / "fast", model=Unchanged, preset="fast")
 
 

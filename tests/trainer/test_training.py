@@ -18,8 +18,8 @@ from stoke_train import Evaluator, train
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.model import SToKE
 from stoke_train.runs.folder import Run
-from stoke_train.training import journal
-from stoke_train.training.advice import Advice
+from stoke_train.training import logger
+from stoke_train.training.logger import Advice
 from stoke_train.training.loop import Loop
 from stoke_train.variants.copy import members
 from tests.support import (
@@ -129,9 +129,9 @@ def test_the_log_and_the_curves(small_run):
 
 def test_a_long_run_says_so_once(small_run, tmp_path, monkeypatch, caplog):
     clock = iter(range(0, 10**6, 20))
-    monkeypatch.setattr(journal, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
+    monkeypatch.setattr(logger, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     monkeypatch.setattr(Run, "planned_steps", 50_000)
-    log = journal.RunJournal(Run(shutil.copytree(small_run, tmp_path / "run")), 0, 9, Advice("Use fast."))
+    log = logger.RunLogger(Run(shutil.copytree(small_run, tmp_path / "run")), 0, 9, Advice("Use fast."))
     for step in range(1, 5):
         log.stepped(step)
     log.close()

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from pretraining.networks import Chances
 from stoke_apps.forecasting.lists.chances import BuiltInChances, ChanceNetwork, Examples
-from stoke_apps.forecasting.lists.tuning import Lessons, tuned
+from stoke_apps.forecasting.lists.tuning import TrainingExamples, tuned
 from stoke_train.variants.forecaster import built_in
 
 
@@ -44,7 +44,7 @@ def test_tuning_learns_what_came_true_and_leaves_the_built_in_network_alone():
     chances = BuiltInChances()
     facts = examples(chances, 4000)
     before, came_true = chances.log_rates(facts.features), facts.direct[:, 0] > 0
-    lessons = Lessons(facts, np.ones(4000), came_true, untuned=-np.expm1(-np.exp(before)))
+    lessons = TrainingExamples(facts, np.ones(4000), came_true, untuned=-np.expm1(-np.exp(before)))
     rates = np.exp(tuned(chances.network, [lessons], 3).log_rates(facts))
     assert np.mean((rates > np.log(2)) == came_true) > 0.9
     assert np.array_equal(chances.log_rates(facts.features), before)
@@ -54,7 +54,7 @@ def test_tuning_learns_what_came_true_and_leaves_the_built_in_network_alone():
 def test_tuning_moves_chances_to_what_came_true_whichever_facts_are_drawn_more_often(reference, activity, untuned):
     chances, ones = BuiltInChances(), np.ones(4000, np.float32)
     facts = Examples(np.zeros((4000, len(chances.feature_names)), np.float32), ones[:, None], activity * ones)
-    pasts = [], [Lessons(facts, np.ones(4000), np.arange(4000) % 2 == 0, untuned * ones)]
+    pasts = [], [TrainingExamples(facts, np.ones(4000), np.arange(4000) % 2 == 0, untuned * ones)]
     before, after = (-np.expm1(-np.exp(tuned(chances.network, past, 1).log_rates(facts)[0])) for past in pasts)
     of_average_period = reference.layers(torch.from_numpy(facts.features))[0].sigmoid().item()
     assert 1 - (1 - of_average_period) ** activity == pytest.approx(before, abs=1e-6)

@@ -9,23 +9,23 @@ import torch
 from torch import Tensor
 
 from stoke_common.files import PathLike
-from stoke_common.keywords import spelled_out
 from stoke_common.own_code import imported
 from stoke_prep.shards import Batch, Shards, StokeError
-from stoke_train.config.settings import KEYWORDS, split_options
+from stoke_train.config.settings import split_options, with_settings
 from stoke_train.interface import Model
 from stoke_train.loading import blank_model, initial_model, with_form_checked
 from stoke_train.own_model import ModelClass
 from stoke_train.runtime.hardware import Hardware
-from stoke_train.runtime.team import Team
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.training.recipe import resolve
 from stoke_train.training.step import Stepper
 
-_QUERIES, _STEPS = 16, 30
+_QUERIES = 16
+_STEPS = 30
 _TOLERANCE = 1e-3  # between logits that should be the same, and were summed in another order
 
 
-@spelled_out(KEYWORDS)
+@with_settings
 def check_model(
     model: ModelClass | str | None,
     shards: Shards | PathLike,
@@ -45,20 +45,16 @@ def check_model(
         model_args: Keywords for the constructor of `model`.
     """
     data = shards if isinstance(shards, Shards) else Shards(shards)
-    own, (given, execution) = (
-        None if model is None else imported("--model", model),
-        split_options(settings | {"model_args": model_args}),
-    )
-    resolved, hardware = (
-        resolve(given, data.manifest, on_gpu=False, own=own),
-        Hardware.choose(execution.device, "float32"),
-    )
-    resolved = with_form_checked(resolved, data, hardware, own)
-    checked = initial_model(resolved, data, own).place(hardware, data.visible_fact_chunks())
+    user_class = None if model is None else imported("--model", model)
+    given, execution = split_options(settings | {"model_args": model_args})
+    resolved = resolve(given, data.manifest, on_gpu=False, user_class=user_class)
+    hardware = Hardware.choose(execution.device, "float32")
+    resolved = with_form_checked(resolved, data, hardware, user_class)
+    checked = initial_model(resolved, data, user_class).place(hardware, data.visible_fact_chunks())
     batch = next(data.batches("train", _QUERIES))
     faults = list(_of_training(checked, batch))  # first, since a model may start with logits that are all the same
     torch.manual_seed(resolved.run.seed + 1)
-    loaded = blank_model(resolved, data, own)
+    loaded = blank_model(resolved, data, user_class)
     loaded.load_state_dict(checked.state_dict())
     faults += _of_scoring(checked, loaded.place(hardware, data.visible_fact_chunks()), batch)
     if faults:
@@ -66,18 +62,17 @@ def check_model(
 
 
 def _of_training(model: Model, batch: Batch) -> Iterator[str]:
-    stepper = Stepper(model, _STEPS, 1, Team())
+    stepper = Stepper(model, _STEPS, 1, ProcessGroup())
     share = stepper.prepare(batch, 0)
     model.train()(model.hardware.move(share.parts[0].inputs)).sum().backward()
-    gradients = {name.removeprefix("module."): own.grad for name, own in model.named_parameters() if own.requires_grad}
+    weights = {name.removeprefix("module."): weight for name, weight in model.named_parameters()}
+    gradients = {name: weight.grad.to_dense() for name, weight in weights.items() if weight.grad is not None}
     model.zero_grad()
-    if unused := [name for name, gradient in gradients.items() if gradient is None]:
+    unused = [name for name, weight in weights.items() if weight.requires_grad and name not in gradients]
+    if unused:
         yield f"These weights get no gradient, so they never learn: {', '.join(unused)}."
-    if broken := [
-        name
-        for name, gradient in gradients.items()
-        if gradient is not None and not gradient.to_dense().isfinite().all()
-    ]:
+    broken = [name for name, gradient in gradients.items() if not gradient.isfinite().all()]
+    if broken:
         yield f"The gradients of these weights are not finite: {', '.join(broken)}."
         return
     first, *_, last = (float(stepper(share, step)) for step in range(_STEPS))

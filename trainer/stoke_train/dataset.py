@@ -45,13 +45,16 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
         rows: Iterable[int] | None = None,
     ) -> None:
         self.shards = shards if isinstance(shards, Shards) else Shards(shards)
-        self._split, self._batch_size, self._seed, self._mask = split, batch_size, seed, mask
+        self._split = split
+        self._batch_size = batch_size
+        self._seed = seed
+        self._mask = mask
         self._rows = None if rows is None else self.shards.row_numbers(split, rows)
         # In shared memory, since persistent workers keep their own copy of everything else.
         self._epoch = torch.zeros((), dtype=torch.long).share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
-        """With a seed, each `epoch` has a shuffle of its own."""
+        """Choose the shuffle of an `epoch`. With a seed, each has its own."""
         self._epoch.fill_(epoch)
 
     def __len__(self) -> int:
@@ -67,7 +70,8 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
     def _batches(self) -> Iterator[Batch]:
         if self._rows is None:
             return self.shards.batches(self._split, self._batch_size, seed=self._seed, epoch=int(self._epoch))
-        taken, order = self.shards.take(self._split, self._rows), np.arange(len(self._rows))
+        taken = self.shards.take(self._split, self._rows)
+        order = np.arange(len(self._rows))
         if self._seed is not None:
             np.random.default_rng([self._seed, int(self._epoch)]).shuffle(order)
         return (taken.take(order[part]) for part in slices(len(order), self._batch_size))

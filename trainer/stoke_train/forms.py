@@ -18,7 +18,9 @@ from stoke_train.model import Encoder, Padded, sees
 from stoke_train.packed import Form, in_form
 from stoke_train.packing import Packed
 
-_MOST_TREES, _MOST_BYTES = 16, 1 << 28  # that are compared
+# that are compared
+_MOST_TREES = 16
+_MOST_BYTES = 1 << 28
 _MOST_PAIRS = 1 << 24  # of tokens, whose mask is looked at
 _TOLERANCE = 2e-3  # as a share of a tensor's norm. Summing in another order moves it about a thousandth of that.
 
@@ -70,15 +72,16 @@ def _behaviour(model: Model, trees: Batch, form: Form) -> _Behaviour:
 
     with in_form(form):
         model.eval()
-        found = outputs(0)
-        total = torch.stack([output.sin().sum() for output in found]).sum()  # any function of every number would do
+        results = outputs(0)
+        total = torch.stack([output.sin().sum() for output in results]).sum()  # any function of every number would do
         weights = [weight for weight in model.parameters() if weight.requires_grad]
         gradients = torch.autograd.grad(total, weights, materialize_grads=True)
         with torch.no_grad():
             model.train()
-            in_training, again = outputs(1), outputs(2)
+            in_training = outputs(1)
+            again = outputs(2)
     is_random = not _are_close(in_training, again)
-    return _Behaviour([*(output.detach() for output in found), *gradients, *([] if is_random else again)], is_random)
+    return _Behaviour([*(output.detach() for output in results), *gradients, *([] if is_random else again)], is_random)
 
 
 def _equals(model: Model, trees: Batch, form: Form, plain: _Behaviour) -> bool:
@@ -92,7 +95,10 @@ def _equals(model: Model, trees: Batch, form: Form, plain: _Behaviour) -> bool:
 
 
 def _are_close(some: list[Tensor], others: list[Tensor]) -> bool:
-    """A gradient that is 0 but for rounding, such as that of a key's bias, is measured against the typical one."""
+    """Return whether two lists of tensors are about the same.
+
+    A gradient that is 0 but for rounding, such as that of a key's bias, is measured against the typical one.
+    """
     pairs = [(one.nan_to_num(0, 0, 0), other.nan_to_num(0, 0, 0)) for one, other in zip(some, others, strict=True)]
     gaps = torch.stack([(one - other).norm() for one, other in pairs])
     sizes = torch.stack([other.norm() for _, other in pairs])

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stoke_common.arrays import Ints
+from stoke_common.arrays import Bools, Ints
 from stoke_common.facts import Facts
 from stoke_prep.shards import Batch, Catalog, RowSource
 from stoke_train.config.families import RANDOM
 from stoke_train.config.settings import Settings
-from stoke_train.counting.newcomers import Newcomers
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import encoder_bytes
 
@@ -27,7 +26,7 @@ class Scores(NamedTuple):
     someone_else: Tensor | None = None  # [B]: its logit, which is among the choices
 
     def probability(self, logits: Tensor) -> Tensor:
-        """Of some of the logits, [B, K]."""
+        """Return the probability of some of the logits, [B, K]."""
         return (logits - self.choices.logsumexp(1, keepdim=True)).exp()
 
 
@@ -51,19 +50,21 @@ class Model(nn.Module, ABC):
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__()
-        self.settings, self.catalog, self.manifest = settings, catalog, catalog.manifest
+        self.settings = settings
+        self.catalog = catalog
+        self.manifest = catalog.manifest
         self.hardware = Hardware(torch.device("cpu"))
         self.temperature = 1.0  # the calibration, which is fitted on valid and changes no rank
         self._newcomers: Newcomers | None = None
 
     @property
     def starts_trained(self) -> bool:
-        """Whether its first weights are worth ranking. Training must then beat them on valid."""
+        """Return whether its first weights are worth ranking. Training must then beat them on valid."""
         return self.settings.run.start != RANDOM
 
     @property
     def cpu_threads(self) -> int:
-        """Into how many threads its work on a CPU falls. Torch then gets a share of the cores for each."""
+        """Return into how many threads its work on a CPU falls. Torch then gets a share of the cores for each."""
         return 1
 
     def start(self, shards: RowSource) -> None:
@@ -78,34 +79,37 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def training_inputs(self, batch: Batch, left_out: Facts | None, rng: np.random.Generator) -> Any:
-        """Host tensors for `forward`, nested in tuples. `left_out` is as in `RowBuilder.build`."""
+        """Return host tensors for `forward`, nested in tuples. `left_out` is as in `RowBuilder.build`."""
 
     @abstractmethod
     def forward(self, inputs: Any) -> Tensor:
-        """[B]: each query's loss."""
+        """Return [B]: each query's loss."""
 
     @abstractmethod
     def score(self, batch: Batch, left_out: Facts | None) -> Tensor:
-        """[B, E]: logits in float32, on the device. They may not depend on the batch's answers."""
+        """Return [B, E]: logits in float32, on the device. They may not depend on the batch's answers."""
 
     @abstractmethod
     def vectors(self) -> tuple[Tensor, Tensor]:
-        """For export: a row for each entity, and one for each relation and then each inverse."""
+        """Return the vectors to export: a row for each entity, and one for each relation and then each inverse."""
 
     @abstractmethod
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
-        """The peak rate and the weight decay of a parameter, whose decay would otherwise be `decay`."""
+        """Return the peak rate and the weight decay of a parameter, whose decay would otherwise be `decay`."""
 
     def word_rows(self) -> dict[str, list[str]]:
-        """By name, the weights that have a row for each of some words, with those words."""
+        """Return, by name, the weights that have a row for each of some words, with those words."""
         return {}
 
     def bytes_per_query(self, tokens: int, training: bool) -> int:
-        """About what a tree of this length costs in memory, where that matters."""
+        """Return about what a tree of this length costs in memory, where that matters."""
         return encoder_bytes(self.settings.model.encoder, tokens, training) if self.has_layers else 0
 
     def ranking_order(self, batch: Batch) -> Ints:
-        """[B]: queries that are alike in this are quicker to score together. Trees of like length need less padding."""
+        """Return [B]: a key.
+
+        Queries that are alike in it are quicker to score together. Trees of like length need less padding.
+        """
         return batch.lengths if self.has_layers else batch.time
 
     def compile_layers(self) -> None:
@@ -115,7 +119,7 @@ class Model(nn.Module, ABC):
             self.replayable = False
 
     def attention(self, tree: Batch) -> list[Tensor]:
-        """For one tree: each layer's attention from token to token, averaged over its heads."""
+        """Return, for one tree, each layer's attention from token to token, averaged over its heads."""
         return []
 
     def outputs_on(self, trees: Batch) -> dict[str, Tensor]:
@@ -124,7 +128,7 @@ class Model(nn.Module, ABC):
 
     @torch.no_grad()
     def logits(self, batch: Batch, left_out: Facts | None = None) -> Tensor:
-        """`score`, for any number of queries that `most_queries` allows, however long their trees."""
+        """Do as `score`, for any number of queries that `most_queries` allows, however long their trees."""
         if self.training:
             self.eval()
         size = max(1, _WORKING_BYTES // max(1, self.bytes_per_query(int(batch.lengths.max()), training=False)))
@@ -147,7 +151,7 @@ class Model(nn.Module, ABC):
         return Scores(logits, logits)
 
     def judge(self, batch: Batch, left_out: Facts | None) -> Tensor:
-        """[B]: the log-probability of the choice that is each query's answer, which may be "someone else".
+        """Return [B]: the log-probability of the choice that is each query's answer, which may be "someone else".
 
         A family may estimate it, or leave out what memorises.
         """
@@ -157,5 +161,17 @@ class Model(nn.Module, ABC):
 
     @property
     def most_queries(self) -> int:
-        """How many queries' logits to hold at once."""
+        """Return how many queries' logits to hold at once."""
         return max(1, _SCORES_PER_BATCH // self.manifest.num_entities)
+
+
+class Newcomers:
+    def __init__(self, facts: Iterable[Facts], num_entities: int) -> None:
+        self._first_step = np.full(num_entities, np.iinfo(np.int32).max)
+        for chunk in facts:
+            np.minimum.at(self._first_step, chunk.subject, chunk.time)
+            np.minimum.at(self._first_step, chunk.object, chunk.time)
+
+    def after(self, cut: Ints) -> Bools:
+        """Return [queries, entities]: whether the entity has no fact up to the query's cut."""
+        return self._first_step > cut[:, None]

@@ -30,8 +30,10 @@ def invented_trees(manifest: Manifest) -> Batch:
 def _tree(manifest: Manifest, number: int, time: int) -> list[tuple[int, int, int, int]]:
     """Return each token with its temporal index, its displacement and its branch."""
     draw = numbers(number)
-    entities, relations = min(ENTITIES, manifest.num_entities), manifest.num_relations
-    subject, asked = draw(entities), draw(2 * relations)
+    entities = min(ENTITIES, manifest.num_entities)
+    relations = manifest.num_relations
+    subject = draw(entities)
+    asked = draw(2 * relations)
     tokens = [(CLS, 0, 0, 0)]
     branch = 0
     for layer, (displacement, branches) in enumerate(_layers(manifest, number, time)):
@@ -41,7 +43,8 @@ def _tree(manifest: Manifest, number: int, time: int) -> list[tuple[int, int, in
             relation = (asked, (asked + relations) % (2 * relations), draw(2 * relations))[draw(3)]
             target = FIRST_ENTITY + draw(entities)
             if displacement == place == 0:
-                relation, target = asked, MASK
+                relation = asked
+                target = MASK
             tokens.append((FIRST_ENTITY + manifest.num_entities + relation, 3 * layer + 2, displacement, branch))
             tokens.append((target, 3 * layer + 3, displacement, branch))
     return [*tokens, (SEP, tokens[-1][1] + 1, 0, 0)]
@@ -49,7 +52,8 @@ def _tree(manifest: Manifest, number: int, time: int) -> list[tuple[int, int, in
 
 def _layers(manifest: Manifest, number: int, time: int) -> list[tuple[int, int]]:
     """Return each layer's displacement and number of branches, within all that the manifest allows."""
-    tree, layers = manifest.tree, {0: 1}  # the query's own branch
+    tree = manifest.tree
+    layers = {0: 1}  # the query's own branch
     facts_left = tree.budget or len(_DISPLACEMENTS) * _BRANCHES_IN_A_LAYER
     for displacement in sorted(_DISPLACEMENTS, key=abs)[: len(_DISPLACEMENTS) - number]:
         is_in_window = tree.window is None or abs(displacement) <= tree.window

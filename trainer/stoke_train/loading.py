@@ -49,65 +49,76 @@ def model_class(settings: Settings) -> type[Model]:
     return variant
 
 
-def blank_model(settings: Settings, catalog: Catalog, own: ModelClass | None = None) -> Model:
-    """Make the model, with weights that are neither started nor loaded. `own` is the user's class, if it is theirs."""
+def blank_model(settings: Settings, catalog: Catalog, user_class: ModelClass | None = None) -> Model:
+    """Make the model, with weights that are neither started nor loaded."""
     kind = model_class(settings)
-    if own and is_subclass_of_stoke(own) != (kind is SToKE):
+    if user_class and is_subclass_of_stoke(user_class) != (kind is SToKE):
         relation = "a" if kind is SToKE else "no"
-        raise StokeError(f"--model {settings.own_model} was {relation} subclass of SToKE, unlike {name_of(own)}.")
-    if own and kind is OwnModel:
-        return OwnModel(settings, catalog, own)
+        raise StokeError(
+            f"--model {settings.own_model} was {relation} subclass of SToKE, unlike {name_of(user_class)}."
+        )
+    if user_class and kind is OwnModel:
+        return OwnModel(settings, catalog, user_class)
     if not kind.has_layers:
         return kind(settings, catalog)
     form = PackedEncoder if settings.model.encoder.packed else Encoder
     if kind is not SToKE:
         return cast(Any, kind)(settings, catalog, form)  # type: ignore[no-any-return]
     parts = Parts if settings.model.is_the_papers else resolve_name("stoke_train.variants.mini:MiniParts")
-    model: Model = constructed(own or SToKE, [settings, catalog, parts, form], settings.model.user.model_args)
+    model: Model = constructed(user_class or SToKE, [settings, catalog, parts, form], settings.model.user.model_args)
     return model
 
 
-def with_form_checked(settings: Settings, shards: Shards, hardware: Hardware, own: ModelClass | None) -> Settings:
+def with_form_checked(
+    settings: Settings, shards: Shards, hardware: Hardware, user_class: ModelClass | None
+) -> Settings:
     """Return the settings under which the encoder computes what its code says, in the quickest form that does."""
     if not (model_class(settings).has_layers and settings.model.encoder.packed):
         return settings
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        model = blank_model(settings, shards, own)
+        model = blank_model(settings, shards, user_class)
     model.hardware = replace(hardware, precision=torch.float32)
     return with_faithful_form(model.to(hardware.device), next(shards.batches("train", _TREES_CHECKED)))
 
 
-def source_of(model: Model, own: ModelClass | None) -> str | None:
+def source_of(model: Model, user_class: ModelClass | None) -> str | None:
     """Return a digest of the code that a researcher may have changed, where the model has any."""
     if isinstance(model, SToKE):
-        return source_digest(own or SToKE, type(model.parts))
-    if own:
-        return source_digest(own)
+        return source_digest(user_class or SToKE, type(model.parts))
+    if user_class:
+        return source_digest(user_class)
     return source_digest(Encoder, sees) if model.has_layers else None
 
 
-def initial_model(settings: Settings, shards: Shards, own: ModelClass | None = None) -> Model:
+def initial_model(settings: Settings, shards: Shards, user_class: ModelClass | None = None) -> Model:
     source = None
     if settings.run.starts_from_folder:  # a new run may change the code, and is ranked afresh under it
-        source = best_model(open_trained(settings.run.start), own=own, is_code_checked=False)
+        source = best_model(open_trained(settings.run.start), given_class=user_class, is_code_checked=False)
     torch.manual_seed(settings.run.seed)
-    model = blank_model(settings, shards, own)
+    model = blank_model(settings, shards, user_class)
     if source:
-        copy_weights(source, model, lambda catalog: blank_model(settings, catalog, own), draw_new_rows=True)
+        copy_weights(source, model, lambda catalog: blank_model(settings, catalog, user_class), draw_new_rows=True)
     else:
         model.start(shards)
     return model
 
 
 def best_model(
-    trained: Trained, catalog: Catalog | None = None, own: ModelClass | str | None = None, is_code_checked: bool = True
+    trained: Trained,
+    catalog: Catalog | None = None,
+    given_class: ModelClass | str | None = None,
+    is_code_checked: bool = True,
 ) -> Model:
-    """`catalog` describes the rows that it will read, where those may have other features or names than its own."""
+    """Return the model with its best weights.
+
+    `catalog` describes the rows that it will read, where those may have other features or names than its own.
+    """
     trained.warn_of_later_settings()
-    user_class = trained.own_class(own)
-    make = partial(blank_model, trained.settings, own=user_class)
-    kind, catalog = model_class(trained.settings), catalog or trained
+    user_class = trained.own_class(given_class)
+    make = partial(blank_model, trained.settings, user_class=user_class)
+    kind = model_class(trained.settings)
+    catalog = catalog or trained
     reads_as_it_is = kind.takes_new_relations or trained.has_the_rows_of(catalog)
     model = make(catalog if reads_as_it_is else trained)
     recorded_signature = load_best(trained, model)
@@ -142,8 +153,7 @@ def built_in_model(catalog: Catalog) -> Model:
     from stoke_train.variants.forecaster import built_in
 
     edition = built_in.newest_for(catalog.manifest)
-    model = blank_model(
-        Settings.from_values(built_in.RANKER_SHAPE | edition.ranker_inputs | {"calibrated": True}), catalog
-    )
+    settings = Settings.from_values(built_in.RANKER_SHAPE | edition.ranker_inputs | {"calibrated": True})
+    model = blank_model(settings, catalog)
     model.load_state_dict(edition.weights("ranker"))
     return model.eval()

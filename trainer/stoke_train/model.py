@@ -74,7 +74,9 @@ class Embedding(nn.Module):
         return look_up(tokens.token, self.token.weight)
 
     def of_time(self, tokens: Tokens) -> Tensor:
-        """Eq. 1: W (e + tau), for the position's e and the distance's tau. W is that of the past, now or the future.
+        """Compute Eq. 1: W (e + tau), for the position's e and the distance's tau.
+
+        W is that of the past, now or the future.
 
         It equals W e + W tau, so each W is applied to the rows of the two tables, and not to every token.
         """
@@ -105,7 +107,7 @@ Sees = Callable[[Tokens, Tokens], Tensor]
 
 
 def sees(query: Tokens, key: Tokens) -> Tensor:
-    """Eq. 2: whether one token of a tree sees another."""
+    """Return, by Eq. 2, whether one token of a tree sees another."""
     same_branch = query.branch == key.branch  # the trunk counts as one
     either_is_in_trunk = (query.branch == 0) | (key.branch == 0)
     branch_and_its_subject = (query.layer == key.layer) & either_is_in_trunk
@@ -140,7 +142,7 @@ class Layer(nn.Module):
         return query.unflatten(-1, heads), key.unflatten(-1, heads), value.unflatten(-1, heads)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, queries: Tokens, keys: Tokens) -> Tensor:
-        """Eq. 3, for each head: softmax(query key^T / sqrt(D / H) + mask) value, of shape [B, Q, H, D / H]."""
+        """Compute Eq. 3 for each head: softmax(query key^T / sqrt(D / H) + mask) value, of shape [B, Q, H, D / H]."""
         query, key, value = (part.transpose(1, 2) for part in (query, key, value))
         dropout = self.dropout.p if self.training else 0.0
         return scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
@@ -180,7 +182,7 @@ class Encoder(nn.Module):
         self.apply(init_as_bert)
 
     def start(self) -> None:
-        """Appendix B: the layers are those of a pretrained BERT, and the tables are new."""
+        """Start as in Appendix B: the layers are those of a pretrained BERT, and the tables are new."""
         if self.settings.encoder != RANDOM:
             pretrained.load(self, self.settings.encoder)
 
@@ -191,7 +193,8 @@ class Encoder(nn.Module):
 
     def structural_mask(self, sees: Sees, queries: Tokens, keys: Tokens) -> Tensor:
         """Return [B, 1, Q, K]: 0 where one token sees another, and -inf elsewhere. No token sees padding."""
-        query, key = queries.unsqueeze(2), keys.unsqueeze(1)
+        query = queries.unsqueeze(2)
+        key = keys.unsqueeze(1)
         is_seen = sees(query, key) | self.settings.full_attention  # an ablation of Table 4
         return torch.where(is_seen & (key.token != PAD), 0.0, -torch.inf)[:, None]
 
@@ -205,7 +208,7 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def attention(self, tree: Batch, sees: Sees) -> list[Tensor]:
-        """For Table 3, return each layer's [L, L] in one tree: the attention from token to token, over all heads."""
+        """Return, for Table 3, each layer's [L, L] in one tree: the attention from token to token, over all heads."""
         device = self.embedding.token.weight.device
         tokens = Tokens(*(field[None].to(device) for field in self.embedding.tokens_of(tree)))
         x = self.embedding(tokens)
@@ -240,11 +243,11 @@ class Decoder(nn.Module):
         return logits
 
     def forward(self, state: Tensor, embedding: Embedding) -> Tensor:
-        """Eq. 4, before its softmax: [B, E]."""
+        """Compute Eq. 4 before its softmax: [B, E]."""
         return self.last_layer(self.first(state), embedding)
 
     def loss(self, logits: Tensor, answer: Tensor) -> Tensor:
-        """Eq. 5, [B]. Each fact is two queries: one for its object, and one for its subject."""
+        """Compute Eq. 5, as [B]. Each fact is two queries: one for its object, and one for its subject."""
         return cross_entropy(logits, answer, self.label_smoothing)
 
 

@@ -26,7 +26,8 @@ class OwnModel(Model):
 
     def __init__(self, settings: Settings, catalog: Catalog, make: ModelClass) -> None:
         super().__init__(settings, catalog)
-        self._name, self._has_stepped = f"--model {settings.own_model}", False
+        self._name = f"--model {settings.own_model}"
+        self._has_stepped = False
         self.module = constructed(make, [catalog.manifest], settings.model.user.model_args)
         if not isinstance(self.module, nn.Module):
             raise StokeError(f"{self._name} must make a torch.nn.Module, not a {type(self.module).__name__}.")
@@ -38,7 +39,8 @@ class OwnModel(Model):
         return tensors, tensors.pop("answer")
 
     def _logits(self, batch: dict[str, Tensor]) -> Tensor:
-        wanted, logits = [len(batch["subject"]), self.manifest.num_entities], self.module(batch)
+        wanted = [len(batch["subject"]), self.manifest.num_entities]
+        logits = self.module(batch)
         if not isinstance(logits, Tensor) or list(logits.shape) != wanted or not logits.is_floating_point():
             raise StokeError(
                 f"{self._name} returned {_described(logits)}. It must return logits of shape [queries, entities], "
@@ -60,7 +62,8 @@ class OwnModel(Model):
 
     def forward(self, inputs: _Inputs) -> Tensor:
         batch, answer = inputs
-        own_loss, logits = self._own_loss, None
+        own_loss = self._own_loss
+        logits = None
         if not (own_loss and self._has_stepped):  # its logits are checked at the first step in any case
             logits = self._logits(batch)
         if own_loss:
@@ -93,7 +96,7 @@ class OwnModel(Model):
         return self._logits(self.hardware.move(self.training_inputs(batch, None, None)[0]))
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        ours, stored = ({name: list(x.shape) for name, x in own.items()} for own in (self.state_dict(), state_dict))
+        ours, stored = ({name: list(x.shape) for name, x in state.items()} for state in (self.state_dict(), state_dict))
         if unlike := sorted(name for name in ours | stored if ours.get(name) != stored.get(name)):
             name = unlike[0]
             raise StokeError(

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from stoke_prep.shards import Batch
 from stoke_train.model import Encoder, Layer, Padded, Sees, Tokens
-from stoke_train.packing import Packed, Stage, in_groups, in_rows
+from stoke_train.packing import EXACT, ROUNDED, Packed, Stage, in_groups, in_rows
 
 
 class _Group(NamedTuple):
@@ -49,7 +49,7 @@ _FORM_IN_PLACE: ContextVar[Form | None] = ContextVar("form", default=None)
 
 @contextmanager
 def in_form(form: Form) -> Iterator[None]:
-    """Meanwhile, a packed encoder takes this form in place of its own. Other threads go on as they were."""
+    """Have a packed encoder take this form meanwhile, in place of its own. Other threads go on as they were."""
     token = _FORM_IN_PLACE.set(form)
     try:
         yield
@@ -62,9 +62,11 @@ class PackedEncoder(Encoder):
         form = _FORM_IN_PLACE.get() or (Form.PRUNED if self.settings.pruned else Form.UNPADDED)
         if form is Form.PLAIN:
             return super().inputs(batch)
-        layout = in_groups if self.embedding.token.weight.is_cpu else in_rows
         is_pruned = form is Form.PRUNED and not self.settings.full_attention
-        return layout(batch, self.embedding.tokens_of(batch), len(self.layers), is_pruned)
+        tokens = self.embedding.tokens_of(batch)
+        if not self.embedding.token.weight.is_cpu:
+            return in_rows(batch, tokens, len(self.layers), is_pruned)
+        return in_groups(batch, tokens, len(self.layers), is_pruned, EXACT if self.settings.dropout else ROUNDED)
 
     def forward(self, trees: Packed | Padded, sees: Sees) -> Tensor:
         """Return [B, D]: the last state of each tree's `[MASK]`."""

@@ -20,11 +20,23 @@ from stoke_common.arrays import Ints, offsets_of, ranges
 from stoke_prep.shards import PAD, Batch
 from stoke_train.model import Tokens
 
-_GROUPS = 5
-_FEW_QUERIES = 3  # a layer that computes no more for each tree is too small to be worth groups
-# A CPU compiles a matrix product for each new shape, in bfloat16 for a third of a step. Rounded lengths recur.
-_QUERIES_ROUNDED_TO = 4
-_KEYS_ROUNDED_TO = 8
+_FEW_QUERIES = 3  # for each tree: the last two layers compute no more
+
+
+class Grouping(NamedTuple):
+    """How `in_groups` pads. It changes no state, but dropout draws its masks by the shapes."""
+
+    groups: int
+    groups_for_few_queries: int
+    queries_rounded_to: int
+    keys_rounded_to: int
+    rounds_tokens: bool  # to a whole number of them for each tree
+
+
+# A CPU compiles a matrix product for each new shape, in bfloat16 for a third of `mini`'s step. Rounded lengths recur.
+ROUNDED = Grouping(groups=5, groups_for_few_queries=1, queries_rounded_to=4, keys_rounded_to=8, rounds_tokens=True)
+# A run with dropout resumes exactly only under the shapes that it began with, so these must never change.
+EXACT = Grouping(groups=6, groups_for_few_queries=6, queries_rounded_to=1, keys_rounded_to=1, rounds_tokens=False)
 
 
 class Stage(NamedTuple):
@@ -50,17 +62,23 @@ class Packed(NamedTuple):
         return Tokens(*self.tokens[:, places])
 
 
-def in_groups(batch: Batch, tokens: Tokens, layers: int, is_pruned: bool) -> Packed:
-    """Matrix products run on the real tokens, end to end. Only attention pads, in groups of trees of like length."""
+def in_groups(batch: Batch, tokens: Tokens, layers: int, is_pruned: bool, grouping: Grouping = ROUNDED) -> Packed:
+    """Lay the trees out for a CPU.
+
+    Matrix products run on the real tokens, end to end. Only attention pads, in groups of trees of like length.
+    """
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
     sets = _needed(batch, tokens, tree, layers, is_pruned)
     by_length = np.argsort(batch.lengths, kind="stable")
-    stages = [_grouped_stage(computed, read, tree, by_length) for computed, read in pairwise(sets)]
+    stages = [_grouped_stage(computed, read, tree, by_length, grouping) for computed, read in pairwise(sets)]
     return Packed(_padded(tokens, len(tree) + 1), None, stages[::-1])
 
 
 def in_rows(batch: Batch, tokens: Tokens, layers: int, is_pruned: bool) -> Packed:
-    """Whole trees share rows of one width, which attention reads as they lie. The smaller sets get a row per tree."""
+    """Lay the trees out for a GPU.
+
+    Whole trees share rows of one width, which attention reads as they lie. The smaller sets get a row per tree.
+    """
     tree = np.repeat(np.arange(len(batch)), batch.lengths)
     shared = _shared_rows(batch)
 
@@ -95,12 +113,13 @@ def in_rows(batch: Batch, tokens: Tokens, layers: int, is_pruned: bool) -> Packe
 
 
 def _needed(batch: Batch, tokens: Tokens, tree: Ints, layers: int, is_pruned: bool) -> list[Ints]:
-    """The tokens that the head reads, then those that each layer reads, from the last down until that is all twice."""
+    """Return the tokens that the head reads, and then those that each layer reads, from the last down."""
     layer = tokens.layer.numpy()
     mask_at = batch.offsets[:-1] + batch.mask_position
     sets = [mask_at]
     if is_pruned:
-        trunk, query_layer = batch.branch_id == 0, layer == layer[mask_at][tree]
+        trunk = batch.branch_id == 0
+        query_layer = layer == layer[mask_at][tree]
         sets.append(np.flatnonzero(query_layer & (trunk | (batch.branch_id == batch.branch_id[mask_at][tree]))))
         sets.append(np.flatnonzero(query_layer | trunk))
     return [*sets, *[np.arange(len(tree))] * 2][: layers + 1]
@@ -116,17 +135,25 @@ def _padded(of_tokens: Tokens | list[Ints], length: int) -> Tensor:
 
 
 def _filled(index: Ints) -> Ints:
-    """Padding repeats its sequence's first token, so that it has something to see. Nothing reads its output."""
+    """Fill the padding of an index.
+
+    Padding repeats its sequence's first token, so that it has something to see. Nothing reads its output.
+    """
     return np.where(index < 0, index[:, :1], index)
 
 
 def _shared_rows(batch: Batch) -> Ints:
-    """[rows, width]: the batch's tokens, with -1 for padding. Each tree, longest first, joins the emptiest row."""
-    lengths, order = batch.lengths, np.argsort(-batch.lengths, kind="stable").tolist()
+    """Return [rows, width]: the batch's tokens, with -1 for padding.
+
+    Each tree, longest first, joins the emptiest row.
+    """
+    lengths = batch.lengths
+    order = np.argsort(-batch.lengths, kind="stable").tolist()
     width = -(-int(lengths.max()) // 64) * 64
     if (2 * lengths > width).sum() * width > len(batch.tokens):  # too many trees would need a row to themselves
         width *= 2
-    count, starts = -(-len(batch.tokens) // (2 * width)) * 2, np.empty(len(batch), np.int64)
+    count = -(-len(batch.tokens) // (2 * width)) * 2
+    starts = np.empty(len(batch), np.int64)
     while True:
         rows = [(0, row) for row in range(min(count, len(batch)))]
         for i in order:
@@ -141,35 +168,37 @@ def _shared_rows(batch: Batch) -> Ints:
     return layout.reshape(-1, width)
 
 
-def _grouped_stage(computed: Ints, read: Ints, tree: Ints, by_length: Ints) -> Stage:
-    count = _GROUPS if len(computed) > _FEW_QUERIES * len(by_length) else 1
+def _grouped_stage(computed: Ints, read: Ints, tree: Ints, by_length: Ints, grouping: Grouping) -> Stage:
+    has_few_queries = len(computed) <= _FEW_QUERIES * len(by_length)
+    count = grouping.groups_for_few_queries if has_few_queries else grouping.groups
+    multiple = len(by_length) if grouping.rounds_tokens else 1
     groups = np.array_split(by_length, min(count, len(by_length)))
-    queries = _pad(tree[computed], groups, _QUERIES_ROUNDED_TO)
-    keys = _pad(tree[read], groups, _KEYS_ROUNDED_TO)
+    queries = _pad(tree[computed], groups, grouping.queries_rounded_to)
+    keys = _pad(tree[read], groups, grouping.keys_rounded_to)
     flat_queries = np.concatenate([index.ravel() for index in queries])
     flat_keys = np.concatenate([index.ravel() for index in keys])
     real = np.flatnonzero(flat_queries >= 0)
     unpad = np.empty(len(computed), np.int64)
     unpad[flat_queries[real]] = real
     return Stage(
-        keep=None if len(computed) == len(read) else _rounded_up(np.searchsorted(read, computed), len(by_length)),
+        keep=None if len(computed) == len(read) else _rounded_up(np.searchsorted(read, computed), multiple),
         queries=torch.from_numpy(flat_queries.clip(0)),
         keys=torch.from_numpy(flat_keys.clip(0)),
-        unpad=_rounded_up(unpad, len(by_length)),
-        computed_tokens=_rounded_up(computed, len(by_length)),
-        read_tokens=_rounded_up(read, len(by_length)),
+        unpad=_rounded_up(unpad, multiple),
+        computed_tokens=_rounded_up(computed, multiple),
+        read_tokens=_rounded_up(read, multiple),
         query_tokens=[torch.from_numpy(computed[_filled(index)]) for index in queries],
         key_tokens=[torch.from_numpy(np.where(index < 0, -1, read[index])) for index in keys],
     )
 
 
-def _rounded_up(index: Ints, trees: int) -> Tensor:
-    """Repeat the last of some tokens until there is a whole number of them for each tree. Nothing reads the repeats."""
-    return torch.from_numpy(np.pad(index, (0, -len(index) % trees), "edge"))
+def _rounded_up(index: Ints, multiple: int) -> Tensor:
+    """Repeat the last of some tokens until their number is a multiple of this one. Nothing reads the repeats."""
+    return torch.from_numpy(np.pad(index, (0, -len(index) % multiple), "edge"))
 
 
 def _pad(tree: Ints, groups: list[Ints], multiple: int = 1) -> list[Ints]:
-    """For each group [G, longest]: the places in `tree` that belong to each of its trees, then -1."""
+    """Return, for each group [G, longest], the places in `tree` that belong to each of its trees, then -1."""
     lengths = np.bincount(tree)
     starts = offsets_of(lengths)
     longest = [int(lengths[group].max()) for group in groups]

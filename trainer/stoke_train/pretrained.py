@@ -41,7 +41,8 @@ def loading(name: str) -> Iterator[None]:
     # transformers is imported only here, on use: it takes seconds, and an opened run has no need of it.
     from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # it would list the pretraining heads that we leave behind
     if not sys.stderr.isatty():
         logging.disable_progress_bar()
@@ -63,7 +64,7 @@ def loading(name: str) -> Iterator[None]:
 
 
 def shape(name: str) -> dict[str, Any]:
-    """The settings that a pretrained encoder fixes. Refuses one whose layers are not BERT's."""
+    """Return the settings that a pretrained encoder fixes. Refuses one whose layers are not BERT's."""
     from transformers import AutoConfig, PreTrainedConfig
 
     with loading(name):
@@ -109,9 +110,11 @@ def stock_model(name: str) -> Any:
 
 @torch.no_grad()
 def load(encoder: Any, name: str) -> None:
-    """Into a `model.Encoder`."""
-    stock, embedding = stock_model(name), encoder.embedding
-    source, kind = stock.state_dict(), stock.config.model_type
+    """Load the pretrained weights into a `model.Encoder`."""
+    stock = stock_model(name)
+    embedding = encoder.embedding
+    source = stock.state_dict()
+    kind = stock.config.model_type
     # Only the first segment is used. DistilBERT has none, which is the same as one of zeros.
     segments = source.get("embeddings.token_type_embeddings.weight", torch.zeros(1, 1))
     embedding.segment.weight.copy_(segments[:2])

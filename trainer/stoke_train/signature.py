@@ -18,7 +18,8 @@ _TOLERANCE = 1e-3  # as a share of an output's largest number. Another device or
 
 def signature(model: Model) -> str:
     """Return the outputs of the model's present weights, as JSON. One that is drawn at random is left out."""
-    first, second = _outputs(model, seed=0), _outputs(model, seed=1)
+    first = _outputs(model, seed=0)
+    second = _outputs(model, seed=1)
     return json.dumps({name: output.tolist() for name, output in first.items() if _are_close(output, second[name])})
 
 
@@ -26,9 +27,9 @@ def check_signature(model: Model, recorded: str | None, trained: Trained, given_
     """Refuse code that gives other outputs than were recorded with the weights that it has just loaded."""
     if not (expected := json.loads(recorded or "{}")):
         return
-    found = _outputs(model, seed=0)
+    outputs = _outputs(model, seed=0)
     for name, output in expected.items():
-        if name not in found or not _are_close(found[name], torch.tensor(output)):
+        if name not in outputs or not _are_close(outputs[name], torch.tensor(output)):
             raise StokeError(_refusal(trained, name, given_name))
 
 
@@ -47,8 +48,12 @@ def _refusal(trained: Trained, output: str, given_name: str | None) -> str:
 
 @torch.no_grad()
 def _outputs(model: Model, seed: int) -> dict[str, Tensor]:
-    """They are in float32 and in the plain form, and nothing of the model or of torch's random state changes."""
-    hardware, was_training = model.hardware, model.training
+    """Return the model's outputs on the invented trees.
+
+    They are in float32 and in the plain form, and nothing of the model or of torch's random state changes.
+    """
+    hardware = model.hardware
+    was_training = model.training
     model.hardware = replace(hardware, precision=torch.float32)
     try:
         with torch.random.fork_rng([hardware.device] if hardware.cuda else []), in_form(Form.PLAIN):

@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from stoke_common.facts import SPLITS
+from stoke_common.options import whole
 from stoke_common.task import Task
 from stoke_common.time_axis import TimeAxis
-from stoke_common.values import whole
 from stoke_prep.shards import FORMAT_VERSION, MASK, Batch, Catalog, Manifest, PaddedTrees, StokeError, TreeSettings
 from stoke_train.config.families import RANDOM
 from stoke_train.config.settings import Settings
@@ -26,7 +26,10 @@ def settings_of_sizes(layers: int, hidden_size: int, attention_heads: int) -> Se
 
 
 class CatalogOfSizes(Catalog):
-    """It has no names and no facts. Its manifest is that of the paper's trees, over a single window of steps."""
+    """This is a catalog without names or facts.
+
+    Its manifest is that of the paper's trees, over a single window of steps.
+    """
 
     def __init__(self, num_entities: int, num_relations: int, window: int) -> None:
         self.manifest = Manifest(

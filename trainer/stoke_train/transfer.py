@@ -11,22 +11,27 @@ from stoke_prep.shards import FIRST_ENTITY, Catalog, StokeError
 from stoke_train.interface import Model
 
 _Labels = Sequence[Hashable]
-_PROBE_ENTITIES, _PROBE_RELATIONS = 1009, 101  # sizes that no width of a network is likely to have
+# sizes that no width of a network is likely to have
+_PROBE_ENTITIES = 1009
+_PROBE_RELATIONS = 101
 
 
 @torch.no_grad()
 def copy_weights(source: Model, target: Model, make: Callable[[Catalog], Model], draw_new_rows: bool) -> None:
-    """`make` gives a model of their kind for any catalog.
+    """Copy the source's weights into the target. `make` gives a model of their kind for any catalog.
 
     Rows that the source lacks are zeros or, with `draw_new_rows`, random with the mean and the spread of its rows.
     """
-    stored, weights = source.state_dict(), target.state_dict()
+    stored = source.state_dict()
+    weights = target.state_dict()
     has_same_names = (source.catalog.entities, source.catalog.relations) == (
         target.catalog.entities,
         target.catalog.relations,
     )
     by_name = {} if has_same_names else _axes_of_names(target, make)
-    of_source, of_target, words = _layouts(source.catalog), _layouts(target.catalog), source.word_rows()
+    of_source = _layouts(source.catalog)
+    of_target = _layouts(target.catalog)
+    words = source.word_rows()
     for name, wanted in weights.items():
         value = stored.get(name)
         if value is None or value.ndim != wanted.ndim:
@@ -46,8 +51,9 @@ def copy_weights(source: Model, target: Model, make: Callable[[Catalog], Model],
 
 
 def _layouts(catalog: Catalog) -> dict[str, _Labels]:
-    """The ways in which a table can have a row for each name."""
-    special, entities = list(range(FIRST_ENTITY)), list(catalog.entities)
+    """Return the ways in which a table can have a row for each name."""
+    special = list(range(FIRST_ENTITY))
+    entities = list(catalog.entities)
     both = [(name, is_inverse) for is_inverse in (False, True) for name in catalog.relations]
     return {
         "entities": entities,
@@ -59,32 +65,38 @@ def _layouts(catalog: Catalog) -> dict[str, _Labels]:
 
 
 def _axes_of_names(model: Model, make: Callable[[Catalog], Model]) -> dict[tuple[str, int], str]:
-    """The layout of each axis of a weight that has one. A model of another number of names shows which those are."""
+    """Return the layout of each axis of a weight that has one.
+
+    A model of another number of names shows which those are.
+    """
     probe = copy.copy(model.catalog)
     probe.entities, probe.relations = (list(map(str, range(size))) for size in (_PROBE_ENTITIES, _PROBE_RELATIONS))
     probe.manifest = replace(model.manifest, num_entities=_PROBE_ENTITIES, num_relations=_PROBE_RELATIONS)
     with torch.random.fork_rng([]):
         probed = make(probe).state_dict()
-    real, found = _layouts(model.catalog), {}
+    real = _layouts(model.catalog)
+    axes = {}
     layouts = {(len(labels), len(real[layout])): layout for layout, labels in _layouts(probe).items()}
     for name, weight in model.state_dict().items():
         for axis, sizes in enumerate(zip(probed[name].shape, weight.shape, strict=True)):
             if sizes in layouts:
-                found[name, axis] = layouts[sizes]
+                axes[name, axis] = layouts[sizes]
             elif sizes[0] != sizes[1] and name not in model.word_rows():
                 raise StokeError(
                     f"The weight {name} grows with the graph, but we cannot tell which name each of its rows stands "
                     "for. Give it a row for each entity, relation or token."
                 )
-    return found
+    return axes
 
 
 def _rearranged(value: Tensor, axis: int, stored: _Labels, wanted: _Labels, draw_new_rows: bool) -> Tensor:
     if stored == wanted:
         return value
-    place, rows = {label: i for i, label in enumerate(stored)}, value.movedim(axis, 0)
+    place = {label: i for i, label in enumerate(stored)}
+    rows = value.movedim(axis, 0)
     index = torch.tensor([place.get(label, -1) for label in wanted], dtype=torch.long)
-    taken, is_new = rows[index], index < 0
+    taken = rows[index]
+    is_new = index < 0
     taken[is_new] = 0
     if draw_new_rows and rows.is_floating_point():
         taken[is_new] = rows.mean(0) + rows.std(0, correction=0) * torch.randn_like(taken[is_new])

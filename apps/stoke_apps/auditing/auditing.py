@@ -1,8 +1,6 @@
 """`audit`: which facts look wrong, and which are probably true and not recorded."""
 
-import math
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -10,29 +8,24 @@ import polars as pl
 from stoke_apps.auditing.judging import among, as_facts, as_frame, plausibility
 from stoke_apps.auditing.lone_names import evidence, highest_plausibility, respelt
 from stoke_apps.auditing.unrecorded import likeliest, proposals
+from stoke_apps.options import CONTEXTS, AuditOptions
 from stoke_apps.output.table_files import named_triples, write_table
 from stoke_apps.prediction.context import Context
 from stoke_apps.prediction.gap_filler import gap_filler
-from stoke_apps.prediction.loading import CONTEXTS, load_model
+from stoke_apps.prediction.loading import load_model
 from stoke_common.arrays import Doubles
 from stoke_common.console import counted, log
 from stoke_common.facts import FACT_COLUMNS, Facts
-from stoke_common.files import PathLike
 from stoke_common.intervals import Intervals
-from stoke_common.keywords import spelled_out
-from stoke_common.values import one_of, whole
+from stoke_common.options import one_of, optional_whole, takes
 from stoke_prep.building.in_memory import InMemoryCatalog
 from stoke_prep.shards import Catalog, StokeError
-from stoke_prep.trees.own import Strategy
-from stoke_read.flags import READING, Reading
 from stoke_read.more_facts import read_more_facts
-from stoke_read.options import ReadOptions
-from stoke_read.sources import Input, locate
+from stoke_read.sources import Source, locate
 from stoke_read.vocabulary import KINDS, Vocabulary
 from stoke_train.counting.history import ROLES
 from stoke_train.loading import model_class
-from stoke_train.own_model import ModelClass
-from stoke_train.runs.folder import Run
+from stoke_train.runs.folder import Run, Trained
 from stoke_train.runs.model_folder import open_trained
 from stoke_train.runs.outputs import TABLE, check_output
 
@@ -41,60 +34,27 @@ _NEAR_NAME = 1  # is taken from the plausibility of a fact whose lone name is ne
 _CHECKED = (100, 1000)
 
 
-@spelled_out(READING)
-def audit(
-    run: PathLike | None = None,
-    *,
-    events: Input | None = None,
-    facts: Input | None = None,
-    unrecorded: bool = False,
-    subject: str | None = None,
-    context: str = "all",
-    top: int | None = None,
-    out: PathLike | None = None,
-    model: ModelClass | str | None = None,
-    strategy: Strategy | str | None = None,
-    device: str = "auto",
-    **reading: Unpack[Reading],
-) -> pl.DataFrame:
-    """Facts with their `plausibility`, beside `subject`, `relation`, `object` and `time`. This is `stoke-audit`.
+@takes(AuditOptions)
+def audit(asked: AuditOptions) -> pl.DataFrame:
+    """Return facts with their `plausibility`, the least plausible first. This is `stoke-audit`.
 
-    A name that no other fact has may be misspelt. If it is nearly another's, that one is the fact's `similar_name`.
-    An interval is one row, whose `time` is its start. Its `end` is null if it still holds.
-
-    Args:
-        run: The folder that training wrote. Its own facts are listed, least plausible first. With `events`, it is a
-            model's folder, or its name on the Hugging Face hub.
-        events: In place of a run's facts: a path; a Polars, pandas or Arrow table; or a list of these. Without `run`,
-            a model is fitted to them, and kept in your cache folder.
-        facts: Judge these in the light of the others, instead of the others themselves.
-        unrecorded: List likely facts that the context lacks instead, likeliest first.
-        subject: List only its facts.
-        context: The facts that the model sees: "all", or "train".
-        top: How many to list. By default all.
-        out: A .csv, .xlsx or .parquet file to write the list to.
-        model: If the run is of your own model: its class, or its name as "package.module:Class".
-        strategy: If the run's trees are your own: the function that chose them, or its name.
-        device: "auto", "cpu", "cuda" or "mps".
+    Beside it stand `subject`, `relation`, `object` and `time`. A name that no other fact has may be misspelt. If it is
+    nearly another's, that one is the fact's `similar_name`. An interval is one row, whose `time` is its start. Its
+    `end` is null if it still holds.
     """
-    options = ReadOptions(**reading)
-    one_of("--context", context, CONTEXTS)
-    top = None if top is None else whole("--top", top, 1, math.inf)
-    if run is not None and events is None and Path(run).is_file():  # a run is never a file
-        run, events = None, run
-    if run is None and events is None:
-        events, facts = facts, None
-    if unrecorded and facts is not None:
-        raise StokeError("--unrecorded proposes facts, and --facts judges yours. Give one of them.")
-    known, given = (None if source is None else locate(source) for source in (events, facts))
-    if out is not None:
-        check_output(out, TABLE, [path for source in (known, given) if source for path in source.paths])
-    opened = None if run is None else open_trained(run, on_the_hub=known is not None)
-    if (opened is None and known is None) or (isinstance(opened, Run) and known):
-        raise StokeError("Give either --run, or a file of events. --facts judges a file's facts by a run.")
-    if unrecorded and opened and opened.manifest.visibility.sees_only_the_past:
-        raise StokeError(f"{run} forecasts, and --unrecorded fills gaps. Use a completion run, or stoke-forecast.")
-    loaded = load_model(opened, options, facts=known, context=context, device=device, model=model, strategy=strategy)
+    options = asked.reading
+    one_of("--context", asked.context, CONTEXTS)
+    top = optional_whole("--top", asked.top, 1)
+    opened, known, given = _inputs(asked)
+    loaded = load_model(
+        opened,
+        options,
+        facts=known,
+        context=asked.context,
+        device=asked.device,
+        model=asked.model,
+        strategy=asked.strategy,
+    )
     manifest = loaded.catalog.manifest
     # Facts that are only judged may have any names. Those get ids that the model does not know.
     vocabulary = Vocabulary(
@@ -107,9 +67,9 @@ def audit(
     )
     to_judge = None if given is None else Facts.concatenate(read_more_facts(vocabulary, given, options).facts.values())
     names = InMemoryCatalog(manifest, vocabulary.entities, vocabulary.relations)
-    only = None if subject is None else vocabulary.id_of("subject", str(subject))
+    only = None if asked.subject is None else vocabulary.id_of("subject", str(asked.subject))
 
-    if isinstance(opened, Run) and given is None and not unrecorded and _knows_its_facts_by_heart(opened):
+    if isinstance(opened, Run) and given is None and not asked.unrecorded and _knows_its_facts_by_heart(opened):
         log.warning(
             "This run's model may know its train facts by heart, wrong ones too. So they are judged by a model that is "
             "fitted on the spot."
@@ -117,17 +77,42 @@ def audit(
         loaded = gap_filler(loaded)
     elif opened is None:
         loaded = gap_filler(loaded)
-    own = opened.events() if isinstance(opened, Run) else loaded.known
-    if unrecorded:
-        found = _unrecorded(loaded.context, only, top, own if context == "train" else None)
+    recorded = opened.events() if isinstance(opened, Run) else loaded.known
+    if asked.unrecorded:
+        listed = _unrecorded(loaded.context, only, top, recorded if asked.context == "train" else None)
     else:
-        found = suspects(loaded.context, names, own if to_judge is None else to_judge, only)
-    if not len(found):
-        log.warning("There is no such fact%s.", "" if subject is None else " with that --subject")
-    frame = named(names, found if top is None else found.head(min(top, len(found))))
-    if out is not None:
-        write_table(frame, Path(out))
+        listed = suspects(loaded.context, names, recorded if to_judge is None else to_judge, only)
+    if not len(listed):
+        log.warning("There is no such fact%s.", "" if asked.subject is None else " with that --subject")
+    frame = named(names, listed if top is None else listed.head(min(top, len(listed))))
+    if asked.out is not None:
+        write_table(frame, Path(asked.out))
     return frame
+
+
+def _inputs(asked: AuditOptions) -> tuple[Trained | None, Source | None, Source | None]:
+    """Return the model, the facts that it is to know, and the facts that it is only to judge."""
+    run = asked.run
+    events = asked.events
+    facts = asked.facts
+    if run is not None and events is None and Path(run).is_file():  # a run is never a file
+        events = run
+        run = None
+    if run is None and events is None:
+        events = facts
+        facts = None
+    if asked.unrecorded and facts is not None:
+        raise StokeError("--unrecorded proposes facts, and --facts judges yours. Give one of them.")
+    known = None if events is None else locate(events)
+    given = None if facts is None else locate(facts)
+    if asked.out is not None:
+        check_output(asked.out, TABLE, [path for source in (known, given) if source for path in source.paths])
+    opened = None if run is None else open_trained(run, on_the_hub=known is not None)
+    if (opened is None and known is None) or (isinstance(opened, Run) and known):
+        raise StokeError("Give either --run, or a file of events. --facts judges a file's facts by a run.")
+    if asked.unrecorded and opened and opened.manifest.visibility.sees_only_the_past:
+        raise StokeError(f"{run} forecasts, and --unrecorded fills gaps. Use a completion run, or stoke-forecast.")
+    return opened, known, given
 
 
 def _knows_its_facts_by_heart(run: Run) -> bool:
@@ -176,16 +161,19 @@ def _changed_names(names: Catalog, as_written: Facts, meant: Facts) -> pl.Series
 
 
 def _unrecorded(context: Context, subject: int | None, top: int | None, truth: Facts | None) -> pl.DataFrame:
-    """With `truth`, each says whether it is `held_out`, and the log says how many of the best are."""
+    """Return likely facts that the context lacks.
+
+    With `truth`, each says whether it is `held_out`, and the log says how many of the best are.
+    """
     proposed = proposals(context, subject, min(max(_PROPOSED, 4 * (top or 0)), 2**31))
     if truth is None:
         return likeliest(context, proposed).select(*FACT_COLUMNS, "plausibility")
     proposed = proposed.with_columns(held_out=among(as_facts(proposed), truth))
-    found = likeliest(context, proposed)
-    for count in sorted({min(count, len(found)) for count in _CHECKED} - {0}):
-        ours, by_rule = (frame["held_out"].head(count).sum() for frame in (found, proposed))
+    listed = likeliest(context, proposed)
+    for count in sorted({min(count, len(listed)) for count in _CHECKED} - {0}):
+        ours, by_rule = (frame["held_out"].head(count).sum() for frame in (listed, proposed))
         log.info("Of the top %s, %s are held-out facts; by counting alone, %s.", f"{count:,}", ours, by_rule)
-    return found.select(*FACT_COLUMNS, "plausibility", "held_out")
+    return listed.select(*FACT_COLUMNS, "plausibility", "held_out")
 
 
 def named(catalog: Catalog, frame: pl.DataFrame) -> pl.DataFrame:

@@ -35,12 +35,12 @@ def as_facts(frame: pl.DataFrame) -> Facts:
 
 
 def among(facts: Facts, others: Facts) -> Bools:
-    found = as_frame(facts).with_row_index().join(as_frame(others), FACT_COLUMNS, "semi")["index"]
-    return np.isin(np.arange(len(facts)), found)
+    joined = as_frame(facts).with_row_index().join(as_frame(others), FACT_COLUMNS, "semi")["index"]
+    return np.isin(np.arange(len(facts)), joined)
 
 
 def log_probability(context: Context, facts: Facts) -> Floats:
-    """The model's log-probability of each fact's object, plus that of its subject."""
+    """Return the model's log-probability of each fact's object, plus that of its subject."""
 
     def of_object(ends: Facts, is_taken_out: Bools) -> Floats:
         return _judge(context, ends, is_taken_out)[0]
@@ -50,7 +50,7 @@ def log_probability(context: Context, facts: Facts) -> Floats:
 
 
 def plausibility(context: Context, facts: Facts) -> Doubles:
-    """The log of how many times likelier the model finds each end than its frequency with the relation does.
+    """Return the log of how many times likelier the model finds each end than its frequency with the relation does.
 
     A rare entity is unlikely by both, so its rarity cancels. A very frequent one's frequency does not, or the most
     routine facts would be no likelier than any. The result is the mean of a fact's two ends.
@@ -82,16 +82,24 @@ class _Frequencies:
     """How often an entity is the object of a relation, among the facts that a query at that time sees."""
 
     def __init__(self, context: Context) -> None:
-        history, self._visibility = context.history, context.visibility
+        history = context.history
+        self._visibility = context.visibility
         self._num_entities = context.catalog.manifest.num_entities
-        self._all, self._by_object = history.groups(), history.groups("object")
-        self._by_relation, self._by_both = history.groups("relation"), history.groups("relation", "object")
+        self._all = history.groups()
+        self._by_object = history.groups("object")
+        self._by_relation = history.groups("relation")
+        self._by_both = history.groups("relation", "object")
 
     def of_objects(self, facts: Facts, is_taken_out: Bools) -> Doubles:
-        """A fact that `is_taken_out` does not count towards its own frequency, in either of its directions."""
+        """Return each object's log-frequency.
+
+        A fact that `is_taken_out` does not count towards its own frequency, in either of its directions.
+        """
         cut = self._visibility.cut(facts.time)
-        with_both, with_relation = self._by_both.count(facts, cut), self._by_relation.count(facts, cut)
-        with_object, in_all = self._by_object.count(facts, cut), self._all.count(facts, cut)
+        with_both = self._by_both.count(facts, cut)
+        with_relation = self._by_relation.count(facts, cut)
+        with_object = self._by_object.count(facts, cut)
+        in_all = self._all.count(facts, cut)
         with_both[is_taken_out] -= 1
         with_relation[is_taken_out] -= 1
         with_object[is_taken_out] -= np.where(facts.subject == facts.object, 2, 1)[is_taken_out]
@@ -108,7 +116,7 @@ def _judge(context: Context, ends: Facts, is_taken_out: Bools) -> tuple[Floats, 
 
 
 def _for_both_ends(context: Context, facts: Facts, work: Callable[[Facts, Bools], NDArray[Any]]) -> NDArray[Any]:
-    """[facts, 2]: `work` for each fact and for its inverse. It is told which of them must be taken out."""
+    """Return [facts, 2]: `work` for each fact and for its inverse. It is told which of them must be taken out."""
     ends = facts.in_both_directions(context.catalog.manifest.num_relations)
     is_taken_out = np.zeros(len(ends), bool)  # a forecast sees only what came before a fact
     if context.visibility.hides_own_fact:
@@ -121,7 +129,7 @@ def _for_both_ends(context: Context, facts: Facts, work: Callable[[Facts, Bools]
         closing(in_threads(lambda part: work(ends[part], is_taken_out[part]), parts, threads)) as results,
     ):
         bar = tqdm(results, "judging", len(parts), leave=False, disable=None, unit=" facts", unit_scale=size // 2)
-        found = np.concatenate([np.empty(0, np.float32), *bar])
-    if np.isnan(found).any():
+        scores = np.concatenate([np.empty(0, np.float32), *bar])
+    if np.isnan(scores).any():
         raise StokeError("The run's weights give NaN scores. Train it again.")
-    return found.reshape(-1, 2)
+    return scores.reshape(-1, 2)

@@ -44,7 +44,7 @@ def highest_plausibility(context: Context, facts: Facts, is_lone: Bools) -> Doub
 
 
 def _kinds(is_lone: Bools) -> Ints:
-    """Number them by how many of the two entities are lone, and by whether the relation is."""
+    """Return each fact's kind, by how many of its two entities are lone, and by whether its relation is."""
     subject, relation, target = is_lone.astype(np.int64)
     kinds: Ints = subject + target + 3 * relation
     return kinds

@@ -16,8 +16,9 @@ _MOST_RAISED = 3_000_000  # the weakest rules are dropped, past so many facts
 
 
 def proposals(context: Context, subject: int | None, count: int) -> pl.DataFrame:
-    """The `count` facts with the highest `confidence`: the share of its cases in which their best rule holds."""
-    facts, causes = as_frame(context.facts.at_start), as_frame(context.history.facts).rename({"relation": "cause"})
+    """Return the `count` facts with the highest `confidence`: the share of its cases in which their best rule holds."""
+    facts = as_frame(context.facts.at_start)
+    causes = as_frame(context.history.facts).rename({"relation": "cause"})
     held = pl.concat(
         causes.with_columns(pl.col("time") + shift)
         .join(facts, ["subject", "object", "time"])
@@ -45,7 +46,10 @@ def proposals(context: Context, subject: int | None, count: int) -> pl.DataFrame
 
 
 def likeliest(context: Context, proposed: pl.DataFrame) -> pl.DataFrame:
-    """With `plausibility`, highest first: the rule's log-odds plus the model's log-probabilities of the two ends."""
+    """Return the proposals with their `plausibility`, the highest first.
+
+    It is the rule's log-odds plus the model's log-probabilities of the two ends.
+    """
     confidence = proposed["confidence"].to_numpy()
     score = np.log(confidence / (1 - confidence)) + log_probability(context, as_facts(proposed))
     return proposed.with_columns(plausibility=score).sort("plausibility", descending=True, maintain_order=True)

@@ -1,199 +1,224 @@
-"""stoke-eval"""
+"""The command `stoke-eval`."""
 
 import json
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import stoke_prep
 import stoke_train
-from stoke_common.commands import Command, flags_given, with_flags
+from stoke_common.commands import command_with, flags_given, is_given, values_given
+from stoke_common.console import StokeError, log
+from stoke_common.options import flag, flags_of
 from stoke_common.shell import command_line
-from stoke_read.flags import READING
-from stoke_train.cli.options import filter_option, model_option, run_option, strategy_option
-from stoke_train.config.settings import KEYWORDS
+from stoke_read.options import READING, ReadOptions
+from stoke_train.config.ranking import EvaluateOptions, ModelOptions
+from stoke_train.runtime.allocator import tune_allocator
+
+if TYPE_CHECKING:
+    from stoke_prep.shards import Catalog, RowSource
+    from stoke_train.runs.folder import Trained
 
 _RELATIONS_SHOWN = 10
-_OF_THE_DATA = ("dataset", "input", "split_by", "horizon", *READING)
 _OF_ANY_QUESTION = {"filter", "keep_overlap", "eval_limit", "device", "model", "strategy"}
-_OF_A_MODEL = {"keep_overlap", "eval_batch_size", "device", "precision", "model"}
 
 
-@click.command(cls=Command)
-@run_option(required=False, help="The folder that stoke-train wrote; or a model's folder, or its name on the hub.")
-@click.option(
-    "--shards",
-    metavar="DIR",
-    help="The run's shards, if they have moved; or any, for a forecaster, a model folder, --zero-shot or --scores.",
-)
-@click.option(
-    "--scores",
-    metavar="FILE",
-    help="In place of a run: any system's answers, with the columns subject, relation, object, time, entity and score.",
-)
-@click.option("--zero-shot", is_flag=True, help="In place of a run: the built-in model, which forecasts.")
-@click.option(
-    "--dataset", metavar="NAME", help="For a forecaster, in place of --shards: a benchmark. No rows are stored."
-)
-@click.option("--input", metavar="FILE_OR_FOLDER", multiple=True, help="The same for your own facts. Can be repeated.")
-@click.option(
-    "--split-by", type=click.Choice(["time", "tgb"]), help="How to split one --input: 80/10/10 by time, or as TGB does."
-)
-@click.option("--horizon", type=int, metavar="K", help="With --dataset or --input.  [default: the run's, or 1]")
-@click.option("--split", type=click.Choice(["valid", "test"]), default="test", show_default=True)
-@click.option(
-    "--ask",
-    type=click.Choice(["entity", "relation", "time"]),
-    default="entity",
-    show_default=True,
-    help="What to rank. A relation or a time takes many queries, so by default 300 facts are asked about.",
-)
-@filter_option
-@click.option(
-    "--protocol", type=click.Choice(["tgb"]), help="As TGB does: objects alone, or both ends on its tkgl sets."
-)
-@click.option("--negatives", metavar="FILE.pkl", help="Take each query's candidates from TGB's file for this split.")
-@click.option(
-    "--keep-overlap", is_flag=True, help="Also rank the facts that the model was trained on, if there are any."
-)
-@click.option("--json", "as_json", is_flag=True, help="Print the metrics as JSON.")
-@click.option("--breakdown", is_flag=True, help="List every relation; with --json, add the key `breakdown`.")
-@click.option("--no-baselines", is_flag=True, help="Rank the model alone. On a large graph, they take the longer.")
-@click.option("--ranks", metavar="FILE.parquet", help="Write each query's rank, with names and dates.")
-@model_option
-@strategy_option
-@with_flags(KEYWORDS, "eval_limit", "eval_batch_size", "device", "precision")
-@with_flags(READING)
-def main(
-    run: str | None,
-    scores: str | None,
-    split: str,
-    ask: str,
-    as_json: bool,
-    breakdown: bool,
-    no_baselines: bool,
-    ranks: str | None,
-    **options: Any,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class _WithoutShards:
+    heading = "Ranking a forecaster without shards"
+
+    dataset: str | None = flag(None, "In place of --shards: a benchmark. No rows are stored.", metavar="NAME")
+    input: tuple[str, ...] = flag(
+        (), "The same for your own facts. It can be repeated.", metavar="FILE_OR_FOLDER", multiple=True
+    )
+    split_by: str | None = flag(
+        None, "How to split one --input: 80/10/10 by time, or as TGB does.", choices=("time", "tgb")
+    )
+    horizon: int | None = flag(
+        None, "A forecast sees facts at least K steps old. By default the run's, or 1.", metavar="K"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OtherQuestions:
+    heading = "Ranking relations or times"
+
+    ask: str = flag(
+        "entity",
+        "What to rank. A relation or a time takes many queries, so by default 300 facts are asked about.",
+        choices=("entity", "relation", "time"),
+    )
+    strategy: str | None = flag(
+        None, "A function: the one that chose the run's trees, if they are your own.", metavar="MODULE:NAME"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Output:
+    scores: str | None = flag(
+        None,
+        "In place of a run: any system's answers, with the columns subject, relation, object, time, entity and score.",
+        metavar="FILE",
+    )
+    json: bool = flag(False, "Print the metrics as JSON.")
+    breakdown: bool = flag(False, "List every relation. With --json, add the key `breakdown`.")
+    ranks: str | None = flag(None, "Write each query's rank, with names and dates.", metavar="FILE.parquet")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalCommand(EvaluateOptions, _Output, _WithoutShards, _OtherQuestions, ReadOptions):
+    pass
+
+
+@command_with(EvalCommand, first=("filter", "eval_limit", "model"))
+def main(options: EvalCommand) -> None:
     """Rank a split with a run's best checkpoint, the built-in model or a file of scores, beside untrained baselines."""
-    if scores and (run or options["zero_shot"] or ask != "entity"):
+    if options.scores and (options.run or options.zero_shot or options.ask != "entity"):
         raise click.UsageError(
             "--scores takes the place of a model, so it does not go with --run, --zero-shot or --ask."
         )
-    from stoke_common.console import StokeError, log
-    from stoke_train.cli.text import (
-        check_outputs,
-        example_question,
-        metrics_table,
-        warn_unless_ahead,
-    )
-    from stoke_train.evaluation.published import published_for
-    from stoke_train.runs.ending import cut_short_in_words
-    from stoke_train.runs.folder import Run
+    from stoke_train.cli.text import check_outputs, warn_unless_ahead
     from stoke_train.runs.model_folder import open_trained
-    from stoke_train.runs.outputs import PARQUET, check_output
-    from stoke_train.runtime.allocator import tune_allocator
-    from stoke_train.runtime.team import is_leader
+    from stoke_train.runtime.process_group import is_leader
 
     tune_allocator()
     check_outputs(ranks=(".parquet",))
-    given = {name: value for name, value in options.items() if flags_given([name])}
-    of_the_scores = {}
-    if scores and not given.keys() & {"dataset", "input"}:
-        of_the_scores = {name: given.pop(name) for name in READING if name in given}
-    if of_the_data := {name: given.pop(name) for name in _OF_THE_DATA if name in given}:
-        given["shards"] = _rows_on_demand(of_the_data, run, ask, given.get("shards"))
-        if ranks:  # an input folder has files that the command line does not name
-            check_output(ranks, PARQUET, given["shards"].input_files)
-    others = {"strategy"} if ask == "entity" else given.keys() - _OF_ANY_QUESTION
-    if words := flags_given(others):
-        log.warning("%s has no effect with --ask %s.", words[0], ask)
-    given = {name: value for name, value in given.items() if name not in others}
-    if scores:
-        ranking: Any = _rank_scores(scores, split, given | of_the_scores, no_baselines)
-    elif ask == "entity":
-        ranking = stoke_train.evaluate(run, split, no_baselines=no_baselines, **given)
-    elif run is None:
-        raise StokeError(f"--ask {ask} needs --run.")
-    else:
-        ranking = stoke_train.evaluate_questions(run, split, ask=ask, **given)
+    ranking = _ranking(options)
     if not is_leader():
         return
-    opened, data = open_trained(run) if run else None, ranking.catalog
-    if ranks:
-        ranking.write(ranks)
-    result = ranking.metrics()
-    if ask == "entity" and not scores:
-        result |= {"chance_error": ranking.chance_error()}
-    if not no_baselines:
-        result |= {"baselines": ranking.baselines()}
-    title = f"{data.manifest.title}, {opened.settings.title if opened else scores or 'zero-shot'}"
-    if opened:
-        result |= {"preset": opened.settings.run.preset}
-    if ask != "entity":
-        result, title = result | {"ask": ask}, f"{title}, --ask {ask}"
-    if (kind := options["filter"]) != "time":
-        result, title = result | {"filter": kind}, f"{title}, --filter {kind}"
-    if given.keys() & {"protocol", "negatives"}:
-        result |= {"protocol": "tgb", "directions": ranking.directions}
-        ends = "objects alone" if result["directions"] == "object" else "both ends"
-        title = f"{title}, TGB's protocol ({ends})"
-    if negatives := given.get("negatives"):
-        result, title = result | {"negatives": negatives}, f"{title} with its negatives"
-    if as_json:
-        click.echo(json.dumps(result | ({"breakdown": ranking.breakdown()} if breakdown else {})))
+    trained = open_trained(options.run) if options.run else None
+    if options.ranks:
+        ranking.write(options.ranks)
+    result = _result(options, ranking, trained)
+    if not options.json:
+        _print_tables(options, ranking, trained, result)
+    elif options.breakdown:
+        click.echo(json.dumps(result | {"breakdown": ranking.breakdown()}))
     else:
-        as_the_paper = not result.keys() & {"filter", "protocol", "ask"}
-        click.echo(metrics_table(title, {split: result}, published_for(data.manifest) if as_the_paper else None))
-        for name, groups in ranking.breakdown().items():
-            title, rows = name.replace("_", " "), sorted(groups.items(), key=lambda row: -row[1]["queries"])
-            if len(rows) > _RELATIONS_SHOWN and not breakdown:
-                title, rows = f"{title} (--breakdown lists all {len(rows)})", rows[:_RELATIONS_SHOWN]
-            click.echo("\n" + metrics_table(title, dict(rows)))
-    warn_unless_ahead({split: result})
-    if isinstance(opened, Run):
-        if words_of_ending := cut_short_in_words(opened):
-            log.info("%s", words_of_ending)
-        log.info("Next: %s", example_question(opened, flags_given(["device"])))
-    elif scores:
-        if ranks:
-            log.info(
-                "Next, to set it beside a run: %s RUN",
-                command_line("stoke-compare", *flags_given(["split", "filter"]), ranks),
-            )
-    elif of_the_data:
+        click.echo(json.dumps(result))
+    warn_unless_ahead({options.split: result})
+    _say_next(options, ranking.catalog, trained)
+
+
+def _names_of_the_data(options: EvalCommand) -> list[str]:
+    """Return the given options that describe rows to build. Without such rows, those of reading are for --scores."""
+    names = list(flags_of(_WithoutShards))
+    if options.dataset or options.input or not options.scores:
+        names += READING
+    return list(filter(is_given, names))
+
+
+def _ranking(options: EvalCommand) -> Any:
+    given = values_given(options, [*flags_of(EvaluateOptions).keys() - {"run", "split", "no_baselines"}, "strategy"])
+    of_the_data = _names_of_the_data(options)
+    if of_the_data:
+        given["shards"] = _rows_on_demand(options, of_the_data)
+    idle = {"strategy"} if options.ask == "entity" else given.keys() - _OF_ANY_QUESTION
+    if words := flags_given(idle):
+        log.warning("%s has no effect with --ask %s.", words[0], options.ask)
+    given = {name: value for name, value in given.items() if name not in idle}
+    if options.scores:
+        return _rank_scores(options, given | values_given(options, set(READING) - set(of_the_data)))
+    if options.ask == "entity":
+        return stoke_train.evaluate(options.run, options.split, no_baselines=options.no_baselines, **given)
+    if options.run is None:
+        raise StokeError(f"--ask {options.ask} needs --run.")
+    return stoke_train.evaluate_questions(options.run, options.split, ask=options.ask, **given)
+
+
+def _rank_scores(options: EvalCommand, given: dict[str, Any]) -> Any:
+    if "shards" not in given:
+        raise StokeError("--scores needs the queries and their answers. Give --shards, or a forecast's --dataset.")
+    for name in flags_of(ModelOptions).keys() & given.keys():
+        log.warning("%s has no effect with --scores.", flags_given([name])[0])
+        del given[name]
+    scores = str(options.scores)
+    return stoke_train.evaluate_scores(scores, split=options.split, no_baselines=options.no_baselines, **given)
+
+
+def _rows_on_demand(options: EvalCommand, names: list[str]) -> "RowSource":
+    from stoke_train.runs.model_folder import open_trained
+    from stoke_train.runs.outputs import PARQUET, check_output
+
+    first_flag = flags_given(names)[0]
+    if not (options.dataset or options.input):
+        raise StokeError(f"{first_flag} belongs to --dataset or --input. Shards are ranked as they were built.")
+    if options.shards is not None:
+        raise StokeError(f"{first_flag} does not go with --shards. Leave one out.")
+    if options.ask != "entity":
+        raise StokeError(f"{first_flag} does not go with --ask {options.ask}. Leave one out.")
+    keywords = values_given(options, names)
+    if options.run:
+        keywords.setdefault("horizon", open_trained(options.run).manifest.horizon)
+    rows = stoke_prep.on_demand(**keywords)
+    if options.ranks:  # an input folder has files that the command line does not name
+        check_output(options.ranks, PARQUET, rows.input_files)
+    return rows
+
+
+def _result(options: EvalCommand, ranking: Any, trained: "Trained | None") -> dict[str, Any]:
+    """Return what --json prints."""
+    result: dict[str, Any] = ranking.metrics()
+    if options.ask == "entity" and not options.scores:
+        result["chance_error"] = ranking.chance_error()
+    if not options.no_baselines:
+        result["baselines"] = ranking.baselines()
+    if trained:
+        result["preset"] = trained.settings.run.preset
+    if options.ask != "entity":
+        result["ask"] = options.ask
+    if options.filter != "time":
+        result["filter"] = options.filter
+    if options.ask == "entity" and (options.protocol or options.negatives):
+        result |= {"protocol": "tgb", "directions": ranking.directions}
+        if options.negatives:
+            result["negatives"] = options.negatives
+    return result
+
+
+def _print_tables(options: EvalCommand, ranking: Any, trained: "Trained | None", result: dict[str, Any]) -> None:
+    from stoke_train.cli.text import metrics_table
+    from stoke_train.evaluation.published import published_for
+
+    manifest = ranking.catalog.manifest
+    title = f"{manifest.title}, {trained.settings.title if trained else options.scores or 'zero-shot'}"
+    for name in ("ask", "filter"):
+        if name in result:
+            title += f", --{name} {result[name]}"
+    if "protocol" in result:
+        title += f", TGB's protocol ({'objects alone' if result['directions'] == 'object' else 'both ends'})"
+    if "negatives" in result:
+        title += " with its negatives"
+    is_as_the_paper = not result.keys() & {"filter", "protocol", "ask"}
+    click.echo(metrics_table(title, {options.split: result}, published_for(manifest) if is_as_the_paper else None))
+    for name, groups in ranking.breakdown().items():
+        title = name.replace("_", " ")
+        rows = sorted(groups.items(), key=lambda row: -row[1]["queries"])
+        if len(rows) > _RELATIONS_SHOWN and not options.breakdown:
+            title += f" (--breakdown lists all {len(rows)})"
+            rows = rows[:_RELATIONS_SHOWN]
+        click.echo("\n" + metrics_table(title, dict(rows)))
+
+
+def _say_next(options: EvalCommand, data: "Catalog", trained: "Trained | None") -> None:
+    from stoke_train.cli.text import example_question
+    from stoke_train.runs.folder import Run
+    from stoke_train.runs.provenance import cut_short_in_words
+
+    if isinstance(trained, Run):
+        if words := cut_short_in_words(trained):
+            log.info("%s", words)
+        log.info("Next: %s", example_question(trained, flags_given(["device"])))
+    elif options.scores:
+        if options.ranks:
+            comparing = command_line("stoke-compare", *flags_given(["split", "filter"]), options.ranks)
+            log.info("Next, to set it beside a run: %s RUN", comparing)
+    elif of_the_data := _names_of_the_data(options):
         log.info("Next: %s", command_line("stoke-prep", "build", "--task", "forecast", *flags_given(of_the_data)))
     else:
-        log.info(
-            "Next: %s",
-            command_line(
-                "stoke-train", "--shards", data.folder, *flags_given(["model"]), *(["--start", run] if run else [])
-            ),
-        )
-
-
-def _rank_scores(scores: str, split: str, options: dict[str, Any], no_baselines: bool) -> Any:
-    from stoke_common.console import StokeError, log
-
-    if "shards" not in options:
-        raise StokeError("--scores needs the queries and their answers. Give --shards, or a forecast's --dataset.")
-    for name in options.keys() & _OF_A_MODEL:
-        log.warning("%s has no effect with --scores.", flags_given([name])[0])
-    options = {name: value for name, value in options.items() if name not in _OF_A_MODEL}
-    return stoke_train.evaluate_scores(scores, split=split, no_baselines=no_baselines, **options)
-
-
-def _rows_on_demand(options: dict[str, Any], run: str | None, ask: str, shards: str | None) -> Any:
-    import stoke_prep
-    from stoke_common.console import StokeError
-    from stoke_train.runs.model_folder import open_trained
-
-    flag = flags_given(options)[0]
-    if not options.keys() & {"dataset", "input"}:
-        raise StokeError(f"{flag} belongs to --dataset or --input. Shards are ranked as they were built.")
-    if shards is not None or ask != "entity":
-        raise StokeError(f"{flag} does not go with {f'--ask {ask}' if shards is None else '--shards'}. Leave one out.")
-    of_the_run: dict[str, Any] = {"horizon": open_trained(run).manifest.horizon} if run else {}
-    return stoke_prep.on_demand(**of_the_run | options)
+        start = ["--start", options.run] if options.run else []
+        log.info("Next: %s", command_line("stoke-train", "--shards", data.folder, *flags_given(["model"]), *start))
 
 
 if __name__ == "__main__":

@@ -1,73 +1,67 @@
-"""stoke-predict"""
+"""The command `stoke-predict`."""
 
 import json
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from stoke_common.commands import Command, flags_given, with_flags
+import stoke_train
+from stoke_apps.options import PredictorOptions
+from stoke_common.commands import command_with, flags_given, is_given
+from stoke_common.console import log, printable
+from stoke_common.options import flag, flags_of, keywords_for
 from stoke_common.own_code import is_importable_name
 from stoke_common.shell import command_line
-from stoke_common.task import Task
-from stoke_read.flags import READING
-from stoke_train.cli.options import run_option, strategy_option
-from stoke_train.config.settings import DEVICES
+from stoke_read.options import READING, USUAL_FLAGS
 
 if TYPE_CHECKING:
     from stoke_apps.prediction.explanation import Answer, Evidence
     from stoke_apps.prediction.paths import Link
+    from stoke_apps.prediction.predictor import Predictor
 
 SOME_QUESTIONS_FAILED = 3  # as an exit code. 1 is for a mistake that stopped the work, and 2 for one in the flags.
 
 
-@click.command(cls=Command)
-@run_option(required=False)
-@click.option("--facts", metavar="FILE", multiple=True, help="In place of a run: your events. They need no training.")
-@click.option(
-    "--model",
-    metavar="FOLDER|CLASS",
-    help="For --facts: an exported model, or its name on the hub. For a run of your own model: its class.",
-)
-@strategy_option
-@click.argument("question", nargs=-1, metavar="SUBJECT RELATION OBJECT TIME")
-@click.option("--top", default=10, show_default=True, help="Answers to each question.")
-@click.option("--context", type=click.Choice(["all", "train"]), default="all", show_default=True, help="Facts to use.")
-@click.option("--add-facts", metavar="FILE", multiple=True, help="More facts to use; can be repeated.")
-@click.option("--candidate", metavar="NAME", multiple=True, help="Choose among these alone; repeat it for each.")
-@click.option("--candidates", metavar="FILE", help="The same, with a name on each line.")
-@click.option("--hide-known", is_flag=True, help="Leave out answers that are in the context already.")
-@click.option("--explain", is_flag=True, help="List the facts that support each answer.")
-@click.option("--html", metavar="FILE", help="Write a page with the tree and the evidence.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--queries", metavar="FILE", help="A file of questions, in place of one.")
-@click.option("--fill", metavar="FILE", help="A file of facts: give its rows back, with an answer beside each blank.")
-@click.option("--out", metavar="FILE", help="Write the answers to --queries or --fill as .csv, .xlsx or .parquet.")
-@click.option(
-    "--task",
-    type=click.Choice([task.value for task in Task]),
-    help="For --facts: answer from all of them, or from the earlier ones.  [default: by the question's time]",
-)
-@with_flags(READING)
-@click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True)
-def main(
-    run: str | None,
-    facts: tuple[str, ...],
-    question: tuple[str, ...],
-    top: int,
-    hide_known: bool,
-    explain: bool,
-    html: str | None,
-    as_json: bool,
-    queries: str | None,
-    fill: str | None,
-    out: str | None,
-    candidate: tuple[str, ...],
-    candidates: str | None,
-    **options: Any,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class _Asking:
+    question: tuple[str, ...] = flag(
+        (), "The question.", argument=True, multiple=True, metavar="SUBJECT RELATION OBJECT TIME"
+    )
+    top: int = flag(10, "How many answers to give to each question. With --fill it is 1.")
+    candidate: tuple[str, ...] = flag(
+        (), "Choose among these alone; repeat it for each.", metavar="NAME", multiple=True
+    )
+    candidates: str | None = flag(None, "The same, with a name on each line.", metavar="FILE")
+    hide_known: bool = flag(False, "Leave out answers that are in the context already.")
+    explain: bool = flag(False, "List the facts that support each answer.")
+    html: str | None = flag(None, "Write a page with the tree and the evidence.", metavar="FILE")
+    json: bool = flag(False, "Print JSON.")
+    queries: str | None = flag(None, "A file of questions, in place of one.", metavar="FILE")
+    fill: str | None = flag(
+        None, "A file of facts: give its rows back, with an answer beside each blank.", metavar="FILE"
+    )
+    out: str | None = flag(None, "Write the answers to --queries or --fill as .csv, .xlsx or .parquet.", metavar="FILE")
+
+    @property
+    def among(self) -> Path | tuple[str, ...] | None:
+        return Path(self.candidates) if self.candidates else self.candidate or None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictCommand(PredictorOptions, _Asking):
+    model: str | None = flag(
+        None,
+        "A folder to read, with --facts: an exported model, or its name on the hub. "
+        "Or a class, with --run: that of a run of your own model.",
+        metavar="FOLDER|CLASS",
+    )
+
+
+@command_with(PredictCommand, first=USUAL_FLAGS)
+def main(options: PredictCommand) -> None:
     """Rank what is missing of a fact. Write "?" for the SUBJECT, the RELATION, the OBJECT or the TIME.
 
     \b
@@ -78,80 +72,126 @@ def main(
 
     With --queries or --fill, the exit code is 3 if some questions could not be answered, and the others were.
     """
-    if not run and options["model"] and (Path(options["model"]).is_dir() or not is_importable_name(options["model"])):
-        run, options["model"] = options["model"], None
-    if queries and fill:
-        raise click.UsageError("Give --queries or --fill, not both.")
-    if queries and _is_among(queries, facts):
-        fill = queries  # the questions of a file of facts are its blanks
-    if fill and not (run or facts):
-        facts = (fill,)
-    if fill and _is_among(fill, facts):
-        options["missing"] = f"{options['missing']},?" if options["missing"] else "?"
-    queries = queries or fill
-    if not (run or facts):
+    keywords = _of_predictor(options)
+    _check_flags(options, keywords)
+    from stoke_train.cli.text import check_outputs
+    from stoke_train.runs.outputs import PAGE, TABLE
+
+    check_outputs(out=TABLE, html=PAGE)
+    if not (keywords["facts"] or options.add_facts):
+        _warn_of_reading_flags(options)
+    predictor = stoke_train.Predictor(**keywords)
+    if options.queries or options.fill:
+        _answer_file(predictor, options, keywords)
+    else:
+        _answer_one(predictor, options, has_run=bool(keywords["run"]))
+
+
+def _of_predictor(options: PredictCommand) -> dict[str, Any]:
+    """Return the keywords of `Predictor` that the flags stand for."""
+    keywords = keywords_for(PredictorOptions, options)
+    if options.model and not options.run and (Path(options.model).is_dir() or not is_importable_name(options.model)):
+        keywords |= {"run": options.model, "model": None}
+    if options.fill and not (keywords["run"] or options.facts):
+        keywords["facts"] = (options.fill,)
+    if _asks_about_its_facts(options, keywords):
+        keywords["missing"] = f"{options.missing},?" if options.missing else "?"
+    return keywords
+
+
+def _asks_about_its_facts(options: PredictCommand, keywords: dict[str, Any]) -> bool:
+    """Return whether the file of questions is one of the facts. Its questions are then its blanks."""
+    asked = options.queries or options.fill
+    return asked is not None and any(Path(asked).resolve() == Path(file).resolve() for file in keywords["facts"] or ())
+
+
+def _check_flags(options: PredictCommand, keywords: dict[str, Any]) -> None:
+    has_file = options.queries or options.fill
+    if not (keywords["run"] or keywords["facts"]):
         raise click.UsageError("Give either --run, or --facts to predict without one.")
-    if candidate and candidates:
+    if options.queries and options.fill:
+        raise click.UsageError("Give --queries or --fill, not both.")
+    if options.candidate and options.candidates:
         raise click.UsageError("Give --candidate or --candidates, not both.")
-    if queries and (question or explain or html):
+    if has_file and (options.question or options.explain or options.html):
         raise click.UsageError("--queries and --fill do not go with a question, --explain or --html.")
-    if not queries and (len(question) != 4 or out):
+    if not has_file and (len(options.question) != 4 or options.out):
         raise click.UsageError(
             'Give SUBJECT RELATION OBJECT TIME, with quotes around "?" and around names with spaces; '
             "or --queries FILE or --fill FILE, which --out belongs to."
         )
+
+
+def _warn_of_reading_flags(options: PredictCommand) -> None:
+    """Warn of those that do nothing where no facts are read."""
+    if options.queries or options.fill:
+        idle = {"granularity", "intervals"}
+    else:
+        idle = set(READING) - {"time_format", "time_zone"}
+    if options.candidates:
+        idle.discard("encoding")
+    for name in filter(is_given, sorted(idle)):
+        log.warning("%s has no effect: it describes files of facts or of --queries.", flags_given([name])[0])
+
+
+def _answer_one(predictor: "Predictor", options: PredictCommand, has_run: bool) -> None:
+    subject, relation, target, time = options.question
+    answers = predictor.predict(
+        subject,
+        relation,
+        target,
+        time,
+        top=options.top,
+        hide_known=options.hide_known,
+        explain=options.explain,
+        html=options.html,
+        candidates=options.among,
+    )
+    if options.json:
+        click.echo(_as_json(answers, options.explain))
+    else:
+        click.echo("\n".join(map(printable, _lines(answers, options.explain))))
+    if answers and not has_run:
+        log.info("Answered by %s.", answers[0].model)
+    if options.html:
+        log.info("Next: open %s", command_line(options.html))
+    else:
+        _suggest_a_page(["--", *options.question])
+
+
+def _answer_file(predictor: "Predictor", options: PredictCommand, keywords: dict[str, Any]) -> None:
     from stoke_apps.output.table_files import csv_parts
     from stoke_apps.prediction.answer_table import warnings_in
-    from stoke_apps.prediction.predictor import Predictor
-    from stoke_common.console import log, printable
-    from stoke_train.cli.text import check_outputs, question_words
+    from stoke_train.cli.text import question_words
     from stoke_train.runs.folder import Run
-    from stoke_train.runs.outputs import PAGE, TABLE
 
-    check_outputs(out=TABLE, html=PAGE)
-    if not (facts or options["add_facts"]):
-        for name in ("granularity", "intervals") if queries else READING:
-            applies = name in ("time_format", "time_zone") or (name == "encoding" and candidates)
-            if not applies and (words := flags_given([name])):
-                log.warning("%s has no effect: it describes files of facts or of --queries.", words[0])
-    predictor = Predictor(run, facts=facts or None, **options)
-    among = Path(candidates) if candidates else candidate or None
-    if queries:
-        if fill:
-            top = top if flags_given(["top"]) else 1
-        answer_all = predictor.fill_blanks if fill else predictor.predict_file
-        frame = answer_all(queries, out, top=top, hide_known=hide_known, candidates=among)
-        warnings, error = frame.columns[-2:]
-        if as_json:
-            for i, part in enumerate(frame.iter_slices()):
-                rows = [row | {warnings: warnings_in(row[warnings])} for row in part.to_dicts()]
-                click.echo((", " if i else "[") + json.dumps(rows)[1:-1], nl=False)
-            click.echo("]" if len(frame) else "[]")
-        elif not out:
-            for text in csv_parts(frame):
-                click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
-        answered = frame.filter(frame[error].is_null())
-        first = [] if fill else answered.select("subject", "relation", "object", "time").head(1).rows()
-        again = question_words(options if facts else Run(run or "").manifest.options, first[0]) if first else []
-    else:
-        answers = predictor.predict(
-            *question, top=top, hide_known=hide_known, explain=explain, html=html, candidates=among
-        )
-        click.echo(_as_json(answers, explain) if as_json else "\n".join(map(printable, _lines(answers, explain))))
-        again = ["--", *question]
-        if answers and not run:
-            log.info("Answered by %s.", answers[0].model)
-    if html or out:
-        log.info("Next: open %s", command_line(html or out or ""))
-    elif again:
-        flags = flags_given([*options, "run", "facts", "top", "hide_known", "explain", "candidate", "candidates"])
-        log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *again))
-    if queries and len(answered) < len(frame):
+    fills = bool(options.fill) or _asks_about_its_facts(options, keywords)
+    answer_all = predictor.fill_blanks if fills else predictor.predict_file
+    top = 1 if fills and not is_given("top") else options.top
+    file = str(options.queries or options.fill)
+    frame = answer_all(file, options.out, top=top, hide_known=options.hide_known, candidates=options.among)
+    warnings, error = frame.columns[-2:]  # a user's own columns may have taken the plain names
+    if options.json:
+        for number, part in enumerate(frame.iter_slices()):
+            rows = [row | {warnings: warnings_in(row[warnings])} for row in part.to_dicts()]
+            click.echo((", " if number else "[") + json.dumps(rows)[1:-1], nl=False)
+        click.echo("]" if len(frame) else "[]")
+    elif not options.out:
+        for text in csv_parts(frame):
+            click.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
+    answered = frame.filter(frame[error].is_null())
+    if options.out:
+        log.info("Next: open %s", command_line(options.out))
+    elif len(answered) and not fills:
+        reading = keywords if keywords["facts"] else Run(keywords["run"]).manifest.options
+        _suggest_a_page(question_words(reading, answered.select("subject", "relation", "object", "time").row(0)))
+    if len(answered) < len(frame):
         sys.exit(SOME_QUESTIONS_FAILED)
 
 
-def _is_among(path: str, paths: tuple[str, ...]) -> bool:
-    return any(Path(path).resolve() == Path(other).resolve() for other in paths)
+def _suggest_a_page(question: list[str]) -> None:
+    flags = flags_given([*flags_of(PredictorOptions), "top", "hide_known", "explain", "candidate", "candidates"])
+    log.info("Next: %s", command_line("stoke-predict", *flags, "--html", "why.html", *question))
 
 
 def _as_json(answers: list["Answer"], explain: bool) -> str:

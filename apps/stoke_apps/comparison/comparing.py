@@ -6,75 +6,47 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stoke_apps.comparison.bootstrap import clusters, intervals
 from stoke_apps.comparison.entries import read_entries
-from stoke_apps.comparison.groups import groups_of
+from stoke_apps.comparison.pairing import clusters, groups_of, intervals
 from stoke_apps.comparison.rows import Row, baseline_rows, differing_settings, rows_of, setting_names
+from stoke_apps.options import CompareOptions
 from stoke_common.arrays import Bools, Doubles
 from stoke_common.console import log
 from stoke_common.facts import Queries
 from stoke_common.files import PathLike
+from stoke_common.options import one_of, takes
 from stoke_common.own_code import imported
-from stoke_common.values import one_of
 from stoke_prep.shards import StokeError
 from stoke_read.sources import several
 from stoke_train.evaluation.rank_files import queries_of
 from stoke_train.evaluation.ranking import METRICS, per_query
-from stoke_train.own_model import ModelClass
 from stoke_train.runs.outputs import FIGURE, check_output
 
 
-def compare(
-    runs: PathLike | Iterable[PathLike],
-    *,
-    split: str | None = None,
-    filter: str | None = None,
-    baselines: bool = False,
-    eval_limit: int | None = None,
-    device: str = "auto",
-    model: ModelClass | str | Iterable[ModelClass | str] = (),
-    columns: str | Iterable[str] | None = None,
-    by: str | None = None,
-    plot: PathLike | None = None,
-    against: str | None = None,
-    curves: PathLike | None = None,
-    measure: str = "mrr",
-) -> pl.DataFrame:
-    """Runs in one table, as the CSV of `stoke-compare`: a row for each group that differs by seed alone.
-
-    Args:
-        runs: Run folders, folders of `--seeds` or of a sweep, or files of ranks. Each row has its gap to the first.
-        split: "valid" or "test". By default "test", or what the files of ranks hold.
-        filter: "time", "static" or "raw". By default "time", or what the files of ranks hold.
-        baselines: Add a row for each untrained baseline.
-        eval_limit: Rank a seeded sample of so many queries.
-        device: Where a run is ranked, if it has not kept its ranks: "auto", "cpu", "cuda" or "mps".
-        model: The classes of your own models, or their names. Only a run that must be ranked again needs its class.
-        columns: The settings and the metrics to show, in order. By default the settings that differ, and all metrics.
-        by: Break the rows down, as `Ranking.breakdown` does: by "subject_frequency", "direction", "relation" and so on.
-        plot: A .png, .svg or .pdf file for a plot of the measure against a setting.
-        against: That setting.
-        curves: Such a file for the learning curves: the measure on valid, after each epoch.
-        measure: What the two figures show: "mrr", "hits@1", "hits@3" or "hits@10".
-    """
-    if not (paths := [Path(path) for path in several(runs)]):
+@takes(CompareOptions)
+def compare(options: CompareOptions) -> pl.DataFrame:
+    """Return runs in one table, as the CSV of `stoke-compare`: a row for each group that differs by seed alone."""
+    paths = [Path(path) for path in several(options.runs)]
+    if not paths:
         raise StokeError("Give at least one run.")
-    one_of("--measure", measure, METRICS)
-    _check_figures(plot, against, curves, paths)
-    classes = [imported("--model", own) for own in several(model)]
-    entries = read_entries(paths, split, filter, eval_limit, device, classes)
+    one_of("--measure", options.measure, METRICS)
+    _check_figures(options.plot, options.against, options.curves, paths)
+    classes = [imported("--model", given) for given in several(options.model)]
+    entries = read_entries(paths, options.split, options.filter, options.eval_limit, options.device, classes)
+    setup = entries[0].setup
     with_run = next((entry for entry in entries if entry.run), None)
     run = with_run.run if with_run else None
-    if (baselines or by) and not run:
+    by = options.by
+    if (options.baselines or by) and not run:
         raise StokeError(f"--{'by' if by else 'baselines'} needs the facts, so give a run too.")
     trained = rows_of(entries)
-    untrained = baseline_rows(run, with_run) if baselines and run and with_run else []
-    rows, setup = [*trained, *untrained], entries[0].setup
+    untrained = baseline_rows(run, with_run) if options.baselines and run and with_run else []
+    rows = [*trained, *untrained]
 
     differing = differing_settings(rows)
     if run and "preset" not in differing and not all(entry.run for entry in entries):
         differing.insert(0, "preset")  # in the title, it would seem to be that of the files of ranks too
-    settings, metrics = _chosen_columns(columns, rows, differing)
+    settings, metrics = _chosen_columns(options.columns, rows, differing)
     queries = queries_of((with_run or entries[0]).ranks)
     if by and run:
         groups = groups_of(run, setup.split, queries, by)
@@ -82,18 +54,26 @@ def compare(
     else:
         frame = _table(rows, settings, metrics, queries, np.ones(len(queries), bool), {})
 
-    if plot or curves:
-        from stoke_apps.comparison import plots  # only a figure pays for importing Matplotlib
-    if plot and against:
-        setting = one_of("--against", _keyword(against, rows), setting_names(rows))
-        lines = plots.lines_against(trained, setting, [name for name in differing if name != setting])
-        plots.plot_against(Path(plot), lines, untrained, setting, measure, setup.split)
-    if curves:
-        plots.plot_curves(Path(curves), trained, measure)
-    is_one_model = not {"preset", "class_name"} & set(differing)
-    data = f"{run.title if is_one_model else run.manifest.title}, " if run else ""
-    log.info("%s%s, %s queries, filter %s", data, setup.split, f"{len(queries):,}", setup.filter)
+    if options.plot or options.curves:
+        _draw(options, trained, untrained, differing, setup.split)
+    title = f"{setup.split}, {len(queries):,} queries, filter {setup.filter}"
+    if run:
+        is_one_model = not {"preset", "class_name"} & set(differing)
+        title = f"{run.title if is_one_model else run.manifest.title}, {title}"
+    log.info("%s", title)
     return frame
+
+
+def _draw(options: CompareOptions, trained: list[Row], untrained: list[Row], differing: list[str], split: str) -> None:
+    from stoke_apps.comparison import plots  # only a figure pays for importing Matplotlib
+
+    if options.plot and options.against:
+        rows = [*trained, *untrained]
+        setting = one_of("--against", _keyword(options.against, rows), setting_names(rows))
+        lines = plots.lines_against(trained, setting, [name for name in differing if name != setting])
+        plots.plot_against(Path(options.plot), lines, untrained, setting, options.measure, split)
+    if options.curves:
+        plots.plot_curves(Path(options.curves), trained, options.measure)
 
 
 def _check_figures(plot: PathLike | None, against: str | None, curves: PathLike | None, inputs: list[Path]) -> None:
@@ -107,8 +87,9 @@ def _check_figures(plot: PathLike | None, against: str | None, curves: PathLike 
 
 def _keyword(word: str, rows: list[Row]) -> str:
     """Return the name of a setting or a metric. It may be written as its flag is, and a --model-arg by itself."""
-    name, known = word.strip().lower().lstrip("-").replace("-", "_"), setting_names(rows)
-    as_argument = [own for own in known if own.lower() in (name, f"model_args.{name}")]
+    name = word.strip().lower().lstrip("-").replace("-", "_")
+    known = setting_names(rows)
+    as_argument = [setting for setting in known if setting.lower() in (name, f"model_args.{name}")]
     return name if name in known or not as_argument else as_argument[0]
 
 
@@ -139,18 +120,22 @@ def _table(
     if group:
         frame = frame.with_columns(queries=pl.lit(int(chosen.sum()), pl.Int64))
     of_rows = [per_query(row.ranks[:, chosen]) for row in rows]
-    figures = _figures([np.stack([own[name] for name in metrics], 1) for own in of_rows], metrics, queries[chosen])
+    figures = _figures(
+        [np.stack([of_row[name] for name in metrics], 1) for of_row in of_rows], metrics, queries[chosen]
+    )
     return frame.with_columns(seeds=pl.Series([len(row.ranks) for row in rows])).hstack(figures)
 
 
 def _figures(groups: list[Doubles], metrics: list[str], queries: Queries) -> pl.DataFrame:
-    """A group is [seeds, metrics, queries]."""
-    ends, rows = intervals(groups, clusters(queries)), []
+    """Return the figures of each row. A group is [seeds, metrics, queries]."""
+    ends = intervals(groups, clusters(queries))
+    rows = []
     means = [group.mean(axis=2) for group in groups]
     for number, by_seed in enumerate(means):
         row: dict[str, float | None] = {}
         for column, metric in enumerate(metrics):
-            of_seeds, (low, high) = by_seed[:, column], ends[number, column]
+            of_seeds = by_seed[:, column]
+            (low, high) = ends[number, column]
             row[metric] = of_seeds.mean()
             row[f"{metric}_sd"] = of_seeds.std(ddof=1) if len(of_seeds) > 1 else None
             gap = {"diff": of_seeds.mean() - means[0][:, column].mean(), "low": low, "high": high}

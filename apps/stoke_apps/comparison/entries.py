@@ -1,15 +1,16 @@
 """The things to compare: runs, and files of ranks."""
 
+import hashlib
+import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from stoke_apps.comparison.settings import deciding_settings
 from stoke_common.console import log
 from stoke_common.own_code import is_named, name_of
 from stoke_prep.shards import StokeError
@@ -17,9 +18,13 @@ from stoke_train.evaluation.evaluate import evaluate
 from stoke_train.evaluation.rank_files import NAMED_QUERY, RankingSetup, read_ranks
 from stoke_train.evaluation.ranking import metrics
 from stoke_train.runs.digests import unordered_digest
-from stoke_train.runs.experiment_folder import runs_in
 from stoke_train.runs.folder import METRICS, RANKS, RECORD, Run
 from stoke_train.runs.lineage import notes_in_words, own_overlap
+from stoke_train.runs.log import read_validations
+from stoke_train.runs.preparing import runs_in
+from stoke_train.runs.provenance import stopped_at_step
+
+_CHANGE_NO_RANK = ("calibrated", "pruned")
 
 
 @dataclass
@@ -41,21 +46,25 @@ def read_entries(
     device: str,
     models: Sequence[Any],
 ) -> list[Entry]:
-    """Their ranks are of the same queries, in one order. Runs are ranked only once all are known to be comparable."""
+    """Return an entry for each run or file.
+
+    Their ranks are of the same queries, in one order. Runs are ranked only once all are known to be comparable.
+    """
     paths = [path for each in given for path in _runs_in(each)]
     if len({path.resolve() for path in paths}) < len(paths):
         raise StokeError("A run is given twice, which would count it twice. Give each once.")
     entries = [_entry(path, split or "test", filter or "time") for path in paths]
     _check_setups(entries, {"split": split, "filter": filter})
-    split, filter = split or "test", filter or "time"
+    split = split or "test"
+    filter = filter or "time"
     for entry in entries:
         if entry.run:
             stored = _stored_ranks(entry, entry.run) if (split, filter, eval_limit) == ("test", "time", None) else None
             if stored is None:
                 log.info("Ranking %s", entry.path)
-                own = _class_of(entry.run, models)
+                user_class = _class_of(entry.run, models)
                 stored = evaluate(
-                    entry.path, split, filter=filter, eval_limit=eval_limit, device=device, model=own
+                    entry.path, split, filter=filter, eval_limit=eval_limit, device=device, model=user_class
                 ).table()
             entry.ranks = stored
     _keep_shared_queries(entries)
@@ -70,7 +79,7 @@ def _class_of(run: Run, models: Sequence[Any]) -> Any:
 
 
 def _runs_in(path: Path) -> list[Path]:
-    """The folder of an experiment, or of --seeds, stands for its runs."""
+    """Return the runs that a path names. The folder of an experiment, or of --seeds, stands for its runs."""
     if (path / RECORD).exists() or not path.is_dir():
         return [path]
     return runs_in(path) or [path]
@@ -89,10 +98,11 @@ def _entry(path: Path, split: str, filter: str) -> Entry:
 
 
 def _stored_ranks(entry: Entry, run: Run) -> pa.Table | None:
-    """The run's file of test ranks, if it is really its own. Where it names no run, the metrics decide."""
+    """Return the run's file of test ranks, if it is really its own. Where it names no run, the metrics decide."""
     if not run.has(RANKS):
         return None
-    file, recorded = read_ranks(run.folder / RANKS), run.results().get("test", {})
+    file = read_ranks(run.folder / RANKS)
+    recorded = run.results().get("test", {})
     gives_its_metrics = all(
         math.isclose(value, recorded.get(name, math.nan), rel_tol=1e-12)
         for name, value in metrics(file.table["rank"].to_numpy()).items()
@@ -128,8 +138,8 @@ def _keep_shared_queries(entries: list[Entry]) -> None:
     queries = [_numbered_queries(entry.ranks) for entry in entries]
     keys = [*NAMED_QUERY, "copy"]
     shared = queries[0].select(keys)
-    for own in queries[1:]:
-        shared = shared.join(own, keys, "semi", maintain_order="left")
+    for of_entry in queries[1:]:
+        shared = shared.join(of_entry, keys, "semi", maintain_order="left")
 
     smallest = min(entries, key=lambda entry: len(entry.ranks))
     are_the_same = all(len(entry.ranks) == len(shared) for entry in entries)
@@ -147,11 +157,37 @@ def _keep_shared_queries(entries: list[Entry]) -> None:
         log.warning(
             "Every row is of the %s queries that all have ranked. %s has the fewest.", f"{len(shared):,}", smallest.path
         )
-    for entry, own in zip(entries, queries, strict=True):
-        entry.ranks = entry.ranks.take(shared.join(own, keys, maintain_order="left")["row"].to_numpy())
+    for entry, of_entry in zip(entries, queries, strict=True):
+        entry.ranks = entry.ranks.take(shared.join(of_entry, keys, maintain_order="left")["row"].to_numpy())
 
 
 def _numbered_queries(ranks: pa.Table) -> pl.DataFrame:
     """Return each query with its `row`, and with which `copy` of it that is, since valid and test may repeat a fact."""
     queries = pl.DataFrame(ranks.select(NAMED_QUERY)).with_row_index("row")
     return queries.with_columns(pl.col("time").cast(pl.Int64), copy=pl.int_range(pl.len()).over(NAMED_QUERY))
+
+
+def deciding_settings(run: Run) -> dict[str, Any]:
+    """Return what decides a run's result, by name and without the seed. Runs that agree in all of it share a row."""
+    settings: dict[str, Any] = (
+        run.settings.values() | asdict(run.manifest.tree) | {"train_queries": run.manifest.rows("train")}
+    )
+    if "candidate_features" in settings:
+        settings["candidates"] = run.manifest.candidates
+    settings |= {f"model_args.{name}": str(value) for name, value in settings.pop("model_args", {}).items()}
+    if run.settings.own_model or settings["layers"]:
+        settings["source"] = run.source
+    validations = read_validations(run.folder)
+    was_sampled = bool(validations) and "sampled_from" in validations[-1]
+    settings |= {
+        "stopped_at_step": stopped_at_step(run),
+        "valid_sample": validations[-1]["queries"] if was_sampled else None,  # the best weights were chosen on it
+    }
+    return {name: _in_brief(value) for name, value in settings.items() if name not in ("seed", *_CHANGE_NO_RANK)}
+
+
+def _in_brief(value: Any) -> Any:
+    """Return a list, such as that of the features, as its length and a digest."""
+    if not isinstance(value, tuple | dict):
+        return value
+    return f"{len(value)} ({hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:6]})"

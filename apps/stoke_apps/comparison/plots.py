@@ -22,7 +22,10 @@ _WIDE_RANGE = 30  # values that span more than this ratio get a logarithmic axis
 
 @contextmanager
 def _drawing(path: Path, across: str, up: str) -> Iterator[Axes]:
-    """No user's Matplotlib settings reach the figure, and no name is read as a formula."""
+    """Yield axes to draw on, and then save them.
+
+    No user's Matplotlib settings reach the figure, and no name is read as a formula.
+    """
     with style.context(["default", {"text.parse_math": False}]):
         figure = Figure((6, 4), layout="constrained")
         axes = figure.add_subplot(xlabel=across, ylabel=up)
@@ -64,7 +67,7 @@ def lines_against(rows: Sequence[Row], setting: str, others: Sequence[str]) -> d
 def plot_against(
     path: Path, lines: Mapping[str, list[Row]], baselines: Sequence[Row], setting: str, measure: str, split: str
 ) -> None:
-    """Each point is a mean over seeds, and its bar their standard deviation."""
+    """Draw a measure against a setting. Each point is a mean over seeds, and its bar their standard deviation."""
     values: list[Any] = list(dict.fromkeys(row.settings[setting] for line in lines.values() for row in line))
     are_numbers = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
     place = {value: value if are_numbers else at for at, value in enumerate(values)}
@@ -75,7 +78,9 @@ def plot_against(
             across = [place[row.settings[setting]] for row in ordered]
             spreads = [figures.std(ddof=1) if len(figures) > 1 else np.nan for figures in of_seeds]
             marked = _label(max(line, key=lambda row: bool(row.caveat)).marked(label))
-            axes.errorbar(across, [own.mean() for own in of_seeds], spreads, marker="o", capsize=3, label=marked)
+            axes.errorbar(
+                across, [of_point.mean() for of_point in of_seeds], spreads, marker="o", capsize=3, label=marked
+            )
         for row, dashes in zip(baselines, ("--", ":", "-.", (0, (1, 4))), strict=False):
             axes.axhline(per_query(row.ranks)[measure].mean(), color="grey", linestyle=dashes, label=_label(row.name))
         if are_numbers and max(values) > _WIDE_RANGE * min(values) > 0:
@@ -94,14 +99,18 @@ def curve_of(row: Row, measure: str) -> dict[float, list[float]]:
 
 
 def plot_curves(path: Path, rows: Sequence[Row], measure: str) -> None:
-    """Each line is a mean over seeds, and its band runs from the lowest to the highest."""
+    """Draw each row's measure on valid, by epoch.
+
+    Each line is a mean over seeds, and its band runs from the lowest to the highest.
+    """
     curves = {row.marked(row.name): curve for row in rows if (curve := curve_of(row, measure))}
     if not curves:
         raise StokeError("--curves needs runs whose log.jsonl has figures on valid, and there is none.")
     with _drawing(path, "Epoch", f"{_title(measure)} on valid") as axes:
         for name, curve in curves.items():
-            epochs, figures = list(curve), curve.values()
-            (line,) = axes.plot(epochs, [np.mean(own) for own in figures], marker=".", label=_label(name))
+            epochs = list(curve)
+            figures = curve.values()
+            (line,) = axes.plot(epochs, [np.mean(of_epoch) for of_epoch in figures], marker=".", label=_label(name))
             axes.fill_between(
                 epochs, [*map(min, figures)], [*map(max, figures)], color=line.get_color(), alpha=0.2, lw=0
             )

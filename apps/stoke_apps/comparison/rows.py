@@ -67,7 +67,10 @@ def differing_settings(rows: Sequence[Row]) -> list[str]:
 
 
 def _grouped(entries: list[Entry]) -> list[list[Entry]]:
-    """A second run with the same settings and the same seed is no further sample, and gets a row of its own."""
+    """Group the entries that differ by seed alone.
+
+    A second run with the same settings and the same seed is no further sample, and gets a row of its own.
+    """
     groups: dict[object, list[Entry]] = {}
     times_seen: Counter[object] = Counter()
     for entry in entries:

@@ -15,7 +15,7 @@ _STYLES = {"text": "simple", "markdown": "github", "latex": "latex_booktabs"}
 
 
 def as_table(frame: pl.DataFrame, format: str) -> str:
-    """Of the result of `compare`."""
+    """Return the result of `compare` as text in this format."""
     if format == "csv":
         return "\n".join(map(printable, "".join(csv_parts(frame)).rstrip("\n").split("\n")))
 

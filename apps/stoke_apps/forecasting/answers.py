@@ -54,8 +54,10 @@ def _filter_of(events: EventLog, question: ForecastRequest) -> ListFilter:
 
 def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None) -> ListAnswer:
     assert question.top is not None
-    tally, wanted = events.whole_facts(question.horizons), _filter_of(events, question)
-    lister, cuts = EventLister(tally, events.loaded.context if run else None), tally.cuts_before(events.cut, CUTS)
+    tally = events.whole_facts(question.horizons)
+    wanted = _filter_of(events, question)
+    lister = EventLister(tally, events.loaded.context if run else None)
+    cuts = tally.cuts_before(events.cut, CUTS)
     if isinstance(run, Run):
         cuts = _after_fitting(run, cuts, events)
     elif run:
@@ -71,7 +73,8 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
     backtest = _summed_up(events, tally, Measure.HIT_RATE, tried, baselines.names)
     if not len(listed.facts):
         log.warning("Nothing in the past suggests such a fact. Narrow the list less.")
-    sizes, of_amounts = {"expected": listed.expected_rows}, None
+    sizes = {"expected": listed.expected_rows}
+    of_amounts = None
     if question.amount is not None:
         sizes, of_amounts = _amounts_of_facts(events, tally, listed, wanted)
     frame = pl.DataFrame(named_triples(events.loaded.catalog, listed.facts)).with_columns(
@@ -83,7 +86,10 @@ def list_facts(events: EventLog, question: ForecastRequest, run: Trained | None)
 
 
 def _in_natural_order(names: pl.Series) -> Ints:
-    """Numbers in names count as numbers, so that customer 9 comes before customer 10. Equal names keep their order."""
+    """Return the order of the names.
+
+    Numbers in names count as numbers, so that customer 9 comes before customer 10. Equal names keep their order.
+    """
     keys = [(re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name) for name in names]
     return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
 
@@ -91,11 +97,15 @@ def _in_natural_order(names: pl.Series) -> Ints:
 def _amounts_of_facts(
     events: EventLog, tally: Tally, listed: EventList, wanted: ListFilter
 ) -> tuple[dict[str, Doubles], Backtest]:
-    """Each fact is a group. One that has never occurred gets its expected rows, at the usual amount of a row."""
+    """Forecast the amounts of some facts.
+
+    Each fact is a group. One that has never occurred gets its expected rows, at the usual amount of a row.
+    """
     forecaster = CountForecaster(tally, "amounts")
     is_wanted = wanted.allows(tally.history.facts[tally.groups.first_fact].triples, ROLES)
     backtest = _backtest(events, forecaster, lambda expected: np.flatnonzero(is_wanted[: len(expected)]))
-    counts, past = forecaster.at(events.cut), forecaster.smoothing(events.cut)
+    counts = forecaster.at(events.cut)
+    past = forecaster.smoothing(events.cut)
     rows, amounts = (past.sums(unit, 8)[: past.size] for unit in ("rows", "amounts"))
     if_new = listed.expected_rows * typical(amounts / rows, rows)
     columns = {
@@ -104,12 +114,18 @@ def _amounts_of_facts(
         "high": (counts.high, np.maximum(if_new, 0)),
     }
     group = tally.groups.find(listed.facts)
-    sizes = {name: np.where(listed.is_new, new, own.take(group, mode="clip")) for name, (own, new) in columns.items()}
+    sizes = {
+        name: np.where(listed.is_new, new, of_known.take(group, mode="clip"))
+        for name, (of_known, new) in columns.items()
+    }
     return sizes, backtest
 
 
 def count_groups(events: EventLog, question: ForecastRequest) -> CountAnswer:
-    """A name that narrows the question is one more column to group by, so that it changes no figure."""
+    """Forecast each group's rows or amount.
+
+    A name that narrows the question is one more column to group by, so that it changes no figure.
+    """
     assert question.by is not None
     wanted = _filter_of(events, question)
     more = [role for role in question.narrowed if role not in question.by]
@@ -121,7 +137,8 @@ def count_groups(events: EventLog, question: ForecastRequest) -> CountAnswer:
         groups = np.flatnonzero(is_wanted[: len(expected)])
         return groups[np.argsort(-expected[groups], kind="stable")[: question.top]]
 
-    backtest, counts = _backtest(events, forecaster, largest), forecaster.at(events.cut)
+    backtest = _backtest(events, forecaster, largest)
+    counts = forecaster.at(events.cut)
     if not len(groups := largest(counts.expected)):
         log.warning("No row in the past is such. Narrow the question less.")
     columns = {name: names[name].gather(groups) for name in names.columns[: len(question.by)]}
@@ -155,10 +172,12 @@ def _span(events: EventLog, tally: Tally, rows: int) -> dict[str, pl.Series]:
 def _later_columns(
     events: EventLog, question: ForecastRequest, tally: Tally, groups: Ints, chances: Doubles
 ) -> list[pl.Series]:
-    """The chance by each horizon, if there are several, and what `happened`, if the question is --as-of some time."""
+    """Return the chance by each of several horizons, and what `happened` after the time of --as-of."""
     columns = []
     if len(tally.horizons) > 1:
-        columns += [pl.Series(f"chance_{horizon}", own) for horizon, own in zip(tally.horizons, chances.T, strict=True)]
+        columns += [
+            pl.Series(f"chance_{horizon}", chance) for horizon, chance in zip(tally.horizons, chances.T, strict=True)
+        ]
     if question.as_of is not None:
         happened = pl.Series("happened", tally.happened(events.cut, unit_of(events))[groups])
         happened = happened.cast(pl.Int64) if question.amount is None else happened

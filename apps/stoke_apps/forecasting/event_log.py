@@ -51,7 +51,7 @@ _RESULT_COLUMNS = (
 
 
 def group_columns(by: str | Sequence[str]) -> tuple[str, ...]:
-    """What --by names. The total has no column."""
+    """Return what --by names. The total has no column."""
     if not isinstance(by, str | Sequence) or not by:
         raise StokeError(f"--by must name columns, as in 'subject,relation', not {by!r}.")
     names = [str(name).strip() for name in (by.split(",") if isinstance(by, str) else by)]
@@ -62,7 +62,7 @@ def group_columns(by: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def _heading(column: str) -> str:
-    """Of a group's column in a result, where it must not take the place of one of ours."""
+    """Return the heading of a group's column in a result, where it must not take the place of one of ours."""
     if column.isdecimal():
         return f"column {column}"
     return f"{column} (column)" if column.lower() in _RESULT_COLUMNS or column.startswith("chance_") else column
@@ -75,7 +75,9 @@ class Grouping(NamedTuple):
 
 
 class EventLog:
-    """`cut` is the last step that a forecast may see, and `last` the last that is wholly recorded.
+    """An event log holds a user's rows, up to a cut.
+
+    `cut` is the last step that a forecast may see, and `last` the last that is wholly recorded.
 
     Those two and the histories count in recorded steps, as `gaps.py` explains, and `rows` in real ones.
     `period` is the number of steps that are asked about. If it `is_reviewed`, they are the last ones. A gap then stays
@@ -103,8 +105,10 @@ class EventLog:
         with_extra = replace(options, extra=tuple(wanted))
         self.loaded = load_model(run, with_extra, facts=events, device="cpu", explains=False, **own_code or {})
         assert self.loaded.given is not None
-        self._given, self.amount = self.loaded.given, amount
-        self.rows, self.axis = Facts.concatenate(self._given.facts.values()), self._given.time
+        self._given = self.loaded.given
+        self.amount = amount
+        self.rows = Facts.concatenate(self._given.facts.values())
+        self.axis = self._given.time
         self.paths = [*events.paths, *([] if run is None else [Path(run.folder)])]
         last = int(self.rows.time.max()) - self._given.ending.last_step_is_left_out
         cut = last if as_of is None else self._cut_as_of(str(as_of), options)
@@ -118,7 +122,8 @@ class EventLog:
         self.cut = int(self.clock.recorded(cut))
 
     def _cut_as_of(self, time: str, options: ReadOptions) -> int:
-        cut, first = self.loaded.vocabulary.last_step_by(time, options, self._given.ending), int(self.rows.time.min())
+        cut = self.loaded.vocabulary.last_step_by(time, options, self._given.ending)
+        first = int(self.rows.time.min())
         if cut < first:
             raise StokeError(
                 f"--as-of {time} leaves no data: the first {self.axis.unit} ends with {self.axis.last_label(first)}."
@@ -129,7 +134,10 @@ class EventLog:
         return cut
 
     def _warn_of_a_moment(self, period: int) -> None:
-        """Plain numbers may well be seconds, of which nobody wants to know the next seven."""
+        """Warn if the period is a tiny part of the data.
+
+        Plain numbers may well be seconds, of which nobody wants to know the next seven.
+        """
         if isinstance(self.axis.origin, int) and self.axis.unit == "step" and self.axis.steps > _MOST_PERIODS * period:
             log.warning(
                 "The times are plain numbers, so this is about only %s of the %s that the data spans. If they are "
@@ -151,7 +159,8 @@ class EventLog:
             meaning = "That is far longer than usual, so it is taken as missing data and left out of the history."
             if gap.last > cut - reviewed:
                 meaning = "That is far longer than usual, and it reaches into the time under review. Is it an outage?"
-            first, last = self.axis.label(gap.first), self.axis.last_label(gap.last)
+            first = self.axis.label(gap.first)
+            last = self.axis.last_label(gap.last)
             log.warning("The data has no rows from %s to %s. %s", first, last, meaning)
         return Clock(left_out)
 
@@ -164,34 +173,44 @@ class EventLog:
         return self.loaded.data_name
 
     def word(self, column: str) -> str:
-        """What the file calls a role or a column, such as "customer". A header such as `from` or `src` says no more."""
+        """Return what the file calls a role or a column, such as "customer".
+
+        A header such as `from` or `src` says no more.
+        """
         header = self._given.headers.get(self._extra.get(column, column), "")
         is_a_role = column in ROLES and any(named([header], column))
         return column if is_a_role or len(header) < 2 or header.isdecimal() else header
 
     def counted(self, count: int, by: Sequence[str]) -> str:
-        """Groups, such as "304 customers"."""
-        noun = " and ".join(map(self.word, by)) + " combination" * (len(by) > 1) or TOTAL
+        """Spell a number of groups, such as "304 customers"."""
+        noun = " and ".join(map(self.word, by)) or TOTAL
+        if len(by) > 1:
+            noun += " combination"
         plural = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("es" if noun.endswith(("x", "ch", "sh", "ss")) else "s")
         return counted(count, noun, noun if re.search("[^s]s$", noun) else plural)
 
     def names(self, subject: str, relation: str, target: str) -> list[str]:
-        """Of a fact, as it is shown: without the relation that stands in where the file has none."""
+        """Return the names of a fact, as it is shown: without the relation that stands in where the file has none."""
         return [subject, target] if self.loaded.catalog.relations == [NO_RELATION] else [subject, relation, target]
 
     def span(self, cut: int, steps: int) -> dict[str, str]:
-        """Of so many steps after a cut."""
+        """Return the first and the last time of so many steps after a cut."""
         return {"from": self.label(cut + 1), "to": self.axis.last_label(self.clock.real(cut + steps))}
 
     def ids_of(self, names: Mapping[str, str | None]) -> dict[str, int]:
-        """By role, of those that are given."""
+        """Return the id of each name that is given, by role."""
         return {role: self.loaded.vocabulary.id_of(role, str(name)) for role, name in names.items() if name is not None}
 
     @cached_property
     def _by_name(self) -> Triples:
-        """Each row with its names' places in the alphabet. Ties go by these, since an id can tell what comes later."""
-        catalog, rows = self.loaded.catalog, self.rows
-        entity, relation = np.argsort(by_name(catalog.entities)), np.argsort(by_name(catalog.relations))
+        """Return each row with its names' places in the alphabet.
+
+        Ties go by these, since an id can tell what comes later.
+        """
+        catalog = self.loaded.catalog
+        rows = self.rows
+        entity = np.argsort(by_name(catalog.entities))
+        relation = np.argsort(by_name(catalog.relations))
         return Triples(entity[rows.subject], relation[rows.relation], entity[rows.object])
 
     @cached_property

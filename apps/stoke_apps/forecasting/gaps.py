@@ -52,7 +52,7 @@ class Clock:
         self.left_out = list(left_out)
 
     def recorded(self, real: Ints | int) -> Ints:
-        """A step within a gap gets the number of the first step after it."""
+        """Return the recorded step of a real one. A step within a gap gets the number of the first step after it."""
         steps = np.asarray(real, np.int64)
         for gap in reversed(self.left_out):
             steps = steps - (steps - gap.first).clip(0, gap.last + 1 - gap.first)

@@ -15,7 +15,7 @@ from stoke_train.runs.outputs import PAGE, TABLE, check_output
 
 class Report(ABC):
     def __init__(self, events: Source, out: PathLike | None, page: PathLike | None) -> None:
-        """Refuses files that could not be written, before the work is done."""
+        """Refuse files that could not be written, before the work is done."""
         self._inputs = events.paths
         for name, endings in ((out, TABLE), (page, PAGE)):
             if name:
@@ -46,7 +46,7 @@ class Report(ABC):
             self.write_html(page)
 
     def _repr_html_(self) -> str:
-        """In a frame, so that the page's style stays out of the notebook's."""
+        """Return the page in a frame, so that the page's style stays out of the notebook's."""
         page = html.escape(self._page())
         return (
             f'<iframe sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0" srcdoc="{page}"></iframe>'

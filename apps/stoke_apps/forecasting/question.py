@@ -1,17 +1,21 @@
 """What `stoke-forecast` is asked, once it is checked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
 from stoke_apps.forecasting.event_log import group_columns
+from stoke_apps.options import ForecastOptions
 from stoke_common import limits
 from stoke_common.console import StokeError
-from stoke_common.values import one_of, whole
+from stoke_common.options import flag_name, one_of, whole
 from stoke_train.counting.history import ROLES, Role
 
-_TOP, _TOP_OF_EACH = 20, 5
-_MOST_LISTED, _MOST_OF_EACH, _MOST_HORIZONS = 10_000, 100, 12
+_TOP = 20
+_TOP_OF_EACH = 5
+_MOST_LISTED = 10_000
+_MOST_OF_EACH = 100
+_MOST_HORIZONS = 12
 
 
 @dataclass(frozen=True)
@@ -26,33 +30,32 @@ class ForecastRequest:
     as_of: object
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """From the keywords of `Forecast`."""
-        by = None if arguments["by"] is None else group_columns(arguments["by"])
-        each = None if arguments["each"] is None else one_of("--each", arguments["each"], ("subject", "object"))
+    def of(cls, options: ForecastOptions) -> Self:
+        by = None if options.by is None else group_columns(options.by)
+        each = None if options.each is None else one_of("--each", options.each, ("subject", "object"))
         if by is not None:
-            for flag, is_given in (
-                ("--each", each),
-                ("--new-only", arguments["new_only"]),
-                ("--run", arguments["run"]),
-            ):
-                if is_given:
-                    raise StokeError(f"{flag} is for a list of whole facts, and --by counts groups. Give one of them.")
-        if arguments["amount"] is not None and arguments["run"] is not None:
+            for name in ("each", "new_only", "run"):
+                if getattr(options, name):
+                    raise StokeError(
+                        f"{flag_name(name)} is for a list of whole facts, and --by counts groups. Give one of them."
+                    )
+        if options.amount is not None and options.run is not None:
             raise StokeError("--amount does not go with --run: no model is trained on amounts. Leave --run out.")
-        top = arguments["top"]
+        top = options.top
         if by is None:
-            usual, most = (_TOP_OF_EACH, _MOST_OF_EACH) if each else (_TOP, _MOST_LISTED)
+            usual = _TOP_OF_EACH if each else _TOP
+            most = _MOST_OF_EACH if each else _MOST_LISTED
             top = usual if top is None else whole("--top", top, 1, most + 1)
+        names = {role: getattr(options, role) for role in ROLES}
         return cls(
-            horizons=_horizons(arguments["ahead"]),
-            narrowed={role: str(arguments[role]) for role in ROLES if arguments[role] is not None},
-            new_only=bool(arguments["new_only"]),
+            horizons=_horizons(options.ahead),
+            narrowed={role: str(name) for role, name in names.items() if name is not None},
+            new_only=bool(options.new_only),
             each=cast(Role | None, each),
             by=by,
-            amount=arguments["amount"],
+            amount=options.amount,
             top=None if top is None else whole("--top", top, 1),
-            as_of=arguments["as_of"],
+            as_of=options.as_of,
         )
 
 

@@ -1,6 +1,5 @@
 """A finished forecast, and the work from the user's input to it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +9,10 @@ from stoke_apps.forecasting.answers import CountAnswer, ListAnswer, count_groups
 from stoke_apps.forecasting.backtest import verdicts
 from stoke_apps.forecasting.event_log import EventLog
 from stoke_apps.forecasting.question import ForecastRequest
+from stoke_apps.options import ForecastOptions, OwnCodeOptions
 from stoke_common.console import StokeError, log, warnings_heard
 from stoke_common.files import PathLike
-from stoke_read.options import LogOptions
+from stoke_common.options import keywords_for
 from stoke_read.sources import Source
 from stoke_train.runs.folder import Trained
 from stoke_train.runs.model_folder import open_trained
@@ -39,7 +39,8 @@ class ForecastResult:
         return "happened" in frame and not frame["happened"].has_nulls() and not frame.is_empty()
 
     def as_json(self) -> dict[str, Any]:
-        frame, backtest = self.answer.frame.drop("from", "to"), verdicts.as_json(self.answer.backtest)
+        frame = self.answer.frame.drop("from", "to")
+        backtest = verdicts.as_json(self.answer.backtest)
         if len(horizons := self.question.horizons) > 1:
             chances = {str(horizon): f"chance_{horizon}" for horizon in horizons}
             frame = frame.with_columns(
@@ -50,21 +51,20 @@ class ForecastResult:
         return self.span | {self.key: frame.to_dicts(), "backtest": backtest}
 
 
-def work_out(events: Source, arguments: Mapping[str, Any]) -> ForecastResult:
-    """`arguments` are the keywords of `Forecast`."""
-    options, question = LogOptions.among({**arguments, "extra": ()}), ForecastRequest.among(arguments)
+def work_out(events: Source, options: ForecastOptions) -> ForecastResult:
+    reading = options.of_log
+    question = ForecastRequest.of(options)
     with warnings_heard() as warnings:
-        run = None if arguments["run"] is None else _forecast_run(arguments["run"])
-        by, amount, as_of = question.by or (), question.amount, question.as_of
+        run = None if options.run is None else _forecast_run(options.run)
         read = EventLog(
             events,
-            options,
+            reading,
             question.horizons[0],
-            by=by,
-            amount=amount,
-            as_of=as_of,
+            by=question.by or (),
+            amount=question.amount,
+            as_of=question.as_of,
             run=run,
-            own_code={name: arguments[name] for name in ("model", "strategy")},
+            own_code=keywords_for(OwnCodeOptions, options),
         )
         answer = list_facts(read, question, run) if question.by is None else count_groups(read, question)
         for warning in verdicts.warnings_of(answer.backtest):

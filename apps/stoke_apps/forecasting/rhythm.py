@@ -20,7 +20,8 @@ _STEPS_IN_AN_HOUR = {"second": 3600, "minute": 60, "hour": 1}
 _SECONDS_IN_A_DAY = 86_400
 _DAYS_IN_A_YEAR = 365
 _MOST_BINS = 20_000  # before a cut, and after it. Further off, every step counts as an average one.
-_TURNS_READ, _FEWEST_TURNS = 26, 3
+_TURNS_READ = 26
+_FEWEST_TURNS = 3
 _SIGNIFICANCE = 0.003  # the level of the F-test that a cycle must pass
 _PRIOR_ROWS = 0.1  # keeps a phase that has had no row above 0
 
@@ -91,7 +92,7 @@ def _of_days(dates: NDArray[np.datetime64], steps_in_a_day: int) -> list[Cycle]:
 
 
 def _year(dates: NDArray[np.datetime64], steps: float) -> Cycle:
-    """Its phases are the months."""
+    """Return its phases are the months."""
     return Cycle(*np.divmod(dates.astype("datetime64[M]").astype(np.int64), 12), steps)
 
 
@@ -171,7 +172,7 @@ class Rhythm:
 
 
 def decayed_steps(count: Ints | int, half_life: float) -> Doubles:
-    """The sum of the weights of the latest `count` steps."""
+    """Return the sum of the weights of the latest `count` steps."""
     if half_life == math.inf:
         return np.asarray(count, np.float64)
     rate = math.log(2) / half_life
@@ -179,29 +180,37 @@ def decayed_steps(count: Ints | int, half_life: float) -> Doubles:
 
 
 def _factors(cycle: Cycle, rows: Doubles, activity: Doubles) -> Doubles:
-    """By phase: how many times busier it is than `activity` says. All are 1 unless the turns agree on a rhythm."""
-    phases, back = 31, cycle.turn[-1] - cycle.turn
+    """Return, by phase, how many times busier it is than `activity` says.
+
+    All are 1 unless the turns agree on a rhythm.
+    """
+    phases = 31
+    back = cycle.turn[-1] - cycle.turn
     read = back <= _TURNS_READ
 
     def by_turn_and_phase(values: Doubles) -> Doubles:
         cells = np.bincount(back[read] * phases + cycle.phase[read], values[read], (_TURNS_READ + 1) * phases)
         return cells.reshape(-1, phases).astype(np.float64)
 
-    seen, room = by_turn_and_phase(rows), by_turn_and_phase(activity)
+    seen = by_turn_and_phase(rows)
+    room = by_turn_and_phase(activity)
     has_rows = seen.any(axis=1)
     if has_rows.sum() < _FEWEST_TURNS:
         return np.ones(phases)
-    seen, room = seen[has_rows], room[has_rows]
+    seen = seen[has_rows]
+    room = room[has_rows]
     size = seen.sum(axis=1, keepdims=True)
     seen *= np.minimum(1, np.median(size) / size)  # so that one burst makes no rhythm
     expected = room * seen.sum(axis=1, keepdims=True) / room.sum(axis=1, keepdims=True)
 
-    def misfit(found: Doubles, wanted: Doubles) -> float:
-        return float(((found - wanted)[wanted > 0] ** 2 / wanted[wanted > 0]).sum())
+    def misfit(observed: Doubles, wanted: Doubles) -> float:
+        return float(((observed - wanted)[wanted > 0] ** 2 / wanted[wanted > 0]).sum())
 
     # An analysis of variance: do the phases differ by more than one phase does from turn to turn?
-    between, free_between = misfit(seen.sum(axis=0), expected.sum(axis=0)), int(room.any(axis=0).sum()) - 1
-    within, free_within = misfit(seen, expected) - between, int(np.count_nonzero(room)) - len(room) - free_between
+    between = misfit(seen.sum(axis=0), expected.sum(axis=0))
+    free_between = int(room.any(axis=0).sum()) - 1
+    within = misfit(seen, expected) - between
+    free_within = int(np.count_nonzero(room)) - len(room) - free_between
     if min(free_between, free_within) < 1:
         return np.ones(phases)
     ratio = between / free_between / max(within / free_within, 1e-9)

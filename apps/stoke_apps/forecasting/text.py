@@ -19,32 +19,35 @@ def group_name(row: dict[str, Any], columns: Sequence[str]) -> str:
 
 
 def head_of(frame: pl.DataFrame, most_rows: int | None) -> tuple[list[dict[str, Any]], list[str]]:
-    """The rows to print, and a line about any others."""
+    """Return the rows to print, and a line about any others."""
     rows = frame.slice(0, most_rows).to_dicts()
     return rows, [f"... and {len(frame) - len(rows):,} more"] if len(frame) > len(rows) else []
 
 
 def aligned(figures: Sequence[Sequence[str]], names: Sequence[str]) -> Iterator[str]:
-    """Each row's figures to the right of their columns, and then its name."""
+    """Yield each row's figures to the right of their columns, and then its name."""
     widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
     for row, name in zip(figures, names, strict=True):
         yield "  ".join([*(cell.rjust(width) for cell, width in zip(row, widths, strict=True)), name]).rstrip()
 
 
 def forecast_text(result: ForecastResult, most_rows: int | None) -> str:
-    answer, question = result.answer, result.question
+    answer = result.answer
+    question = result.question
     rows, more = head_of(answer.frame, most_rows)
     if isinstance(answer, ListAnswer):
         title = "Chance of occurring"
         facts = (result.events.names(row["subject"], row["relation"], row["object"]) for row in rows)
-        names = [" | ".join(fact) + "  [new]" * row["new"] for fact, row in zip(facts, rows, strict=True)]
+        marks = ["  [new]" if row["new"] else "" for row in rows]
+        names = [" | ".join(fact) + mark for fact, mark in zip(facts, marks, strict=True)]
     else:
         title = f"Expected {'rows' if question.amount is None else question.amount}"
         names = [group_name(row, answer.name_columns) for row in rows]
     columns = _columns(result, rows)
     figures = [list(cells) for cells in zip(*columns.values(), strict=True)]
     if len(columns) > 1:
-        figures, names = [list(columns), *figures], ["", *names]
+        figures = [list(columns), *figures]
+        names = ["", *names]
     lines = [f"{title} from {result.span['from']} to {result.span['to']}", *aligned(figures, names), *more]
     lines += filter(None, [outcome(result)])
     lines += _of_list(answer.backtest) if isinstance(answer, ListAnswer) else _of_counts(answer.backtest)
@@ -54,7 +57,8 @@ def forecast_text(result: ForecastResult, most_rows: int | None) -> str:
 
 
 def _columns(result: ForecastResult, rows: list[dict[str, Any]]) -> dict[str, list[str]]:
-    frame, horizons = result.answer.frame, result.question.horizons
+    frame = result.answer.frame
+    horizons = result.question.horizons
     of_what = " of a row" if "low" in frame else ""  # or it would pass for the chance of the figure beside it
     chances = {f"chance{of_what}": "chance"}
     if len(horizons) > 1:
@@ -69,7 +73,7 @@ def _columns(result: ForecastResult, rows: list[dict[str, Any]]) -> dict[str, li
 
 
 def outcome(result: ForecastResult) -> str | None:
-    """How a forecast --as-of some time turned out."""
+    """Return how a forecast --as-of some time turned out."""
     frame = result.answer.frame
     if not result.has_happened:
         return "The data ends too soon to say what happened." if "happened" in frame and len(frame) else None
@@ -79,7 +83,8 @@ def outcome(result: ForecastResult) -> str | None:
         return "What happened came to {}, and {} was expected. {:,} of {} held it.".format(
             *sums, held, counted(len(frame), "interval")
         )
-    true, stated = (frame["happened"] > 0).sum(), float(frame["chance"].sum())
+    true = (frame["happened"] > 0).sum()
+    stated = float(frame["chance"].sum())
     return f"{true:,} of these {len(frame):,} came true, and their chances add up to {number(stated)}."
 
 

@@ -18,7 +18,10 @@ from stoke_common.files import replacing
 
 
 def fill(template: str, paths: Sequence[Path], warnings: Sequence[str], **values: Any) -> str:
-    """`paths` are what was read. A page is sent to others, so it names these without their folders."""
+    """Return a page from its template.
+
+    `paths` are what was read. A page is sent to others, so it names these without their folders.
+    """
     folders = {str(path.parent) + os.sep for path in paths if path.parent.name}
     pattern = "|".join(map(re.escape, sorted(folders, key=len, reverse=True))) or "$^"
 
@@ -34,14 +37,14 @@ def write_page(path: Path, page: str) -> None:
 
 
 def percent(chance: float) -> str:
-    """No chance is shown as 0% or as 100%."""
+    """Spell a chance in per cent. No chance is shown as 0% or as 100%."""
     if not 0.0005 <= chance <= 0.995:
         return "<0.1%" if chance < 0.5 else ">99%"
     return f"{chance:.1%}" if chance < 0.095 else f"{chance:.0%}"
 
 
 def direction(names: Iterable[str]) -> str:
-    """Of a line of these names: "rtl" if most of their letters are written from the right, as Arabic is."""
+    """Return "rtl" if most letters of these names are written from the right, as Arabic is."""
     text = "".join(names)
     if text.isascii():
         return "ltr"

@@ -17,8 +17,9 @@ _ROWS_IN_A_SHEET = 1 << 20
 
 
 def named_triples(catalog: Catalog, facts: Triples) -> dict[str, pl.Series]:
-    """The columns `subject`, `relation` and `object`."""
-    entities, relations = pl.Series(catalog.entities), pl.Series(catalog.relations)
+    """Return the columns `subject`, `relation` and `object`."""
+    entities = pl.Series(catalog.entities)
+    relations = pl.Series(catalog.relations)
     return {
         "subject": entities.gather(facts.subject),
         "relation": relations.gather(facts.relation),
@@ -27,7 +28,7 @@ def named_triples(catalog: Catalog, facts: Triples) -> dict[str, pl.Series]:
 
 
 def csv_parts(frame: pl.DataFrame) -> Iterator[str]:
-    """The frame as CSV that a spreadsheet cannot run, whether it splits on commas, on semicolons or on tabs."""
+    """Yield the frame as CSV that a spreadsheet cannot run, whether it splits on commas, on semicolons or on tabs."""
     yield ",".join(pl.select(_as_csv(pl.lit(pl.Series(frame.columns)))).to_series()) + "\n"
     names = [pl.nth(at) for at, column in enumerate(frame) if column.dtype == pl.String and not _holds_times(column)]
     for first in range(0, len(frame), _ROWS_AT_ONCE):
@@ -36,7 +37,10 @@ def csv_parts(frame: pl.DataFrame) -> Iterator[str]:
 
 
 def _holds_times(column: pl.Series) -> bool:
-    """One of ours, in which a step may be negative. A user's own column may have the same name, and hold anything."""
+    """Return whether it is one of our columns of times, in which a step may be negative.
+
+    A user's own column may have the same name, and hold anything.
+    """
     return column.name in ("time", "likeliest_time", "from", "to") and bool(
         column.str.contains(r"^-?\d+$|^-?\d+-\d\d(-[\dT:]+)?$").all()
     )
@@ -48,7 +52,10 @@ def _as_csv(name: pl.Expr) -> pl.Expr:
 
 
 def _workbook(path: Path, sheets: Mapping[str, pl.DataFrame]) -> bytes:
-    """Text is written as text, so that no name becomes a formula, a link, a number or a date."""
+    """Return the sheets as an Excel file.
+
+    Text is written as text, so that no name becomes a formula, a link, a number or a date.
+    """
     from xlsxwriter import Workbook
 
     content = io.BytesIO()
@@ -74,13 +81,14 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
 
 
 def write_tables(tables: Mapping[str, pl.DataFrame], path: Path) -> None:
-    """As Excel or Parquet if the name says so, else as CSV.
+    """Write the tables as Excel or Parquet if the name says so, else as CSV.
 
     In a workbook each table is a sheet. Otherwise several become one, whose first column says which `list` a row is of.
     """
-    ending, frame = path.suffix.lower(), next(iter(tables.values()))
+    ending = path.suffix.lower()
+    frame = next(iter(tables.values()))
     if len(tables) > 1:
-        marked = (own.with_columns(list=pl.lit(name)) for name, own in tables.items())
+        marked = (table.with_columns(list=pl.lit(name)) for name, table in tables.items())
         frame = pl.concat(marked, how="diagonal").select("list", pl.exclude("list"))
     if ending == ".xlsx" and len(frame) >= _ROWS_IN_A_SHEET:
         raise StokeError(f"{path}: {len(frame):,} rows are more than a sheet holds. Write a .csv or .parquet file.")

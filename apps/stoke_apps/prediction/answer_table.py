@@ -1,4 +1,4 @@
-"""The answers to a file of questions as one table, which has a row for each question that failed too."""
+"""The answers to a file as one table: a row for each answer, or the user's own rows with their blanks filled."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from stoke_apps.prediction.explanation import Answer
 from stoke_apps.prediction.question_warnings import KINDS
 from stoke_common.console import StokeError, and_more, counted, log
 from stoke_common.facts import FACT_COLUMNS
+from stoke_read.blanks import Blanks
 
 _BETWEEN_WARNINGS = " | "
 _MOST_FAULTS_SHOWN = 10
@@ -55,8 +56,15 @@ def answer_table(
     outcomes: list[Outcome], has_ranges: bool, has_someone_else: bool, has_intervals: bool
 ) -> pl.DataFrame:
     of_questions = [
-        (number, *own.words, own.someone_else, own.model, _BETWEEN_WARNINGS.join(own.named_warnings) or None, own.error)
-        for number, own in enumerate(outcomes, 1)
+        (
+            number,
+            *each.words,
+            each.someone_else,
+            each.model,
+            _BETWEEN_WARNINGS.join(each.named_warnings) or None,
+            each.error,
+        )
+        for number, each in enumerate(outcomes, 1)
     ]
     question_of_row = [row for row, outcome in enumerate(outcomes) for _ in outcome.answers["rank"]]
     questions = pl.DataFrame(of_questions, _OF_QUESTION, orient="row")[pl.Series(question_of_row, dtype=pl.Int64)]
@@ -92,7 +100,10 @@ def log_warnings(outcomes: list[Outcome]) -> None:
 
 
 def report_faults(faults: list[str], questions: int) -> None:
-    """Each fault starts with its place. Where no question is left, the file itself is likely to be the wrong one."""
+    """Warn of the questions that cannot be answered.
+
+    Each fault starts with its place. Where no question is left, the file itself is likely to be the wrong one.
+    """
     if not faults:
         return
     shown = "\n".join(faults[:_MOST_FAULTS_SHOWN])
@@ -100,3 +111,26 @@ def report_faults(faults: list[str], questions: int) -> None:
         raise StokeError(shown if questions == 1 else f"None of the {questions:,} questions can be answered.\n{shown}")
     share = f"{len(faults):,} of {counted(questions, 'question')}"
     log.warning("%s cannot be answered. The column `error` has the cause of each.\n%s", share, shown)
+
+
+def filled_table(blanks: Blanks, answers: pl.DataFrame, top: int) -> pl.DataFrame:
+    """Return the user's columns, and then ours. `answers` is the `answer_table` of the rows that have a blank."""
+    rows = pl.DataFrame({"line": blanks.lines, "blank": blanks.columns})
+    has_blank = pl.col("blank").is_not_null()
+    rows = rows.with_columns(query=pl.when(has_blank).then(has_blank.cum_sum()).cast(pl.Int64))
+    for rank in range(1, min(top, len(answers["rank"].drop_nulls().unique()) or 1) + 1):
+        ending = f" {rank}" if rank > 1 else ""
+        of_rank = answers.filter(pl.col("rank") == rank)
+        of_rank = of_rank.select(
+            "query", pl.col("entity").alias("answer" + ending), pl.col("chance").name.suffix(ending)
+        )
+        rows = rows.join(of_rank, on="query", how="left", maintain_order="left")
+    of_questions = answers.select("query", "model", "warnings", "error").unique("query")
+    ours = rows.join(of_questions, on="query", how="left", maintain_order="left").drop("query")
+    return blanks.rows.hstack(ours.rename(lambda name: _free(name, blanks.rows.columns))) if len(rows) else ours
+
+
+def _free(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

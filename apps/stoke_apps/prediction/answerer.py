@@ -47,17 +47,22 @@ class Answerer:
     def best(
         self, questions: list[Question], top: int, hide_known: bool, allowed: Mapping[str, Ints]
     ) -> Iterator[Best]:
-        """`allowed` has the candidates for each role that may be asked for, where there are any."""
+        """Yield each question's best answers.
+
+        `allowed` has the candidates for each role that may be asked for, where there are any.
+        """
         usual_answers = self._chances.usual_answers(questions)
-        for question, found, usual in zip(questions, self.scorer.distributions(questions), usual_answers, strict=True):
+        for question, distribution, usual in zip(
+            questions, self.scorer.distributions(questions), usual_answers, strict=True
+        ):
             if question.unknown_role == "time":
-                best = _best_of(_with_recorded_first(found), top, hide_known, None)
+                best = _best_of(_with_recorded_first(distribution), top, hide_known, None)
                 yield best._replace(choices=self.scorer.steps[best.choices])
             else:
-                found = _with_recorded_first(found) if self.has_intervals else found
-                best = _best_of(found, top, hide_known, allowed.get(question.unknown_role))
+                distribution = _with_recorded_first(distribution) if self.has_intervals else distribution
+                best = _best_of(distribution, top, hide_known, allowed.get(question.unknown_role))
                 if question.is_one_query:
-                    shares = self._shares_of_the_missing(found, best)
+                    shares = self._shares_of_the_missing(distribution, best)
                     best = best._replace(shares=shares, chances=self._chances.of(shares, usual))
                 yield self._with_spans(question, best) if self.has_intervals else best
 
@@ -71,7 +76,7 @@ class Answerer:
         return Facts(query.subject.repeat(count), query.relation.repeat(count), best.choices, time)
 
     def _with_spans(self, question: Question, best: Best) -> Best:
-        """A recorded interval that holds at the question's time is no guess."""
+        """Add the span of each known answer. A recorded interval that holds at the question's time is no guess."""
         whole = Intervals.of(self.context.as_recorded(self._as_facts(question, best)))
         axis = self.context.catalog.manifest.time
         spans = [whole.labels(row, axis) if is_known else (None, None) for row, is_known in enumerate(best.known)]
@@ -88,12 +93,14 @@ class Answerer:
         facts = self._as_facts(question, best).rows()
         return [() if is_known else paths.of(fact) for fact, is_known in zip(facts, best.known, strict=True)]
 
-    def _shares_of_the_missing(self, found: Distribution, best: Best) -> Doubles:
+    def _shares_of_the_missing(self, distribution: Distribution, best: Best) -> Doubles:
         """Return each answer's probability, given that the one which is missing is no other known answer."""
         scores = best.scores.astype(np.float64)
-        if not (self.context.visibility.hides_own_fact and len(found.known)):
+        if not (self.context.visibility.hides_own_fact and len(distribution.known)):
             return scores
-        of_unknown = np.delete(found.probability.numpy(), found.known).sum(dtype=np.float64) + (found.someone_else or 0)
+        of_unknown = np.delete(distribution.probability.numpy(), distribution.known).sum(dtype=np.float64) + (
+            distribution.someone_else or 0
+        )
         shares: Doubles = scores / np.maximum(of_unknown + scores * best.known, 1e-300)
         return shares
 
@@ -132,25 +139,28 @@ class Answerer:
         return tuple(evidence)
 
 
-def _with_recorded_first(found: Distribution) -> Distribution:
-    """Whoever asks when something happened, or what held at some time, wants first what the data says."""
-    order = found.order.double()
-    order[found.known] += _ABOVE_ANY_ORDER
-    return found._replace(order=order)
+def _with_recorded_first(distribution: Distribution) -> Distribution:
+    """Put the recorded choices first.
+
+    Whoever asks when something happened, or what held at some time, wants first what the data says.
+    """
+    order = distribution.order.double()
+    order[distribution.known] += _ABOVE_ANY_ORDER
+    return distribution._replace(order=order)
 
 
-def _best_of(found: Distribution, top: int, hide_known: bool, among: Ints | None) -> Best:
-    order = found.order if among is None else found.order[among]
-    choices = order.topk(min(top + len(found.known), len(order))).indices.numpy()
+def _best_of(distribution: Distribution, top: int, hide_known: bool, among: Ints | None) -> Best:
+    order = distribution.order if among is None else distribution.order[among]
+    choices = order.topk(min(top + len(distribution.known), len(order))).indices.numpy()
     if among is not None:
         choices = among[choices]
     if hide_known:
-        choices = choices[~np.isin(choices, found.known)]
+        choices = choices[~np.isin(choices, distribution.known)]
     choices = choices[:top]
     return Best(
         choices=choices,
-        scores=found.probability.numpy()[choices],
-        known=np.isin(choices, found.known),
-        steps=None if found.likeliest_step is None else found.likeliest_step[choices],
-        someone_else=found.someone_else,
+        scores=distribution.probability.numpy()[choices],
+        known=np.isin(choices, distribution.known),
+        steps=None if distribution.likeliest_step is None else distribution.likeliest_step[choices],
+        someone_else=distribution.someone_else,
     )

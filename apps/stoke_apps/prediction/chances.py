@@ -18,7 +18,10 @@ _LATEST = 0.1  # the share of the facts on which a forecast is calibrated
 
 
 class AnswerChances:
-    """`held_out` has facts that the model was not trained on, if any are known to be so."""
+    """This turns a model's scores into chances.
+
+    `held_out` has facts that the model was not trained on, if any are known to be so.
+    """
 
     def __init__(self, context: Context, held_out: Facts | None) -> None:
         self._num_relations = context.catalog.manifest.num_relations

@@ -29,8 +29,10 @@ class Context:
         self, catalog: Catalog, model: Model, facts: Facts, hardware: Hardware, choose: Strategy | None = None
     ) -> None:
         self._choose = choose
-        self.catalog, self.visibility = catalog, catalog.manifest.visibility
-        self.first_step, self.last_step = int(facts.time.min()), int(last_steps(facts).max())
+        self.catalog = catalog
+        self.visibility = catalog.manifest.visibility
+        self.first_step = int(facts.time.min())
+        self.last_step = int(last_steps(facts).max())
         limits.check(
             "time steps", self.last_step - self.first_step + 1, limits.TIME_STEPS, "Check the added facts' times."
         )
@@ -49,7 +51,10 @@ class Context:
         return other.place(self.model.hardware, [self.facts.at_start.shifted(self._shift)])
 
     def without(self, fact: Fact) -> "Context":
-        """In completion: as if this one fact had never been. All is indexed again, which `left_out` does not need."""
+        """Return a context of completion in which this one fact had never been.
+
+        All is indexed again, which `left_out` does not need.
+        """
         others = self.facts[(self.facts.at_start.to_array() != np.array(fact)).any(axis=1)]
         shared = (self.model.catalog, *self.model.parameters())
         model = copy.deepcopy(self.model, {id(part): part for part in shared})
@@ -62,13 +67,13 @@ class Context:
         return self._builder.build(queries.shifted(self._shift), self._shifted(left_out))
 
     def scores(self, queries: Queries, left_out: Facts | None = None) -> Scores:
-        """On the host."""
+        """Return the model's scores, on the host."""
         scores = self.model.scores(self.rows(queries, left_out), self._shifted(left_out), self.model.temperature)
         someone_else = None if scores.someone_else is None else scores.someone_else.cpu()
         return Scores(scores.logits.cpu(), scores.choices.cpu(), someone_else)
 
     def judge(self, queries: Queries, left_out: Facts | None) -> tuple[Floats, Candidates | None]:
-        """`Model.judge` of each query's answer, and the candidates if the model chooses among those alone."""
+        """Return `Model.judge` of each query's answer, and the candidates if the model chooses among those alone."""
         batch = self.rows(queries, left_out)
         log_probabilities = self.model.judge(batch, self._shifted(left_out)).cpu().numpy()
         return log_probabilities, batch.candidates if self.model.has_someone_else else None
@@ -102,11 +107,11 @@ class Context:
 
     @cached_property
     def history(self) -> History:
-        """Of the facts in both directions."""
+        """Return the history of the facts in both directions."""
         return History(self.facts.in_both_directions(self.catalog.manifest.num_relations))
 
     def facts_seen_of(self, entity: int, time: int) -> Facts:
-        """The entity's facts, in both directions, that a query at `time` sees."""
+        """Return the entity's facts, in both directions, that a query at `time` sees."""
         as_subject = Facts.from_rows([(entity, 0, 0, time)])
         _, places = self.history.groups("subject").members(as_subject, NEVER, self.visibility.cut(time))
         return self.history.facts[places]

@@ -70,10 +70,12 @@ class Answer:
 
 
 class Explanation:
-    """Of some `entities` as answers to a question, which must be one query."""
+    """This explains some `entities` as answers to a question, which must be one query."""
 
     def __init__(self, context: Context, question: Question, entities: Ints) -> None:
-        self._context, self._catalog, self.time = context, context.catalog, question.first
+        self._context = context
+        self._catalog = context.catalog
+        self.time = question.first
         query = Questions.from_rows([question]).as_queries(self._catalog.manifest.num_relations)
         self.tree = context.rows(query)
         branches = self.tree.branches(self._catalog.manifest.num_entities)
@@ -85,7 +87,10 @@ class Explanation:
                 self.losses[answer] = self._losses_of_known(query, entities[[answer]])
 
     def _losses_of_known(self, query: Queries, entity: Ints) -> Floats:
-        """It was scored without its own fact, so the others are taken out of a context that lacks that too."""
+        """Return the losses of a known answer.
+
+        It was scored without its own fact, so the others are taken out of a context that lacks that too.
+        """
         fact = self._context.as_recorded(replace(query.as_facts(), object=entity)).at_start
         both = fact.in_both_directions(len(self._catalog.relations))
         is_other = (self._facts.to_array()[:, None] != both.to_array()).any(axis=2).all(axis=1)
@@ -95,8 +100,9 @@ class Explanation:
         return losses
 
     def fact(self, branch: int) -> tuple[str, str, str, str]:
-        """A fact of the tree, in the direction in which it was stated."""
-        catalog, (subject, relation, target, time) = self._catalog, self._facts.row(branch)
+        """Return a fact of the tree, in the direction in which it was stated."""
+        catalog = self._catalog
+        (subject, relation, target, time) = self._facts.row(branch)
         if relation >= len(catalog.relations):
             subject, relation, target = target, inverse_of(relation, len(catalog.relations)), subject
         label = catalog.manifest.time.label
@@ -106,32 +112,39 @@ class Explanation:
         """Return the facts that count most, each with the share of the answer's probability that it brings."""
         losses = self.losses[answer]
         # A self-loop is two branches of one fact.
-        found = {self.fact(i): float(losses[i]) for i in np.argsort(-losses, kind="stable") if losses[i]}
-        return list(found.items())[:_SHOWN]
+        by_fact = {self.fact(i): float(losses[i]) for i in np.argsort(-losses, kind="stable") if losses[i]}
+        return list(by_fact.items())[:_SHOWN]
 
     def attention(self) -> list[tuple[int, list[float]]]:
         return attention_path(self._context.model, self.tree)
 
 
 def _losses(context: Context, query: Queries, facts: Facts, entities: Ints) -> Floats:
-    """[entities, facts]: the share of each probability that is lost without each fact. Another may take its place."""
+    """Return [entities, facts]: the share of each probability that is lost without each fact.
+
+    Another may take its place.
+    """
     nothing = replace(query.as_facts(), relation=np.array([NO_FACT], np.int32))
     left_out = Facts.concatenate([nothing, facts])
-    repeated, parts = query[np.zeros(len(left_out), np.int64)], []
+    repeated = query[np.zeros(len(left_out), np.int64)]
+    parts = []
     for part in slices(len(left_out), min(_TREES_AT_ONCE, context.model.most_queries)):
-        found = context.scores(repeated[part], left_out[part])
-        parts.append(found.probability(found.logits[:, entities]).numpy())
+        without = context.scores(repeated[part], left_out[part])
+        parts.append(without.probability(without.logits[:, entities]).numpy())
     scores = np.concatenate(parts)
     losses = (scores[0] - scores[1:]) / np.maximum(scores[0], np.finfo(np.float32).tiny)
     return np.where(losses > _NEGLIGIBLE, losses, 0).T
 
 
 def attention_path(model: Model, tree: Batch) -> list[tuple[int, list[float]]]:
-    """As in the paper's Table 3, from the last layer down: a token, and its attention to every token.
+    """Return the tokens that attention is followed through, each with its attention to every token.
+
+    They go from the last layer down, as in the paper's Table 3.
 
     The last layer's token is `[MASK]`. Each layer below follows the other token that was attended to most.
     """
-    rows, token = [], int(tree.mask_position[0])
+    rows = []
+    token = int(tree.mask_position[0])
     for weights in reversed(model.attention(tree)):
         row = weights[token].clone()
         rows.append((token, row.tolist()))

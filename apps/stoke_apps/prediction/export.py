@@ -66,7 +66,8 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
         run: The folder that training wrote.
         folder: A new or empty folder.
     """
-    opened, folder = Run(run), Path(folder)
+    opened = Run(run)
+    folder = Path(folder)
     _check_empty(folder)
     if not opened.has(BEST):
         raise StokeError(f"{opened.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`.")
@@ -99,7 +100,10 @@ def export_model(run: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
 
 
 def _check_empty(folder: Path) -> None:
-    """Hidden files do not count, such as those of a fresh clone. Nor do those of an export that did not end."""
+    """Refuse a folder that holds files.
+
+    Hidden files do not count, such as those of a fresh clone. Nor do those of an export that did not end.
+    """
     names = {path.name for path in folder.glob("[!.]*")}
     if (folder / _STAGING / MODEL_RECORD).exists():
         names -= set(_MODEL_FILES)

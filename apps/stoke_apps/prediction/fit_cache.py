@@ -26,7 +26,10 @@ class Fit(NamedTuple):
 
 
 def cached_fit(facts: Facts, recipe: Any, fit: Callable[[], Fit]) -> Fit:
-    """`recipe` is all else that the fit depends on, in a form that JSON can hold."""
+    """Return the fit from the cache, or make it and keep it there.
+
+    `recipe` is all else that the fit depends on, in a form that JSON can hold.
+    """
     digest = hashlib.sha256(json.dumps([VERSION, recipe], sort_keys=True).encode())
     digest.update(facts.to_array().astype("<i4").tobytes())
     key = digest.hexdigest()

@@ -1,5 +1,6 @@
 """Filling gaps in a user's facts with no run: `fast` is fitted on the spot, and set against the recency rule."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -7,16 +8,16 @@ import torch
 
 from stoke_apps.prediction.context import Context
 from stoke_apps.prediction.fit_cache import Fit, cached_fit
-from stoke_apps.prediction.fit_rows import FitRows
 from stoke_apps.prediction.loading import TOO_LARGE, TREE_BUDGET, LoadedModel
 from stoke_apps.prediction.recency import RecencyRule
+from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
-from stoke_common.facts import Facts
-from stoke_common.intervals import Intervals, distinct
+from stoke_common.facts import Facts, Queries
+from stoke_common.intervals import Intervals, answers_among, distinct
 from stoke_common.task import Task
 from stoke_prep.building.in_memory import InMemoryCatalog
-from stoke_prep.shards import Catalog
-from stoke_prep.shards.manifest import TreeSettings, keys_of_interval_rows, keys_of_rows
+from stoke_prep.shards import Batch, Catalog, RowSource
+from stoke_prep.shards.manifest import TreeSettings, keys_of_interval_rows, keys_of_rows, unstored_splits
 from stoke_prep.walks.definition import WalkDefinition
 from stoke_train.config.presets import quick_fit_values
 from stoke_train.config.settings import Execution, Settings
@@ -26,18 +27,50 @@ from stoke_train.interface import Model
 from stoke_train.loading import blank_model
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory
-from stoke_train.runtime.team import Team
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.training.keeping import Keeper
 from stoke_train.training.loop import Loop
 
 _STEPS = 200
 _MOST_PASSES = 12  # over intervals, whose ranker would learn a few by heart
-_MOST_HELD_OUT, _FEWEST_HELD_OUT = 500, 20  # facts, and never more than a tenth
+# facts, and never more than a tenth
+_MOST_HELD_OUT = 500
+_FEWEST_HELD_OUT = 20
 _EXECUTION = Execution(eval_batch_size=128)
 
 
+class FitRows(RowSource):
+    """The `train` queries are in the order of training. `every_fact` has the answers to the `valid` ones."""
+
+    def __init__(self, context: Context, train: Queries, valid: Queries, every_fact: Facts) -> None:
+        self._context = context
+        self._queries = {"train": train, "valid": valid}
+        self._every_fact = every_fact
+        num_relations = context.catalog.manifest.num_relations
+        self._true_answers = answers_among(every_fact.in_both_directions(num_relations), valid.as_facts())
+        self.manifest = replace(context.catalog.manifest, shards=unstored_splits(train=len(train), valid=len(valid)))
+
+    def intervals(self, split: str | None = None) -> Intervals:
+        """Return those of all splits, which is what a filter asks for."""
+        return Intervals.of(self._every_fact)
+
+    def _rows(self, split: str, queries: Queries) -> Batch:
+        return self._context.rows(queries, self.manifest.visibility.left_out(split, queries))
+
+    def batches(
+        self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
+    ) -> Iterator[Batch]:
+        queries = self._queries[split]
+        return (self._rows(split, queries[part]) for part in slices(len(queries), batch_size)[start:])
+
+    def select(self, split: str, rows: Ints) -> Iterator[Batch]:
+        queries = self._queries[split][rows]
+        others = self._true_answers.others(queries.as_facts())
+        yield replace(self._rows(split, queries), other_offsets=others.offsets, other_answers=others.ids)
+
+
 def gap_filler(loaded: LoadedModel) -> LoadedModel:
-    """The names and facts of `loaded`, with a model of completion in place of the built-in forecaster."""
+    """Return the names and facts of `loaded`, with a model of completion in place of the built-in forecaster."""
     tree = TreeSettings("wide", budget=TREE_BUDGET)
     of_rows = keys_of_rows(None, loaded.catalog.manifest.time)
     first_step = int(loaded.known.time.min())
@@ -61,8 +94,12 @@ def gap_filler(loaded: LoadedModel) -> LoadedModel:
         model.temperature = fit.temperature
         log.info(
             "On %d held-out facts, a model fitted to the others has a filtered MRR of %.3f, and the recency rule %.3f. "
-            "So the %s fills the gaps.", held_out, fit.mrr, fit.mrr_of_rule, "model" if fit.weights else "rule",
-        )  # fmt: skip
+            "So the %s fills the gaps.",
+            held_out,
+            fit.mrr,
+            fit.mrr_of_rule,
+            "model" if fit.weights else "rule",
+        )
     return replace(
         loaded,
         catalog=catalog,
@@ -97,10 +134,10 @@ def _fit(catalog: Catalog, settings: Settings, facts: Facts, held_out: int, hard
         if catalog.manifest.has_candidates:
             context.model.start(rows)
         keeper = Keeper(context.model)
-        loop = Loop(keeper, rows, _EXECUTION, Team())
+        loop = Loop(keeper, rows, _EXECUTION, ProcessGroup())
         loop.fit()
     rule = context.placed(RecencyRule(settings, catalog))
-    of_rule = rank_split(rule, rows, "valid", _EXECUTION, Team(), calibrate=True).metrics()
+    of_rule = rank_split(rule, rows, "valid", _EXECUTION, ProcessGroup(), calibrate=True).metrics()
     of_model = loop.progress.best
     assert of_model is not None
     if of_model["mrr"] > of_rule["mrr"]:

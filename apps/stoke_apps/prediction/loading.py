@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from stoke_train.own_model import ModelClass
     from stoke_train.runtime.hardware import Hardware
 
-CONTEXTS = ("all", "train")
 TREE_BUDGET = 64  # where there is no run. The built-in model reads no tree, but its explanations need one.
 TOO_LARGE = "The model and its facts do not fit. On a GPU, give --device cpu."
 
@@ -55,7 +54,10 @@ class LoadedModel:
 
     @cached_property
     def context(self) -> "Context":
-        """Made on first use, since it indexes the facts and may have to compile the kernels."""
+        """Return the context.
+
+        It is made on first use, since it indexes the facts and may have to compile the kernels.
+        """
         from stoke_train.runtime.memory import out_of_memory
 
         with out_of_memory(TOO_LARGE):
@@ -74,7 +76,7 @@ def load_model(
     model: "ModelClass | str | None" = None,
     strategy: "Strategy | str | None" = None,
 ) -> LoadedModel:
-    """The model of a run or of a model folder or, without one, the built-in model.
+    """Return the model of a run or of a model folder or, without one, the built-in model.
 
     Args:
         options: How all inputs are read.
@@ -84,9 +86,10 @@ def load_model(
         explains: False saves the built-in model from building trees.
         model, strategy: The user's own code, if `trained` was made with it.
     """
-    options, summary = options or ReadOptions(), Summary()
+    options = options or ReadOptions()
+    summary = Summary()
     holder = trained.name if trained else "The built-in model"
-    own = trained.own_class(model) if trained else given_again("--model", model, None, holder, by_name=True)
+    user_class = trained.own_class(model) if trained else given_again("--model", model, None, holder, by_name=True)
     choose = _strategy(strategy, trained, holder)
     if not isinstance(trained, Run):
         if facts is None:
@@ -97,9 +100,9 @@ def load_model(
     def read(given: Source, may_be_none: bool = True) -> Graph:
         if trained and options.granularity not in (None, source.manifest.time.unit):
             log.warning("--granularity has no effect: the run's unit is the %s.", source.manifest.time.unit)
-        found = read_more_facts(vocabulary, given, options, may_be_none=may_be_none)
-        summary.extend(found.summary)
-        return found
+        graph = read_more_facts(vocabulary, given, options, may_be_none=may_be_none)
+        summary.extend(graph.summary)
+        return graph
 
     source: Catalog
     given: Graph | None
@@ -119,11 +122,17 @@ def load_model(
     else:
         from stoke_train.loading import model_class
 
-        kind, source = model_class(trained.settings), trained
-        grows = ["entity"] * kind.takes_new_entities + ["relation"] * kind.takes_new_relations
+        kind = model_class(trained.settings)
+        source = trained
+        takes_new = {"entity": kind.takes_new_entities, "relation": kind.takes_new_relations}
+        grows = [sort_of_name for sort_of_name, is_taken in takes_new.items() if is_taken]
         vocabulary = _vocabulary(trained, grows, "the run" if isinstance(trained, Run) else "the model")
-        given = None if facts is None else read(facts, may_be_none=False)
-        known = [trained.events(None if context == "all" else context) if given is None else _all_facts(given)]
+        if facts is None:
+            given = None
+            known = [trained.events(None if context == "all" else context)]
+        else:
+            given = read(facts, may_be_none=False)
+            known = [_all_facts(given)]
     merged = _merged([*known, *(_all_facts(read(more)) for more in add_facts)])
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
 
@@ -141,11 +150,10 @@ def load_model(
         from stoke_apps.prediction.context import Context
         from stoke_train.loading import best_model, built_in_model
 
-        network = built_in_model(catalog) if trained is None else best_model(trained, catalog, own)
+        network = built_in_model(catalog) if trained is None else best_model(trained, catalog, user_class)
         is_unrolled = isinstance(merged, Intervals) and not catalog.manifest.has_intervals
-        return Context(
-            catalog, network, at_each_step(Intervals.of(merged))[1] if is_unrolled else merged, hardware(), choose
-        )
+        seen = at_each_step(Intervals.of(merged))[1] if is_unrolled else merged
+        return Context(catalog, network, seen, hardware(), choose)
 
     model_name = "the built-in model"
     if trained:
@@ -192,7 +200,10 @@ def _all_facts(graph: Graph) -> Facts:
 
 
 def _merged(sources: Sequence[Facts]) -> Facts:
-    """Sources may overlap, as two exports of one log do. So a fact counts as often as the source that has it most."""
+    """Return the facts of all sources.
+
+    Sources may overlap, as two exports of one log do. So a fact counts as often as the source that has it most.
+    """
     if any(isinstance(source, Intervals) for source in sources):
         sources = list(map(Intervals.of, sources))
     facts = Facts.concatenate(sources)
@@ -201,5 +212,5 @@ def _merged(sources: Sequence[Facts]) -> Facts:
     keys = row_keys(facts.shifted(-int(facts.time.min())).columns())
     _, first_rows, fact_of_row = np.unique(keys, return_index=True, return_inverse=True)
     ends = np.cumsum([len(source) for source in sources])
-    in_each = [np.bincount(own, minlength=len(first_rows)) for own in np.split(fact_of_row, ends[:-1])]
+    in_each = [np.bincount(of_source, minlength=len(first_rows)) for of_source in np.split(fact_of_row, ends[:-1])]
     return facts[first_rows].repeated(np.max(in_each, axis=0))

@@ -4,10 +4,10 @@ from tabulate import tabulate
 
 from stoke_common import VERSION
 from stoke_train.evaluation.ranking import METRICS
-from stoke_train.runs.ending import cut_short_in_words
 from stoke_train.runs.folder import METRICS as METRICS_FILE
 from stoke_train.runs.folder import Run
 from stoke_train.runs.lineage import noted_results, notes_in_words
+from stoke_train.runs.provenance import cut_short_in_words
 
 _CARD = """\
 ---
@@ -58,13 +58,17 @@ def _of_ending(run: Run) -> str | None:
 
 
 def _figures(run: Run) -> str:
-    results, rows = noted_results(run) if run.has(METRICS_FILE) else {}, []
+    results = noted_results(run) if run.has(METRICS_FILE) else {}
+    rows = []
     for split in ("valid", "test"):
-        if found := results.get(split):
-            named = {"this model": found} | {
-                f"`{name}`, untrained": own for name, own in found.get("baselines", {}).items()
+        if of_split := results.get(split):
+            named = {"this model": of_split} | {
+                f"`{name}`, untrained": of_row for name, of_row in of_split.get("baselines", {}).items()
             }
-            rows += [[split, name, *(own[metric] for metric in METRICS), own["queries"]] for name, own in named.items()]
+            rows += [
+                [split, name, *(of_row[metric] for metric in METRICS), of_row["queries"]]
+                for name, of_row in named.items()
+            ]
     if not rows:
         return "The run had not been ranked when it was exported."
     of_splits = {split: notes_in_words(figures) for split, figures in results.items()}

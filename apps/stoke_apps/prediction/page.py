@@ -24,7 +24,10 @@ def render(
     paths: Sequence[Path],
     warnings: Sequence[str],
 ) -> str:
-    """`explanations` has one of all the answers, or one of each. `data` and `model` are names, and `paths` was read."""
+    """Return the page of a question.
+
+    `explanations` has one of all the answers, or one of each. `data` and `model` are names, and `paths` was read.
+    """
     trees = []
     for first_answer, explanation in enumerate(explanations):
         subject = run.decode(explanation.tree.tokens)[1]

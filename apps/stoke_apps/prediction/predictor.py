@@ -8,46 +8,42 @@ from dataclasses import replace
 from datetime import date, datetime
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from stoke_apps.options import CONTEXTS, PredictorOptions
 from stoke_apps.output.table_files import write_table
-from stoke_apps.prediction.answer_table import Outcome, answer_table, log_warnings, report_faults
+from stoke_apps.prediction.answer_table import Outcome, answer_table, filled_table, log_warnings, report_faults
 from stoke_apps.prediction.answerer import Answerer, Best
 from stoke_apps.prediction.explanation import Answer
-from stoke_apps.prediction.filling import filled_table
-from stoke_apps.prediction.loading import CONTEXTS, load_model
+from stoke_apps.prediction.loading import load_model
 from stoke_common.arrays import Ints
 from stoke_common.console import counted, log, spelled, warnings_heard
 from stoke_common.files import PathLike
 from stoke_common.intervals import Intervals, last_steps
-from stoke_common.keywords import spelled_out
-from stoke_common.room import check_memory
+from stoke_common.options import constructor_takes, one_of, whole
+from stoke_common.resources import check_memory
 from stoke_common.task import Task
-from stoke_common.values import one_of, whole
 from stoke_prep.shards import StokeError
 from stoke_prep.shards.manifest import TASKS
-from stoke_prep.trees.own import Strategy
 from stoke_read.asking import ISO_DATE, Asked, read_names, read_questions, typed_question
 from stoke_read.blanks import read_blanks
-from stoke_read.flags import READING, Reading
-from stoke_read.options import ReadOptions
+from stoke_read.options import Input
 from stoke_read.questions import UNKNOWN, Question
-from stoke_read.sources import Input, Source, locate, several
+from stoke_read.sources import Source, locate, several
 from stoke_read.vocabulary import KINDS
-from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run
 from stoke_train.runs.model_folder import open_trained
 from stoke_train.runs.outputs import PAGE, TABLE, check_output
 from stoke_train.runtime.hardware import keep_to_one_thread_if_forked
 
 _Names = Iterable[str] | os.PathLike[str]
-_BYTES_PER_ROW, _BYTES_PER_EXPLAINED = 150, 8000
+_BYTES_PER_ROW = 150
+_BYTES_PER_EXPLAINED = 8000
 
 
-@spelled_out(READING)
 class Predictor:
     """Answers questions from a run alone, from a model with your `facts`, or from `facts` alone.
 
@@ -56,49 +52,38 @@ class Predictor:
 
     Wherever facts or questions are read, give a path; a Polars, pandas or Arrow table; or a list of these.
     `predict` may be called from several threads at once and, on a CPU, after a fork.
-
-    Args:
-        run: The folder that training wrote; or a model's folder, or its name on the Hugging Face hub.
-        facts: Your events, for a model's folder or in place of one. A run has its own.
-        context: "all" for every fact of the run, or "train" for its train facts alone.
-        add_facts: More facts to use. `fast` takes new entities in them, and a forecaster new relations too.
-        task: With `facts` alone: "forecast" answers every question from the facts before it, and "complete" from all.
-        model: If the run is of your own model: its class, or its name as "package.module:Class".
-        strategy: If the run's trees are your own: the function that chose them, or its name.
-        device: "auto", "cpu", "mps", "cuda", or a card such as "cuda:1".
     """
 
-    def __init__(
-        self,
-        run: PathLike | None = None,
-        *,
-        facts: Input | None = None,
-        context: str = "all",
-        add_facts: Input = (),
-        task: str | None = None,
-        model: ModelClass | str | None = None,
-        strategy: Strategy | str | None = None,
-        device: str = "auto",
-        **reading: Unpack[Reading],
-    ) -> None:
-        self._options = ReadOptions(**reading)
-        one_of("--context", context, CONTEXTS)
-        self._task = task and one_of("--task", task, TASKS)
-        trained = None if run is None else open_trained(run, on_the_hub=facts is not None)
-        if (trained is None and facts is None) or (isinstance(trained, Run) and facts is not None):
+    @constructor_takes(PredictorOptions)
+    def __init__(self, options: PredictorOptions) -> None:
+        self._options = options.reading
+        one_of("--context", options.context, CONTEXTS)
+        self._task = options.task and one_of("--task", options.task, TASKS)
+        has_facts = options.facts is not None
+        trained = None if options.run is None else open_trained(options.run, on_the_hub=has_facts)
+        if (trained is None and not has_facts) or (isinstance(trained, Run) and has_facts):
             raise StokeError("Give either --run, or --facts to predict without one. --add-facts adds facts to a run.")
-        if trained and task not in (None, trained.manifest.task):
+        if trained and options.task not in (None, trained.manifest.task):
             raise StokeError(f"{trained.name} was trained for --task {trained.manifest.task}. Leave --task out.")
-        given, added = None if facts is None else locate(facts), list(map(locate, several(add_facts)))
+        given = locate(options.facts) if has_facts else None
+        added = list(map(locate, several(options.add_facts)))
         self._files = [path for source in (given, *added) if source for path in source.paths]
         with warnings_heard() as self._warnings_of_reading:
             self._loaded = load_model(
-                trained, self._options, facts=given, context=context, add_facts=added, device=device, model=model,
-                strategy=strategy,
-            )  # fmt: skip
+                trained,
+                self._options,
+                facts=given,
+                context=options.context,
+                add_facts=added,
+                device=options.device,
+                model=options.model,
+                strategy=options.strategy,
+            )
             self._loaded.hardware()  # a device that cannot be used is reported now
-        self._run, self._last_step = [trained.folder] if trained else [], int(last_steps(self._loaded.known).max())
-        self._catalog, self._vocabulary = self._loaded.catalog, self._loaded.vocabulary
+        self._run = [trained.folder] if trained else []
+        self._last_step = int(last_steps(self._loaded.known).max())
+        self._catalog = self._loaded.catalog
+        self._vocabulary = self._loaded.vocabulary
         self._answerers: dict[bool, Answerer] = {}
         self._making = threading.Lock()
         if trained:
@@ -132,7 +117,7 @@ class Predictor:
         return answerer
 
     def nearest_names(self, name: str, kind: str = "entity", *, top: int = 5) -> list[str]:
-        """The names that are most like a spelling, the likeliest first. There may be none.
+        """Return the names that are most like a spelling, the likeliest first. There may be none.
 
         Args:
             name: The spelling, or a part of a name. Its case does not matter.
@@ -154,7 +139,7 @@ class Predictor:
         html: PathLike | None = None,
         candidates: _Names | None = None,
     ) -> list[Answer]:
-        """The answers to a question, best first.
+        """Return the answers to a question, best first.
 
         Args:
             subject: A name, or "?" to ask for it. Exactly one of these four is "?".

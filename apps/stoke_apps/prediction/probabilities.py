@@ -28,7 +28,7 @@ _MOST_STEPS = 10_000  # that are all tried for a question's time
 
 
 class Distribution(NamedTuple):
-    """Over the answers to one question."""
+    """This is a distribution over the answers to one question."""
 
     order: Tensor  # [K]: higher is likelier, also where probabilities underflow
     probability: Tensor  # [K]
@@ -39,20 +39,22 @@ class Distribution(NamedTuple):
 
 class QuestionScorer:
     def __init__(self, context: Context, model_name: str) -> None:
-        self._context, self._model_name = context, model_name
+        self._context = context
+        self._model_name = model_name
         self._num_relations = context.catalog.manifest.num_relations
         self._most_at_once = min(_QUERIES_AT_ONCE, context.model.most_queries)
 
     @cached_property
     def steps(self) -> Ints:
-        """The choices for a time: every step of the data or, if those are very many, the ones that have facts."""
+        """Return the choices for a time: every step or, if those are very many, the ones with facts."""
         context = self._context
         if context.visibility.sees_only_the_past:
             raise StokeError(
                 f"? for the time needs a model that fills gaps, and {self._model_name} forecasts. Use a completion "
                 "run, or --facts alone. `stoke-forecast --ahead` says by when something may happen."
             )
-        first, last = min(0, context.first_step), max(context.last_step, context.catalog.manifest.time.steps - 1)
+        first = min(0, context.first_step)
+        last = max(context.last_step, context.catalog.manifest.time.steps - 1)
         if last - first < _MOST_STEPS:
             return np.arange(first, last + 1)
         with_facts = np.unique(context.facts.time)
@@ -75,7 +77,8 @@ class QuestionScorer:
         if question.unknown_role == "time":
             _ = self.steps
         queries_per_step = 2 * self._num_relations if question.relation == UNKNOWN else 1
-        steps, most = question.last - question.first + 1, max(1, _MOST_QUERIES // queries_per_step)
+        steps = question.last - question.first + 1
+        most = max(1, _MOST_QUERIES // queries_per_step)
         if steps > most:
             raise StokeError(f"A range of {steps:,} steps is too long for this question. Keep it to {most:,}.")
 
@@ -92,12 +95,12 @@ class QuestionScorer:
         return logits
 
     def _log_likelihood(self, facts: Facts, is_known: Bools) -> Tensor:
-        """Of each fact's object."""
+        """Return the log-likelihood of each fact's object."""
         batches = self._scores(facts.as_queries(), self._context.own_facts(facts, is_known))
         return torch.cat(list(starmap(_of_answers, batches)))
 
     def _of_entities(self, questions: list[Question]) -> Iterator[Distribution]:
-        """Each question asks for an entity at one step."""
+        """Return the distributions of questions that each ask for an entity at one step."""
         queries = Questions.from_rows(questions).as_queries(self._num_relations)
         for part in slices(len(queries), self._most_at_once):
             yield from self._of_queries(queries[part])
@@ -107,7 +110,8 @@ class QuestionScorer:
         row = owners(np.array(list(map(len, known))))
         known_facts = replace(queries.as_facts()[row], object=np.concatenate(known))
         if not self._context.visibility.hides_own_fact:
-            row, known_facts = row[:0], known_facts[:0]
+            row = row[:0]
+            known_facts = known_facts[:0]
         scores, of_known = self._scores_with_known(queries, known_facts)
         someone_else: list[float | None] = [None] * len(queries)
         if scores.someone_else is not None:
@@ -132,7 +136,7 @@ class QuestionScorer:
         return of_queries, torch.cat(likelihoods)
 
     def _from_both_ends(self, facts: Facts, log_odds: Callable[[Facts, Bools], Tensor]) -> Distribution:
-        """Of facts that differ in their relation or in their time, by Bayes' rule, from each end in turn.
+        """Weigh facts that differ in relation or in time by Bayes' rule, from each end in turn.
 
         `log_odds` is a prior, which says how likely each is for its subject, plus the log-likelihood of its object.
         """
@@ -141,24 +145,29 @@ class QuestionScorer:
         return Distribution(logits, logits.softmax(0), np.flatnonzero(is_known))
 
     def _of_relations(self, question: Question) -> Distribution:
-        """The prior is how often the subject has the relation."""
-        context, count, time = self._context, self._num_relations, question.first
+        """Return the distribution over relations. The prior is how often the subject has the relation."""
+        context = self._context
+        count = self._num_relations
+        time = question.first
         overall = np.bincount(context.history.as_of(context.visibility.cut(time)).relation, minlength=count)[:count] + 1
 
         def log_odds(ends: Facts, is_known: Bools) -> Tensor:
-            own = is_known * context.visibility.hides_own_fact
+            is_hidden = is_known * context.visibility.hides_own_fact
             had = np.bincount(context.facts_seen_of(ends.subject[0], time).relation, minlength=2 * count)[ends.relation]
-            prior = had - own + _PRIOR_FACTS * (overall - own) / overall.sum()
+            prior = had - is_hidden + _PRIOR_FACTS * (overall - is_hidden) / overall.sum()
             return self._log_likelihood(ends, is_known) + torch.tensor(prior).log()
 
         return self._from_both_ends(_completed(question, relation=np.arange(count)), log_odds)
 
     def _of_times(self, question: Question) -> Distribution:
-        """The prior is the square root of one more than the subject's facts at the step.
+        """Return the distribution over times.
+
+        The prior is the square root of one more than the subject's facts at the step.
 
         The likelihood is the one by which facts are audited. It ranks times as well as the exact one, and is quicker.
         """
-        context, steps = self._context, self.steps
+        context = self._context
+        steps = self.steps
 
         def log_odds(ends: Facts, is_known: Bools) -> Tensor:
             parts = slices(len(ends), self._most_at_once)
@@ -172,16 +181,19 @@ class QuestionScorer:
         return self._from_both_ends(_completed(question, time=steps), log_odds)
 
     def _over_steps(self, question: Question) -> Distribution:
-        """The mean of the steps' probabilities: the fact is taken to be at any one of them, each as likely."""
+        """Return the mean of the steps' probabilities: the fact is taken to be at any one of them, each as likely."""
         steps = range(question.first, question.last + 1)
         at_each = [question.at(step) for step in steps]
-        found = map(self._of_relations, at_each) if question.relation == UNKNOWN else self._of_entities(at_each)
-        first = next(found)
+        distributions = map(self._of_relations, at_each) if question.relation == UNKNOWN else self._of_entities(at_each)
+        first = next(distributions)
         if len(steps) == 1:
             return first
-        total, highest, known = first.probability.double(), _claims(first), first.known
-        likeliest_step, someone_else = np.full(len(highest), steps[0]), first.someone_else or 0.0
-        for step, later in zip(steps[1:], found, strict=True):
+        total = first.probability.double()
+        highest = _claims(first)
+        known = first.known
+        likeliest_step = np.full(len(highest), steps[0])
+        someone_else = first.someone_else or 0.0
+        for step, later in zip(steps[1:], distributions, strict=True):
             claims = _claims(later)
             likeliest_step[(claims > highest).numpy()] = step
             highest = torch.maximum(highest, claims)
@@ -198,13 +210,16 @@ def _of_answers(queries: Queries, scores: Scores) -> Tensor:
 
 
 def _claims(at_a_step: Distribution) -> Tensor:
-    """To be each choice's likeliest step. One at which its fact is recorded comes before any at which it is not."""
+    """Return each choice's claim to have this step as its likeliest.
+
+    One at which its fact is recorded comes before any at which it is not.
+    """
     claims = at_a_step.probability.double()
     claims[at_a_step.known] += 2
     return claims
 
 
 def _completed(question: Question, **choices: Ints) -> Facts:
-    """The question's fact, once with each of the choices for its gap."""
+    """Return the question's fact, once with each of the choices for its gap."""
     fact = Facts.from_rows([(question.subject, question.relation, question.object, question.first)])
     return replace(fact.repeated(np.array([len(*choices.values())])), **choices)

@@ -20,7 +20,9 @@ KINDS = ("outside_span", "reversed", "no_facts_near")
 
 class QuestionWarnings:
     def __init__(self, context: Context) -> None:
-        self._context, self._catalog, self._manifest = context, context.catalog, context.catalog.manifest
+        self._context = context
+        self._catalog = context.catalog
+        self._manifest = context.catalog.manifest
         self._overlap_of_relation: dict[int, float] = {}
 
     def of(self, question: Question) -> dict[str, str]:
@@ -31,12 +33,15 @@ class QuestionWarnings:
         return {kind: text for kind, text in zip(KINDS, texts, strict=True) if text}
 
     def is_outside_span(self, question: Question) -> str | None:
-        """The warning, if the question's time is before the data, or later than the model can speak of."""
-        first, last, axis = self._context.first_step, self._context.last_step, self._manifest.time
+        """Return the warning, if the question's time is before the data, or later than the model can speak of."""
+        first = self._context.first_step
+        last = self._context.last_step
+        axis = self._manifest.time
         horizon = self._context.visibility.horizon
         if not self._context.visibility.sees_only_the_past:
             if self._manifest.shards["train"]:  # a run's context may be only a part of its data
-                first, last = min(first, 0), max(last, axis.steps - 1)
+                first = min(first, 0)
+                last = max(last, axis.steps - 1)
             advice = "The model learned to fill gaps. To predict what comes next, use one made with --task forecast."
         else:
             advice = (
@@ -49,12 +54,17 @@ class QuestionWarnings:
         return f"{outside} is outside the data's span, {axis.label(first)} to {axis.label(last)}. {advice}"
 
     def looks_reversed(self, question: Question) -> str | None:
-        """The warning, if the named entity is only ever on the other side of the relation."""
+        """Return the warning, if the named entity is only ever on the other side of the relation."""
         if question.relation == UNKNOWN:
             return None
-        entity, side, other_side, asked = question.subject, "subject", "object", question.relation
+        entity = question.subject
+        side = "subject"
+        other_side = "object"
+        asked = question.relation
         if question.subject == UNKNOWN:
-            entity, side, other_side = question.object, "object", "subject"
+            entity = question.object
+            side = "object"
+            other_side = "subject"
             asked = inverse_of(asked, self._manifest.num_relations)
         had = self._context.facts_seen_of(entity, question.last).relation
         on_other_side = int(np.count_nonzero(had == inverse_of(asked, self._manifest.num_relations)))
@@ -68,7 +78,7 @@ class QuestionWarnings:
         )
 
     def _overlap(self, relation: int) -> float:
-        """The fraction of its facts' ends whose entity is on both of its sides."""
+        """Return the fraction of its facts' ends whose entity is on both of its sides."""
         if relation not in self._overlap_of_relation:
             facts = self._context.facts[self._context.facts.relation == relation]
             on_both = np.isin(facts.subject, facts.object).mean() + np.isin(facts.object, facts.subject).mean()
@@ -76,10 +86,11 @@ class QuestionWarnings:
         return self._overlap_of_relation[relation]
 
     def has_no_facts_near(self, question: Question) -> str | None:
-        """The warning, if the model sees no fact of a named entity near the question's time."""
+        """Return the warning, if the model sees no fact of a named entity near the question's time."""
         if self._manifest.has_intervals:  # One may hold then, however long ago it began.
             return None
-        label, horizon = self._manifest.time.label, self._context.visibility.horizon
+        label = self._manifest.time.label
+        horizon = self._context.visibility.horizon
         for entity in (question.subject, question.object):
             if entity == UNKNOWN:
                 continue
@@ -97,9 +108,11 @@ class QuestionWarnings:
 
     @cached_property
     def _near(self) -> int:
-        """In steps. Past its window, a tree is empty."""
-        history, window = self._context.history, self._manifest.tree.window
-        time, previous = history.facts.time, history.groups("subject").previous_step
+        """Return how many steps count as near. Past its window, a tree is empty."""
+        history = self._context.history
+        window = self._manifest.tree.window
+        time = history.facts.time
+        previous = history.groups("subject").previous_step
         ends_gap = (previous != NEVER) & (previous < time)
         gaps = time[ends_gap] - previous[ends_gap]
         usual = max(_ALWAYS_NEAR, int(np.quantile(gaps, _USUAL))) if len(gaps) else _ALWAYS_NEAR

@@ -14,14 +14,14 @@ from stoke_common.arrays import Doubles, Ints
 from stoke_common.console import StokeError
 from stoke_common.facts import Fact, Facts
 from stoke_common.files import PathLike
+from stoke_common.options import one_of, whole
 from stoke_common.true_answers import Lists
-from stoke_common.values import one_of, whole
 from stoke_prep.trees.own import Strategy
 from stoke_read.questions import UNKNOWN, Question
 from stoke_train.config.settings import FILTERS
 from stoke_train.counting.recency import nearness
 from stoke_train.evaluation.evaluate import checked_overlap, sample
-from stoke_train.evaluation.filters import Filter
+from stoke_train.evaluation.protocol import Filter
 from stoke_train.evaluation.rank_files import RankingSetup, rank_table, write_ranks
 from stoke_train.evaluation.ranking import Metrics, check_ranked, metrics
 from stoke_train.evaluation.ranks import DenseStandings, filtered_ranks
@@ -54,8 +54,13 @@ class QuestionRanking:
         return {name: metrics(ranks) for name, ranks in self._of_rules.items()}
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
-        relation, names = self._facts.relation, self.catalog.relations
-        return {"relation": {names[own]: metrics(self.ranks[relation == own]) for own in np.unique(relation)}}
+        relation = self._facts.relation
+        names = self.catalog.relations
+        return {
+            "relation": {
+                names[relation_id]: metrics(self.ranks[relation == relation_id]) for relation_id in np.unique(relation)
+            }
+        }
 
     def write(self, path: PathLike) -> None:
         notes = self._overlap.notes(self._setup.split)
@@ -131,16 +136,20 @@ def evaluate_questions(
         for name, scores in {"model": of_model, **of_rules}.items():
             standings = DenseStandings(torch.from_numpy(scores)[None], answer)
             ranks.setdefault(name, []).extend(filtered_ranks(standings, Lists(np.array([0, len(others)]), others)))
-    found = {name: np.array(own) for name, own in ranks.items()}
+    by_rule = {name: np.array(of_rule) for name, of_rule in ranks.items()}
     return QuestionRanking(
-        found.pop("model"), opened, facts, RankingSetup.of(opened, split, f"{filter}, of the {ask}"), found, overlap
+        by_rule.pop("model"), opened, facts, RankingSetup.of(opened, split, f"{filter}, of the {ask}"), by_rule, overlap
     )
 
 
 def _rules_for_relation(context: Context, fact: Fact) -> dict[str, Doubles]:
-    """[K] for each rule: by the subject's facts with the object. Ties go by the relation's facts in all."""
-    count, own = context.catalog.manifest.num_relations, context.facts_seen_of(fact.subject, fact.time)
-    pair = own[(own.object == fact.object) & (own.relation < count)]
+    """Return [K] for each rule: scores by the subject's facts with the object.
+
+    Ties go by the relation's facts in all.
+    """
+    count = context.catalog.manifest.num_relations
+    of_subject = context.facts_seen_of(fact.subject, fact.time)
+    pair = of_subject[(of_subject.object == fact.object) & (of_subject.relation < count)]
     overall = np.bincount(context.history.as_of(context.visibility.cut(fact.time)).relation, minlength=count)[:count]
     ties: Doubles = _TIE_BREAKER * overall / max(1, overall.sum())
     return {
@@ -150,13 +159,14 @@ def _rules_for_relation(context: Context, fact: Fact) -> dict[str, Doubles]:
 
 
 def _rules_for_time(context: Context, fact: Fact, steps: Ints) -> dict[str, Doubles]:
-    """[K] for each rule: by how near the two entities' facts with each other are, and by how busy both are then."""
-    own, others = (context.facts_seen_of(entity, fact.time) for entity in (fact.subject, fact.object))
+    """Return [K] for each rule: how near the two entities' facts together are, and how busy both are."""
+    of_subject, others = (context.facts_seen_of(entity, fact.time) for entity in (fact.subject, fact.object))
 
     def at_each_step(facts: Facts) -> Ints:
         return np.searchsorted(facts.time, steps, side="right") - np.searchsorted(facts.time, steps)
 
-    pair, busy = own[own.object == fact.object], (at_each_step(own) + 0.1) * (at_each_step(others) + 0.1)
+    pair = of_subject[of_subject.object == fact.object]
+    busy = (at_each_step(of_subject) + 0.1) * (at_each_step(others) + 0.1)
     near = nearness(steps[:, None] - pair.time, True)
     return {
         "recency": near.sum(axis=1) + _TIE_BREAKER * busy / busy.sum(),

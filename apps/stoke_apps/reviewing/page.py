@@ -9,11 +9,14 @@ from stoke_apps.reviewing.text import NONE, TITLES, beside_its_past
 
 
 def render(result: ReviewResult) -> str:
-    events, grouping = result.events, result.grouping
-    lists, unit, columns = {}, unit_of(events), grouping.names.columns
-    for name, found in result.found.items():
+    events = result.events
+    grouping = result.grouping
+    lists = {}
+    unit = unit_of(events)
+    columns = grouping.names.columns
+    for name, listed in result.groups.items():
         frame = result.lists[name]
-        lists[name] = group_rows(events, grouping.tally, unit, result.cut, frame, columns, found.groups[: len(frame)])
+        lists[name] = group_rows(events, grouping.tally, unit, result.cut, frame, columns, listed.groups[: len(frame)])
     return fill(
         "reviewing/review.html",
         events.paths,

@@ -1,6 +1,5 @@
 """A finished review, and the work from the user's input to it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +12,15 @@ from stoke_apps.forecasting.backtest.backtest import FEWEST_CUTS
 from stoke_apps.forecasting.backtest.trials import CUTS
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.event_log import EventLog, Grouping, group_columns
+from stoke_apps.options import ReviewOptions
 from stoke_apps.reviewing.unusual import Movers, movers
 from stoke_common import limits
 from stoke_common.console import StokeError, counted, log, warnings_heard
-from stoke_common.values import whole
-from stoke_read.options import LogOptions
+from stoke_common.options import whole
 from stoke_read.sources import Source
 
-_SURPRISES, _MOVERS = 20, 10
+_SURPRISES = 20
+_MOVERS = 10
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ReviewResult:
     grouping: Grouping
     by: tuple[str, ...]
     cut: int  # the last step before the period
-    found: dict[str, Movers]  # "surges", "silences" and "movers", all of them
+    groups: dict[str, Movers]  # "surges", "silences" and "movers", all of them
     lists: dict[str, pl.DataFrame]  # those, and "surprises", as far as they are listed
     facts: int  # in the period
     earlier: list[dict[str, Any]]  # for each earlier period, how many stood out
@@ -41,8 +41,8 @@ class ReviewResult:
 
     @property
     def method(self) -> str:
-        """How many were looked at, and how many stand out in a usual period."""
-        groups = self.events.counted(len(self.found["movers"].groups), self.by)
+        """Return how many were looked at, and how many stand out in a usual period."""
+        groups = self.events.counted(len(self.groups["movers"].groups), self.by)
         text = f"{groups} looked at. A change is significant if earlier forecasts were seldom so far off for any."
         if not self.earlier:
             return text
@@ -50,8 +50,8 @@ class ReviewResult:
         return f"{text} In {self.events.period.earlier(len(self.earlier))}, {usual:.1f} were significant on average."
 
     def left_out(self, name: str, shown: int) -> str | None:
-        """What to say of a list that has only so many rows."""
-        total = self.facts if name == "surprises" else len(self.found[name].groups)
+        """Return what to say of a list that has only so many rows."""
+        total = self.facts if name == "surprises" else len(self.groups[name].groups)
         if shown >= total:
             return None
         what = " different facts" if name == "surprises" else ""
@@ -62,33 +62,34 @@ class ReviewResult:
         return self.span | lists | {"backtest": {"periods": self.earlier}}
 
 
-def work_out(events: Source, arguments: Mapping[str, Any]) -> ReviewResult:
-    """`arguments` are the keywords of `Review`."""
-    options, by = LogOptions.among({**arguments, "extra": ()}), group_columns(arguments["by"])
-    period = whole("--last", arguments["last"], 1, limits.TIME_STEPS)
-    top = None if arguments["top"] is None else whole("--top", arguments["top"], 1)
+def work_out(events: Source, options: ReviewOptions) -> ReviewResult:
+    reading = options.of_log
+    by = group_columns(options.by)
+    period = whole("--last", options.last, 1, limits.TIME_STEPS)
+    top = None if options.top is None else whole("--top", options.top, 1)
     with warnings_heard() as warnings:
-        read = EventLog(
-            events, options, period, by=by, amount=arguments["amount"], as_of=arguments["as_of"], is_reviewed=True
-        )
-        grouping, cut = read.grouped(by, (period,)), read.cut - period
+        read = EventLog(events, reading, period, by=by, amount=options.amount, as_of=options.as_of, is_reviewed=True)
+        grouping = read.grouped(by, (period,))
+        cut = read.cut - period
         _check_the_past(read, grouping, period)
         forecaster = CountForecaster(grouping.tally, unit_of(read))
         earlier = []
         for before in reversed(grouping.tally.cuts_before(cut, CUTS)):
             then = movers(forecaster, before)
             earlier.append(read.span(before, period) | {"surges": len(then.surges.p), "silences": len(then.silences.p)})
+
         now = movers(forecaster, cut)
-        found = {"surges": now.surges, "silences": now.silences, "movers": now}
-        lists = {name: _frame(own, grouping, read.amount is None).slice(0, top) for name, own in found.items()}
-        lists = {name: frame.drop("significant") for name, frame in lists.items() if name != "movers"} | {
-            "movers": lists["movers"].head(top or _MOVERS + int(now.significant.sum()))
-        }
+        groups = {"surges": now.surges, "silences": now.silences, "movers": now}
+        lists = {name: _frame(listed, grouping, read.amount is None).slice(0, top) for name, listed in groups.items()}
+        for name in ("surges", "silences"):
+            lists[name] = lists[name].drop("significant")
+        lists["movers"] = lists["movers"].head(top or _MOVERS + int(now.significant.sum()))
+
         facts = read.history.facts[read.history.places_after(cut, period)]
         facts = facts.shifted(read.clock.real(read.cut) - read.cut)
         catalog = read.loaded.catalog
         lists["surprises"] = named(catalog, suspects(read.loaded.context, catalog, facts).head(top or _SURPRISES))
-    return ReviewResult(read, grouping, by, cut, found, lists, len(facts), earlier, warnings)
+    return ReviewResult(read, grouping, by, cut, groups, lists, len(facts), earlier, warnings)
 
 
 def _check_the_past(events: EventLog, grouping: Grouping, period: int) -> None:
@@ -105,8 +106,8 @@ def _check_the_past(events: EventLog, grouping: Grouping, period: int) -> None:
         )
 
 
-def _frame(found: Movers, grouping: Grouping, is_of_rows: bool) -> pl.DataFrame:
-    figures = found._asdict()
+def _frame(listed: Movers, grouping: Grouping, is_of_rows: bool) -> pl.DataFrame:
+    figures = listed._asdict()
     groups = figures.pop("groups")
     frame = pl.DataFrame({column.name: column.gather(groups) for column in grouping.names} | figures)
     return frame.with_columns(pl.col("seen", "low", "high").cast(pl.Int64)) if is_of_rows else frame

@@ -1,23 +1,19 @@
 """`Review`: what was unusual in the last period of a log."""
 
-from typing import Any, Unpack
+from typing import Any
 
 import polars as pl
 
-from stoke_apps.forecasting.flags import REVIEW, ReviewKeywords
 from stoke_apps.forecasting.outputs import Report
+from stoke_apps.options import ReviewOptions
 from stoke_apps.reviewing.result import work_out
 from stoke_apps.reviewing.text import review_text
-from stoke_common.keywords import spelled_out
-from stoke_read.sources import Input, locate
+from stoke_common.options import constructor_takes
+from stoke_read.sources import locate
 
 
-@spelled_out(REVIEW)
 class Review(Report):
     """The last period, against the forecast made at its start. This is `stoke-review`, and it shows in a notebook.
-
-    Args:
-        events: A path; a Polars, pandas or Arrow table; or a list of these.
 
     Attributes:
         surges (polars.DataFrame): Groups with far more than expected, the most unusual first.
@@ -29,20 +25,22 @@ class Review(Report):
         warnings (list[str]): All that were given.
     """
 
-    def __init__(self, events: Input, **keywords: Unpack[ReviewKeywords]) -> None:
-        source, out, html = locate(events), keywords["out"], keywords["html"]
-        super().__init__(source, out, html)
-        self._result = result = work_out(source, keywords)
+    @constructor_takes(ReviewOptions)
+    def __init__(self, options: ReviewOptions) -> None:
+        source = locate(options.events)
+        super().__init__(source, options.out, options.html)
+        self._result = result = work_out(source, options)
         self.surges, self.silences, self.movers, self.surprises = result.lists.values()
-        self.backtest, self.warnings = pl.DataFrame(result.earlier), result.warnings
-        self._write_all(out, html)
+        self.backtest = pl.DataFrame(result.earlier)
+        self.warnings = result.warnings
+        self._write_all(options.out, options.html)
 
     def as_json(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return self._result.as_json()
 
     def text(self, most_rows: int | None = None) -> str:
-        """What the command prints, with at most `most_rows` of each list."""
+        """Return what the command prints, with at most `most_rows` of each list."""
         return review_text(self._result, most_rows)
 
     def __repr__(self) -> str:

@@ -52,7 +52,8 @@ def review_text(result: ReviewResult, most_rows: int | None) -> str:
                 seen, expected, low, high = (number(row[column]) for column in ("seen", "expected", "low", "high"))
                 figures.append([seen, expected, f"{low} to {high}", beside_its_past(row, result.events.period)])
             columns = result.grouping.names.columns
-            names = [group_name(row, columns) + "  [significant]" * row.get("significant", False) for row in rows]
+            marks = ["  [significant]" if row.get("significant") else "" for row in rows]
+            names = [group_name(row, columns) + mark for row, mark in zip(rows, marks, strict=True)]
         empty = NONE if name in ("surges", "silences") else "None."
         lines += ["", TITLES[name], *(aligned(figures, ["", *names]) if rows else [empty])]
         lines += filter(None, [result.left_out(name, len(rows))])

@@ -68,8 +68,10 @@ def movers(forecaster: CountForecaster, cut: int) -> Movers:
     significant = (adjusted <= FALSE_DISCOVERY_RATE) & ((seen < low) | (seen > high))
 
     compared_periods, as_extreme = _beside_its_own_past(forecaster, cut, seen, np.where(seen > expected, 1, -1))
-    found = Movers(np.arange(looked_at), seen, expected, low, high, counted, compared_periods, as_extreme, significant)
-    return found.take(np.lexsort((-abs(seen - expected), two_sided, ~significant)))
+    every_mover = Movers(
+        np.arange(looked_at), seen, expected, low, high, counted, compared_periods, as_extreme, significant
+    )
+    return every_mover.take(np.lexsort((-abs(seen - expected), two_sided, ~significant)))
 
 
 def _beside_its_own_past(forecaster: CountForecaster, cut: int, seen: Doubles, side: Ints) -> tuple[Ints, Ints]:
@@ -85,7 +87,10 @@ def _beside_its_own_past(forecaster: CountForecaster, cut: int, seen: Doubles, s
 
 
 def _of_newcomers(forecaster: CountForecaster, cut: int, seen: Doubles) -> Rarity:
-    """A newcomer has no past. So it is set beside the first periods of the groups before it, whatever their signs."""
+    """Return the p-values of the newcomers.
+
+    A newcomer has no past. So it is set beside the first periods of the groups before it, whatever their signs.
+    """
     tally = forecaster.tally
     past = tally.history.as_of(cut)
     group = tally.groups.of_fact[: len(past)]

@@ -1,23 +1,19 @@
 """`evaluate_scores`: any system's answers, ranked by our evaluator."""
 
 from dataclasses import replace
-from typing import Unpack
 
 import numpy as np
 
+from stoke_apps.options import ScoreOptions
 from stoke_apps.scoring.score_files import ScoredAnswers, read_scores
 from stoke_common.arrays import Doubles, Ints, find_sorted, offsets_of, ranges, slices
 from stoke_common.console import StokeError, counted, log
 from stoke_common.facts import Queries
-from stoke_common.files import PathLike
-from stoke_common.keywords import spelled_out
+from stoke_common.options import optional_whole, takes
 from stoke_common.packed_ids import fact_hashes
 from stoke_common.true_answers import Lists, question_hashes
-from stoke_common.values import whole
-from stoke_prep.shards import Batch, RowSource
-from stoke_read.flags import READING, Reading
-from stoke_read.options import ReadOptions
-from stoke_read.sources import Input, locate
+from stoke_prep.shards import Batch
+from stoke_read.sources import locate
 from stoke_train.evaluation.baselines import check_room_for_baselines
 from stoke_train.evaluation.breakdown import RankedQueries
 from stoke_train.evaluation.evaluate import open_rows, queries_of_rows, sample, verify_split
@@ -29,44 +25,23 @@ _SCORES_AT_ONCE = 1 << 22
 _UNASKED = -1
 
 
-@spelled_out(READING)
-def evaluate_scores(
-    scores: Input,
-    shards: PathLike | RowSource,
-    split: str = "test",
-    *,
-    filter: str = "time",
-    protocol: str | None = None,
-    negatives: PathLike | None = None,
-    no_baselines: bool = False,
-    eval_limit: int | None = None,
-    **reading: Unpack[Reading],
-) -> Ranking:
+@takes(ScoreOptions)
+def evaluate_scores(options: ScoreOptions) -> Ranking:
     """Rank a split by any system's answers. This is `stoke-eval --scores`.
 
     Rows are matched by their question, in any order. Entities that are not listed tie below those that are, and names
     that are not in the graph keep their places. If questions are lacking, the metrics have `sampled_from`.
-
-    Args:
-        scores: A file or a table with the columns `subject`, `relation`, `object`, `time`, `entity` and `score`. It
-            has "?" for the end that is asked for, and a higher score for a better answer.
-        shards: A shard folder, its `Shards`, or what `stoke_prep.on_demand` returns.
-        split: "valid" or "test".
-        filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
-        protocol: "tgb" ranks as TGB does: objects alone, or both ends on its `tkgl-*` sets.
-        negatives: One of TGB's files of negative samples, which gives each query its candidates. It implies "tgb".
-        no_baselines: You will not ask for the baselines, so a graph that is too large for them is not refused.
-        eval_limit: Rank a seeded sample of so many queries, the same as for a run.
     """
-    limit = None if eval_limit is None else whole("--eval-limit", eval_limit, 1)
-    data = open_rows(shards)
+    split = options.split
+    limit = optional_whole("--eval-limit", options.eval_limit, 1)
+    data = open_rows(options.shards)
     verify_split(data, split)
-    source = locate(scores)
-    asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
+    source = locate(options.scores)
+    asked = RankingProtocol.asked(data, split, options.filter, options.protocol, options.negatives)
     asked = replace(asked, input_files=(*asked.input_files, *source.paths))
-    if not no_baselines:
+    if not options.no_baselines:
         check_room_for_baselines(data, "--no-baselines ranks the scores alone.")
-    answers = read_scores(source, data, ReadOptions(**reading))
+    answers = read_scores(source, data, options.reading)
 
     every_row = asked.rows(data, split)
     queries = queries_of_rows(data, split, every_row)

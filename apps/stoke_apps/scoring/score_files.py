@@ -86,7 +86,9 @@ def _scores_of(table: Table) -> pl.Series:
 
 def _questions(vocabulary: Vocabulary, tables: list[Table], options: ReadOptions, num_relations: int) -> pl.DataFrame:
     """Return each way in which a question for an entity is written, with its query and that query's number."""
-    distinct = [replace(own, frame=own.frame.unique(FACT_COLUMNS, keep="first", maintain_order=True)) for own in tables]
+    distinct = [
+        replace(table, frame=table.frame.unique(FACT_COLUMNS, keep="first", maintain_order=True)) for table in tables
+    ]
     asked = questions_in(
         vocabulary, distinct, options, lambda role, name: f"the graph has no {kind_of(role)} {name!r}."
     )
@@ -117,8 +119,8 @@ def _with_ids(vocabulary: Vocabulary, answers: pl.DataFrame) -> pl.DataFrame:
     first_outsider = len(vocabulary.entities) + 1
 
     def id_of(is_subject: bool, name: str) -> int:
-        found = vocabulary.find_as("subject" if is_subject else "object", name)
-        return outsiders.setdefault(name, first_outsider + len(outsiders)) if found is None else found
+        name_id = vocabulary.find_as("subject" if is_subject else "object", name)
+        return outsiders.setdefault(name, first_outsider + len(outsiders)) if name_id is None else name_id
 
     ids: Ints = np.array([id_of(*row) for row in names.iter_rows()], np.int64)
     answers = answers.join(names.with_columns(id=ids), ["asks_for_subject", "entity"])

@@ -17,11 +17,12 @@ from stoke_read.graph import Graph
 
 # N facts that share subject, relation and time have about N x N other answers. Where lists longer than the first number
 # hold more than the second in one split, they are not stored, so that a build's cost stays linear.
-_LONG_LIST, _LONG_LISTS_KEPT = 1024, 1 << 25
+_LONG_LIST = 1024
+_LONG_LISTS_KEPT = 1 << 25
 
 
 def too_many_to_store(bounds: Ints) -> Bools:
-    """For each query of a split, from `OtherAnswers.bounds`."""
+    """Return whether each query of a split has too many other answers to store, from `OtherAnswers.bounds`."""
     long = bounds > _LONG_LIST
     return long if bounds[long].sum() > _LONG_LISTS_KEPT else np.zeros_like(long)
 
@@ -30,7 +31,10 @@ class OtherAnswers:
     """Finds the true answers to queries in every split. No row's inputs are built from what it holds."""
 
     def __init__(self, graph: Graph, train: Facts | Timeline) -> None:
-        """`train` has the train facts that can answer a query, or their timeline by relation if that exists already."""
+        """Index the answers.
+
+        `train` has the train facts that can answer a query, or their timeline by relation if that exists already.
+        """
 
         def indexed(facts: Facts) -> Timeline:
             return timeline(facts, len(graph.entities), len(graph.relations), by_relation=True)
@@ -39,7 +43,10 @@ class OtherAnswers:
         self._held_out = indexed(Facts.concatenate([graph.facts["valid"], graph.facts["test"]]))
 
     def bounds(self, queries: Queries) -> Ints:
-        """For each query, at least its number of other answers. A fact both in train and held out counts twice."""
+        """Return, for each query, at least its number of other answers.
+
+        A fact both in train and held out counts twice.
+        """
         bounds = np.empty(len(queries), np.int32)
         _count_other_answers(self._train, self._held_out, _Asked.of(queries), bounds)
         remedy = "Choose a finer --granularity, or hold out fewer facts."
@@ -48,7 +55,7 @@ class OtherAnswers:
         return bounds
 
     def add_to(self, batch: Batch, stored: Bools) -> Batch:
-        """Rows that are not `stored` get none."""
+        """Return the batch with its other answers. Rows that are not `stored` get none."""
         queries = batch.queries[stored]
         offsets = np.zeros(len(queries) + 1, np.int32)
         answers = np.empty(self.bounds(queries).sum() + 1, np.int32)
@@ -64,17 +71,17 @@ class OtherAnswersOfIntervals:
         self._holding = Holding(Intervals.of(graph.events()).in_both_directions(len(graph.relations)))
 
     def bounds(self, queries: Queries) -> Ints:
-        """For each query, at least its number of other answers."""
+        """Return, for each query, at least its number of other answers."""
         return self._holding.most_answers(queries.as_facts())
 
     def add_to(self, batch: Batch, stored: Bools) -> Batch:
-        """All rows are `stored`."""
+        """Return the batch with its other answers. All rows are `stored`."""
         others = self._holding.others(batch.queries.as_facts())
         return replace(batch, other_offsets=others.offsets.astype(np.int32), other_answers=others.ids.astype(np.int32))
 
 
 class _Asked(NamedTuple):
-    """`Queries`, as a kernel can take them."""
+    """These are `Queries`, as a kernel can take them."""
 
     subject: Ints
     relation: Ints
@@ -89,7 +96,7 @@ class _Asked(NamedTuple):
 
 @kernel
 def _true_facts(index: Timeline, asked: _Asked, row: int) -> tuple[int, int]:
-    """Where a query's true answers start and end in `index.pair`."""
+    """Return where a query's true answers start and end in `index.pair`."""
     low, high = layers_between(index, asked.subject[row], asked.relation[row], asked.time[row], asked.time[row])
     return index.first_pair[low], index.first_pair[high]
 

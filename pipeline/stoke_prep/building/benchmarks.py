@@ -15,8 +15,7 @@ from stoke_common.console import log
 from stoke_common.facts import SPLITS
 from stoke_common.files import replacing, sha256
 from stoke_common.task import Task
-from stoke_prep.building.downloads import download
-from stoke_prep.building.tgb_sets import TGB_SETS, fetch_stream
+from stoke_prep.building.downloads import TGB_SETS, download, fetch_stream
 from stoke_prep.shards import StokeError
 from stoke_read.files import File
 from stoke_read.sources import Source
@@ -168,7 +167,7 @@ BY_TASK: dict[str, dict[str, Benchmark]] = {Task.COMPLETE: BENCHMARKS, Task.FORE
 
 
 def fetch(name: str, task: str = Task.COMPLETE) -> Source:
-    """A benchmark's files: downloaded if missing, and checked either way."""
+    """Return a benchmark's files: downloaded if missing, and checked either way."""
     benchmark = BY_TASK[task][name]
     data_folder = Path(os.environ.get("STOKE_DATA") or user_cache_path("stoke-tkg")).expanduser()
     if name in TGB_SETS:
@@ -176,7 +175,8 @@ def fetch(name: str, task: str = Task.COMPLETE) -> Source:
     folder = data_folder / benchmark.folder / name
     paths = []
     for file, expected in zip((*SPLITS, "entity2id", "relation2id"), benchmark.checksums, strict=False):
-        path, url = folder / f"{file}.txt", benchmark.url.format(file)
+        path = folder / f"{file}.txt"
+        url = benchmark.url.format(file)
         if not path.exists() and path.with_suffix(".txt.gz").exists() and benchmark.checksum is git_blob_id:
             path = path.with_suffix(".txt.gz")
         if not path.exists():

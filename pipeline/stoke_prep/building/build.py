@@ -1,147 +1,48 @@
 """`build`: from a benchmark or a user's files to a shard folder."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from stoke_common.console import log
 from stoke_common.facts import SPLITS, Facts
-from stoke_common.keywords import spelled_out
-from stoke_common.own_code import name_of
-from stoke_common.room import available_cores
-from stoke_common.task import Task
-from stoke_common.values import one_of, real
+from stoke_common.options import optional_whole, takes
+from stoke_common.resources import available_cores
 from stoke_prep.building import output
-from stoke_prep.building.benchmarks import BY_TASK
 from stoke_prep.building.card import card
-from stoke_prep.building.extending import with_settings_of
+from stoke_prep.building.parquet_files import write_tables
 from stoke_prep.building.request import (
     Request,
-    default_contents,
-    optional,
-    own_strategy,
-    source_of,
-    source_to_extend,
-    task_settings,
-    tree_settings,
 )
 from stoke_prep.building.reuse import is_up_to_date, key_of
 from stoke_prep.building.split_rows import SplitRows
 from stoke_prep.building.splits import latest
-from stoke_prep.building.tables import write_tables
 from stoke_prep.building.writer import UNLISTED, ShardWriter
 from stoke_prep.indexing.compiling import numba_starting
+from stoke_prep.options import BuildOptions
 from stoke_prep.shards import Manifest, Shards, StokeError
-from stoke_prep.shards.manifest import MANIFEST, TASKS, ShardFile, keys_of_interval_rows, keys_of_rows
+from stoke_prep.shards.manifest import MANIFEST, ShardFile, keys_of_interval_rows, keys_of_rows
 from stoke_prep.trees.builder import longest_tree
 from stoke_prep.trees.own import Strategy
 from stoke_prep.trees.signature import signature
-from stoke_read.flags import READING, Reading
 from stoke_read.graph import Graph
-from stoke_read.options import BuildOptions
-from stoke_read.sources import Input
 
 if TYPE_CHECKING:
     from stoke_prep.building.cluster import Cluster
 
 
-@spelled_out(READING)
-def build(
-    *,
-    dataset: str | None = None,
-    input: Input | None = None,
-    out: str | os.PathLike[str] | None = None,
-    extend: str | os.PathLike[str] | None = None,
-    task: str | None = None,
-    horizon: int | None = None,
-    max_train_queries: int | None = None,
-    strategy: str | Callable[..., Iterable[int]] | None = None,
-    window: int | None = None,
-    facts_per_step: int | None = None,
-    budget: int | None = None,
-    seed: int | None = None,
-    overwrite: bool = False,
-    split: str | None = None,
-    split_by: str | None = None,
-    valid_fraction: float | None = None,
-    threads: int | None = None,
-    scheduler: Any = None,
-    **reading: Unpack[Reading],
-) -> Shards:
-    """Build a shard folder, unless it is up to date, and open it. This is `stoke-prep build`.
-
-    Args:
-        dataset: A benchmark, such as "icews14", or "demo" for a synthetic graph. Give this or `input`.
-        input: Your own facts: a path; a Polars, pandas or Arrow table; or a list of these.
-        out: The shard folder. By default artifacts/NAME, or artifacts/NAME-forecast.
-        extend: Earlier shards, whose facts, ids and splits are kept. `input` has the new facts, or all. The task, the
-            trees and the way to split are by default theirs.
-        task: "complete", the default, to fill gaps among known facts, or "forecast" to predict from the past alone.
-        horizon: A forecast sees facts at least so many steps old. By default 1.
-        max_train_queries: A forecast stores the latest so many. By default 400,000.
-        strategy: "rff" or "aff", the paper's trees; "wide"; or your own function `choose(query, facts)`, which
-            may take `graph` too; or its name as "package.module:choose". By default "rff", and "wide" in a forecast
-            or for intervals.
-        window: Steps to either side, in the paper's trees. By default the dataset's, or 10.
-        facts_per_step: Branches in a layer of the paper's trees. By default 2.
-        budget: The most facts in a wide tree, or in one of your own. By default 64.
-        seed: Seeds the split and the order of train. By default 0.
-        overwrite: Replace the shards in `out`.
-        split: The fractions of train, valid and test for a single table. By default "80/10/10".
-        split_by: "random"; "time" to hold out the latest facts; or "tgb" to split as TGB does, at exact times.
-        valid_fraction: Take a missing valid split from train.
-        threads: Threads that build rows. By default one for each core.
-        scheduler: Build on a Dask cluster: its scheduler's address, or a `distributed.Client`.
-    """
-    asked = dict(
-        task=task,
-        horizon=horizon,
-        max_train_queries=max_train_queries,
-        strategy=strategy,
-        window=window,
-        facts_per_step=facts_per_step,
-        budget=budget,
-        seed=seed,
-        split=split,
-        split_by=split_by,
-        valid_fraction=valid_fraction,
-        **reading,
-    )
-    threads = optional("--threads", threads, 1)
-    old = None if extend is None else Shards(extend)
-    request = _request(dataset, input, old, with_settings_of(old, asked) if old else asked)
-    folder = request.default_folder if out is None else Path(out)
+@takes(BuildOptions)
+def build(options: BuildOptions) -> Shards:
+    """Build a shard folder, unless it is up to date, and open it. This is `stoke-prep build`."""
+    threads = optional_whole("--threads", options.threads, 1)
+    request = Request.of(options)
+    folder = request.default_folder if options.out is None else Path(options.out)
+    old = request.extends
     if old and folder.exists() and folder.samefile(old.folder):
         raise StokeError(f"The new shards would replace {old.folder}, which its runs still need. Give another --out.")
-    _build_unless_up_to_date(request, folder, overwrite, threads, scheduler)
+    _build_unless_up_to_date(request, folder, options.overwrite, threads, options.scheduler)
     return Shards(folder)
-
-
-def _request(dataset: str | None, input: Input | None, old: Shards | None, asked: Mapping[str, Any]) -> Request:
-    """Check the keywords of `build`, and fill in their defaults."""
-    valid_fraction = asked["valid_fraction"]
-    options = BuildOptions(
-        **{name: asked[name] for name in (*READING, "split", "split_by")},
-        seed=optional("--seed", asked["seed"], 0) or 0,
-        valid_fraction=None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0),
-    )
-    task = Task.COMPLETE if asked["task"] is None else Task(one_of("--task", asked["task"], TASKS))
-    visibility, most_train_queries = task_settings(task, asked["horizon"], asked["max_train_queries"], options.split_by)
-    source = source_to_extend(dataset, input) if old else source_of(dataset, input, options, task)
-    choose = own_strategy(asked["strategy"])
-    default_strategy, definition = default_contents(task)
-    strategy = name_of(choose) if choose else str(asked["strategy"] or default_strategy)
-    benchmark = BY_TASK[task].get(dataset or "")
-    tree = tree_settings(benchmark, strategy, asked["window"], asked["facts_per_step"], asked["budget"])
-    # Intervals lie far apart, so that a window of steps would hold few.
-    is_chosen = any(asked[name] is not None for name in ("strategy", "window", "facts_per_step"))
-    of_intervals = tree if is_chosen else tree_settings(benchmark, "wide", None, None, None)
-    return Request(
-        dataset, source, options, visibility, tree, of_intervals, choose, definition, most_train_queries, old
-    )
 
 
 def _build_unless_up_to_date(
@@ -216,7 +117,9 @@ def _write_shards(
 def _manifest(
     request: Request, files: dict[str, list[ShardFile]], statistics: dict[str, dict[str, float]], tables: dict[str, str]
 ) -> Manifest:
-    graph, visibility, definition = request.graph, request.visibility, request.definition
+    graph = request.graph
+    visibility = request.visibility
+    definition = request.definition
     old = request.extends
     has_unlisted_answers = any(UNLISTED in numbers for numbers in statistics.values())
     needs_version_2 = visibility.sees_only_the_past or definition or has_unlisted_answers
@@ -248,7 +151,8 @@ def _manifest(
 
 
 def _check_has_the_same_trees(folder: Path, new_folder: Path) -> None:
-    old, new = Shards(folder), Shards(new_folder)
+    old = Shards(folder)
+    new = Shards(new_folder)
     if old.manifest.shards != new.manifest.shards and any(old.digest(split) != new.digest(split) for split in SPLITS):
         raise StokeError(
             f"{folder} has other trees than {new.manifest.tree.strategy} now chooses. Replace it with --overwrite, or "
@@ -270,10 +174,8 @@ def _stored_train(graph: Graph, most_queries: int | None) -> Facts:
         return graph.facts["train"]
     train = latest(graph.facts["train"], most_queries // 2)
     if len(train) < len(graph.facts["train"]):
-        log.info(
-            "Storing the latest %s of %s train queries (--max-train-queries). Earlier facts still count as their past.",
-            f"{2 * len(train):,}", f"{2 * len(graph.facts['train']):,}",
-        )  # fmt: skip
+        share = f"{2 * len(train):,} of {2 * len(graph.facts['train']):,} train queries"
+        log.info("Storing the latest %s (--max-train-queries). Earlier facts still count as their past.", share)
     return train
 
 
@@ -287,8 +189,9 @@ def _warn_if_unusable(manifest: Manifest) -> None:
     if manifest.time.steps == 1:
         log.warning(
             "All facts fall in one step (unit: %s), so time tells a model nothing. Check the time column, or choose "
-            "a finer --granularity.", manifest.time.unit,
-        )  # fmt: skip
+            "a finer --granularity.",
+            manifest.time.unit,
+        )
     if empty > 0.5 and not manifest.has_intervals:
         remedy = "Choose a coarser --granularity, a longer --window or --strategy wide."
         if manifest.tree.strategy == "wide":

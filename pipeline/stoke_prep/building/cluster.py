@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from stoke_common.console import StokeError, and_more, counted, log
 from stoke_common.files import sha256
 from stoke_common.own_code import name_of
-from stoke_common.room import in_words
+from stoke_common.resources import in_words
 from stoke_prep.building.reuse import software
 from stoke_prep.building.writer import ShardWriter, Written
 from stoke_prep.trees.own import Strategy
@@ -82,7 +82,8 @@ class Cluster:
     """Workers that have been found fit to build into `out`. `choose` is the strategy, if it is a user's own."""
 
     def __init__(self, client: distributed.Client, out: Path, choose: Strategy | None) -> None:
-        self._client, self._choose = client, choose
+        self._client = client
+        self._choose = choose
         with self._strategy_by_value():
             try:
                 self._strategy: bytes = cloudpickle.dumps(choose)
@@ -107,7 +108,10 @@ class Cluster:
             ) from error
 
     def _check_pythons(self) -> None:
-        """This sends no code, which would crash a worker on another minor version."""
+        """Refuse a worker on another minor version of Python.
+
+        This sends no code, which would crash a worker on another minor version.
+        """
         of_cluster: Any = self._client.get_versions()
         for worker, versions in sorted(of_cluster["workers"].items()):
             version = ".".join(str(versions["packages"]["python"]).split(".")[:2])
@@ -118,13 +122,13 @@ class Cluster:
                 )
 
     def strategy_digest(self) -> str:
-        """Changes with the strategy, with the values that it holds, and with any loaded module of the user's."""
+        """Return a digest of the strategy, of the values that it holds, and of the user's loaded modules."""
         installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
         files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
-        own = sorted(file for file in files if file and Path(file).is_file() and not file.startswith(installed))
+        user_files = sorted(file for file in files if file and Path(file).is_file() and not file.startswith(installed))
         with self._strategy_by_value():
             strategy = _SameInEveryProcess.bytes_of(self._choose)
-        return hashlib.sha256(strategy + "".join(sha256(Path(file)) for file in own).encode()).hexdigest()[:16]
+        return hashlib.sha256(strategy + "".join(sha256(Path(file)) for file in user_files).encode()).hexdigest()[:16]
 
     def _check_workers(self, out: Path) -> None:
         def fault(*arguments: Any) -> str | None:  # sent by value, so that it runs where we are not installed
@@ -140,13 +144,13 @@ class Cluster:
             faults = self._client.run(fault, software(), self._strategy, str(probe))
         finally:
             probe.rmdir()
-        if found := {worker: own for worker, own in faults.items() if own}:
-            worker = min(found)
-            raise StokeError(f"The worker {worker}{and_more(len(found))} {found[worker]}.")
+        if faulty := {worker: cause for worker, cause in faults.items() if cause}:
+            worker = min(faulty)
+            raise StokeError(f"The worker {worker}{and_more(len(faulty))} {faulty[worker]}.")
 
     @contextmanager
     def _strategy_by_value(self) -> Iterator[None]:
-        """The strategy's code is pickled with it, so no worker needs its module, or can have another version."""
+        """Have the strategy's code pickled with it, so that no worker needs its module, or can have another version."""
         with ExitStack() as stack:
             if self._choose and (module := sys.modules.get(name_of(self._choose).split(":")[0])):
                 cloudpickle.register_pickle_by_value(module)
@@ -169,7 +173,7 @@ class Cluster:
                 self._client.run(_forget_ended_jobs, on_error="ignore")
 
     def _as_completed(self, futures: list[Any]) -> Iterator[Any]:
-        """Dask's own would wait for ever once the last worker has gone."""
+        """Yield each future as it finishes. Dask's own would wait for ever once the last worker has gone."""
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for future in futures:
             future.add_done_callback(finished.put)
@@ -210,7 +214,8 @@ class _Job(NamedTuple):
 
 
 _writers: dict[Path, ShardWriter] = {}
-_loading, _running_own_code = threading.Lock(), threading.Lock()
+_loading = threading.Lock()
+_running_own_code = threading.Lock()
 
 
 def fault_of_worker(wanted: dict[str, str], strategy: bytes, shared_folder: str) -> str | None:
@@ -232,8 +237,12 @@ def fault_of_worker(wanted: dict[str, str], strategy: bytes, shared_folder: str)
 
 
 def _other_software(wanted: dict[str, str]) -> str | None:
-    found = software()
-    differing = [f"{name} {found.get(name)}, not {own}" for name, own in wanted.items() if found.get(name) != own]
+    installed = software()
+    differing = [
+        f"{name} {installed.get(name)}, not {version}"
+        for name, version in wanted.items()
+        if installed.get(name) != version
+    ]
     return f"has {'; '.join(differing)}. Install the same on every machine" if differing else None
 
 

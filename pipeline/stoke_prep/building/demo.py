@@ -25,7 +25,9 @@ _REPLIES = {
     "Threaten": "Protest",
     "Sign agreement": "Sign agreement",
 }
-_DAYS, _EPISODES, _NOISE = 180, 1100, 300
+_DAYS = 180
+_EPISODES = 1100
+_NOISE = 300
 
 
 def demo_table() -> Table:
@@ -42,7 +44,9 @@ def demo_table() -> Table:
     events = set()
     for _ in range(_EPISODES):
         subject = pick(len(_COUNTRIES), 1.5)
-        target, relation, day = partners[subject][pick(12)], relations[pick(len(relations))], pick(_DAYS)
+        target = partners[subject][pick(12)]
+        relation = relations[pick(len(relations))]
+        day = pick(_DAYS)
         for _ in range(2 + pick(5)):
             events.add((subject, relation, target, day))
             if draw() < 0.7:

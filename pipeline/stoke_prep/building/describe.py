@@ -16,13 +16,13 @@ def summary(manifest: Manifest) -> str:
         f"trees    {manifest.tree}",
     ]
     for split, numbers in manifest.statistics.items():
-        found = f", answer in the tree for {numbers['answer_in_tree']:.1%}" if split == "valid" else ""
-        if found and manifest.has_candidates:
-            found += (
+        coverage = f", answer in the tree for {numbers['answer_in_tree']:.1%}" if split == "valid" else ""
+        if coverage and manifest.has_candidates:
+            coverage += (
                 f", among the {numbers['mean_candidates']:.0f} candidates for {numbers['answer_in_candidates']:.1%}"
             )
         lines.append(
-            f"{split:8} {manifest.rows(split):,} queries, {numbers['mean_length']:.1f} tokens on average{found}"
+            f"{split:8} {manifest.rows(split):,} queries, {numbers['mean_length']:.1f} tokens on average{coverage}"
         )
     return "\n".join(map(printable, lines))
 
@@ -30,7 +30,9 @@ def summary(manifest: Manifest) -> str:
 def draw_tree(shards: Shards, split: str, row: int) -> str:
     manifest = shards.manifest
     tree = shards.take(split, [row])
-    names, mask, time = shards.decode(tree.tokens), int(tree.mask_position[0]), int(tree.time[0])
+    names = shards.decode(tree.tokens)
+    mask = int(tree.mask_position[0])
+    time = int(tree.time[0])
     lines = [
         f"{manifest.title}, {split} row {row}",
         f"({names[1]}, {names[mask - 1]}, ?, {manifest.time.label(time)})  answer: {shards.entities[tree.answer[0]]}",

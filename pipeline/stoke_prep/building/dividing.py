@@ -10,10 +10,10 @@ from stoke_common.fingerprints import DRAWS, Fingerprints
 from stoke_common.packed_ids import row_keys
 from stoke_prep.shards import StokeError
 from stoke_read.graph import Graph
-from stoke_read.options import BuildOptions
+from stoke_read.options import SplitOptions
 
 
-def shares_of(options: BuildOptions) -> list[float]:
+def shares_of(options: SplitOptions) -> list[float]:
     """Return the shares of train, valid and test that the options ask for."""
     if (valid := options.valid_fraction) is not None:
         if not 0 < valid < 1:
@@ -32,28 +32,31 @@ def shares_of(options: BuildOptions) -> list[float]:
 
 
 def at_random(graph: Graph, facts: Facts, shares: list[float], seed: int, dated: bool) -> Ints:
-    """A fact's split follows from its names, its time and the seed alone, so other facts never move it."""
+    """Split at random.
+
+    A fact's split follows from its names, its time and the seed alone, so other facts never move it.
+    """
     draws = Fingerprints(graph.entities, graph.relations, graph.time).draws(facts, seed, dated)
     edges = np.round(DRAWS * np.cumsum(shares[:-1]))
     return np.searchsorted(edges, draws, side="right").astype(np.int8)
 
 
 def by_shuffle(facts: Facts, shares: list[float], seed: int) -> Ints:
-    """The distinct facts are shuffled and cut in exact shares. This is how the demo, which never grows, is split."""
+    """Shuffle the distinct facts, and cut them in exact shares. This is how the demo, which never grows, is split."""
     distinct, fact_of_row = np.unique(row_keys(facts.columns()), return_inverse=True)
     place = np.random.default_rng(seed).permutation(len(distinct))
     return _cut(np.ones(len(distinct), np.int64), shares)[place[fact_of_row]]
 
 
 def by_time(facts: Facts, shares: list[float]) -> Ints:
-    """The latest steps are held out, whole."""
+    """Hold out the latest steps, whole."""
     _, step_of_row, sizes = np.unique(facts.time, return_inverse=True, return_counts=True)
     check_enough(len(sizes), "time steps", shares)
     return _cut(sizes, shares)[step_of_row]
 
 
 def as_tgb(facts: Facts) -> Ints:
-    """Valid starts after the 0.70 quantile of the rows' times, and test after the 0.85 quantile."""
+    """Split as TGB does. Valid starts after the 0.70 quantile of the rows' times, and test after the 0.85 quantile."""
     places = np.searchsorted(np.quantile(facts.time, [0.70, 0.85]), facts.time).astype(np.int8)
     if empty := [split for place, split in enumerate(SPLITS) if place not in places]:
         raise StokeError(

@@ -1,6 +1,5 @@
 """`--extend`: the facts of some shards, with their ids and their splits, and what an input adds to them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,36 +14,42 @@ from stoke_common.packed_ids import row_keys
 from stoke_common.task import Task
 from stoke_prep.building import dividing
 from stoke_prep.building.splits import in_splits, way_to_split, with_splits
+from stoke_prep.options import BuildOptions
 from stoke_prep.shards import Manifest, Shards
 from stoke_read.graph import Graph
 from stoke_read.more_facts import read_more_facts
-from stoke_read.options import BuildOptions
+from stoke_read.options import SplitOptions
 from stoke_read.sources import WHOLE, Source
 from stoke_read.vocabulary import KINDS, Vocabulary
 
 _UNDECIDED = len(SPLITS)  # as a fact's place in SPLITS
+_KEPT_KEYWORDS = (
+    *("seed", "max_train_queries", "intervals", "two_sided", "split_lists"),
+    *("time_zone", "time_format", "granularity"),
+)
 _TREE_KEYWORDS = ("window", "facts_per_step", "budget")
 _SPLIT_KEYWORDS = ("split", "split_by", "valid_fraction")
 
 
-def with_settings_of(old: Shards, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the keywords of `build`, where those that were not given have the values of the old shards."""
+def with_settings_of(old: Shards, given: BuildOptions) -> BuildOptions:
+    """Return the options, where those that were not given have the values of the old shards."""
     manifest = old.manifest
-    if given["task"] not in (None, manifest.task):
+    if given.task not in (None, manifest.task):
         raise StokeError(f"{old.folder} has the splits of --task {manifest.task}. Leave --task out, or --extend.")
-    if given["granularity"] is not None and str(given["granularity"]) not in _names_of_unit(manifest):
+    if given.granularity not in (None, *_names_of_unit(manifest)):
         unit = manifest.time.unit_in_words
         raise StokeError(f"{old.folder} counts time by the {unit}. Leave --granularity out, or --extend.")
-    recorded = ["seed", "max_train_queries", "intervals", "two_sided", "time_zone", "time_format", "granularity"]
-    if all(given[name] is None for name in _SPLIT_KEYWORDS):
+    if given.strategy is None and manifest.tree.own_strategy:
+        raise StokeError(f"{old.folder} has trees of your own. Give --strategy {manifest.tree.own_strategy} again.")
+    recorded = list(_KEPT_KEYWORDS)
+    if all(getattr(given, name) is None for name in _SPLIT_KEYWORDS):
         recorded += _SPLIT_KEYWORDS
     kept = {name: manifest.options.get(name) for name in recorded}
     kept |= {"task": manifest.task, "horizon": manifest.horizon}
-    if given["strategy"] is None and manifest.tree.own_strategy:
-        raise StokeError(f"{old.folder} has trees of your own. Give --strategy {manifest.tree.own_strategy} again.")
-    if given["strategy"] in (None, manifest.tree.strategy):
+    if given.strategy in (None, manifest.tree.strategy):
         kept |= {name: getattr(manifest.tree, name) for name in ("strategy", *_TREE_KEYWORDS)}
-    return dict(given) | {name: value for name, value in kept.items() if given[name] in (None, ())}
+    not_given: dict[str, Any] = {name: value for name, value in kept.items() if getattr(given, name) is None}
+    return replace(given, **not_given)
 
 
 def _names_of_unit(manifest: Manifest) -> tuple[str, ...]:
@@ -52,7 +57,7 @@ def _names_of_unit(manifest: Manifest) -> tuple[str, ...]:
     return (axis.unit, str(axis.stride)) if isinstance(axis.origin, int) else (axis.unit,)
 
 
-def extended(old: Shards, source: Source, options: BuildOptions, task: Task) -> Graph:
+def extended(old: Shards, source: Source, options: SplitOptions, task: Task) -> Graph:
     """Return the old facts, followed in each split by the input's rows that they lack.
 
     The input may have all the facts or the new ones alone, so a fact counts as often as the one that has it most.
@@ -87,7 +92,10 @@ def extended(old: Shards, source: Source, options: BuildOptions, task: Task) -> 
 
 
 def _with_later_ends(old: Intervals, given: Intervals) -> Intervals:
-    """An interval that was open takes the end that the input has for it. Failing that, it holds as long as those do."""
+    """Give each interval that was open the end that the input has for it.
+
+    Failing that, it holds as long as those do.
+    """
     old_keys, keys = _keys(old.at_start, given.at_start)
     given_row = np.full(len(old) + len(given), -1)
     given_row[keys] = np.arange(len(given))
@@ -116,7 +124,7 @@ def _lowest_place(keys: Ints, places: Ints, wanted: Ints) -> Ints:
     return lowest[wanted]
 
 
-def _places_of_given(given: Graph, old_facts: Facts, old_places: Ints, options: BuildOptions, task: Task) -> Ints:
+def _places_of_given(given: Graph, old_facts: Facts, old_places: Ints, options: SplitOptions, task: Task) -> Ints:
     """Return the split of each given fact: the one that it had, or else its file's, or else the one that it draws."""
     facts = Facts.concatenate(given.facts.values())
     old_keys, keys = _keys(old_facts, facts)
@@ -156,7 +164,9 @@ def _places_of_intervals(facts: Facts, starts: Facts, old_facts: Facts, old_plac
     At random, all intervals with the same subject, relation and object count as one.
     """
     if is_random:
-        facts, starts, old_facts = (replace(own, time=np.zeros_like(own.time)) for own in (facts, starts, old_facts))
+        facts, starts, old_facts = (
+            replace(table, time=np.zeros_like(table.time)) for table in (facts, starts, old_facts)
+        )
     old_keys, keys = _keys(old_facts, facts)
     _, interval = _keys(old_facts[:1], starts)
     return _lowest_place(interval, _lowest_place(old_keys, old_places, keys), interval)

@@ -14,10 +14,11 @@ from stoke_read.options import ReadOptions
 
 
 class InMemoryCatalog(Catalog):
-    """It has no facts. Its manifest is a copy of the one given, with the sizes of these names."""
+    """This is a catalog of names alone. Its manifest is a copy of the one given, with the sizes of these names."""
 
     def __init__(self, manifest: Manifest, entities: Sequence[str], relations: Sequence[str]) -> None:
-        self.entities, self.relations = list(entities), list(relations)
+        self.entities = list(entities)
+        self.relations = list(relations)
         self.manifest = replace(manifest, num_entities=len(entities), num_relations=len(relations))
 
     def fact_chunks(self, split: str | None = None, *, inverses: bool = False) -> Iterator[Ints]:
@@ -25,7 +26,7 @@ class InMemoryCatalog(Catalog):
 
 
 def forecast_catalog(graph: Graph, options: ReadOptions, definition: Mapping[str, Any], budget: int) -> InMemoryCatalog:
-    """As if `graph` had been built for forecasts of one step ahead, with wide trees of this budget.
+    """Return a catalog as if `graph` had been built for forecasts of one step ahead, with wide trees of this budget.
 
     `definition` has the manifest's keys that define candidates and their features.
     """

@@ -6,57 +6,40 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 
 from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
 from stoke_common.facts import SPLITS, Facts
-from stoke_common.keywords import spelled_out
-from stoke_common.room import available_cores
+from stoke_common.options import keywords_for, optional_whole, takes
+from stoke_common.resources import available_cores
 from stoke_common.task import Task
 from stoke_prep import candidates
-from stoke_prep.building.graphs import read_splits
 from stoke_prep.building.in_memory import forecast_catalog
-from stoke_prep.building.request import optional, source_of, task_settings, tree_settings
+from stoke_prep.building.request import source_of, task_settings, tree_settings
 from stoke_prep.building.split_rows import RowGroup, SplitRows
+from stoke_prep.building.splits import read_splits
+from stoke_prep.options import OnDemandOptions
 from stoke_prep.shards import Batch, Manifest, RowSource
 from stoke_prep.shards.manifest import check_split, unstored_splits
-from stoke_read.flags import READING, Reading
 from stoke_read.graph import Graph
-from stoke_read.options import BuildOptions
-from stoke_read.sources import Input
+from stoke_read.options import SplitOptions
 
 _FACTS_AT_ONCE = 1 << 18
 
 
-@spelled_out(READING)
-def on_demand(
-    *,
-    dataset: str | None = None,
-    input: Input | None = None,
-    horizon: int | None = None,
-    split: str | None = None,
-    split_by: str | None = None,
-    threads: int | None = None,
-    **reading: Unpack[Reading],
-) -> RowSource:
-    """The valid and test rows of `build(task="forecast")`, built only as they are read, and never stored.
+@takes(OnDemandOptions)
+def on_demand(asked: OnDemandOptions) -> RowSource:
+    """Return the valid and test rows of `build(task="forecast")`. They are built as they are read, and never stored.
 
-    Give it to `stoke_train.evaluate` as `shards`. This is `stoke-eval --dataset` or `--input`.
-
-    Args:
-        dataset: A benchmark, such as "icews18". Give this or `input`.
-        input: Your own facts: a path; a Polars, pandas or Arrow table; or a list of these.
-        horizon: A forecast sees facts at least so many steps old. By default 1.
-        split: The fractions of train, valid and test for a single table. By default "80/10/10".
-        split_by: "tgb" to split as TGB does, at exact times.
-        threads: Threads that build rows. By default one for each core.
+    Give them to `stoke_train.evaluate` as `shards`. This is `stoke-eval --dataset` or `--input`.
     """
-    options, threads = BuildOptions(**reading, split=split, split_by=split_by), optional("--threads", threads, 1)
-    visibility, _ = task_settings(Task.FORECAST, horizon, None, split_by)
-    source = source_of(dataset, input, options, Task.FORECAST)
+    dataset = asked.dataset
+    options = SplitOptions(**keywords_for(SplitOptions, asked), split=asked.split, split_by=asked.split_by)
+    threads = optional_whole("--threads", asked.threads, 1)
+    visibility, _ = task_settings(Task.FORECAST, asked.horizon, None, asked.split_by)
+    source = source_of(dataset, asked.input, options, Task.FORECAST)
     graph = read_splits(dataset, source, options, Task.FORECAST)
     if graph.lost_order:
         log.warning("%s", graph.lost_order)
@@ -76,8 +59,12 @@ def on_demand(
 class _RowsOnDemand(RowSource):
     def __init__(self, graph: Graph, manifest: Manifest, name: Path, input_files: list[Path], threads: int) -> None:
         self.input_files = input_files
-        self._graph, self.manifest, self.folder, self._threads = graph, manifest, name, threads
-        self.entities, self.relations = list(graph.entities), list(graph.relations)
+        self._graph = graph
+        self.manifest = manifest
+        self.folder = name
+        self._threads = threads
+        self.entities = list(graph.entities)
+        self.relations = list(graph.relations)
 
     def _columns_of_facts(self, split: str | None, names: tuple[str, ...]) -> Iterator[Ints]:
         for facts in (self._graph.facts[own] for own in (SPLITS if split is None else [check_split(split)])):
@@ -91,12 +78,18 @@ class _RowsOnDemand(RowSource):
         return graph.events() if split is None else graph.facts[check_split(split)]
 
     def select(self, split: str, rows: Ints) -> Iterator[Batch]:
-        """The index lives only as long as this does. A row group for each thread is built ahead."""
-        graph, manifest = self._graph, self.manifest
+        """Yield the rows with these numbers.
+
+        The index lives only as long as this does. A row group for each thread is built ahead.
+        """
+        graph = self._graph
+        manifest = self.manifest
         no_train = graph.facts["train"][:0]
         builder = SplitRows(graph, no_train, manifest.tree, manifest.visibility, candidates.CURRENT, self._threads)
         ends = np.searchsorted(rows, [group.numbers[-1] for group in builder.groups(split)], side="right")
-        groups = (RowGroup(split, own, np.zeros(len(own), bool)) for own in np.split(rows, ends) if len(own))
+        groups = (
+            RowGroup(split, numbers, np.zeros(len(numbers), bool)) for numbers in np.split(rows, ends) if len(numbers)
+        )
         with ThreadPoolExecutor(self._threads) as pool:
             ahead = deque(pool.submit(builder.build, group) for group in islice(groups, self._threads))
             while ahead:

@@ -26,7 +26,7 @@ _SWAPPING = ".stoke-swapping"
 
 
 def existing(out: Path, inputs: list[Path]) -> Manifest | None:
-    """The dataset in `out`, or None if it may be built in. Refuses a folder that we did not write."""
+    """Return the dataset in `out`, or None if it may be built in. Refuses a folder that we did not write."""
     if not out.exists():
         return None
     if not out.is_dir():

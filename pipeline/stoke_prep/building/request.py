@@ -1,29 +1,32 @@
 """Checking what a build was asked for, and filling in its defaults."""
 
 import hashlib
-import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from stoke_common import limits
 from stoke_common.intervals import Intervals
-from stoke_common.own_code import imported
+from stoke_common.options import keywords_for, one_of, optional_whole, real, whole
+from stoke_common.own_code import imported, name_of
 from stoke_common.task import COMPLETION, Task, Visibility
-from stoke_common.values import whole
 from stoke_prep import candidates
 from stoke_prep.building.benchmarks import BY_TASK, FORECASTS, Benchmark, fetch
-from stoke_prep.building.extending import extended
-from stoke_prep.building.graphs import read_splits
+from stoke_prep.building.extending import extended, with_settings_of
+from stoke_prep.building.splits import read_splits
+from stoke_prep.options import BuildOptions
 from stoke_prep.shards import Shards, StokeError
-from stoke_prep.shards.manifest import TreeSettings
+from stoke_prep.shards.manifest import TASKS, TreeSettings
 from stoke_prep.trees.builder import STRATEGIES
 from stoke_prep.trees.own import Strategy
 from stoke_prep.walks.definition import WalkDefinition
 from stoke_read.graph import Graph
-from stoke_read.options import READER_REVISION, BuildOptions
+from stoke_read.options import READER_REVISION, SplitOptions
 from stoke_read.sources import WHOLE, Source, find_source
+
+if TYPE_CHECKING:
+    from stoke_prep.candidates import CandidateDefinition
 
 _MOST_TRAIN_QUERIES = 400_000
 
@@ -34,15 +37,51 @@ class Request:
 
     dataset: str | None
     source: Source
-    options: BuildOptions
+    options: SplitOptions
     visibility: Visibility  # what a query may see
     # What a row holds:
     tree_of_events: TreeSettings
     tree_of_intervals: TreeSettings  # Which of the two it is may be known only once the input is read.
     choose: Strategy | None  # the user's own function, if it chooses the trees
-    definition_of_events: "candidates.CandidateDefinition | None"  # of the candidates, if they have any
+    definition_of_events: "CandidateDefinition | None"  # of the candidates, if they have any
     most_train_queries: int | None  # None stores all
     extends: Shards | None  # those whose facts, ids and splits it keeps
+
+    @classmethod
+    def of(cls, asked: BuildOptions) -> Self:
+        """Check the options of `build`, and fill in their defaults."""
+        old = None if asked.extend is None else Shards(asked.extend)
+        if old:
+            asked = with_settings_of(old, asked)
+        options = split_options(asked)
+        task = Task.COMPLETE if asked.task is None else Task(one_of("--task", asked.task, TASKS))
+        visibility, most_train_queries = task_settings(task, asked.horizon, asked.max_train_queries, options.split_by)
+        if old:
+            source = source_to_extend(asked.dataset, asked.input)
+        else:
+            source = source_of(asked.dataset, asked.input, options, task)
+
+        choose = own_strategy(asked.strategy)
+        default_strategy, definition = default_contents(task)
+        strategy = name_of(choose) if choose else str(asked.strategy or default_strategy)
+        benchmark = BY_TASK[task].get(asked.dataset or "")
+        tree = tree_settings(benchmark, strategy, asked.window, asked.facts_per_step, asked.budget)
+        tree_of_intervals = tree
+        if (asked.strategy, asked.window, asked.facts_per_step) == (None, None, None):
+            # Intervals lie far apart, so that a window of steps would hold few.
+            tree_of_intervals = tree_settings(benchmark, "wide", None, None, None)
+        return cls(
+            dataset=asked.dataset,
+            source=source,
+            options=options,
+            visibility=visibility,
+            tree_of_events=tree,
+            tree_of_intervals=tree_of_intervals,
+            choose=choose,
+            definition_of_events=definition,
+            most_train_queries=most_train_queries,
+            extends=old,
+        )
 
     @property
     def default_folder(self) -> Path:
@@ -54,19 +93,19 @@ class Request:
         return self.tree_of_intervals if self.graph.has_whole_intervals else self.tree_of_events
 
     @cached_property
-    def definition(self) -> "candidates.CandidateDefinition | WalkDefinition | None":
+    def definition(self) -> "CandidateDefinition | WalkDefinition | None":
         if self.graph.has_whole_intervals:
             return WalkDefinition.for_facts(Intervals.of(self.graph.facts["train"]))
         return self.definition_of_events
 
     @cached_property
     def inputs(self) -> dict[str, str]:
-        """The checksum of each input file."""
+        """Return the checksum of each input file."""
         return self.source.checksums()
 
     @property
     def recorded_options(self) -> dict[str, Any]:
-        """The options, as a manifest has them."""
+        """Return the options, as a manifest has them."""
         recorded = asdict(self.options) | {"reader": READER_REVISION, "extend": None}
         if self.extends:
             recorded["extend"] = hashlib.sha256(repr(self.extends.manifest.tables).encode()).hexdigest()[:16]
@@ -76,23 +115,31 @@ class Request:
 
     @cached_property
     def graph(self) -> Graph:
-        """The input's facts in their splits. They are read when they are first needed."""
+        """Return the input's facts in their splits. They are read when they are first needed."""
         if self.extends:
             return extended(self.extends, self.source, self.options, self.visibility.task)
         return read_splits(self.dataset, self.source, self.options, self.visibility.task)
 
 
-def default_contents(task: Task) -> tuple[str, "candidates.CandidateDefinition | None"]:
+def split_options(asked: BuildOptions) -> SplitOptions:
+    """Return the options that say how the input is read and split."""
+    valid_fraction = asked.valid_fraction
+    return SplitOptions(
+        **keywords_for(SplitOptions, asked),
+        split=asked.split,
+        split_by=asked.split_by,
+        seed=optional_whole("--seed", asked.seed, 0) or 0,
+        valid_fraction=None if valid_fraction is None else real("--valid-fraction", valid_fraction, 0),
+    )
+
+
+def default_contents(task: Task) -> tuple[str, "CandidateDefinition | None"]:
     """Return the strategy of a task's trees, and the definition of its candidates. Nothing else ties the two."""
     return ("wide", candidates.CURRENT) if task == Task.FORECAST else ("rff", None)
 
 
-def optional(flag: str, value: int | None, least: int) -> int | None:
-    return None if value is None else whole(flag, value, least, math.inf)
-
-
 def own_strategy(strategy: Any) -> Strategy | None:
-    """The user's function, unless it is one of our strategies or left to the default."""
+    """Return the user's function, unless it is one of our strategies or left to the default."""
     if strategy is None or (isinstance(strategy, str) and strategy in STRATEGIES):
         return None
     if isinstance(strategy, str) and ":" not in strategy:
@@ -106,8 +153,9 @@ def own_strategy(strategy: Any) -> Strategy | None:
 def tree_settings(
     benchmark: Benchmark | None, strategy: str, window: int | None, facts_per_step: int | None, budget: int | None
 ) -> TreeSettings:
-    window, budget = optional("--window", window, 0), optional("--budget", budget, 1)
-    facts_per_step = optional("--facts-per-step", facts_per_step, 1)
+    window = optional_whole("--window", window, 0)
+    budget = optional_whole("--budget", budget, 1)
+    facts_per_step = optional_whole("--facts-per-step", facts_per_step, 1)
     if strategy not in ("rff", "aff"):
         if window is not None or facts_per_step is not None:
             raise StokeError("--window and --facts-per-step belong to rff and aff. For other trees, give --budget.")
@@ -120,7 +168,7 @@ def tree_settings(
     return TreeSettings(strategy, window, facts_per_step or 2)
 
 
-def source_of(dataset: str | None, path: Any, options: BuildOptions, task: Task) -> Source:
+def source_of(dataset: str | None, path: Any, options: SplitOptions, task: Task) -> Source:
     if (dataset is None) == (path is None):
         raise StokeError("Give either --dataset (such as icews14 or demo) or --input, and not both.")
     if path is not None:
@@ -132,22 +180,25 @@ def source_of(dataset: str | None, path: Any, options: BuildOptions, task: Task)
     benchmark = BY_TASK[task].get(str(dataset))
     published_split = benchmark.split_by if benchmark and benchmark.split_by else "time"
     if replace(options, seed=0, two_sided=options.two_sided or None) not in (
-        BuildOptions(),
-        BuildOptions(split_by=published_split if task == Task.FORECAST else None),
+        SplitOptions(),
+        SplitOptions(split_by=published_split if task == Task.FORECAST else None),
     ):
         raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
     return Source({}, name="demo") if dataset == "demo" else fetch(str(dataset), task)
 
 
 def source_to_extend(dataset: str | None, path: Any) -> Source:
-    """Files that are named as splits keep those, and others may stand beside them."""
+    """Find the new facts. Files that are named as splits keep those, and others may stand beside them."""
     if dataset is not None or path is None:
         raise StokeError("--extend adds the facts of --input to some shards. Give --input, and no --dataset.")
     return find_source(path)
 
 
-def _with_its_splits(source: Source, options: BuildOptions) -> Source:
-    """Files that are given one by one keep the splits that their names say, unless they are to be split anew."""
+def _with_its_splits(source: Source, options: SplitOptions) -> Source:
+    """Return the source in its splits.
+
+    Files that are given one by one keep the splits that their names say, unless they are to be split anew.
+    """
     if source.is_listed and (options.split or (options.split_by and options.valid_fraction is None)):
         return source.pooled()
     if WHOLE in source.facts and len(source.facts) > 1:
@@ -169,5 +220,5 @@ def task_settings(
     if task == Task.COMPLETE and split_by == "tgb":
         raise StokeError("--split-by tgb belongs to a forecast: add --task forecast.")
     steps = whole("--horizon", 1 if horizon is None else horizon, 1, limits.TIME_STEPS)
-    stored = optional("--max-train-queries", most_queries, 2) or _MOST_TRAIN_QUERIES
+    stored = optional_whole("--max-train-queries", most_queries, 2) or _MOST_TRAIN_QUERIES
     return (Visibility(task, steps), stored) if task == Task.FORECAST else (COMPLETION, None)

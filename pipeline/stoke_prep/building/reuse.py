@@ -16,7 +16,7 @@ from stoke_prep.building.request import Request
 from stoke_prep.indexing.compiling import source_digest
 from stoke_prep.shards import Manifest, Shards, StokeError
 from stoke_prep.shards.manifest import BUILT_IN_EDITION
-from stoke_read.flags import READING
+from stoke_read.options import READING
 from stoke_read.sources import WHOLE
 
 
@@ -27,7 +27,7 @@ def key_of(request: Request) -> str:
 
 
 def software() -> dict[str, str]:
-    """The versions of all that the bytes of a shard depend on."""
+    """Return the versions of all that the bytes of a shard depend on."""
     libraries = {library.__name__: library.__version__ for library in (numba, np, pa)}
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return {"stoke-tkg": f"{VERSION} (source {source_digest()})", "Python": python} | libraries
@@ -39,7 +39,7 @@ def _has_the_reader(old: Manifest, request: Request) -> bool:
 
 def _differences(old: Manifest, request: Request) -> list[str]:
     if old.task != request.visibility.task:
-        found = [f"task {old.task}, not {request.visibility.task}"]
+        differences = [f"task {old.task}, not {request.visibility.task}"]
     else:
         was = old.options  # under another reader a flag may mean something else, so the facts are compared instead
         compared = [
@@ -47,23 +47,23 @@ def _differences(old: Manifest, request: Request) -> list[str]:
             for name in request.recorded_options
             if _has_the_reader(old, request) or name not in (*READING, "reader")
         ]
-        found = [
+        differences = [
             f"{name} {was.get(name)}, not {request.recorded_options[name]}"
             for name in compared
             if was.get(name) != request.recorded_options[name] and name != "extend"
         ]
         if was["extend"] != request.recorded_options["extend"]:
-            found.append("another --extend" if was["extend"] else "no --extend")
+            differences.append("another --extend" if was["extend"] else "no --extend")
         tree = request.tree_of_intervals if old.has_intervals else request.tree_of_events
         if old.tree != tree:
-            found.append(f"trees '{old.tree}', not '{tree}'")
+            differences.append(f"trees '{old.tree}', not '{tree}'")
         if old.visibility != request.visibility:
-            found.append(f"horizon {old.horizon}, not {request.visibility.horizon}")
+            differences.append(f"horizon {old.horizon}, not {request.visibility.horizon}")
         if old.has_candidates and not old.has_intervals and candidates.unknown_parts(old):
-            found.append("the features of a later release")
+            differences.append("the features of a later release")
     if (old.dataset, old.inputs) != (request.dataset, request.inputs):
-        found.append("other input files")
-    return found
+        differences.append("other input files")
+    return differences
 
 
 def is_up_to_date(folder: Path, old: Manifest, request: Request) -> bool:

@@ -27,9 +27,7 @@ _LONG_TREE = 1000
 
 class RowGroup(NamedTuple):
     split: str
-    numbers: (
-        Ints  # of its queries. Query 2i asks for the object of the split's fact i, and query 2i + 1 for its subject.
-    )
+    numbers: Ints  # of its queries. Query 2i asks for the object of the split's fact i, and 2i + 1 for its subject.
     unlisted: Bools | None  # for each, whether it has too many other answers to store; None if the split gets none
 
 
@@ -50,7 +48,8 @@ class SplitRows:
         threads: int,
         choose: Strategy | None = None,
     ) -> None:
-        self._facts, self._num_relations = graph.facts | {"train": train_facts}, len(graph.relations)
+        self._facts = graph.facts | {"train": train_facts}
+        self._num_relations = len(graph.relations)
         self.visibility = visibility
         self._definition = definition
         self.has_candidates = definition is not None
@@ -71,7 +70,8 @@ class SplitRows:
         if self.has_intervals:
             self._other_answers = OtherAnswersOfIntervals(graph)
         elif visibility.sees_only_the_past:  # its index has other splits too, and other ids
-            all_train, first_step = graph.facts["train"], train_facts.time.min(initial=graph.time.steps)
+            all_train = graph.facts["train"]
+            first_step = train_facts.time.min(initial=graph.time.steps)
             self._other_answers = OtherAnswers(graph, all_train[all_train.time >= first_step])
         else:
             self._other_answers = OtherAnswers(graph, self._builder.graph.by_relation)
@@ -87,7 +87,7 @@ class SplitRows:
         return type(facts)(*(np.where(asks_for_subject, inverse, stated) for stated, inverse in pairs)).as_queries()
 
     def groups(self, split: str, seed: int = 0) -> list[RowGroup]:
-        """`seed` shuffles train."""
+        """Return the row groups of a split. `seed` shuffles train."""
         most_rows = ROWS_PER_GROUP // 4 if self.has_candidates else ROWS_PER_GROUP
         if self.has_intervals:
             most_rows //= 4  # Their rows have several times the candidates.
@@ -115,7 +115,7 @@ class SplitRows:
 
 
 def _warn_of_long_trees(builder: RowBuilder, graph: Graph) -> None:
-    """Said before the work, from a sample."""
+    """Warn of long trees before the work, from a sample."""
     if builder.longest_tree <= _LONG_TREE:
         return
     train = graph.facts["train"]
@@ -125,13 +125,16 @@ def _warn_of_long_trees(builder: RowBuilder, graph: Graph) -> None:
             "These trees are long: about %.0f tokens on average, and %d or more at most, where the paper's have "
             "about 50. The build writes some %.0f million tokens, and an encoder's memory and time grow with the "
             "square of the length. Consider a lower --window, --facts-per-step or --budget.",
-            lengths.mean(), lengths.max(), 2e-6 * lengths.mean() * sum(map(len, graph.facts.values())),
-        )  # fmt: skip
+            lengths.mean(),
+            lengths.max(),
+            2e-6 * lengths.mean() * sum(map(len, graph.facts.values())),
+        )
 
 
 def _group_edges(values: Ints, most_rows: int) -> Iterator[int]:
-    """Where each row group starts, and the last ends, for rows that hold so many `values` each."""
-    before, row = offsets_of(values), 0
+    """Yield where each row group starts, and the last ends, for rows that hold so many `values` each."""
+    before = offsets_of(values)
+    row = 0
     while row < len(values):
         yield row
         first_too_many = int(np.searchsorted(before, before[row] + _VALUES_PER_GROUP, side="right")) - 1

@@ -1,6 +1,6 @@
-"""Splitting facts, and reporting what the splits share."""
+"""From a benchmark or a user's input to a graph in its three splits."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import date
 from itertools import pairwise
 
@@ -13,14 +13,49 @@ from stoke_common.packed_ids import distinct_rows, row_keys
 from stoke_common.task import Task
 from stoke_common.time_axis import TimeAxis
 from stoke_prep.building import dividing
+from stoke_prep.building.benchmarks import BY_TASK
+from stoke_prep.building.demo import demo_table
+from stoke_prep.building.dividing import by_shuffle, shares_of
+from stoke_prep.building.downloads import TGB_SETS, check_rows
 from stoke_prep.shards import StokeError
 from stoke_read.graph import Graph
-from stoke_read.options import BuildOptions
-from stoke_read.sources import WHOLE
+from stoke_read.options import BenchmarkOptions, SplitOptions
+from stoke_read.reading import read_graph, read_tables, to_graph
+from stoke_read.sample import MAY_MEAN_NOTHING
+from stoke_read.sources import WHOLE, Source
 
 
-def split_graph(graph: Graph, options: BuildOptions, task: Task, ends: tuple[str, str] | None = None) -> Graph:
-    """`ends` cuts a benchmark's facts anew, after these days."""
+def read_splits(dataset: str | None, source: Source, options: SplitOptions, task: Task) -> Graph:
+    if benchmark := BY_TASK[task].get(dataset or ""):
+        options = replace(
+            BenchmarkOptions(**asdict(options)),
+            intervals=benchmark.intervals,
+            time_format=benchmark.time_format,
+            granularity=benchmark.granularity,
+            split_by=benchmark.split_by or options.split_by,
+            not_missing=",".join(MAY_MEAN_NOTHING),
+            split_lists=False,
+        )
+    graph = _read(dataset, source, options, task)
+    if dataset == "demo" and task == Task.COMPLETE:
+        facts = graph.facts[WHOLE]
+        return with_splits(graph, in_splits(facts, by_shuffle(facts, shares_of(options), options.seed)), task)
+    return split_graph(graph, options, task, benchmark.ends if benchmark else None)
+
+
+def _read(dataset: str | None, source: Source, options: SplitOptions, task: Task) -> Graph:
+    """Read the graph. Only a user's own input is described as it is read."""
+    if dataset is None:
+        return read_graph(source, options, to_forecast=task == Task.FORECAST, unroll=task == Task.FORECAST)
+    tables = {WHOLE: [demo_table()]} if dataset == "demo" else read_tables(source, options)
+    graph, _ = to_graph(tables, source, options)
+    if dataset in TGB_SETS:
+        check_rows(dataset, len(graph.facts[WHOLE]), source.paths[0])
+    return graph
+
+
+def split_graph(graph: Graph, options: SplitOptions, task: Task, ends: tuple[str, str] | None = None) -> Graph:
+    """Return the graph in its three splits. `ends` cuts a benchmark's facts anew, after these days."""
     if not ends:
         return with_splits(graph, _three_splits(graph, options, task), task)
     together = Facts.concatenate(graph.facts.values())
@@ -43,14 +78,16 @@ def with_splits(graph: Graph, facts: dict[str, Facts], task: Task) -> Graph:
     events = np.ones(len(facts["train"]), np.int32)
     if "train" in _report_repeats(facts, task):  # Train is a set. Valid and test stay as given.
         events = _rows_of_each_first(row_keys(facts["train"].columns()))
-        facts, events = facts | {"train": facts["train"][events > 0]}, events[events > 0]
+        facts = facts | {"train": facts["train"][events > 0]}
+        events = events[events > 0]
     return replace(graph, facts=facts, train_events=events if task == Task.FORECAST else None)
 
 
 def _rows_of_each_first(keys: Ints) -> Ints:
-    """For the first row with each key, how many rows have it. For a later one, 0."""
+    """Return, for the first row with each key, how many rows have it. For a later one, 0."""
     order = np.argsort(keys)
-    starts, counts = np.flatnonzero(changes([keys[order]])), np.zeros(len(keys), np.int32)
+    starts = np.flatnonzero(changes([keys[order]]))
+    counts = np.zeros(len(keys), np.int32)
     counts[np.minimum.reduceat(order, starts)] = np.diff(starts, append=len(keys))
     return counts
 
@@ -67,21 +104,21 @@ def _check_in_order(facts: dict[str, Facts], axis: TimeAxis) -> None:
 
 
 def latest(train: Facts, count: int) -> Facts:
-    """The last `count` facts, in the order given."""
+    """Return the last `count` facts, in the order given."""
     if len(train) <= count:
         return train
     late = train[train.time >= np.partition(train.time, -count)[-count]]
     return late[np.sort(np.argsort(late.time, kind="stable")[-count:])]
 
 
-def way_to_split(options: BuildOptions, task: Task) -> str:
+def way_to_split(options: SplitOptions, task: Task) -> str:
     way = options.split_by or ("time" if task == Task.FORECAST else "random")
     if way not in ("random", "time", "tgb"):
         raise StokeError(f"--split-by must be random, time or tgb, not {way!r}.")
     return way
 
 
-def _three_splits(graph: Graph, options: BuildOptions, task: Task) -> dict[str, Facts]:
+def _three_splits(graph: Graph, options: SplitOptions, task: Task) -> dict[str, Facts]:
     way = way_to_split(options, task)
     is_whole = WHOLE in graph.facts
     takes_valid = options.valid_fraction is not None
@@ -104,7 +141,7 @@ def _three_splits(graph: Graph, options: BuildOptions, task: Task) -> dict[str, 
     return _divided(graph, WHOLE if is_whole else "train", options, task) | {"test": given["test"]}
 
 
-def _divided(graph: Graph, part: str, options: BuildOptions, task: Task) -> dict[str, Facts]:
+def _divided(graph: Graph, part: str, options: SplitOptions, task: Task) -> dict[str, Facts]:
     """Divide one part of the graph's facts. Every copy of a fact goes to the same split."""
     facts = graph.facts[part]
     way = way_to_split(options, task)
@@ -149,7 +186,8 @@ def _report_repeats(splits: dict[str, Facts], task: Task) -> set[str]:
 
 
 def warn_if_split_by_time(splits: dict[str, Facts]) -> None:
-    train, held_out = splits["train"].time, np.concatenate([splits["valid"].time, splits["test"].time])
+    train = splits["train"].time
+    held_out = np.concatenate([splits["valid"].time, splits["test"].time])
     if len(held_out) and train.max() <= held_out.min() and train.min() < held_out.max():
         log.warning(
             "The data is split by time, but in completion a query sees train facts alone, so figures on it do not "

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from stoke_common import room
+from stoke_common import resources
 from stoke_common.arrays import slices
 from stoke_common.console import StokeError, counted, log
 from stoke_common.facts import SPLITS
 from stoke_common.files import sha256
 from stoke_prep.building.output import RECEIPT
-from stoke_prep.building.parquet_rows import shard_writer
+from stoke_prep.building.parquet_files import shard_writer
 from stoke_prep.building.split_rows import RowGroup, SplitRows
 from stoke_prep.shards import Batch
 from stoke_prep.shards.manifest import ShardFile
@@ -27,7 +27,9 @@ from stoke_prep.shards.reader import schema_of
 UNLISTED = "answers_unlisted"  # among the statistics, the fraction of rows whose `other_answers` is null
 _GROUPS_PER_FILE = 4
 _EMPTY_TREE = 5  # tokens: [CLS], the query's three, [SEP]
-_MOST_BYTES_PER_TOKEN, _MOST_BYTES_OF_CANDIDATES = 16, 16_000  # of a row, nearly always
+# of a row, nearly always
+_MOST_BYTES_PER_TOKEN = 16
+_MOST_BYTES_OF_CANDIDATES = 16_000
 _ROWS_WEIGHED = 1024
 
 
@@ -47,39 +49,51 @@ class _PlannedFile(NamedTuple):
 
 
 class ShardWriter:
-    """Of `rows`, into `folder`. `seed` shuffles train."""
+    """This writes `rows` into `folder`. `seed` shuffles train."""
 
     def __init__(self, rows: SplitRows, folder: Path, seed: int) -> None:
-        self._rows, self.folder = rows, folder.absolute()
+        self._rows = rows
+        self.folder = folder.absolute()
         self.planned: list[_PlannedFile] = []
         for split in filter(rows.count, SPLITS):
             (folder / split).mkdir(exist_ok=True)
             groups = rows.groups(split, seed)
             parts = enumerate(slices(len(groups), _GROUPS_PER_FILE))
-            self.planned += [_PlannedFile(f"{split}/part-{part:05}.parquet", groups[own]) for part, own in parts]
+            self.planned += [
+                _PlannedFile(f"{split}/part-{part:05}.parquet", groups[its_groups]) for part, its_groups in parts
+            ]
 
     def check_disk(self, shown: Path) -> None:
         """Refuse shards that will not fit, to judge by a sample of their rows. `shown` is the user's folder."""
         missing = [plan for plan in self.planned if not (self.folder / plan.path).exists()]
-        rows, free = sum(plan.rows for plan in missing), room.free_disk(self.folder)
-        most = _MOST_BYTES_PER_TOKEN * self._rows.longest_tree + _MOST_BYTES_OF_CANDIDATES * self._rows.has_candidates
+        rows = sum(plan.rows for plan in missing)
+        free = resources.free_disk(self.folder)
+        most = _MOST_BYTES_PER_TOKEN * self._rows.longest_tree
+        if self._rows.has_candidates:
+            most += _MOST_BYTES_OF_CANDIDATES
         if rows * most <= free:
             return
         groups = [group for plan in missing for group in plan.groups]
-        spread, some = groups[:: 1 + len(groups) // 4], slice(_ROWS_WEIGHED)
-        sample = [RowGroup(split, own[some], None if flags is None else flags[some]) for split, own, flags in spread]
-        self._write(path := self.folder / "sample", sample)
+        spread = groups[:: 1 + len(groups) // 4]
+        some = slice(_ROWS_WEIGHED)
+        sample = [
+            RowGroup(split, numbers[some], None if flags is None else flags[some]) for split, numbers, flags in spread
+        ]
+        path = self.folder / "sample"
+        self._write(path, sample)
         needed = path.stat().st_size * rows // sum(len(group.numbers) for group in sample)
         path.unlink()
         if needed > free:
-            remedy = ", lower --max-train-queries, or rank without shards: stoke-eval takes --dataset and --input"
+            remedy = "Choose another --out"
+            if self._rows.visibility.sees_only_the_past:
+                remedy += ", lower --max-train-queries, or rank without shards: stoke-eval takes --dataset and --input"
             raise StokeError(
-                f"The {rows:,} rows need about {room.in_words(needed)}, and the disk of {shown} has "
-                f"{room.in_words(free)} free. Choose another --out{remedy * self._rows.visibility.sees_only_the_past}."
+                f"The {rows:,} rows need about {resources.in_words(needed)}, and the disk of {shown} has "
+                f"{resources.in_words(free)} free. {remedy}."
             )
 
     def write(self, number: int) -> Written:
-        """One of the `planned` files, unless it is there and whole. Two processes may do this at once."""
+        """Write one of the `planned` files, unless it is there and whole. Two processes may do this at once."""
         plan = self.planned[number]
         path = self.folder / plan.path
         with suppress(OSError, ValueError):
@@ -88,7 +102,8 @@ class ShardWriter:
                 return Written(ShardFile(plan.path, plan.rows, checksum), totals, was_kept=True)
         partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:
-            totals, checksum = self._write(partial, plan.groups), sha256(partial)
+            totals = self._write(partial, plan.groups)
+            checksum = sha256(partial)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -99,7 +114,8 @@ class ShardWriter:
         totals: Counter[str] = Counter()
         with shard_writer(path, schema_of(self._rows.has_candidates, self._rows.has_intervals)) as write_group:
             for group in groups:
-                batch, unlisted = self._rows.build(group), group.unlisted
+                batch = self._rows.build(group)
+                unlisted = group.unlisted
                 if unlisted is not None and unlisted.any():
                     totals[UNLISTED] += int(unlisted.sum())
                 totals["answer_in_tree"] += int(batch.answer_in_tree().sum())
@@ -114,8 +130,9 @@ class ShardWriter:
             yield from pool.map(self.write, largest_first)  # so that the threads end together
 
     def listed(self, files: Iterable[Written]) -> tuple[dict[str, list[ShardFile]], dict[str, dict[str, float]]]:
-        """Each split's files and statistics, as a manifest has them. The `files` may come in any order."""
-        by_path, total = {}, sum(map(self._rows.count, SPLITS))
+        """Return each split's files and statistics, as a manifest has them. The `files` may come in any order."""
+        by_path = {}
+        total = sum(map(self._rows.count, SPLITS))
         with tqdm(total=total, desc="Trees", unit=" queries", unit_scale=True, leave=False, disable=None) as bar:
             for written in files:
                 by_path[written.file.path] = written
@@ -128,13 +145,13 @@ class ShardWriter:
             shards[plan.groups[0].split].append(by_path[plan.path].file)
             totals[plan.groups[0].split].update(by_path[plan.path].totals)
         return shards, {
-            split: {name: value / self._rows.count(split) for name, value in own.items()}
-            for split, own in totals.items()
+            split: {name: value / self._rows.count(split) for name, value in sums.items()}
+            for split, sums in totals.items()
         }
 
 
 def _sizes(batch: Batch) -> dict[str, int]:
-    """Sums, under the names of the means that they become."""
+    """Return sums, under the names of the means that they become."""
     sums = {}
     if batch.candidates:
         sums["mean_candidates"] = len(batch.candidates.entity)

@@ -56,7 +56,7 @@ class Affinity(NamedTuple):
 
 
 class _PairHistory(NamedTuple):
-    """For each fact of the timeline by time, the earlier facts of its two entities. All are [facts]."""
+    """This has, for each fact of the timeline by time, the earlier facts of its two entities. All are [facts]."""
 
     pair: Ints
     time: Ints
@@ -66,13 +66,14 @@ class _PairHistory(NamedTuple):
 
 @entry_kernel
 def _link_facts(timeline: Timeline, history: _PairHistory, latest_with: Ints) -> None:
-    """`latest_with` is [entities], and starts as _NONE."""
+    """Fill in the history. `latest_with` is [entities], and starts as _NONE."""
     for subject in range(len(timeline.first_layer) - 1):
         first = timeline.first_pair[timeline.first_layer[subject]]
         for fact in range(first, timeline.first_pair[timeline.first_layer[subject + 1]]):
             partner = pair_object(timeline.pair[fact])
             previous = latest_with[partner] if latest_with[partner] >= first else _NONE
-            history.previous[fact], latest_with[partner] = previous, fact
+            history.previous[fact] = previous
+            latest_with[partner] = fact
             is_same_step = previous != _NONE and history.time[previous] == history.time[fact]
             history.before_its_step[fact] = history.before_its_step[previous] if is_same_step else previous
 
@@ -85,14 +86,18 @@ def _list_sequels(history: _PairHistory, facts: Ints, totals: Record, sequels: I
     """
     size = 0
     for fact in facts:
-        relation, earlier = pair_relation(history.pair[fact]), history.before_its_step[fact]
+        relation = pair_relation(history.pair[fact])
+        earlier = history.before_its_step[fact]
         totals[relation]["facts"] += 1
         if earlier != _NONE:
             totals[relation]["met_before"] += 1
-        start, steps, step = size, 0, history.time[fact]
+        start = size
+        steps = 0
+        step = history.time[fact]
         while earlier != _NONE:
             if history.time[earlier] != step:
-                steps, step = steps + 1, history.time[earlier]
+                steps = steps + 1
+                step = history.time[earlier]
             if steps > _STEPS_BACK:
                 break
             if size - start == _MOST_FOLLOWED:
@@ -100,7 +105,8 @@ def _list_sequels(history: _PairHistory, facts: Ints, totals: Record, sequels: I
                 break
             relations = pack_pair(relation, pair_relation(history.pair[earlier]))
             sequels[size] = pack_placed(relations, min(history.time[fact] - step - 1, _LONGEST_GAP))
-            size, earlier = size + 1, history.previous[earlier]
+            size = size + 1
+            earlier = history.previous[earlier]
     return size
 
 
@@ -118,14 +124,19 @@ class _Counter:
         self.followed_soon: Doubles = np.empty(0)
 
     def add(self, facts: Ints) -> None:
-        totals, size = self.totals, len(self.totals)
+        totals = self.totals
+        size = len(self.totals)
         sequels: Ints = np.empty(_MOST_FOLLOWED * len(facts), np.int64)
         sequels = np.sort(sequels[: _list_sequels(self._history, facts, totals, sequels)])
-        pairs, gap = placed_value(sequels), placed_place(sequels)
+        pairs = placed_value(sequels)
+        gap = placed_place(sequels)
         starts = np.flatnonzero(changes([pairs]))
-        pairs, followed = pairs[starts], np.diff(starts, append=len(sequels))
-        soon, at_once = np.add.reduceat(_SOON_BY_GAP[gap], starts), np.add.reduceat(gap == 0, starts, dtype=np.int64)
-        later, earlier = pair_relation(pairs), pair_object(pairs)
+        pairs = pairs[starts]
+        followed = np.diff(starts, append=len(sequels))
+        soon = np.add.reduceat(_SOON_BY_GAP[gap], starts)
+        at_once = np.add.reduceat(gap == 0, starts, dtype=np.int64)
+        later = pair_relation(pairs)
+        earlier = pair_object(pairs)
         totals["continued"] += np.bincount(later, at_once * (later == earlier), size)
         totals["following"] += np.bincount(later, followed, size)
         totals["following_soon"] += np.bincount(later, soon, size)
@@ -136,9 +147,10 @@ class _Counter:
 
 
 def _last_steps(time: Ints) -> Ints:
-    """Of each snapshot of facts at these times."""
+    """Return the last step of each snapshot of facts at these times."""
     steps, facts = np.unique(time, return_counts=True)
-    so_far, chosen = facts.cumsum(), [0]
+    so_far = facts.cumsum()
+    chosen = [0]
     while (step := int(np.searchsorted(so_far, _GROWTH * so_far[chosen[-1]], side="right"))) < len(steps):
         chosen.append(step)
     return steps[chosen].astype(np.int64)
@@ -148,8 +160,10 @@ def affinity(graph: GraphIndex) -> Affinity:
     counter = _Counter(graph)
     last_steps = _last_steps(counter.time)
     snapshot_of_fact = np.searchsorted(last_steps, counter.time).astype(np.uint8)  # a billion facts have about 220
-    totals, keys = [counter.totals.copy()], [counter.relation_pairs]
-    followed, followed_soon = [counter.followed], [counter.followed_soon]
+    totals = [counter.totals.copy()]
+    keys = [counter.relation_pairs]
+    followed = [counter.followed]
+    followed_soon = [counter.followed_soon]
     for snapshot in range(len(last_steps)):
         facts = np.flatnonzero(snapshot_of_fact == snapshot)
         for part in slices(len(facts), _FACTS_AT_ONCE):

@@ -5,7 +5,7 @@ import numpy as np
 from stoke_common.facts import Facts
 from stoke_common.task import Visibility
 from stoke_prep.candidates.choosing import choose_candidates
-from stoke_prep.candidates.definition import AT_ITS_OWN_PACE, CandidateDefinition, CandidateRules
+from stoke_prep.candidates.definition import CandidateDefinition, CandidateRules
 from stoke_prep.candidates.describing import (
     describe_candidate,
     describe_earlier_answers,
@@ -25,25 +25,27 @@ from stoke_prep.candidates.stream_describing import (
 )
 from stoke_prep.candidates.stream_index import clock_of, side_of
 from stoke_prep.candidates.workspace import Workspace, most_candidates, new_workspace, with_ties
-from stoke_prep.indexing.compiling import entry_kernel
+from stoke_prep.indexing.compiling import PerThread, entry_kernel
 from stoke_prep.indexing.feature_bytes import StoredFeatures, store_as_bytes
-from stoke_prep.indexing.per_thread import PerThread
 from stoke_prep.indexing.queries import QueryColumns, query_at
 from stoke_prep.indexing.timeline import GraphIndex, index_graph
 from stoke_prep.shards import Candidates, StokeError
 
 
 class CandidateBuilder:
-    """`graph` is the index of `facts`. Several threads may call it at once."""
+    """This builds the candidates of queries. `graph` is the index of `facts`. Several threads may call it at once."""
 
     def __init__(
         self, facts: Facts, graph: GraphIndex, visibility: Visibility, definition: CandidateDefinition, week: int | None
     ) -> None:
         if not visibility.sees_only_the_past:  # the kernels count every age back from a query's cut
             raise StokeError("This release chooses candidates from a query's past alone. Upgrade stoke-tkg.")
-        self._graph, self._rules = graph, definition.rules
-        counts_on_grids = self._rules.revision >= AT_ITS_OWN_PACE
-        self._grids = grids_of(facts.time) if counts_on_grids else [Grid(0, 1, last=int(facts.time.max()))]
+        self._graph = graph
+        self._rules = definition.rules
+        if self._rules.counts_on_grids:
+            self._grids = grids_of(facts.time)
+        else:
+            self._grids = [Grid(0, 1, last=int(facts.time.max()))]
         self._indexes = [_index_on(grid, facts, graph)._replace(week=grid.week(week)) for grid in self._grids]
         self._stored = StoredFeatures(
             of_candidate=np.array([OF_CANDIDATE.names.index(name) for name in definition.features], np.uint32),
@@ -59,12 +61,16 @@ class CandidateBuilder:
         for number, (grid, index) in enumerate(zip(self._grids, self._indexes, strict=True)):
             rows = order[grid_of_query[order] == number]
             while len(rows) or not parts:
-                parts.append(self._build_some(index, grid.queries(QueryColumns(*(column[rows] for column in queries)))))
+                left = QueryColumns(*(column[rows] for column in queries))
+                parts.append(self._build_some(index, grid.queries(left)))
                 rows = rows[len(parts[-1].query_features) :]
         return Candidates.concatenate(parts).take(np.argsort(order))
 
     def _build_some(self, index: CandidateIndex, queries: QueryColumns) -> Candidates:
-        """Of the first queries, as many as fit buffers of the usual size. That is all, unless many have a crowd."""
+        """Build those of the first queries, as many as fit buffers of the usual size.
+
+        That is all, unless many have a crowd.
+        """
         if not hasattr(self._of_thread, "workspace"):
             self._of_thread.workspace = new_workspace(self._graph.num_entities, self._graph.num_relations, self._rules)
         count = len(queries.subject)
@@ -98,7 +104,8 @@ def _fill_candidates(
 ) -> int:
     """Fill `out` for as many of `queries` as it surely has room for, and return that number."""
     for row in range(len(queries.subject)):
-        query, start = query_at(queries, row), out.offsets[row]
+        query = query_at(queries, row)
+        start = out.offsets[row]
         if start + len(work.features) > len(out.entity):
             return row
         clock = clock_of(index.stream, query.time, query.cut, side_of(query.relation, index.num_relations))

@@ -9,7 +9,7 @@ import numpy as np
 
 from stoke_common.facts import inverse_of
 from stoke_common.packed_ids import cell_column, cell_row, pack_cell, pack_pair, pair_object, pair_relation
-from stoke_prep.candidates.definition import AT_ITS_OWN_PACE, CandidateRules
+from stoke_prep.candidates.definition import CandidateRules
 from stoke_prep.candidates.features import HALF_LIFE_1, HALF_LIFE_4, NO_DECAY
 from stoke_prep.candidates.index import OLDEST, CandidateIndex
 from stoke_prep.candidates.layers import (
@@ -29,21 +29,26 @@ from stoke_prep.candidates.leads import add_active, add_from_leads
 from stoke_prep.candidates.pool import add_to_pool, choose_scored, clear, keep_best
 from stoke_prep.candidates.stream_index import Clock, row_as_of
 from stoke_prep.candidates.workspace import NOWHERE, Workspace
-from stoke_prep.indexing.compiling import kernel
+from stoke_prep.indexing.compiling import kernel, properties_in_kernels
 from stoke_prep.indexing.queries import Query, is_left_out
 from stoke_prep.indexing.timeline import ANY_RELATION
+
+properties_in_kernels(CandidateRules)
 
 
 @kernel
 def _read_affinity(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> float:
     """Fill the lifts, `work.prompt` and the relation's own features. Returns its share of all facts."""
-    affinity, lift, prompt = index.affinity, work.lift, work.prompt
+    affinity = index.affinity
+    lift = work.lift
+    prompt = work.prompt
     snapshot = np.searchsorted(affinity.last_step, query.cut, side="right")
-    totals, of_all = affinity.of_relation[snapshot], affinity.of_all_relations[snapshot]
-    own = totals[query.relation]
+    totals = affinity.of_relation[snapshot]
+    of_all = affinity.of_all_relations[snapshot]
+    of_asked = totals[query.relation]
     # Each is (0.5 + seen) / (0.5 + expected): first as if nothing had been seen, and then corrected where it has.
-    following = own["following"] / (of_all["following"] + 1)
-    following_soon = own["following_soon"] / (of_all["facts"] + 1)
+    following = of_asked["following"] / (of_all["following"] + 1)
+    following_soon = of_asked["following_soon"] / (of_all["facts"] + 1)
     for earlier in range(len(lift)):
         lift[earlier] = 0.5 / (0.5 + following * totals[earlier]["followed"])
         prompt[earlier] = 0.5 / (0.5 + following_soon * totals[earlier]["facts"])
@@ -55,24 +60,28 @@ def _read_affinity(index: CandidateIndex, rules: CandidateRules, work: Workspace
         prompt[earlier] = min(rules.most_lift, prompt[earlier] * (1 + 2 * affinity.followed_soon[at]))
     for relation in range(index.num_relations):
         inverse = relation + index.num_relations
-        work.lift_of_inverse[relation], work.lift_of_inverse[inverse] = lift[inverse], lift[relation]
+        work.lift_of_inverse[relation] = lift[inverse]
+        work.lift_of_inverse[inverse] = lift[relation]
 
-    share, features = (own["facts"] + 1) / (of_all["facts"] + 2), work.query_features[0]
+    share = (of_asked["facts"] + 1) / (of_all["facts"] + 2)
+    features = work.query_features[0]
     features["relation_share"] = 100 * share
     features["relation_lift"] = lift[query.relation]
-    features["relation_met_before"] = (own["met_before"] + 1) / (own["facts"] - own["met_before"] + 1)
-    features["relation_continued"] = (own["continued"] + 0.1) / (own["facts"] - own["continued"] + 1)
+    features["relation_met_before"] = (of_asked["met_before"] + 1) / (of_asked["facts"] - of_asked["met_before"] + 1)
+    features["relation_continued"] = (of_asked["continued"] + 0.1) / (of_asked["facts"] - of_asked["continued"] + 1)
     return float(share)
 
 
 @kernel
 def _add_partners(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> int:
     """Start the pool with the objects of the subject's facts."""
-    timeline, size = index.by_time, 0
+    timeline = index.by_time
+    size = 0
     latest, stop = recent_layers(timeline, query.subject, ANY_RELATION, query.cut, rules.of_subject)
     for layer in range(latest, stop, -1):
         age = age_of(timeline, layer, query.cut)
-        faded, recent = fade(age), index.decay[min(age, OLDEST), HALF_LIFE_4]
+        faded = fade(age)
+        recent = index.decay[min(age, OLDEST), HALF_LIFE_4]
         work.subject_weight_at_age[min(age, OLDEST)] += fade(latest - layer)
         first, end = facts_in(timeline, layer, rules.of_subject, rules)
         met_since = size
@@ -83,7 +92,8 @@ def _add_partners(index: CandidateIndex, rules: CandidateRules, work: Workspace,
             place, size = add_to_pool(work, pair_object(pair), size)
             notes = work.notes[place]
             if notes["last_fact"] == 0:
-                notes["last_fact"], notes["nearness"] = 1 + fact, 1 / (1 + met_since)
+                notes["last_fact"] = 1 + fact
+                notes["nearness"] = 1 / (1 + met_since)
             notes["closeness"] += fade(latest - layer)
             notes["direct"] += faded * (0.3 + work.lift[pair_relation(pair)])
             notes["bond"] += faded
@@ -95,7 +105,8 @@ def _add_partners(index: CandidateIndex, rules: CandidateRules, work: Workspace,
 @kernel
 def _add_earlier_answers(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, size: int) -> int:
     """Add the objects of the subject's facts with the query's relation, which may lie further back."""
-    timeline, features = index.by_relation, work.query_features[0]
+    timeline = index.by_relation
+    features = work.query_features[0]
     latest, stop = recent_layers(timeline, query.subject, query.relation, query.cut, rules.of_asked)
     for layer in range(latest, stop, -1):
         time = query.cut - age_of(timeline, layer, query.cut)
@@ -119,8 +130,10 @@ def _add_paths_through(
     index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, number: int, share: float, size: int
 ) -> int:
     """Add the partners of the via `work.chosen[number]`. `share` is its part of the 16 that all vias have."""
-    timeline, via = index.by_time, work.chosen[number]
-    entity, of_via = work.entity[via], work.notes[via]
+    timeline = index.by_time
+    via = work.chosen[number]
+    entity = work.entity[via]
+    of_via = work.notes[via]
     if of_via["last_fact"] > 0:
         last_meeting = index.stream.layer_of_object[int(of_via["last_fact"]) - 1]
         first, end = facts_in(timeline, last_meeting, rules.of_via, rules)
@@ -135,10 +148,12 @@ def _add_paths_through(
         first, end = facts_in(timeline, layer, rules.of_via, rules)
         mass += (end - first) * fade(age_of(timeline, layer, query.cut))
     weight = share / (1 + mass)
-    recent_weight, answered_weight = math.sqrt(of_via["bond_recent"] / (1 + mass)), of_via["answered"] / (1 + mass)
+    recent_weight = math.sqrt(of_via["bond_recent"] / (1 + mass))
+    answered_weight = of_via["answered"] / (1 + mass)
     for layer in range(latest, stop, -1):
         age = age_of(timeline, layer, query.cut)
-        faded, recent = fade(age), index.decay[min(age, OLDEST), HALF_LIFE_1]
+        faded = fade(age)
+        recent = index.decay[min(age, OLDEST), HALF_LIFE_1]
         work.via_weight_at_age[min(age, OLDEST)] += share / math.sqrt(latest - stop)
         first, end = facts_in(timeline, layer, rules.of_via, rules)
         for pair in timeline.pair[first:end]:
@@ -161,7 +176,8 @@ def _add_paths_through(
 @kernel
 def _add_paths(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, size: int) -> int:
     """Add the partners of the subject's closest partners, which are its *vias*."""
-    partners, total = size, 0.0
+    partners = size
+    total = 0.0
     for place in range(partners):
         notes = work.notes[place]
         work.scores[place] = 0 if work.entity[place] == query.subject else notes["bond"] + notes["answered"] / 2
@@ -180,12 +196,15 @@ def _add_paths(index: CandidateIndex, rules: CandidateRules, work: Workspace, qu
 @kernel
 def _add_popular(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, size: int) -> int:
     """Add the relation's latest objects, each with its share of them in per cent."""
-    timeline, features, total = index.objects_of_relation, work.query_features[0], 1.0
+    timeline = index.objects_of_relation
+    features = work.query_features[0]
+    total = 1.0
     latest, stop = recent_layers(timeline, query.relation, ANY_RELATION, query.cut, rules.of_relation)
     for layer in range(latest, stop, -1):
         faded = fade(latest - layer)
         for counted in timeline.pair[timeline.first_pair[layer] : timeline.first_pair[layer + 1]]:
-            count, entity = cell_row(counted), cell_column(counted)
+            count = cell_row(counted)
+            entity = cell_column(counted)
             place, size = add_to_pool(work, entity, size)
             if work.notes[place]["popular"] == 0:
                 features["relation_spread"] += 1
@@ -235,18 +254,17 @@ def _score_pool(
         total_direct += notes["direct"]
     for place in range(size):
         notes = work.notes[place]
-        paths = (
-            notes["paths"] + notes["paths_affine"] / 2 + notes["paths_same"] / 2 + notes["paths_together"] / 2
-        ) / 16
-        work.scores[place] = notes["direct"] / total_direct + 0.2 * paths + 0.001 * notes["popular"]
-    if rules.revision >= AT_ITS_OWN_PACE:
+        paths = notes["paths"] + notes["paths_affine"] / 2 + notes["paths_same"] / 2 + notes["paths_together"] / 2
+        work.scores[place] = notes["direct"] / total_direct + 0.2 * (paths / 16) + 0.001 * notes["popular"]
+    if rules.scores_by_pace:
         _add_scores_of_pace(index, work, query, clock, size)
     keep_best(work, size, rules.shortlist)
     count = 0
     for place in range(size):
         work.place_in_candidates[place] = NOWHERE
         if _is_kept(work, place):
-            work.chosen[count], count = place, count + 1
+            work.chosen[count] = place
+            count += 1
     inverse = inverse_of(query.relation, index.num_relations)
     find_latest_layers(index.by_time, work, count, ANY_RELATION, query.cut, work.latest)
     find_latest_layers(index.by_relation, work, count, inverse, query.cut, work.latest_as_answer)
@@ -282,14 +300,16 @@ def choose_candidates(
     size = _add_earlier_answers(index, rules, work, query, size)
     size = _add_paths(index, rules, work, query, size)
     size = _add_popular(index, rules, work, query, size)
-    if rules.revision >= AT_ITS_OWN_PACE:
+    if rules.follows_leads:
         size = add_from_leads(index, work, query, clock, partners, size)
         size = add_active(index, work, query, size)
     shortlisted = _score_pool(index, rules, work, query, clock, size, relation_share)
     count = 0
     for i in range(shortlisted):
         if _is_kept(work, work.chosen[i]):
-            work.place_in_candidates[work.chosen[i]], work.chosen[count] = count, work.chosen[i]
-            work.latest[count], work.latest_as_answer[count] = work.latest[i], work.latest_as_answer[i]
+            work.place_in_candidates[work.chosen[i]] = count
+            work.chosen[count] = work.chosen[i]
+            work.latest[count] = work.latest[i]
+            work.latest_as_answer[count] = work.latest_as_answer[i]
             count += 1
     return size, count

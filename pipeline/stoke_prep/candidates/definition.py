@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from stoke_prep.candidates import features
 from stoke_prep.shards import Manifest, StokeError
 
-AT_ITS_OWN_PACE = 2  # from this revision on, ages count on the data's grid, and a subject's leads bring candidates
+_LATEST_REVISION = 2
 
 
 class CandidateRules(NamedTuple):
@@ -29,6 +29,21 @@ class CandidateRules(NamedTuple):
     of_relation: int
     of_candidate: int
 
+    @property
+    def counts_on_grids(self) -> bool:
+        """Return whether ages count on the data's own grid of steps, and not in the unit of its times."""
+        return self.revision >= 2
+
+    @property
+    def follows_leads(self) -> bool:
+        """Return whether a subject's leads, and those who are active now, bring candidates."""
+        return self.revision >= 2
+
+    @property
+    def scores_by_pace(self) -> bool:
+        """Return whether the rough score adds what counts in turns."""
+        return self.revision >= 2
+
 
 @dataclass(frozen=True)
 class CandidateDefinition:
@@ -38,7 +53,7 @@ class CandidateDefinition:
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
-        """The definition that a forecast's manifest records. Refuses one that this release cannot follow."""
+        """Return the definition that a forecast's manifest records. Refuses one that this release cannot follow."""
         if unknown := unknown_parts(manifest):
             raise StokeError(
                 f"This data has candidates or features from a later release ({', '.join(unknown)}). Upgrade stoke-tkg."
@@ -60,14 +75,23 @@ CURRENT = CandidateDefinition(
     tuple(features.OF_CANDIDATE.names),
     tuple(features.OF_QUERY.names),
     CandidateRules(
-        revision=AT_ITS_OWN_PACE, candidates=64, shortlist=128, vias=12, crowd=2048, most_lift=30.0,
-        of_subject=1024, of_asked=512, of_via=192, of_relation=384, of_candidate=32,
+        revision=_LATEST_REVISION,
+        candidates=64,
+        shortlist=128,
+        vias=12,
+        crowd=2048,
+        most_lift=30.0,
+        of_subject=1024,
+        of_asked=512,
+        of_via=192,
+        of_relation=384,
+        of_candidate=32,
     ),
-)  # fmt: skip
+)
 
 
 def unknown_parts(manifest: Manifest) -> list[str]:
-    """The features and rules of a manifest that this release cannot compute."""
+    """Return the features and rules of a manifest that this release cannot compute."""
     unknown = [name for name in manifest.features if name not in CURRENT.features]
     unknown += [name for name in manifest.query_features if name not in CURRENT.query_features]
     for name, value in manifest.candidates.items():

@@ -70,9 +70,12 @@ def locate_candidates(index: CandidateIndex, work: Workspace, query: Query, coun
 def describe_candidate(
     index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, candidate: int
 ) -> None:
-    """The features that come from the candidate's own facts, and from its notes in the pool."""
-    place, features = work.chosen[candidate], work.features[candidate]
-    entity, notes, cut = work.entity[place], work.notes[place], query.cut
+    """Fill in the features that come from the candidate's own facts, and from its notes in the pool."""
+    place = work.chosen[candidate]
+    features = work.features[candidate]
+    entity = work.entity[place]
+    notes = work.notes[place]
+    cut = query.cut
     prefetch_recent(index.by_time, work.latest[candidate], rules.of_candidate)
     features["role_idle"] = count_facts_with(index, entity, work.latest_as_answer[candidate], cut, features["role"])
     count_facts_with(index, entity, work.latest_as_asker[candidate], cut, work.counts)
@@ -98,8 +101,11 @@ def describe_candidate(
 def _describe_partners(
     index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, candidate: int
 ) -> None:
-    """With whom the candidate has lately had facts, and when."""
-    timeline, entity, features, mass = index.by_time, work.entity[work.chosen[candidate]], work.features[candidate], 0.5
+    """Describe with whom the candidate has lately had facts, and when."""
+    timeline = index.by_time
+    entity = work.entity[work.chosen[candidate]]
+    features = work.features[candidate]
+    mass = 0.5
     latest, stop = layers_back_from(timeline, entity, ANY_RELATION, work.latest[candidate], rules.of_candidate)
     for layer in range(latest, stop, -1):
         age = age_of(timeline, layer, query.cut)
@@ -132,7 +138,10 @@ def _describe_partners(
 
 @kernel
 def _candidate_of(work: Workspace, query: Query, pair: int, time: int) -> int:
-    """Which candidate is the object of one of the subject's facts. NOWHERE if none is, or the fact is left out."""
+    """Return which candidate is the object of one of the subject's facts.
+
+    NOWHERE if none is, or the fact is left out.
+    """
     if is_left_out(query, query.subject, pair, time):
         return NOWHERE
     return int(work.place_in_candidates[work.place_in_pool[pair_object(pair)]])
@@ -140,21 +149,25 @@ def _candidate_of(work: Workspace, query: Query, pair: int, time: int) -> int:
 
 @kernel
 def describe_pairs(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> None:
-    """The features that come from the subject's facts with each candidate, whatever their relation."""
-    timeline, inverse = index.by_time, inverse_of(query.relation, index.num_relations)
+    """Fill in the features that come from the subject's facts with each candidate, whatever their relation."""
+    timeline = index.by_time
+    inverse = inverse_of(query.relation, index.num_relations)
     asks_for_object = query.relation < index.num_relations
     latest, stop = recent_layers(timeline, query.subject, ANY_RELATION, query.cut, rules.of_subject)
     for layer in range(latest, stop, -1):
         age = age_of(timeline, layer, query.cut)
         time = query.cut - age
-        decay, turn_decay = index.decay[min(age, OLDEST)], _TURN_DECAY[min(latest - layer, _OLDEST_TURN)]
+        decay = index.decay[min(age, OLDEST)]
+        turn_decay = _TURN_DECAY[min(latest - layer, _OLDEST_TURN)]
         first, end = facts_in(timeline, layer, rules.of_subject, rules)
         for pair in timeline.pair[first:end]:
             candidate = _candidate_of(work, query, pair, time)
             if candidate == NOWHERE:
                 continue
-            features, relation = work.features[candidate], pair_relation(pair)
-            lift, prompt = work.lift[relation], work.prompt[relation]
+            features = work.features[candidate]
+            relation = pair_relation(pair)
+            lift = work.lift[relation]
+            prompt = work.prompt[relation]
             for life in range(len(HALF_LIVES)):
                 features["pair"][life] += decay[life]
                 features["affine"][life] += decay[life] * lift
@@ -183,12 +196,13 @@ def describe_pairs(index: CandidateIndex, rules: CandidateRules, work: Workspace
 
 @kernel
 def describe_earlier_answers(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> None:
-    """The features that come from the subject's facts with each candidate under the query's relation."""
+    """Fill in the features that come from the subject's facts with each candidate under the query's relation."""
     timeline = index.by_relation
     latest, stop = recent_layers(timeline, query.subject, query.relation, query.cut, rules.of_asked)
     for layer in range(latest, stop, -1):
         age = age_of(timeline, layer, query.cut)
-        decay, turn_decay = index.decay[min(age, OLDEST)], _TURN_DECAY[min(latest - layer, _OLDEST_TURN)]
+        decay = index.decay[min(age, OLDEST)]
+        turn_decay = _TURN_DECAY[min(latest - layer, _OLDEST_TURN)]
         first, end = facts_in(timeline, layer, rules.of_asked, rules)
         for pair in timeline.pair[first:end]:
             candidate = _candidate_of(work, query, pair, query.cut - age)

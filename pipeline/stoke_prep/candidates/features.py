@@ -28,7 +28,7 @@ class FeatureSet:
     """Some features, as the fields of a record of floats."""
 
     def __init__(self, fields: Mapping[str, Sequence[float] | None]) -> None:
-        """A field is one feature or, if it has half-lives, one for each of those."""
+        """Name the features of some fields. A field is one feature or, if it has half-lives, one for each of those."""
         self.dtype = np.dtype(
             [(name, np.float64, () if lives is None else (len(lives),)) for name, lives in fields.items()]
         )

@@ -18,7 +18,10 @@ class Grid(NamedTuple):
     last: int
 
     def week(self, steps: int | None) -> int:
-        """The fewest strides that make whole weeks of so many steps. Of an unknown unit, a stride is taken as a day."""
+        """Return the fewest strides that make whole weeks of so many steps.
+
+        Of an unknown unit, a stride is taken as a day.
+        """
         return 7 if steps is None else steps // math.gcd(steps, self.stride)
 
     def facts(self, facts: Facts) -> Facts:
@@ -26,7 +29,10 @@ class Grid(NamedTuple):
         return Facts(facts.subject, facts.relation, facts.object, (facts.time - self.origin) // self.stride)
 
     def queries(self, queries: QueryColumns) -> QueryColumns:
-        """A query between two points of the grid is at the later one, and its cut at the earlier."""
+        """Return the queries on this grid.
+
+        A query between two points of the grid is at the later one, and its cut at the earlier.
+        """
         return queries._replace(
             time=-((self.origin - queries.time) // self.stride),
             cut=(queries.cut - self.origin) // self.stride,
@@ -35,7 +41,9 @@ class Grid(NamedTuple):
 
 
 def grids_of(time: Ints) -> list[Grid]:
-    """Each in turn holds for the cuts up to its `last`, and the final one for all later cuts too.
+    """Return the grids of some times.
+
+    Each in turn holds for the cuts up to its `last`, and the final one for all later cuts too.
 
     The stride is the greatest common divisor of the gaps so far. In most data it is 1 after a few steps.
     """

@@ -33,7 +33,7 @@ class CandidateIndex(NamedTuple):
 
 
 def candidate_index(facts: Facts, graph: GraphIndex) -> CandidateIndex:
-    """`graph` is the index of `facts`."""
+    """Index the facts for candidates. `graph` is the index of `facts`."""
     decay = 0.5 ** (np.arange(OLDEST + 1)[:, None] / np.array(HALF_LIVES))
     return CandidateIndex(  # those that take the most memory on the way come first
         objects_of_relation=_objects_of_relation(graph.by_relation, graph.num_relations),
@@ -57,7 +57,8 @@ def _decayed_sums(index: Timeline, decay: Doubles) -> Floats:
 @kernel
 def add_layer(index: Timeline, decay: Doubles, entity: int, layer: int, sums: Doubles) -> None:
     """Turn the sums up to the layer before into those up to the entity's `layer`. They are rounded as when stored."""
-    facts, gap = index.first_pair[layer + 1] - index.first_pair[layer], index.key[layer] - index.key[layer - 1]
+    facts = index.first_pair[layer + 1] - index.first_pair[layer]
+    gap = index.key[layer] - index.key[layer - 1]
     goes_on = layer > index.first_layer[entity] and layer_relation(index.key[layer]) == layer_relation(
         index.key[layer - 1]
     )
@@ -76,7 +77,10 @@ def _fill_decayed_sums(index: Timeline, decay: Doubles, running: Doubles, sums: 
 
 
 def _objects_of_relation(by_relation: Timeline, num_relations: int) -> Timeline:
-    """An entity's layer with a relation says how often it was then the object of the inverse."""
+    """Return the timeline of each relation's objects.
+
+    An entity's layer with a relation says how often it was then the object of the inverse.
+    """
     count = np.diff(by_relation.first_pair)
     most = count.max()
     relation, time, shortfall, entity = distinct_rows(
@@ -88,7 +92,9 @@ def _objects_of_relation(by_relation: Timeline, num_relations: int) -> Timeline:
         ]
     )
     starts = np.flatnonzero(changes([relation, time]))
-    relation, time, sizes = relation[starts], time[starts], np.diff(starts, append=len(entity))
+    relation = relation[starts]
+    time = time[starts]
+    sizes = np.diff(starts, append=len(entity))
     # Those that tie with the first to be left out go too, so that no id decides.
     first_left_out = np.minimum(starts + MOST_OBJECTS, len(entity) - 1)
     is_kept = shortfall < np.repeat(np.where(sizes > MOST_OBJECTS, shortfall[first_left_out], most), sizes)

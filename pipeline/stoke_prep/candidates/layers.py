@@ -25,7 +25,7 @@ _FADE = ((1 + np.arange(OLDEST + 1)) * (1 + np.arange(OLDEST + 1) / 32)) ** -0.5
 
 @kernel
 def fade(age: int) -> float:
-    """A weight that never quite forgets."""
+    """Return a weight that never quite forgets."""
     return float(_FADE[age]) if age <= OLDEST else 1 / math.sqrt((1 + age) * (1 + age / 32))
 
 
@@ -36,13 +36,13 @@ def age_of(index: Timeline, layer: int, cut: int) -> int:
 
 @kernel
 def _is_layer_of(index: Timeline, layer: int, entity: int, relation: int) -> bool:
-    """For a layer that lies among the entity's layers with `relation`, or before them."""
+    """Return whether a layer is one of the entity's with `relation`. It lies among those, or before them."""
     return bool(layer >= index.first_layer[entity] and layer_relation(index.key[layer]) == relation)
 
 
 @kernel
 def latest_layer(index: Timeline, entity: int, relation: int, cut: int) -> int:
-    """The entity's last layer with `relation` up to step `cut`, or NO_LAYER."""
+    """Return the entity's last layer with `relation` up to step `cut`, or NO_LAYER."""
     layer = first_layer_from(index, entity, relation, max(cut + 1, 0)) - 1
     return layer if _is_layer_of(index, layer, entity, relation) else NO_LAYER
 
@@ -53,10 +53,13 @@ def find_latest_layers(index: Timeline, work: Workspace, count: int, relation: i
 
     Their binary searches take each step together, so that they wait for the memory together.
     """
-    key, left, most_left = pack_layer_key(relation, max(cut, -1)), work.layers_left, 0
+    key = pack_layer_key(relation, max(cut, -1))
+    left = work.layers_left
+    most_left = 0
     for i in range(count):
         entity = work.entity[work.chosen[i]]
-        out[i], left[i] = index.first_layer[entity], index.first_layer[entity + 1] - index.first_layer[entity]
+        out[i] = index.first_layer[entity]
+        left[i] = index.first_layer[entity + 1] - index.first_layer[entity]
         most_left = max(most_left, left[i])
     while most_left > 1:
         for i in range(count):
@@ -73,7 +76,7 @@ def find_latest_layers(index: Timeline, work: Workspace, count: int, relation: i
 
 @kernel
 def recent_layers(index: Timeline, entity: int, relation: int, cut: int, wanted: int) -> tuple[int, int]:
-    """`latest` and `stop`, such that `range(latest, stop, -1)` are the fewest layers that hold `wanted` facts."""
+    """Return `latest` and `stop`: `range(latest, stop, -1)` are the fewest layers with `wanted` facts."""
     latest = latest_layer(index, entity, relation, cut)
     prefetch_recent(index, latest, min(wanted, latest - index.first_layer[entity]))
     return layers_back_from(index, entity, relation, latest, wanted)
@@ -81,7 +84,7 @@ def recent_layers(index: Timeline, entity: int, relation: int, cut: int, wanted:
 
 @kernel
 def layers_back_from(index: Timeline, entity: int, relation: int, latest: int, wanted: int) -> tuple[int, int]:
-    """As `recent_layers`, where the latest is known."""
+    """Do as `recent_layers`, where the latest is known."""
     stop = latest
     while _is_layer_of(index, stop, entity, relation):
         if index.first_pair[latest + 1] - index.first_pair[stop + 1] >= wanted:
@@ -92,14 +95,18 @@ def layers_back_from(index: Timeline, entity: int, relation: int, latest: int, w
 
 @kernel
 def facts_unless_over(index: Timeline, layer: int, most: int) -> tuple[int, int]:
-    """Where the layer's facts start and end. It has none if they are more than `most`."""
-    first, end = index.first_pair[layer], index.first_pair[layer + 1]
+    """Return where the layer's facts start and end. It has none if they are more than `most`."""
+    first = index.first_pair[layer]
+    end = index.first_pair[layer + 1]
     return first, first if end - first > most else end
 
 
 @kernel
 def facts_in(index: Timeline, layer: int, wanted: int, rules: CandidateRules) -> tuple[int, int]:
-    """Where the layer's facts start and end. It has none if it is crowded for a reader of `wanted` facts in all."""
+    """Return where the layer's facts start and end.
+
+    It has none if it is crowded for a reader of `wanted` facts in all.
+    """
     return facts_unless_over(index, layer, min(rules.crowd, 16 * wanted))
 
 
@@ -146,5 +153,5 @@ def count_facts(index: CandidateIndex, entity: int, latest: int, cut: int, out: 
 
 @kernel
 def count_facts_with(index: CandidateIndex, entity: int, latest: int, cut: int, out: Doubles) -> int:
-    """As `count_facts`, for the entity's facts with the relation of its `latest` layer by relation."""
+    """Do as `count_facts`, for the entity's facts with the relation of its `latest` layer by relation."""
     return _count(index.by_relation, index.sums_by_relation, index.decay, entity, latest, cut, out)

@@ -36,8 +36,12 @@ _FRESH = 30  # a lead's fact is fresh while its age goes into the pace more than
 def _add_sequels(
     index: CandidateIndex, work: Workspace, query: Query, clock: Clock, lead: int, fact: int, weight: float, size: int
 ) -> int:
-    """In the lead's `fact`, another entity was on the query's side. Add whom else that one chose then, and next."""
-    timeline, other = index.by_time, pair_object(index.by_time.pair[fact])
+    """Add what followed one of a lead's facts.
+
+    In the lead's `fact`, another entity was on the query's side. Add whom else that one chose then, and next.
+    """
+    timeline = index.by_time
+    other = pair_object(index.by_time.pair[fact])
     then = index.stream.layer_of_object[fact]
     for layer in range(then, min(then + 1 + NEXT_LAYERS, timeline.first_layer[other + 1])):
         if layer_time(timeline.key[layer]) > query.cut:
@@ -55,8 +59,12 @@ def _add_sequels(
 
 @kernel
 def _prefetch_sequels(index: CandidateIndex, work: Workspace, clock: Clock, leads: int) -> None:
-    """Sequels lie all over the index, so those of all leads are fetched together: their layers, then their facts."""
-    timeline, count = index.by_time, 0
+    """Have the processor fetch the sequels.
+
+    Sequels lie all over the index, so those of all leads are fetched together: their layers, then their facts.
+    """
+    timeline = index.by_time
+    count = 0
     for latest in work.latest[:leads]:
         prefetch_recent(timeline, latest, OF_LEAD)
         prefetch(index.stream.layer_of_object, timeline.first_pair[latest])
@@ -80,7 +88,9 @@ def _follow_lead(
     index: CandidateIndex, work: Workspace, query: Query, clock: Clock, number: int, weight: float, size: int
 ) -> int:
     """Add the partners of the lead `work.chosen[number]`, and their sequels. The leads' `weight` sums to 1."""
-    timeline, lead, has_met = index.by_time, work.entity[work.chosen[number]], False
+    timeline = index.by_time
+    lead = work.entity[work.chosen[number]]
+    has_met = False
     latest, stop = layers_back_from(timeline, lead, ANY_RELATION, work.latest[number], OF_LEAD)
     mass = 1.0
     for layer in range(latest, stop, -1):
@@ -94,7 +104,8 @@ def _follow_lead(
         if not has_met:
             for fact in range(first, end):
                 if pair_object(timeline.pair[fact]) == query.subject:
-                    has_met, together = True, 16 * weight / (end - first)
+                    has_met = True
+                    together = 16 * weight / (end - first)
         for fact in range(first, end):
             pair = timeline.pair[fact]
             if pair_object(pair) == query.subject:
@@ -112,7 +123,7 @@ def _follow_lead(
 
 @kernel
 def add_from_leads(index: CandidateIndex, work: Workspace, query: Query, clock: Clock, partners: int, size: int) -> int:
-    """The first `partners` places of the pool hold the subject's own partners."""
+    """Add the candidates that leads bring. The first `partners` places of the pool hold the subject's own partners."""
     total = 0.0
     for place in range(partners):
         notes = work.notes[place]
@@ -132,7 +143,8 @@ def add_from_leads(index: CandidateIndex, work: Workspace, query: Query, clock: 
 @kernel
 def add_active(index: CandidateIndex, work: Workspace, query: Query, size: int) -> int:
     """Add the relation's latest subjects: where anyone may be on either side, they are the ones who are about."""
-    timeline, inverse = index.objects_of_relation, inverse_of(query.relation, index.num_relations)
+    timeline = index.objects_of_relation
+    inverse = inverse_of(query.relation, index.num_relations)
     latest, stop = recent_layers(timeline, inverse, ANY_RELATION, query.cut, OF_LEAD)
     for layer in range(latest, stop, -1):
         first, end = facts_unless_over(timeline, layer, MOST_IN_NEXT_LAYER)

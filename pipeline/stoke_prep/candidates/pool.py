@@ -13,10 +13,11 @@ def clear(values: Doubles) -> None:
 
 @kernel
 def add_to_pool(work: Workspace, entity: int, size: int) -> tuple[int, int]:
-    """The entity's place in the pool, and the pool's new size."""
+    """Return the entity's place in the pool, and the pool's new size."""
     is_new = work.place_in_pool[entity] == NOWHERE  # no branch depends on it, since a processor would guess it wrong
     place = size if is_new else int(work.place_in_pool[entity])
-    work.place_in_pool[entity], work.entity[size] = place, entity
+    work.place_in_pool[entity] = place
+    work.entity[size] = entity
     return place, size + is_new
 
 
@@ -40,7 +41,8 @@ def choose_scored(work: Workspace, size: int) -> int:
 @kernel
 def keep_best(work: Workspace, size: int, count: int) -> None:
     """Zero all scores but the best `count`. Those that tie with the last stay too, or if they are too many, all go."""
-    scores, heap = work.scores, work.heap  # the heap holds the best so far, with the least of them at its root
+    scores = work.scores
+    heap = work.heap  # the heap holds the best so far, with the least of them at its root
     for i in range(count):
         heap[i] = 0
     for place in range(size):
@@ -52,9 +54,11 @@ def keep_best(work: Workspace, size: int, count: int) -> None:
                     child += 1
                 if heap[child] >= scores[place]:
                     break
-                heap[at], at = heap[child], child
+                heap[at] = heap[child]
+                at = child
             heap[at] = scores[place]
-    least, kept_with_ties = heap[0], 0
+    least = heap[0]
+    kept_with_ties = 0
     for place in range(size):
         if scores[place] >= least:
             kept_with_ties += 1

@@ -31,20 +31,21 @@ def _odds(part: float, whole: float) -> float:
 
 @kernel
 def describe_stream(index: CandidateIndex, query: Query, clock: Clock, features: Record) -> None:
-    """The query's features that come from the whole stream, and from its subject's last events."""
+    """Fill in the query's features that come from the whole stream, and from its subject's last events."""
     stream = index.stream
     row = row_as_of(stream, query.cut)
-    own, other = stream.totals[row, clock.side], stream.totals[row, 1 - clock.side]
+    of_side = stream.totals[row, clock.side]
+    other = stream.totals[row, 1 - clock.side]
     if clock.side == SUBJECT_SIDE:
         features["asks_for_object"] = 4
     features["stream_events_per_step"] = clock.events / max(row, 1)
-    features["stream_copies"] = _odds(clock.events - own["facts"], clock.events)
-    features["stream_together"] = _odds(own["facts"] - own["layers"], own["facts"])
-    features["stream_new_answers"] = _odds(other["entities"], own["facts"])
-    features["stream_repeats"] = _odds(own["repeats"], own["facts"])
-    features["stream_stays"] = _odds(own["stays"], own["facts"])
-    features["stream_replies"] = _odds(own["replies"], own["facts"])
-    features["stream_quick_replies"] = _odds(own["quick_replies"], own["facts"])
+    features["stream_copies"] = _odds(clock.events - of_side["facts"], clock.events)
+    features["stream_together"] = _odds(of_side["facts"] - of_side["layers"], of_side["facts"])
+    features["stream_new_answers"] = _odds(other["entities"], of_side["facts"])
+    features["stream_repeats"] = _odds(of_side["repeats"], of_side["facts"])
+    features["stream_stays"] = _odds(of_side["stays"], of_side["facts"])
+    features["stream_replies"] = _odds(of_side["replies"], of_side["facts"])
+    features["stream_quick_replies"] = _odds(of_side["quick_replies"], of_side["facts"])
     latest = latest_layer(index.by_time, query.subject, ANY_RELATION, query.cut)
     if latest != NO_LAYER:
         features["subject_out_fresh"] = freshness(clock, stream.latest_on_side[latest, clock.side])
@@ -53,9 +54,11 @@ def describe_stream(index: CandidateIndex, query: Query, clock: Clock, features:
 
 @kernel
 def describe_activity(index: CandidateIndex, work: Workspace, query: Query, clock: Clock, candidate: int) -> None:
-    """The features that come from the candidate's own events, and from its notes in the pool."""
-    stream, notes = index.stream, work.notes[work.chosen[candidate]]
-    features, latest = work.features[candidate], work.latest[candidate]
+    """Fill in the features that come from the candidate's own events, and from its notes in the pool."""
+    stream = index.stream
+    notes = work.notes[work.chosen[candidate]]
+    features = work.features[candidate]
+    latest = work.latest[candidate]
     events_on_side(stream, clock, latest, 1 - clock.side, features["answer_events"])
     events_on_side(stream, clock, latest, clock.side, features["asker_events"])
     features["answer_fresh"] = freshness(clock, stream.latest_on_side[latest, 1 - clock.side])
@@ -69,13 +72,13 @@ def describe_activity(index: CandidateIndex, work: Workspace, query: Query, cloc
 
 @kernel
 def _contact_layers(index: CandidateIndex, rules: CandidateRules, query: Query) -> tuple[int, int]:
-    """As `recent_layers`. All their entities are in the pool."""
+    """Do as `recent_layers`. All their entities are in the pool."""
     return recent_layers(index.by_time, query.subject, ANY_RELATION, query.cut, min(_CONTACTS, rules.of_subject))
 
 
 @kernel
 def _partner(index: CandidateIndex, work: Workspace, query: Query, layer: int, fact: int) -> int:
-    """The place in the pool of the other entity in one of the subject's facts, or NOWHERE if the fact is left out."""
+    """Return the place in the pool of a fact's other entity, or NOWHERE if the fact is left out."""
     pair = index.by_time.pair[fact]
     if is_left_out(query, query.subject, pair, layer_time(index.by_time.key[layer])):
         return NOWHERE
@@ -103,18 +106,20 @@ def _add_by_pace(sums: Doubles, events: float, fresh: float) -> None:
 def describe_contacts(
     index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, clock: Clock, out: bool
 ) -> None:
-    """The features that come from the subject's events with each candidate: those that are `out`, or those back."""
+    """Fill in the features of the subject's events with each candidate: those that are `out`, or those back."""
     latest, stop = _contact_layers(index, rules, query)
     turn = partners = 0
     for layer in range(latest, stop, -1):
         fresh = freshness(clock, layer_time(index.by_time.key[layer]))
-        nearness, has_any = 16 / (1 + partners), False
+        nearness = 16 / (1 + partners)
+        has_any = False
         first, end = facts_in(index.by_time, layer, rules.of_subject, rules)
         for fact in range(first, end):
             place = _partner(index, work, query, layer, fact)
             if place == NOWHERE or _is_out(index, clock, fact) != out:
                 continue
-            notes, has_any = work.notes[place], True
+            notes = work.notes[place]
+            has_any = True
             is_their_last = (notes["met_out"] if out else notes["met_back"]) == 0
             if is_their_last:
                 partners += 1
@@ -125,21 +130,24 @@ def describe_contacts(
             candidate = work.place_in_candidates[place]
             if candidate == NOWHERE:
                 continue
-            features, events = work.features[candidate], index.stream.events[fact]
+            features = work.features[candidate]
+            events = index.stream.events[fact]
             _add_by_pace(features["out_paces"] if out else features["back_paces"], events, fresh)
             _add_by_turn(features["out_turns"] if out else features["back_turns"], events, turn)
             _add_by_turn(features["their_turns"], 1.0, work.latest[candidate] - index.stream.layer_of_object[fact])
             if is_their_last and out:
-                features["out_fresh"], features["out_nearness"] = fresh, nearness
+                features["out_fresh"] = fresh
+                features["out_nearness"] = nearness
             elif is_their_last:
-                features["back_fresh"], features["back_nearness"] = fresh, nearness
+                features["back_fresh"] = fresh
+                features["back_nearness"] = nearness
         if has_any:
             turn += 1
 
 
 @kernel
 def _likeness(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, layer: int) -> float:
-    """How like the present one of the subject's layers is: the mean over its facts of the other's squared nearness."""
+    """Return how like the present a layer is: the mean over its facts of the other's squared nearness."""
     first, end = facts_in(index.by_time, layer, rules.of_subject, rules)
     total = 0.0
     for fact in range(first, end):
@@ -151,11 +159,12 @@ def _likeness(index: CandidateIndex, rules: CandidateRules, work: Workspace, que
 
 @kernel
 def describe_habits(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, clock: Clock) -> None:
-    """What the subject has tended to do next. Its layers are read from the earliest on."""
+    """Describe what the subject has tended to do next. Its layers are read from the earliest on."""
     latest, stop = _contact_layers(index, rules, query)
     total = repeats = stays = replies = cue = 0.0
     for layer in range(stop + 1, latest + 1):
-        weight, number = fade((latest - layer) // _TURNS_PER_FADE), layer - stop + 1  # from 2, as 0 in a note is none
+        weight = fade((latest - layer) // _TURNS_PER_FADE)
+        number = layer - stop + 1  # from 2, as 0 in a note is none
         first, end = facts_in(index.by_time, layer, rules.of_subject, rules)
         for fact in range(first, end):
             place = _partner(index, work, query, layer, fact)

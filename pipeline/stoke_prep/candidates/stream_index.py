@@ -41,7 +41,7 @@ SIDE_TOTALS = np.dtype(
 
 
 class StreamIndex(NamedTuple):
-    """Its facts and layers are those of the timeline by time."""
+    """This indexes the facts as a stream. Its facts and layers are those of the timeline by time."""
 
     events: Floats  # [facts]: how many each is
     layer_of_object: Ints  # [facts]: its object's layer at that step
@@ -56,13 +56,14 @@ class StreamIndex(NamedTuple):
 
 @kernel
 def side_of(relation: int, num_relations: int) -> int:
-    """The side that an entity is on in its fact, or query, with `relation`."""
+    """Return the side that an entity is on in its fact, or query, with `relation`."""
     return SUBJECT_SIDE if relation < num_relations else OBJECT_SIDE
 
 
 def stream_index(events: Facts, graph: GraphIndex) -> StreamIndex:
-    """`graph` is the index of `events`."""
-    timeline, layers = graph.by_time, len(graph.by_time.key)
+    """Index the events as a stream. `graph` is the index of `events`."""
+    timeline = graph.by_time
+    layers = len(graph.by_time.key)
     steps, events_at_step = np.unique(events.time, return_counts=True)
     index = StreamIndex(
         events=_events_of_each_fact(events, graph.num_relations),
@@ -97,20 +98,25 @@ def _layers_of_objects(timeline: Timeline, num_entities: int) -> Ints:
     by_time = pack_step_place(layer_time(timeline.key), np.arange(len(timeline.key), dtype=np.int32))
     by_time.sort()
     entity = np.repeat(np.arange(num_entities, dtype=np.int32), np.diff(timeline.first_layer))
-    found = np.empty(len(timeline.pair), np.int32)
-    _sweep_steps(timeline, by_time, entity, np.empty(num_entities, np.int32), found)
-    return found
+    layers = np.empty(len(timeline.pair), np.int32)
+    _sweep_steps(timeline, by_time, entity, np.empty(num_entities, np.int32), layers)
+    return layers
 
 
 @entry_kernel
 def _sweep_steps(timeline: Timeline, by_time: Ints, entity: Ints, layer_now: Ints, layer_of_object: Ints) -> None:
-    """`by_time` has each layer's step and number, packed and ascending. `entity` is each layer's."""
+    """Go through the layers in order of time.
+
+    `by_time` has each layer's step and number, packed and ascending. `entity` is each layer's.
+    """
     end = 0
     while end < len(by_time):
-        first, step = end, step_of_packed(by_time[end])
+        first = end
+        step = step_of_packed(by_time[end])
         while end < len(by_time) and step_of_packed(by_time[end]) == step:
             layer = place_of_packed(by_time[end])
-            layer_now[entity[layer]], end = layer, end + 1
+            layer_now[entity[layer]] = layer
+            end = end + 1
             prefetch(timeline.pair, timeline.first_pair[layer])
         for packed in by_time[first:end]:
             layer = place_of_packed(packed)
@@ -150,10 +156,8 @@ def _count_at_each_step(
     for entity in range(len(timeline.first_layer) - 1):
         first = timeline.first_layer[entity]
         for layer in range(first, timeline.first_layer[entity + 1]):
-            time, facts = (
-                layer_time(timeline.key[layer]),
-                timeline.pair[timeline.first_pair[layer] : timeline.first_pair[layer + 1]],
-            )
+            time = layer_time(timeline.key[layer])
+            facts = timeline.pair[timeline.first_pair[layer] : timeline.first_pair[layer + 1]]
             of_step = counts[row_as_of(index, time)]
             for side in SIDES:
                 if index.latest_on_side[layer, side] == time:
@@ -161,8 +165,10 @@ def _count_at_each_step(
                     of_step[side]["entities"] += layer == first or index.latest_on_side[layer - 1, side] == NEVER
             for pair in facts:
                 side = side_of(pair_relation(pair), num_relations)
-                on_side, on_other = last_met[pair_object(pair), side], last_met[pair_object(pair), 1 - side]
-                is_repeat, is_reply = on_side >= first, on_other >= first and on_other > on_side
+                on_side = last_met[pair_object(pair), side]
+                on_other = last_met[pair_object(pair), 1 - side]
+                is_repeat = on_side >= first
+                is_reply = on_other >= first and on_other > on_side
                 of_side = of_step[side]
                 of_side["facts"] += 1
                 of_side["repeats"] += is_repeat
@@ -175,7 +181,7 @@ def _count_at_each_step(
 
 @kernel
 def row_as_of(index: StreamIndex, cut: int) -> int:
-    """Of `events_by_step` and `totals`."""
+    """Return the row of `events_by_step` and `totals` that holds at a cut."""
     return int(np.searchsorted(index.steps, cut, side="right"))
 
 
@@ -198,7 +204,7 @@ def clock_of(index: StreamIndex, time: int, cut: int, side: int) -> Clock:
 
 @kernel
 def freshness(clock: Clock, step: int) -> float:
-    """How many times the age of `step` goes into the pace. It is 0 for NEVER."""
+    """Return how many times the age of `step` goes into the pace. It is 0 for NEVER."""
     return 0.0 if step == NEVER else clock.pace / (clock.time - step)
 
 

@@ -11,9 +11,14 @@ from stoke_prep.candidates.index import MOST_OBJECTS, OLDEST
 
 NOWHERE = -1
 TIES_MAY_ADD = 0.5  # to the number of the best that are kept, as a fraction of it
-LEADS, OF_LEAD = 8, 48  # how many of the subject's latest partners are followed, and how many facts of each are read
+# how many of the subject's latest partners are followed, and how many facts of each are read
+LEADS = 8
+OF_LEAD = 48
 NEXT_LAYERS = 4  # how many of another entity's layers are read after it met a lead
-MOST_IN_LEADS_LAYER, MOST_IN_COMPANY, MOST_IN_NEXT_LAYER = 64, 16, 4  # facts; a larger layer is passed over
+# facts; a larger layer is passed over
+MOST_IN_LEADS_LAYER = 64
+MOST_IN_COMPANY = 16
+MOST_IN_NEXT_LAYER = 4
 
 # What is noted of an entity in the pool. It starts at 0. docs/forecast-format.md explains the terms.
 _NOTES = np.dtype(
@@ -86,7 +91,7 @@ def with_ties(count: int) -> int:
 
 
 def most_candidates(rules: CandidateRules) -> int:
-    """Those that score best, and the subject's last answers."""
+    """Return the most candidates of a query: those that score best, and the subject's last answers."""
     return with_ties(rules.candidates) + rules.crowd
 
 
@@ -99,7 +104,8 @@ def new_workspace(num_entities: int, num_relations: int, rules: CandidateRules) 
     of_relation = rules.of_relation + MOST_OBJECTS + OF_LEAD + MOST_IN_NEXT_LAYER
     pool_size = min(num_entities, of_subject + of_vias + of_leads + of_relation)
     most_kept = max(rules.shortlist, rules.candidates, rules.vias, LEADS)
-    notes, most_chosen = np.zeros(pool_size, _NOTES), with_ties(most_kept) + rules.crowd
+    notes = np.zeros(pool_size, _NOTES)
+    most_chosen = with_ties(most_kept) + rules.crowd
     features = np.empty(min(num_entities, most_candidates(rules)), OF_CANDIDATE.dtype)
     query_features = np.empty(1, OF_QUERY.dtype)
     return Workspace(

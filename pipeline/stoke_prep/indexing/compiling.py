@@ -4,6 +4,7 @@ Kernels are serial and release the GIL. Callers run them under threads, which, u
 """
 
 import hashlib
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from llvmlite import ir
 from numba.core import cgutils, event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, overload_attribute, register_jitable
 
 from stoke_common import packed_ids
 from stoke_common.console import log
@@ -50,9 +51,24 @@ def entry_kernel(function: _Function) -> _Function:
     return cast(_Function, compiled)
 
 
+def properties_in_kernels(named_tuple: type) -> None:
+    """Let kernels read the properties of a `NamedTuple`, as they can its fields."""
+
+    def allow(name: str, compute: Callable[[Any], Any]) -> None:
+        register = overload_attribute(numba.types.BaseNamedTuple, name, jit_options=_OPTIONS)  # type: ignore[call-arg]
+        register(lambda self: lambda self: compute(self))  # from the tuple's type to a function of the tuple
+
+    for name, member in vars(named_tuple).items():
+        if isinstance(member, property) and member.fget:
+            allow(name, kernel(member.fget))
+
+
 @contextmanager
 def numba_starting() -> Iterator[None]:
-    """The first call of any kernel takes half a second, in which Numba sets itself up. Have it do that meanwhile."""
+    """Have Numba set itself up meanwhile, which would take half a second of the first call of any kernel.
+
+    Have it do that meanwhile.
+    """
     with ThreadPoolExecutor(1) as pool:
         pool.submit(global_compiler_lock(cpu_target.target_context.refresh))
         yield
@@ -103,3 +119,13 @@ class _CompileNotice(event.Listener):
 event.register("numba:compile", _CompileNotice())
 for _plain_function in (*packed_ids.USABLE_IN_KERNELS, inverse_of):
     kernel(_plain_function)
+
+
+class PerThread(threading.local):
+    """This is memory that each thread has for itself.
+
+    It is pickled as an empty one, so that a builder can go to another process.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerThread, ()

@@ -14,7 +14,7 @@ NO_TRIPLE = -1
 
 
 class Query(NamedTuple):
-    """It has no answer, so no kernel can read that."""
+    """This is a query as kernels see it. It has no answer, so no kernel can read that."""
 
     subject: int
     relation: int
@@ -39,7 +39,10 @@ class QueryColumns(NamedTuple):
 
 
 def query_columns(queries: Queries, left_out: Facts | None, visibility: Visibility, num_relations: int) -> QueryColumns:
-    """`left_out` has, for each query, any one fact in either direction, or the relation NO_FACT."""
+    """Return the queries as kernels read them.
+
+    `left_out` has, for each query, any one fact in either direction, or the relation NO_FACT.
+    """
     when = triple = inverse = np.full(len(queries), NO_TRIPLE)
     if left_out is not None:
         when = left_out.time

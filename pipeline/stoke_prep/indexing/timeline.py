@@ -32,7 +32,7 @@ class GraphIndex(NamedTuple):
 
 
 def index_graph(facts: Facts, num_entities: int, num_relations: int) -> GraphIndex:
-    """The times of `facts` are 0 or later. Repeats count once."""
+    """Index the facts. The times of `facts` are 0 or later. Repeats count once."""
     return GraphIndex(
         by_time=timeline(facts, num_entities, num_relations, by_relation=False),
         by_relation=timeline(facts, num_entities, num_relations, by_relation=True),
@@ -67,9 +67,13 @@ def objects_at(by_relation: Timeline, subject: int, relation: int, time: int) ->
 
 @kernel
 def first_layer_from(index: Timeline, subject: int, relation: int, time: int) -> int:
-    """The subject's first layer with `relation` at `time` or later. If it has none, the layer where one would be."""
+    """Return the subject's first layer with `relation` at `time` or later.
+
+    If it has none, the layer where one would be.
+    """
     key = pack_layer_key(relation, time)
-    low, high = index.first_layer[subject], index.first_layer[subject + 1]
+    low = index.first_layer[subject]
+    high = index.first_layer[subject + 1]
     while low < high:
         middle = (low + high) >> 1
         if index.key[middle] < key:
@@ -81,7 +85,7 @@ def first_layer_from(index: Timeline, subject: int, relation: int, time: int) ->
 
 @kernel
 def layers_between(index: Timeline, subject: int, relation: int, first: int, last: int) -> tuple[int, int]:
-    """The subject's first layer with `relation` from step `first` to `last`, and the one after the last of them."""
+    """Return where the subject's layers with `relation` from step `first` to `last` start and end."""
     if last < 0:
         return 0, 0
     high = low = first_layer_from(index, subject, relation, max(first, 0))

@@ -33,8 +33,8 @@ def why_not_a_folder(path: Path) -> str:
 def _download_line(scheme: str, rest: str) -> str:
     address = f"{scheme}://{rest}"
     place = PurePosixPath(rest)
-    if (scheme == "hf" or rest.startswith(("huggingface.co/", "hf.co/"))) and (found := _ON_THE_HUB.fullmatch(rest)):
-        return _from_the_hub(found)
+    if (scheme == "hf" or rest.startswith(("huggingface.co/", "hf.co/"))) and (match := _ON_THE_HUB.fullmatch(rest)):
+        return _from_the_hub(match)
     if scheme == "s3":
         return command_line("aws", "s3", "sync", address, place.name)
     if scheme in ("gs", "gcs"):
@@ -46,10 +46,10 @@ def _download_line(scheme: str, rest: str) -> str:
     return command_line("python", "-c", copy, address, place.name)
 
 
-def _from_the_hub(found: re.Match[str]) -> str:
-    words = ["hf", "download", found["name"], "--repo-type", "dataset", "--local-dir", found["name"].split("/")[1]]
-    if found["revision"]:
-        words += ["--revision", found["revision"]]
-    if found["inside"]:
-        words += ["--include", f"{found['inside']}/*"]
+def _from_the_hub(match: re.Match[str]) -> str:
+    words = ["hf", "download", match["name"], "--repo-type", "dataset", "--local-dir", match["name"].split("/")[1]]
+    if match["revision"]:
+        words += ["--revision", match["revision"]]
+    if match["inside"]:
+        words += ["--include", f"{match['inside']}/*"]
     return command_line(*words)

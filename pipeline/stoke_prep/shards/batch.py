@@ -19,7 +19,7 @@ TREE_COLUMNS = ("tokens", "temporal_index", "displacement", "branch_id")
 
 
 class PaddedTrees(NamedTuple):
-    """`tokens`, `temporal_index`, `displacement` and `branch_id`: [batch, length] each, with 0 beyond a tree's end."""
+    """`tokens`, `temporal_index`, `displacement` and `branch_id` are [batch, length], with 0 past a tree's end."""
 
     tokens: Ints
     temporal_index: Ints
@@ -107,11 +107,11 @@ class Batch:
 
     @property
     def query_columns(self) -> tuple[str, ...]:
-        """The names of the columns that have one number for each row."""
+        """Return the names of the columns that have one number for each row."""
         return QUERY_COLUMNS if self.end is None else (*QUERY_COLUMNS, *INTERVAL_COLUMNS)
 
     def take(self, rows: Ints) -> "Batch":
-        """A copy of the `rows` with these numbers, in their order."""
+        """Return a copy of the `rows` with these numbers, in their order."""
         lengths = self.offsets[rows + 1] - self.offsets[rows]
         others = self.other_offsets[rows + 1] - self.other_offsets[rows]
         index = ranges(self.offsets[rows], lengths)
@@ -149,7 +149,7 @@ class Batch:
 
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
-        """The rows of all `batches`, in order."""
+        """Return the rows of all `batches`, in order."""
         if len(batches) == 1:
             return batches[0]
         names = (*batches[0].query_columns, *TREE_COLUMNS, "other_answers")
@@ -162,7 +162,7 @@ class Batch:
         )
 
     def padded(self, length: int | None = None) -> PaddedTrees:
-        """The trees padded to `length`, or to the longest of them."""
+        """Return the trees padded to `length`, or to the longest of them."""
         longest = int(self.lengths.max(initial=0))
         if length is not None and length < longest:
             raise ValueError(f"cannot pad a tree of {longest} tokens to {length}")
@@ -173,7 +173,10 @@ class Batch:
         return PaddedTrees(*columns)
 
     def branches(self, num_entities: int) -> Branches:
-        """The facts in the trees. `num_entities` is the dataset's, and tells entities' tokens from relations'."""
+        """Return the facts in the trees.
+
+        `num_entities` is the dataset's, and tells entities' tokens from relations'.
+        """
         at = np.flatnonzero(self.tokens >= FIRST_ENTITY + num_entities)
         at = at[self.tokens[at + 1] != MASK]
         return Branches(
@@ -184,25 +187,28 @@ class Batch:
         )
 
     def answer_in_tree(self) -> NDArray[np.bool_]:
-        """[B]: whether the answer is the object of one of the tree's branches."""
-        found = (self.tokens == np.repeat(self.answer + FIRST_ENTITY, self.lengths)) & (self.branch_id > 0)
-        return np.logical_or.reduceat(found, self.offsets[:-1])
+        """Return [B]: whether the answer is the object of one of the tree's branches."""
+        is_answer = (self.tokens == np.repeat(self.answer + FIRST_ENTITY, self.lengths)) & (self.branch_id > 0)
+        return np.logical_or.reduceat(is_answer, self.offsets[:-1])
 
     def answer_in_candidates(self) -> NDArray[np.bool_]:
-        """[B]: whether the answer is one of the row's candidates."""
-        found = np.zeros(len(self), bool)
+        """Return [B]: whether the answer is one of the row's candidates."""
+        is_among = np.zeros(len(self), bool)
         if self.candidates:
             row = owners(np.diff(self.candidates.offsets))
-            found[row[self.candidates.entity == self.answer[row]]] = True
-        return found
+            is_among[row[self.candidates.entity == self.answer[row]]] = True
+        return is_among
 
 
 def structural_mask(trees: PaddedTrees) -> NDArray[np.bool_]:
-    """[B, L, L]: true where two tokens of one of `trees` see each other (Eq. 2). `[PAD]` sees itself alone."""
-    branch, layer, real = trees.branch_id, (trees.temporal_index + 2) // 3, trees.tokens != PAD
+    """Return [B, L, L]: true where two tokens of one of `trees` see each other (Eq. 2). `[PAD]` sees itself alone."""
+    branch = trees.branch_id
+    layer = (trees.temporal_index + 2) // 3
+    real = trees.tokens != PAD
     trunk = branch == 0
-    sees = (branch[:, :, None] == branch[:, None]) | (
-        (layer[:, :, None] == layer[:, None]) & (trunk[:, :, None] | trunk[:, None])
-    )
+    same_branch = branch[:, :, None] == branch[:, None]
+    same_layer = layer[:, :, None] == layer[:, None]
+    either_is_in_trunk = trunk[:, :, None] | trunk[:, None]
+    sees = same_branch | (same_layer & either_is_in_trunk)
     mask: NDArray[np.bool_] = (sees & real[:, :, None] & real[:, None]) | np.eye(branch.shape[1], dtype=bool)
     return mask

@@ -26,7 +26,7 @@ _SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[MASK]")
 
 
 def as_numpy(array: pa.Array) -> Ints:
-    """A read-only view. PyArrow's `to_numpy` would import pandas, where it is installed."""
+    """Return a read-only view. PyArrow's `to_numpy` would import pandas, where it is installed."""
     return cast(Ints, np.from_dlpack(array))
 
 
@@ -45,16 +45,16 @@ class Catalog:
         self._checked: set[tuple[str, int, int, int]] = set()
         stated = {"num_entities": self.manifest.num_entities, "num_relations": self.manifest.num_relations}
         stated |= {f"time.{key}": value for key, value in asdict(self.manifest.time).items()}
-        for name, key, found in self._footers():
+        for name, key, stored in self._footers():
             # A table that is damaged itself is reported as such, when it is used.
-            if stated.get(key, found) != found and not self._fault(name):
+            if stated.get(key, stored) != stored and not self._fault(name):
                 raise StokeError(
                     f"{folder / manifest_name} is damaged or edited: its {key} is {stated[key]}, but {name} has "
-                    f"{found}. Copy it again, or build again."
+                    f"{stored}. Copy it again, or build again."
                 )
 
     def _footers(self) -> Iterator[tuple[str, str, object]]:
-        """What the footer of each table that has one says of the manifest's keys."""
+        """Yield what the footer of each table that has one says of the manifest's keys."""
         for name in TABLES:
             with suppress(OSError, ValueError), pa.memory_map(str(self.folder / name)) as source:
                 footer = pq.read_metadata(source)
@@ -84,16 +84,16 @@ class Catalog:
 
     @cached_property
     def entities(self) -> list[str]:
-        """Entity names, by id."""
+        """Return the entities' names, by id."""
         return list(self._open("entities.parquet").read(["name"])["name"].to_pylist())
 
     @cached_property
     def relations(self) -> list[str]:
-        """Relation names, by id, without the inverses."""
+        """Return the relations' names, by id, without the inverses."""
         return list(self._open("relations.parquet").read(["name"])["name"].to_pylist())
 
     def fact_chunks(self, split: str | None = None, *, inverses: bool = False) -> Iterator[Ints]:
-        """The rows of `facts(split, inverses=inverses)`, a part at a time."""
+        """Yield the rows of `facts(split, inverses=inverses)`, a part at a time."""
         for chunk in self._columns_of_facts(split, FACT_COLUMNS):
             if inverses:
                 chunk = Facts.from_array(chunk).in_both_directions(self.manifest.num_relations).to_array()
@@ -113,7 +113,7 @@ class Catalog:
                     yield rows[wanted[as_numpy(chunk["split"].indices)]]
 
     def facts(self, split: str | None = None, *, inverses: bool = False) -> Ints:
-        """An array [facts, 4] of ids: subject, relation, object and time.
+        """Return an array [facts, 4] of ids: subject, relation, object and time.
 
         Args:
             split: "train", "valid" or "test", or None for all facts.
@@ -122,7 +122,7 @@ class Catalog:
         return np.concatenate([np.empty((0, 4), np.int32), *self.fact_chunks(split, inverses=inverses)])
 
     def intervals(self, split: str | None = None) -> Intervals:
-        """The facts of shards of intervals, as arrays: `subject`, `relation`, `object`, `time`, `end` and `bounds`.
+        """Return the intervals as arrays: `subject`, `relation`, `object`, `time`, `end` and `bounds`.
 
         Args:
             split: "train", "valid" or "test", or None for all facts.
@@ -133,7 +133,10 @@ class Catalog:
         return Intervals.concatenate(map(Intervals.from_array, chunks))
 
     def events(self, split: str | None = None) -> Facts:
-        """The facts, each as often as the input had it, where the folder records that. Intervals have their ends."""
+        """Return the facts, each as often as the input had it, where the folder records that.
+
+        Intervals have their ends.
+        """
         if self.manifest.has_intervals:
             return self.intervals(split)
         facts = Facts.from_array(self.facts(split))
@@ -142,7 +145,10 @@ class Catalog:
         return facts.repeated(np.concatenate(list(self._columns_of_facts(split, (EVENTS_COLUMN,)))).ravel())
 
     def visible_fact_chunks(self) -> Iterator[Facts]:
-        """The facts that the queries of its task may see, a part at a time. A forecast sees only the earlier ones."""
+        """Yield the facts that the queries of its task may see, a part at a time.
+
+        A forecast sees only the earlier ones.
+        """
         return map(Facts.from_array, self.fact_chunks(self.manifest.visibility.split))
 
     @cached_property
@@ -151,13 +157,13 @@ class Catalog:
 
     @cached_property
     def train_digest(self) -> str:
-        """A digest of the train facts, by their names and times. It is the same under any ids and order."""
+        """Return a digest of the train facts, by their names and times. It is the same under any ids and order."""
         if self.manifest.has_intervals:
             return self.fingerprints.digest([self.intervals("train")])
         return self.fingerprints.digest(map(Facts.from_array, self.fact_chunks("train")))
 
     def decode(self, tokens: Iterable[int]) -> list[str]:
-        """The name of each of `tokens`. An inverse relation reads `name (inverse)`."""
+        """Return the name of each of `tokens`. An inverse relation reads `name (inverse)`."""
         names = []
         for token in tokens:
             inverse, relation = divmod(token - FIRST_ENTITY - len(self.entities), len(self.relations))

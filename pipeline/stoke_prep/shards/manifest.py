@@ -55,7 +55,10 @@ def keys_of_interval_rows(candidates: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class TreeSettings:
-    """`window` (m) and `facts_per_step` (n) belong to `rff` and `aff`; `budget` to `wide` and to a user's own."""
+    """These say how trees are chosen.
+
+    `window` (m) and `facts_per_step` (n) belong to `rff` and `aff`; `budget` to `wide` and to a user's own.
+    """
 
     strategy: str
     window: int | None = None
@@ -64,15 +67,15 @@ class TreeSettings:
 
     @property
     def own_strategy(self) -> str | None:
-        """The name of the user's function that chose the trees, if one did."""
+        """Return the name of the user's function that chose the trees, if one did."""
         return self.strategy if ":" in self.strategy else None
 
     def most_layers(self, steps: int) -> int:
-        """The most layers in a tree over facts that span `steps`. The query may lie outside them."""
+        """Return the most layers in a tree over facts that span `steps`. The query may lie outside them."""
         return min(steps + 1, (self.budget or 0) + 1 if self.window is None else 2 * self.window + 1)
 
     def longest(self, steps: int) -> int:
-        """The most tokens in such a tree."""
+        """Return the most tokens in such a tree."""
         layers = self.most_layers(steps)
         branches = (self.budget or 0) + 1 if self.facts_per_step is None else layers * self.facts_per_step
         return layers + 2 * branches + 2
@@ -137,12 +140,12 @@ class Manifest:
 
     @property
     def has_intervals(self) -> bool:
-        """Whether its facts and its queries have ends."""
+        """Return whether its facts and its queries have ends."""
         return _INTERVAL in self.row_contents
 
     @property
     def reading_options(self) -> dict[str, Any]:
-        """Its `options`, with what its input settled without a flag."""
+        """Return its `options`, with what its input settled without a flag."""
         return self.options | {"intervals": "whole"} if self.has_intervals else self.options
 
     @property
@@ -154,7 +157,7 @@ class Manifest:
 
     @property
     def sign_of_a_leak(self) -> str | None:
-        """A warning, if the train trees hold their answer far more often than those of valid."""
+        """Return a warning, if the train trees hold their answer far more often than those of valid."""
         shares = [self.statistics.get(split, {}).get("answer_in_tree") for split in ("train", "valid")]
         of_train, of_valid = shares
         if of_train is None or of_valid is None:
@@ -175,11 +178,11 @@ class Manifest:
         )
 
     def rows(self, split: str) -> int:
-        """How many rows `split` has: "train", "valid" or "test"."""
+        """Return how many rows `split` has: "train", "valid" or "test"."""
         return sum(file.rows for file in self.shards[check_split(split)])
 
     def checksums(self) -> dict[str, str]:
-        """The SHA-256 of every data file, by its path in the folder."""
+        """Return the SHA-256 of every data file, by its path in the folder."""
         return self.tables | {file.path: file.sha256 for files in self.shards.values() for file in files}
 
     def write(self, path: Path) -> None:
@@ -214,5 +217,8 @@ class Manifest:
 
 
 def _record(kind: Any, raw: dict[str, Any]) -> Any:
-    """Later releases may add keys within a format version, so unknown ones are passed over."""
+    """Make a record from its keys.
+
+    Later releases may add keys within a format version, so unknown ones are passed over.
+    """
     return kind(**{key: value for key, value in raw.items() if key in kind.__dataclass_fields__})

@@ -18,10 +18,9 @@ from stoke_common.intervals import INTERVAL_COLUMNS
 from stoke_prep.shards.addresses import why_not_a_folder
 from stoke_prep.shards.batch import QUERY_COLUMNS, TREE_COLUMNS, Batch, Candidates
 from stoke_prep.shards.catalog import Catalog, as_numpy
+from stoke_prep.shards.lookups import UnlistedAnswers, named_branches
 from stoke_prep.shards.manifest import MANIFEST, check_split
-from stoke_prep.shards.named import named_branches
 from stoke_prep.shards.rules import KnownFacts, first_fault
-from stoke_prep.shards.unlisted import UnlistedAnswers
 
 SCHEMA = pa.schema(
     [(name, pa.int32()) for name in ("subject", "relation", "time", "answer")]
@@ -31,7 +30,8 @@ SCHEMA = pa.schema(
 _OF_CANDIDATES = [("candidates", pa.list_(pa.int32())), ("features", pa.binary()), ("query_features", pa.binary())]
 
 Rows = Iterable[int] | Iterable[bool] | Ints
-_GROUPS_MIXED, _GROUPS_VERIFIED_AT_ONCE = 4, 2
+_GROUPS_MIXED = 4
+_GROUPS_VERIFIED_AT_ONCE = 2
 
 
 def schema_of(has_candidates: bool, has_intervals: bool = False) -> pa.Schema:
@@ -50,13 +50,13 @@ class RowSource(Catalog):
     """Names and facts, with rows that can be ranked: `Shards`, or what `stoke_prep.on_demand` returns."""
 
     def select(self, split: str, rows: Ints) -> Iterator[Batch]:
-        """The `rows` of `split` with these ascending numbers, a row group at a time."""
+        """Yield the `rows` of `split` with these ascending numbers, a row group at a time."""
         raise NotImplementedError
 
     def batches(
         self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
     ) -> Iterator[Batch]:
-        """Every row of a split once. Only rows that can be trained on have this."""
+        """Yield every row of a split once. Only rows that can be trained on have this."""
         raise NotImplementedError
 
 
@@ -98,9 +98,10 @@ class Shards(RowSource):
             for path in sorted((self.folder / split).glob("[!.]*.parquet")):
                 if f"{split}/{path.name}" not in self._checksums:
                     raise StokeError(f"{path} is not in the manifest, yet other readers would load it. Move it away.")
-            listed, found = self.manifest.rows(split), sum(group.rows for group in self._row_groups(split))
-            if listed != found:
-                raise StokeError(f"{self.folder / MANIFEST} lists {listed} {split} rows, but there are {found}.")
+            listed = self.manifest.rows(split)
+            stored_rows = sum(group.rows for group in self._row_groups(split))
+            if listed != stored_rows:
+                raise StokeError(f"{self.folder / MANIFEST} lists {listed} {split} rows, but there are {stored_rows}.")
         if most_rows != 0:
             fits = most_rows is None or self._open("facts.parquet").metadata.num_rows <= most_rows
             known = KnownFacts(self) if fits else None
@@ -113,8 +114,9 @@ class Shards(RowSource):
 
         def verify(group: _RowGroup, first: int) -> None:
             if group.rows and (fault := first_fault(*self._as_stored(group), split, self.manifest, known)):
+                rule, row = fault
                 raise StokeError(
-                    f"{self.folder / group.path}: {split} row {first + fault[1]} breaks the format: {fault[0]}. "
+                    f"{self.folder / group.path}: {split} row {first + row} breaks the format: {rule}. "
                     "Build the folder again. For trees of your own, `stoke-prep build --strategy` keeps every rule."
                 )
 
@@ -146,7 +148,7 @@ class Shards(RowSource):
     def batches(
         self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0
     ) -> Iterator[Batch]:
-        """Every row of a split once.
+        """Yield every row of a split once.
 
         Args:
             split: "train", "valid" or "test".
@@ -157,35 +159,41 @@ class Shards(RowSource):
         """
         if batch_size < 1:
             raise ValueError("batch_size must be at least 1")
-        groups, mixed = self._row_groups(split), 1
+        groups = self._row_groups(split)
+        mixed = 1
         if seed is not None:
             groups = [groups[i] for i in np.random.default_rng([seed, epoch]).permutation(len(groups))]
             mixed = _GROUPS_MIXED
         parts: list[Batch] = []
-        skip, missing = start * batch_size, batch_size
+        skip = start * batch_size
+        missing = batch_size
         for first in range(0, len(groups), mixed):
             pool = groups[first : first + mixed]
             rows = sum(group.rows for group in pool)
             if skip >= rows:
                 skip -= rows
                 continue
-            order = (
-                np.arange(rows) if seed is None else np.random.default_rng([seed, epoch, first, 1]).permutation(rows)
-            )
-            order, skip, decoded = order[skip:], 0, [self._decode(group) for group in pool]
+            order = np.arange(rows)
+            if seed is not None:
+                order = np.random.default_rng([seed, epoch, first, 1]).permutation(rows)
+            order = order[skip:]
+            skip = 0
+            decoded = [self._decode(group) for group in pool]
             while len(order):
-                chosen, order = order[:missing], order[missing:]
+                chosen = order[:missing]
+                order = order[missing:]
                 parts.extend(_pick(decoded, chosen))
                 missing -= len(chosen)
                 if not missing:
                     yield Batch.concatenate(parts)
-                    parts, missing = [], batch_size
+                    parts = []
+                    missing = batch_size
             del decoded
         if parts:
             yield Batch.concatenate(parts)
 
     def select(self, split: str, rows: Ints) -> Iterator[Batch]:
-        """The `rows` of `split` with these ascending numbers, a row group at a time."""
+        """Yield the `rows` of `split` with these ascending numbers, a row group at a time."""
         first = 0
         for group in self._row_groups(split):
             low, high = np.searchsorted(rows, [first, first + group.rows])
@@ -194,16 +202,16 @@ class Shards(RowSource):
             first += group.rows
 
     def take(self, split: str, rows: Rows) -> Batch:
-        """The `rows` of `split` with these numbers, in the order given, as one batch."""
+        """Return the `rows` of `split` with these numbers, in the order given, as one batch."""
         distinct, order = np.unique(self.row_numbers(split, rows), return_inverse=True)
         return Batch.concatenate(list(self.select(split, distinct)) or [Batch.empty()]).take(order)
 
     def row_numbers(self, split: str, rows: Rows | None) -> Ints:
-        """`rows` as a checked array. It may be a boolean for each row of the split, and None means all."""
+        """Return `rows` as a checked array. It may be a boolean for each row of the split, and None means all."""
         count = self.manifest.rows(split)
-        numbers = (
-            np.arange(count) if rows is None else np.asarray(list(rows) if isinstance(rows, Iterator | set) else rows)
-        )
+        if rows is None:
+            return np.arange(count)
+        numbers = np.asarray(list(rows) if isinstance(rows, Iterator | set) else rows)
         if numbers.dtype == bool and numbers.shape == (count,):
             return np.flatnonzero(numbers)
         if numbers.ndim != 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
@@ -215,7 +223,7 @@ class Shards(RowSource):
         return numbers.astype(np.int64)
 
     def trees(self, split: str, rows: Rows | None = None) -> pa.Table:
-        """The trees in names and dates: a row for each branch but the query's own.
+        """Return the trees in names and dates: a row for each branch but the query's own.
 
         The columns are `query` (its row in the split), `subject`, `relation`, `object`, `time`, `displacement` and
         `inverse`. Each fact is in its true direction, so where `inverse` is true, the query's subject is its `object`.
@@ -273,7 +281,10 @@ class Shards(RowSource):
 
 
 def _digest_of(batch: Batch) -> bytes:
-    """The columns that are left out follow from these and from the facts, by the rules of the format."""
+    """Return a digest of some rows.
+
+    The columns that are left out follow from these and from the facts, by the rules of the format.
+    """
     digest = hashlib.sha256()
     of_trees = (batch.offsets, batch.tokens, batch.displacement)
     for column in (*batch.queries.columns(), *of_trees, *(batch.candidates or ())):
@@ -286,8 +297,11 @@ def _column_fault(table: pa.Table, schema: pa.Schema) -> str | None:
         if wanted.name not in table.column_names:
             return f"it has no column {wanted.name}"
         column = table[wanted.name]
-        found, kind = (getattr(own, "value_type", own) for own in (column.type, wanted.type))
-        if found != kind or (column.type.num_fields, wanted.type.num_fields) not in ((0, 0), (1, 1)):
+        item_type = getattr(column.type, "value_type", column.type)
+        if item_type != getattr(wanted.type, "value_type", wanted.type) or (
+            column.type.num_fields,
+            wanted.type.num_fields,
+        ) not in ((0, 0), (1, 1)):
             return f"its {wanted.name} is {column.type}, not {wanted.type}"
         has_null_items = wanted.type.num_fields and any(chunk.values.null_count for chunk in column.chunks)
         if has_null_items or (column.null_count and wanted.name != "other_answers"):
@@ -298,7 +312,7 @@ def _column_fault(table: pa.Table, schema: pa.Schema) -> str | None:
 
 
 def _pick(batches: Iterable[Batch], rows: Ints) -> Iterator[Batch]:
-    """Rows of several batches, numbered as if the batches stood end to end."""
+    """Yield rows of several batches, numbered as if the batches stood end to end."""
     for batch in batches:
         yield batch.take(rows[(rows >= 0) & (rows < len(batch))])
         rows = rows - len(batch)

@@ -22,7 +22,7 @@ class KnownFacts:
 
     def __init__(self, catalog: Catalog) -> None:
         facts = {split: Facts.from_array(catalog.facts(split, inverses=True)) for split in catalog.manifest.shards}
-        self.of_split = {split: np.sort(fact_hashes(own)) for split, own in facts.items()}
+        self.of_split = {split: np.sort(fact_hashes(of_split)) for split, of_split in facts.items()}
         everything = Facts.concatenate(facts.values())
         self.of_any_split, distinct = np.unique(fact_hashes(everything), return_index=True)
         self.visible = self.of_split["train"] if catalog.manifest.visibility.split else self.of_any_split
@@ -68,7 +68,7 @@ def first_fault(
 
 
 def _rows(is_wrong: Bools, offsets: Ints) -> Ints:
-    """The rows of some items, which `offsets` divides among the rows."""
+    """Return the rows of some items, which `offsets` divides among the rows."""
     return np.asarray(np.searchsorted(offsets, np.flatnonzero(is_wrong), side="right") - 1)
 
 
@@ -86,7 +86,8 @@ def _of_queries(batch: Batch, manifest: Manifest) -> _Faults:
     }
     for name, size in sizes.items():
         yield f"its {name} is not from 0 to {size - 1}", np.flatnonzero(_outside(getattr(batch, name), size))
-    others, offsets = batch.other_answers, batch.other_offsets
+    others = batch.other_answers
+    offsets = batch.other_offsets
     yield "one of its other_answers is no entity", _rows(_outside(others, entities), offsets)
     yield (
         "its other_answers include its own answer",
@@ -101,8 +102,12 @@ def _of_queries(batch: Batch, manifest: Manifest) -> _Faults:
 
 
 def _of_trees(batch: Batch, manifest: Manifest) -> _Faults:
-    tokens, offsets, lengths = batch.tokens, batch.offsets, batch.lengths
-    first, last, first_relation = offsets[:-1], offsets[1:] - 1, FIRST_ENTITY + manifest.num_entities
+    tokens = batch.tokens
+    offsets = batch.offsets
+    lengths = batch.lengths
+    first = offsets[:-1]
+    last = offsets[1:] - 1
+    first_relation = FIRST_ENTITY + manifest.num_entities
     longest = manifest.tree.longest(manifest.time.steps)
     yield (
         f"its tree has fewer than {_SHORTEST_TREE} tokens, or more than the {longest} that the manifest allows",
@@ -180,7 +185,10 @@ def _of_facts(batch: Batch, split: str, manifest: Manifest, known: KnownFacts) -
 
 
 def _of_other_answers(batch: Batch, is_unlisted: Bools, known: KnownFacts) -> _Faults:
-    """Only a list with a wrong checksum is looked up answer by answer, since a hub's lists are many and long."""
+    """Yield the faults of the other answers.
+
+    Only a list with a wrong checksum is looked up answer by answer, since a hub's lists are many and long.
+    """
     wrong_rows = np.flatnonzero(~(is_unlisted | known.lists_every_answer(batch)))
     if batch.end is not None:
         yield "its other_answers are not those that hold in its steps", wrong_rows

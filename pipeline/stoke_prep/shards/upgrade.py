@@ -42,7 +42,7 @@ TIME_AXIS_KEY = b"stoke.time"  # in the metadata of facts.parquet
 
 
 def upgrade(record: dict[str, Any]) -> dict[str, Any]:
-    """The content of any release's `manifest.json`, as this release would have written it."""
+    """Return the content of any release's `manifest.json`, as this release would have written it."""
     options = _OPTIONS | record["options"]
     if "reader" not in options:  # the first reader moved every time to UTC, unless it was told otherwise
         options |= {"reader": 1, "time_zone": options["time_zone"] or "UTC"}
@@ -51,7 +51,10 @@ def upgrade(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def recorded_time_axis(facts: pq.FileMetaData) -> dict[str, Any]:
-    """What the footer of `facts.parquet` says of the time axis. In the first release, that was the last step alone."""
+    """Return what the footer of `facts.parquet` says of the time axis.
+
+    In the first release, that was the last step alone.
+    """
     if axis := (facts.metadata or {}).get(TIME_AXIS_KEY):
         return dict(json.loads(axis))
     column = facts.schema.names.index("time")

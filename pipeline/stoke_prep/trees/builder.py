@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from stoke_common import limits
-from stoke_prep.indexing.per_thread import PerThread
+from stoke_prep.indexing.compiling import PerThread
 from stoke_prep.indexing.queries import QueryColumns
 from stoke_prep.indexing.timeline import GraphIndex
 from stoke_prep.shards import StokeError
@@ -22,7 +22,7 @@ _SMALLEST_CACHE_BYTES = 1 << 23
 
 
 def longest_tree(settings: TreeSettings, steps: int) -> int:
-    """The most tokens in a tree. Refuses trees that this release cannot build."""
+    """Return the most tokens in a tree. Refuses trees that this release cannot build."""
     if settings.strategy not in STRATEGIES and not settings.own_strategy:
         raise StokeError(
             f"This release cannot build {settings.strategy!r} trees, only {', '.join(STRATEGIES)}. Upgrade stoke-tkg."
@@ -35,28 +35,31 @@ def longest_tree(settings: TreeSettings, steps: int) -> int:
 class TreeBuilder:
     """The facts of `graph` span `steps`. Up to `threads` threads may call it at once.
 
-    `own` builds the trees, if they are of a user's own strategy.
+    `own_trees` builds the trees, if they are of a user's own strategy.
     """
 
     def __init__(
-        self, graph: GraphIndex, steps: int, settings: TreeSettings, threads: int = 1, own: OwnTrees | None = None
+        self, graph: GraphIndex, steps: int, settings: TreeSettings, threads: int = 1, own_trees: OwnTrees | None = None
     ) -> None:
-        self._own = own
+        self._own_trees = own_trees
         self.longest = longest_tree(settings, steps)
-        self._graph, self._settings, self._most_layers = graph, settings, settings.most_layers(steps)
+        self._graph = graph
+        self._settings = settings
+        self._most_layers = settings.most_layers(steps)
         num_facts = len(graph.by_time.pair) // 2
         self._cache_bytes = max(_SMALLEST_CACHE_BYTES, _CACHE_BYTES_PER_FACT * num_facts // threads)
         self._of_thread = PerThread()
 
     def build(self, queries: QueryColumns) -> TreeBuffers:
-        count, settings = len(queries.subject), self._settings
+        count = len(queries.subject)
+        settings = self._settings
         trees = TreeBuffers(
             offsets=np.zeros(count + 1, np.int32),
             mask_position=np.empty(count, np.int32),
             **{name: np.empty(count * self.longest, np.int32) for name in TREE_COLUMNS},
         )
-        if self._own:
-            self._own.build(queries, trees)
+        if self._own_trees:
+            self._own_trees.build(queries, trees)
         elif settings.strategy == "wide":
             assert settings.budget is not None
             chosen = ChosenBranches(np.empty(self.longest, np.int64), np.empty(self.longest, np.int64))
@@ -81,7 +84,7 @@ class TreeBuilder:
         return int(min(in_any_run_of_layers, of_any_subject))
 
     def _window_workspace(self) -> WindowWorkspace:
-        """This thread's, which keeps its cache from one call to the next."""
+        """Return this thread's workspace, which keeps its cache from one call to the next."""
         if not hasattr(self._of_thread, "workspace"):
             self._of_thread.workspace = window_workspace(
                 self._most_facts_in_a_window, self._most_layers, self._window_settings.facts_per_step, self._cache_bytes

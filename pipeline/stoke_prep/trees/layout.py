@@ -59,19 +59,25 @@ def lay_out(trees: TreeBuffers, row: int, query: Query, chosen: ChosenBranches, 
     start = at = int(trees.offsets[row])
     _write_token(trees, at, CLS, 0, 0, 0)
     at += 1
-    trunk_index, previous_displacement = -2, LARGEST
-    written, query_written = 0, False
+    trunk_index = -2
+    previous_displacement = LARGEST
+    written = 0
+    query_written = False
     for branch in range(1, size + 2):
         is_query = not query_written and (written == size or chosen.displacement[written] >= 0)
         if is_query:
-            displacement, relation, object_token = 0, query.relation, MASK
+            displacement = 0
+            relation = query.relation
+            object_token = MASK
             query_written = True
         else:
-            displacement, relation = chosen.displacement[written], pair_relation(chosen.pair[written])
+            displacement = chosen.displacement[written]
+            relation = pair_relation(chosen.pair[written])
             object_token = FIRST_ENTITY + pair_object(chosen.pair[written])
             written += 1
         if displacement != previous_displacement:  # a new layer, which starts with the subject
-            trunk_index, previous_displacement = trunk_index + 3, displacement
+            trunk_index = trunk_index + 3
+            previous_displacement = displacement
             _write_token(trees, at, FIRST_ENTITY + query.subject, trunk_index, displacement, 0)
             at += 1
         _write_token(trees, at, first_relation + relation, trunk_index + 1, displacement, branch)
@@ -87,8 +93,12 @@ def lay_out(trees: TreeBuffers, row: int, query: Query, chosen: ChosenBranches, 
 def lay_out_each(
     queries: QueryColumns, starts: Ints, ends: Ints, branches: ChosenBranches, num_entities: int, trees: TreeBuffers
 ) -> None:
-    """`branches` has those of many trees. Each query's own are from its start up to its end."""
+    """Lay out each query's tree.
+
+    `branches` has those of many trees. Each query's own are from its start up to its end.
+    """
     for row in range(len(queries.subject)):
-        first, end = starts[row], ends[row]
-        own = ChosenBranches(branches.displacement[first:end], branches.pair[first:end])
-        lay_out(trees, row, query_at(queries, row), own, end - first, num_entities)
+        first = starts[row]
+        end = ends[row]
+        of_row = ChosenBranches(branches.displacement[first:end], branches.pair[first:end])
+        lay_out(trees, row, query_at(queries, row), of_row, end - first, num_entities)

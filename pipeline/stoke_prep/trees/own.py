@@ -50,20 +50,30 @@ Strategy = Callable[..., Iterable[int]]
 
 
 def _takes_graph(choose: Strategy) -> bool:
-    """A third parameter with a default is the function's own, unless it is called `graph`."""
+    """Return whether the function takes the graph.
+
+    A third parameter with a default is the function's own, unless it is called `graph`.
+    """
     by_position = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
     parameters = [parameter for parameter in signature(choose).parameters.values() if parameter.kind in by_position]
     return len(parameters) > 2 and (parameters[2].name == "graph" or parameters[2].default is Parameter.empty)
 
 
 class OwnTrees:
-    """`entity_id` and `relation_id` give the dataset's id for each number in the index."""
+    """This builds trees by a user's function.
+
+    `entity_id` and `relation_id` give the dataset's id for each number in the index.
+    """
 
     def __init__(self, graph: GraphIndex, choose: Strategy, budget: int, entity_id: Ints, relation_id: Ints) -> None:
         index = graph.by_time
-        self._choose, self._budget, self._num_entities = choose, budget, graph.num_entities
-        self._entity_id, self._relation_id = entity_id, relation_id
-        self._first_fact, self._pair = index.first_pair[index.first_layer], index.pair
+        self._choose = choose
+        self._budget = budget
+        self._num_entities = graph.num_entities
+        self._entity_id = entity_id
+        self._relation_id = relation_id
+        self._first_fact = index.first_pair[index.first_layer]
+        self._pair = index.pair
         self._time = np.repeat(layer_time(index.key), np.diff(index.first_pair))
         self._relation = relation_id[pair_relation(index.pair)].astype(np.int64)
         self._object = entity_id[pair_object(index.pair)].astype(np.int64)
@@ -76,7 +86,8 @@ class OwnTrees:
         chosen = [self.chosen(Query(*row)) for row in zip(*(column.tolist() for column in queries), strict=True)]
         if self._has_cut_a_tree and not had_cut_a_tree:
             log.info("A tree keeps the first %d facts that the strategy returns (--budget).", self._budget)
-        counts, facts = np.array(list(map(len, chosen)), np.int64), np.concatenate([np.empty(0, np.int64), *chosen])
+        counts = np.array(list(map(len, chosen)), np.int64)
+        facts = np.concatenate([np.empty(0, np.int64), *chosen])
         branches = ChosenBranches(self._time[facts] - np.repeat(queries.time, counts), self._pair[facts])
         offsets = offsets_of(counts)
         lay_out_each(queries, offsets[:-1], offsets[1:], branches, self._num_entities, trees)
@@ -109,7 +120,7 @@ class OwnTrees:
         return places[indexes]
 
     def chosen(self, query: Query) -> Ints:
-        """The places of its branches, in order of time, and within a time as the strategy gave them."""
+        """Return the places of its branches, in order of time, and within a time as the strategy gave them."""
         wanted = self._returned(query)
         self._has_cut_a_tree |= len(wanted) > self._budget
         kept = wanted[: self._budget]

@@ -16,15 +16,19 @@ from stoke_prep.indexing.timeline import index_graph
 from stoke_prep.shards import Manifest
 from stoke_prep.trees.own import OwnTrees, Strategy
 
-_FACTS, _QUERIES = 600, 12
-_ENTITIES, _RELATIONS = 12, 3  # the graph has the first so many
+_FACTS = 600
+_QUERIES = 12
+# the graph has the first so many
+_ENTITIES = 12
+_RELATIONS = 3
 _REACHES = (1, 3, 12, 100, 5000)  # a fact lies within one of these of the middle step
 
 
 def signature(choose: Strategy, manifest: Manifest) -> str | None:
     """Return the digest, or None for a strategy that draws at random, or that fails on facts which it does not know."""
     try:
-        first, second = _digest(choose, manifest), _digest(choose, manifest)
+        first = _digest(choose, manifest)
+        second = _digest(choose, manifest)
     except Exception:
         return None
     return first if first == second else None
@@ -44,8 +48,10 @@ def strategy_given_again(given: Strategy | str | None, manifest: Manifest, holde
 
 
 def _digest(choose: Strategy, manifest: Manifest) -> str:
-    draw, steps = numbers(0), manifest.time.steps
-    entities, relations = min(_ENTITIES, manifest.num_entities), min(_RELATIONS, manifest.num_relations)
+    draw = numbers(0)
+    steps = manifest.time.steps
+    entities = min(_ENTITIES, manifest.num_entities)
+    relations = min(_RELATIONS, manifest.num_relations)
 
     def fact() -> tuple[int, int, int, int]:
         reach = _REACHES[draw(len(_REACHES))]

@@ -52,7 +52,7 @@ def wide_workspace(num_entities: int, budget: int) -> WideWorkspace:
 
 @kernel
 def _cost(index: Timeline, query: Query, relation: int, layer: int, kind: int) -> int:
-    """What a fact of `layer` costs, or LARGEST if that is no layer of the subject with `relation` that it sees."""
+    """Return what a fact of `layer` costs, or LARGEST unless the query sees it as one with `relation`."""
     if not index.first_layer[query.subject] <= layer < index.first_layer[query.subject + 1]:
         return LARGEST
     time = layer_time(index.key[layer])
@@ -68,21 +68,30 @@ def _read_pool(graph: GraphIndex, query: Query, work: WideWorkspace) -> int:
     relation_of_kind = (query.relation, inverse, ANY_RELATION)
     future_starts = max(min(query.time, query.cut + 1), 0)
     for kind in range(len(relation_of_kind)):
-        index, relation = graph.by_time if kind == _OTHER else graph.by_relation, relation_of_kind[kind]
+        index = graph.by_time if kind == _OTHER else graph.by_relation
+        relation = relation_of_kind[kind]
         future = first_layer_from(index, query.subject, relation, future_starts)
-        work.cursor_layer[kind, _PAST], work.cursor_layer[kind, _FUTURE] = future - 1, future
+        work.cursor_layer[kind, _PAST] = future - 1
+        work.cursor_layer[kind, _FUTURE] = future
         work.cursor_cost[kind, _PAST] = _cost(index, query, relation, future - 1, kind)
         work.cursor_cost[kind, _FUTURE] = _cost(index, query, relation, future, kind)
-    budget, read, size = len(work.cheapest), 0, 0
+    budget = len(work.cheapest)
+    read = 0
+    size = 0
     while read < len(work.pool_pair):
-        kind, direction, cost = 0, 0, LARGEST
+        kind = 0
+        direction = 0
+        cost = LARGEST
         for other_kind in range(len(relation_of_kind)):
             for other_direction in range(2):
                 if work.cursor_cost[other_kind, other_direction] < cost:
-                    kind, direction, cost = other_kind, other_direction, work.cursor_cost[other_kind, other_direction]
+                    kind = other_kind
+                    direction = other_direction
+                    cost = work.cursor_cost[other_kind, other_direction]
         if cost == LARGEST or (size == budget and cost >= placed_value(work.cheapest[size - 1])):
             break
-        index, layer = graph.by_time if kind == _OTHER else graph.by_relation, work.cursor_layer[kind, direction]
+        index = graph.by_time if kind == _OTHER else graph.by_relation
+        layer = work.cursor_layer[kind, direction]
         time = layer_time(index.key[layer])
         for fact in range(index.first_pair[layer], index.first_pair[layer + 1]):
             if read == len(work.pool_pair):
@@ -92,7 +101,8 @@ def _read_pool(graph: GraphIndex, query: Query, work: WideWorkspace) -> int:
             if has_own_cursor or is_left_out(query, query.subject, pair, time):
                 continue
             work.times_read[pair_object(pair)] += 1
-            work.pool_displacement[read], work.pool_pair[read] = time - query.time, pair
+            work.pool_displacement[read] = time - query.time
+            work.pool_pair[read] = pair
             priced = pack_placed(cost * work.times_read[pair_object(pair)], read)
             size = insert_sorted(work.cheapest, size, budget, priced)
             read += 1

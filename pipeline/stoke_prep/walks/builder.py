@@ -3,8 +3,8 @@
 import numpy as np
 
 from stoke_common.intervals import Intervals
+from stoke_prep.indexing.compiling import PerThread
 from stoke_prep.indexing.feature_bytes import StoredFeatures
-from stoke_prep.indexing.per_thread import PerThread
 from stoke_prep.indexing.queries import QueryColumns
 from stoke_prep.shards import Candidates
 from stoke_prep.walks.definition import FEATURES, QUERY_FEATURES, WalkDefinition
@@ -30,7 +30,7 @@ class WalkBuilder:
         self._of_thread = PerThread()
 
     def build(self, queries: QueryColumns, asked: Intervals) -> Candidates:
-        """`asked` has the same queries, for their ends."""
+        """Return the candidates of the queries. `asked` has the same queries, for their ends."""
         if not hasattr(self._of_thread, "workspace"):
             self._of_thread.workspace = new_workspace(self._num_entities, self._rules)
         room = len(asked) * self._rules.candidates

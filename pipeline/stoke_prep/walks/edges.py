@@ -38,7 +38,7 @@ class Span(NamedTuple):
 
 
 def edges_of(intervals: Intervals, num_relations: int, by: str, owners: int) -> Edges:
-    """The times of `intervals` are 0 or later. Repeats count once."""
+    """Index the intervals as edges. The times of `intervals` are 0 or later. Repeats count once."""
     both = intervals.in_both_directions(num_relations)
     columns = [getattr(both, by), both.time, both.subject, both.relation, both.object, both.end, both.bounds]
     owner, start, subject, relation, target, end, bounds = distinct_rows(columns)
@@ -84,8 +84,8 @@ def degree(by_subject: Edges, entity: int, query: Query) -> int:
 
 
 @kernel
-def nearest_edges(edges: Edges, owner: int, query: Query, most: int, found: Ints) -> int:
-    """Put into `found` the owner's edges that start nearest to the query, but for its own. Return how many."""
+def nearest_edges(edges: Edges, owner: int, query: Query, most: int, nearest: Ints) -> int:
+    """Put into `nearest` the owner's edges that start nearest to the query, but for its own. Return how many."""
     first = edges.first[owner]
     end = edges.first[owner + 1]
     later = _first_not_before(edges, owner, query.time, 0)
@@ -99,7 +99,7 @@ def nearest_edges(edges: Edges, owner: int, query: Query, most: int, found: Ints
             edge = earlier
             earlier -= 1
         if not _is_left_out(edges, edge, query):
-            found[count] = edge
+            nearest[count] = edge
             count += 1
     return count
 

@@ -166,7 +166,10 @@ def _walk(index: WalkIndex, rules: WalkRules, work: Workspace, query: Query, spa
 
 @kernel
 def _reach_anyones_answers(index: WalkIndex, rules: WalkRules, work: Workspace, query: Query, span: Span) -> None:
-    """The relation's objects of about that time are candidates too, so that a subject without facts has some."""
+    """Add the relation's objects.
+
+    The relation's objects of about that time are candidates too, so that a subject without facts has some.
+    """
     count = nearest_edges(index.by_relation, query.relation, query, rules.of_relation, work.edges)
     for edge in work.edges[:count]:
         slot = _slot(work, pair_object(pair_of(index.by_relation, edge)))
@@ -232,7 +235,7 @@ def fill_candidates(
     work: Workspace,
     out: Candidates,
 ) -> None:
-    """`out` has room for `rules.candidates` of each query."""
+    """Write each query's candidates. `out` has room for `rules.candidates` of each query."""
     for row in range(len(queries.subject)):
         query = query_at(queries, row)
         span = Span(query.time, ends[row], bounds[row])

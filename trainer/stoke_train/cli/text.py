@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from stoke_common.commands import files_given
+from stoke_common.commands import as_arguments, files_given
 from stoke_common.console import log, printable, spelled
 from stoke_common.facts import Facts
 from stoke_common.shell import command_line
@@ -23,10 +23,10 @@ _PUBLISHED = "  paper's BERT-base, published"
 def metrics_table(
     title: str, results: Mapping[str, Mapping[str, Any]], published: Mapping[str, float] | None = None
 ) -> str:
-    """`published` has the paper's figures, which stand below those of test."""
+    """Return the results as a table. `published` has the paper's figures, which stand below those of test."""
     rows = []
-    for name, found in results.items():
-        rows += [(name, found), *((f"  {kind}, untrained", m) for kind, m in found.get("baselines", {}).items())]
+    for name, of_split in results.items():
+        rows += [(name, of_split), *((f"  {kind}, untrained", m) for kind, m in of_split.get("baselines", {}).items())]
     quoted = published if "test" in results else None
     width = max(len(printable(name)) for name in (title, _PUBLISHED if quoted else "", *(name for name, _ in rows)))
     lines = [f"{printable(title):{width}}     MRR  Hits@1  Hits@3  Hits@10    Queries"]
@@ -46,24 +46,22 @@ def metrics_table(
 
 
 def warn_unless_ahead(results: Mapping[str, Mapping[str, Any]]) -> None:
-    """Of each split on which the model's MRR is no better than a baseline's."""
-    for split, found in results.items():
-        baselines = {name: own["mrr"] for name, own in found.get("baselines", {}).items()}
-        if baselines and max(baselines.values()) >= found["mrr"]:
+    """Warn of each split on which the model's MRR is no better than a baseline's."""
+    for split, of_split in results.items():
+        baselines = {name: of_rule["mrr"] for name, of_rule in of_split.get("baselines", {}).items()}
+        if baselines and max(baselines.values()) >= of_split["mrr"]:
             best = max(baselines, key=baselines.__getitem__)
             log.warning(
                 "On %s the model does not beat %s, which needs no training: MRR %.4f against %.4f.",
-                split, best, found["mrr"], baselines[best],
-            )  # fmt: skip
-
-
-def as_arguments(words: Sequence[str]) -> list[str]:
-    """With -- before them, if one could be taken for a flag."""
-    return ["--", *words] if any(word.startswith("-") for word in words) else list(words)
+                split,
+                best,
+                of_split["mrr"],
+                baselines[best],
+            )
 
 
 def question_words(options: Mapping[str, Any], question: Sequence[str]) -> list[str]:
-    """A question as stoke-predict prints it, in the words that ask it again."""
+    """Return a question as stoke-predict prints it, in the words that ask it again."""
     *names, time = map(printable, question)
     recorded = options.get("time_format") or []
     for form in [recorded] if isinstance(recorded, str) else recorded:
@@ -74,10 +72,11 @@ def question_words(options: Mapping[str, Any], question: Sequence[str]) -> list[
 
 
 def example_question(run: Run, flags: Sequence[str] = ()) -> str:
-    """A stoke-predict command that works on this run."""
+    """Return a stoke-predict command that works on this run."""
     manifest = run.manifest
     if manifest.visibility.sees_only_the_past:
-        fact, time = Facts.from_array(run.facts()).row(-1), manifest.time.steps - 1 + manifest.visibility.horizon
+        fact = Facts.from_array(run.facts()).row(-1)
+        time = manifest.time.steps - 1 + manifest.visibility.horizon
     else:
         fact = Facts.from_array(next(filter(len, run.fact_chunks()))).row(0)
         time = fact.time

@@ -1,15 +1,16 @@
-"""stoke-train"""
+"""The command `stoke-train`."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from stoke_common.commands import flags_given, with_flags
+from stoke_common.commands import command_with, flags_given, is_given, values_given
+from stoke_common.options import flag, flags_of
 from stoke_common.shell import command_line
-from stoke_train.cli.options import GroupedCommand
-from stoke_train.config.settings import KEYWORDS
+from stoke_train.config.settings import EverySetting
 from stoke_train.runtime.allocator import restart_without_small_caches
 
 if TYPE_CHECKING:
@@ -17,40 +18,49 @@ if TYPE_CHECKING:
     from stoke_train.runs.folder import Run
 
 
-@click.command(cls=GroupedCommand)
-@click.option("--shards", metavar="DIR", help="A folder from `stoke-prep build`.  [required]")
-@click.option("--out", metavar="RUN", help="The run's folder.  [default: a new one under artifacts/runs]")
-@click.option("--resume", is_flag=True, help="Go on from the checkpoint in --out, or start if there is none.")
-@click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
-@click.option("--config", metavar="FILE.toml", help="These flags as keys, for one run or a grid. Flags given here win.")
-@click.option("--seeds", metavar="0,1,2", help="A run for each, in folders seed-0, seed-1, ... of --out.")
-@click.option("--model", metavar="MODULE:CLASS", help="A class of your own: a subclass of SToKE, or any torch module.")
-@click.option("--model-arg", metavar="NAME=VALUE", multiple=True, help="A keyword for that class; can be repeated.")
-@with_flags(KEYWORDS)
-def main(config: str | None, model: str | None, model_arg: tuple[str, ...], **flags: Any) -> None:
+@dataclass(frozen=True)
+class TrainCommand(EverySetting):
+    shards: str | None = flag(None, "A folder from `stoke-prep build`.  [required]", metavar="DIR")
+    out: str | None = flag(None, "The run's folder. By default a new one under artifacts/runs.", metavar="RUN")
+    resume: bool = flag(False, "Go on from the checkpoint in --out, or start if there is none.")
+    overwrite: bool = flag(False, "Replace the run in --out.")
+    config: str | None = flag(
+        None, "These flags as keys, for one run or a grid. Flags given here win.", metavar="FILE.toml"
+    )
+    seeds: str | None = flag(None, "A run for each, in folders seed-0, seed-1, ... of --out.", metavar="0,1,2")
+    model: str | None = flag(
+        None, "A class to train: your subclass of SToKE, or any torch module.", metavar="MODULE:CLASS"
+    )
+    model_arg: tuple[str, ...] = flag(
+        (), "A keyword for that class. It can be repeated.", metavar="NAME=VALUE", multiple=True
+    )
+
+
+@command_with(TrainCommand, first=("preset", "epochs"), has_presets=True)
+def main(options: TrainCommand) -> None:
     """Train a model, then rank valid and test with its best checkpoint.
 
     On a GPU the preset is paper, which fine-tunes BERT-base. On a CPU it is mini, the same method at a laptop's size.
     The preset fast is another method, which takes minutes. The preset sets every flag that is not given.
     """
-    from stoke_train.cli.going_on import say_how_to_go_on
+    if not (options.config or is_given("shards")):
+        raise click.UsageError("Missing option '--shards'.")
+    if is_given("seed") and is_given("seeds"):
+        raise click.UsageError("Give --seed or --seeds, not both.")
+    from stoke_train.cli.resuming import say_how_to_go_on
     from stoke_train.config.files import model_args_of
     from stoke_train.runtime.allocator import tune_allocator
+    from stoke_train.runtime.process_group import is_leader
     from stoke_train.runtime.stopping import Stopped
-    from stoke_train.runtime.team import is_leader
-    from stoke_train.training.experiments import carry_out, experiment_in
+    from stoke_train.training.train import carry_out, experiment_in
 
     tune_allocator()
-    given = {name: value for name, value in flags.items() if flags_given([name])}
-    if not (config or "shards" in given):
-        raise click.UsageError("Missing option '--shards'.")
-    if {"seed", "seeds"} <= given.keys():
-        raise click.UsageError("Give --seed or --seeds, not both.")
-    if model_arg:
-        given["model_args"] = model_args_of(model_arg)
-    experiment = experiment_in(Path(config) if config else None, given)
+    given = values_given(options, flags_of(TrainCommand).keys() - {"config", "model", "model_arg"})
+    if options.model_arg:
+        given["model_args"] = model_args_of(options.model_arg)
+    experiment = experiment_in(Path(options.config) if options.config else None, dict(sorted(given.items())))
     try:
-        folder, runs = carry_out(experiment, model)
+        folder, runs = carry_out(experiment, options.model)
     except Stopped as stop:
         say_how_to_go_on(stop, experiment)
         sys.exit(128 + stop.signal if stop.signal else 0)
@@ -72,7 +82,7 @@ def _show_results(run: "Run", title: str) -> dict[str, Any]:
 def _report(experiment: "Experiment", folder: Path, run_folders: list[Path]) -> None:
     """Print each run's results, and what to do next."""
     from stoke_common.console import log
-    from stoke_train.cli.going_on import say_if_cut_short, say_what_does_better
+    from stoke_train.cli.resuming import say_if_cut_short, say_what_does_better
     from stoke_train.cli.text import example_question
     from stoke_train.runs.folder import Run
 
@@ -97,7 +107,7 @@ def _report(experiment: "Experiment", folder: Path, run_folders: list[Path]) -> 
 
 
 def launch() -> None:
-    """The program's entry point. `main` is the same command, within a process that is running already."""
+    """Run as the program. `main` is the same command, within a process that is running already."""
     restart_without_small_caches()
     main()
 

@@ -38,7 +38,7 @@ class Experiment:
 
     @property
     def is_one_run(self) -> bool:
-        """Whether it is a plain run, whose folder is `out` itself."""
+        """Return whether it is a plain run, whose folder is `out` itself."""
         first, *others = self.variants
         return not (others or first.name or first.build or self.seeds)
 
@@ -114,7 +114,10 @@ def _variants(
 
 
 def _variant(name: str, point: dict[str, Any], is_checked: Collection[str]) -> Variant:
-    """Keys that `is_checked` come from Python or from a command line, and are checked where they are used."""
+    """Make the variant at one point of a grid.
+
+    Keys that `is_checked` come from Python or from a command line, and are checked where they are used.
+    """
     sections: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
     options = {}
     for key, value in point.items():

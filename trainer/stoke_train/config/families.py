@@ -3,17 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from stoke_train.config.flags import flag, flat
+from stoke_common.options import flag
+from stoke_train.config.values import flat
 
 BERT_BASE = "google-bert/bert-base-uncased"
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
-RANDOM, BUILT_IN, OWN = "random", "built-in", "own"
+RANDOM = "random"
+BUILT_IN = "built-in"
+OWN = "own"
 _SIZE = {"least": 1, "below": 2**20}
 
 
 @dataclass(frozen=True)
 class EncoderSettings:
-    """Encoder (presets paper, mini and small)"""
+    """These shape the paper's encoder."""
+
+    heading = "Encoder (presets paper and mini)"
 
     encoder: str = flag(BERT_BASE, f"A BERT, RoBERTa, XLM-R or DistilBERT, by name or folder; or '{RANDOM}'.")
     learning_rate: float = flag(
@@ -34,7 +39,9 @@ class EncoderSettings:
 
 @dataclass(frozen=True)
 class MiniSettings:
-    """Encoder (the changes of the preset mini, which the paper does not have)"""
+    """These change the encoder. With their defaults it is the paper's."""
+
+    heading = "Encoder (the changes of the preset mini, which the paper does not have)"
 
     table_rate: float = flag(1.0, "How many times the learning rate the embedding tables get.", least=0)
     echo_init: bool = flag(False, "Start a random encoder so that entities in the tree raise their own logits.")
@@ -45,7 +52,9 @@ class MiniSettings:
 
 @dataclass(frozen=True)
 class DecoderSettings:
-    """Decoder (changes that the paper does not have)"""
+    """These change the decoder. With their defaults it is the paper's."""
+
+    heading = "Decoder (changes that the paper does not have)"
 
     label_smoothing: float = flag(0.0, "Label smoothing.", least=0, below=1)
     tied: bool = flag(False, "Use the entity table as the decoder's last matrix.")
@@ -79,7 +88,9 @@ class FeatureSettings:
 
 @dataclass(frozen=True)
 class CopySettings:
-    """Copy head (preset fast; --head-* and --members serve a forecast too)"""
+    """These shape the copy head."""
+
+    heading = "Copy head (preset fast; --head-* and --members serve a forecast too)"
 
     head_learning_rate: float = flag(8e-3, "Peak learning rate of the copy head or the forecaster.", least=0)
     head_dropout: float = flag(0.2, "The copy head's dropout, or the forecaster's input noise.", least=0, below=1)
@@ -92,13 +103,15 @@ class CopySettings:
     entity_weight: float = flag(0.3, "How much the entity term counts in a prediction.", least=0)
     outside_size: int = flag(12, "Width of the network for candidates outside the tree.", **_SIZE)
     dated_paths: bool = flag(True, "Keep the train facts in memory, for paths near the query's time.")
-    negatives: int = flag(256, "Candidates outside the tree that a step samples.", least=1)
+    negatives: int = flag(256, "How many candidates outside the tree a step samples.", least=1)
     inputs: FeatureSettings = field(default_factory=FeatureSettings)
 
 
 @dataclass(frozen=True)
 class ForecastFamily:
-    """Forecaster (preset fast on forecast shards)"""
+    """These shape a ranker of candidates."""
+
+    heading = "Forecaster (preset fast on forecast shards)"
 
     head_learning_rate: float = flag(8e-3, "Peak rate.", least=0)
     head_dropout: float = flag(0.25, "Noise on the query's own features, in standard deviations.", least=0, below=1)
@@ -121,7 +134,9 @@ class UserClass:
 
 @dataclass(frozen=True)
 class OwnFamily:
-    """A model of your own (--model)"""
+    """These are all that a user's own module has."""
+
+    heading = "A model of your own (--model)"
 
     learning_rate: float = flag(2e-5, "Peak learning rate.", least=0)
     user: UserClass = field(default_factory=UserClass)

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from stoke_common.console import StokeError
-from stoke_common.values import whole
-from stoke_train.config.flags import checked, checked_model_args, kind_of, option
+from stoke_common.options import flag_name, kind_of, whole
 from stoke_train.config.settings import FLAGS
+from stoke_train.config.values import checked, checked_model_args
 
 _OF_THE_COMMAND = {"shards": str, "out": str, "resume": bool, "overwrite": bool}
 
@@ -67,11 +67,11 @@ def checked_option(name: str, value: Any) -> Any:
         return seed_list(value)
     if name in FLAGS:
         if isinstance(value, bool) and kind_of(FLAGS[name]) in (int, float):
-            raise StokeError(f"{option(name)} must be a number, not {str(value).lower()}.")
+            raise StokeError(f"{flag_name(name)} must be a number, not {str(value).lower()}.")
         return checked(FLAGS[name], value)
     if name not in _OF_THE_COMMAND:
         close = difflib.get_close_matches(name, [*FLAGS, *_OF_THE_COMMAND, "seeds"], 1)
-        hint = f"Did you mean {close[0]}?" if close else "The keys are the flags in stoke-train --help."
+        hint = f"Did you mean {close[0]}?" if close else "The keys are the flags in stoke-train --help-all."
         raise StokeError(f"there is no setting {name!r}. {hint}")
     if not isinstance(value, _OF_THE_COMMAND[name]):
         wanted = "a path in quotes" if _OF_THE_COMMAND[name] is str else "true or false"
@@ -80,7 +80,7 @@ def checked_option(name: str, value: Any) -> Any:
 
 
 def seed_list(value: Any) -> list[int]:
-    """From a list of numbers, or text with commas."""
+    """Return the seeds from a list of numbers, or text with commas."""
     is_listed = isinstance(value, Iterable) and not isinstance(value, str)
     words = list(value) if is_listed else [word.strip() for word in str(value).split(",")]
     if not words or not all(str(word).isdecimal() for word in words):
@@ -108,7 +108,7 @@ def model_args_of(words: Iterable[str]) -> dict[str, Any]:
 
 
 def as_toml(options: Mapping[str, Any]) -> str:
-    """JSON spells plain values as TOML does."""
+    """Return the options as TOML. JSON spells plain values as TOML does."""
     values = {name: value for name, value in options.items() if name != "model_args" and value is not None}
     values |= {f'model_args."{name}"': value for name, value in options.get("model_args", {}).items()}
     return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items())

@@ -58,14 +58,17 @@ def _mini(manifest: "Manifest") -> dict[str, Any]:
 
 
 def with_pretrained_encoder(preset: str, values: Mapping[str, Any], layers: int) -> dict[str, Any]:
-    """What a preset changes when --encoder names a BERT with so many layers. Only `mini` does not take them all."""
+    """Return what a preset changes when --encoder names a BERT with so many layers.
+
+    Only `mini` does not take them all.
+    """
     if preset != "mini":
         return {}
     return {"layers": min(layers, values["layers"]), "pass_through": True, "learning_rate": 6e-4}
 
 
 def _fast(manifest: "Manifest") -> dict[str, Any]:
-    """With --layers it gets the encoder of `small`."""
+    """Return the values of `fast`. With --layers it gets the encoder of `small`."""
     rows = manifest.rows("train")
     if manifest.has_intervals:
         batch_size = min(128, max(32, 2 ** round(math.log2(rows / 256))))
@@ -102,7 +105,10 @@ def _fast(manifest: "Manifest") -> dict[str, Any]:
 
 
 def quick_fit_values(rows: int, manifest: "Manifest") -> dict[str, Any]:
-    """`fast`, for the few steps that a prediction without a run can wait for. `rows` counts the train queries."""
+    """Return the values of `fast` for the few steps that a prediction without a run can wait for.
+
+    `rows` counts the train queries.
+    """
     quick = {"preset": "fast", "epochs": 1, "batch_size": 128, "members": 1, "calibrated": True}
     if manifest.has_intervals:
         features = {"candidate_features": manifest.features, "query_features": manifest.query_features}
@@ -111,7 +117,7 @@ def quick_fit_values(rows: int, manifest: "Manifest") -> dict[str, Any]:
 
 
 def _own(manifest: "Manifest") -> dict[str, Any]:
-    """For a user's model, of which we know nothing."""
+    """Return the values for a user's model, of which we know nothing."""
     return _small(manifest) | {"head": OWN, "batch_size": 256, "learning_rate": 1e-2, "weight_decay": 0.01}
 
 
@@ -119,7 +125,10 @@ PRESETS = {"paper": _paper, "mini": _mini, "small": _small, "fast": _fast, OWN: 
 
 
 def default_preset(manifest: "Manifest", on_gpu: bool) -> str:
-    """Trees alone get the paper's method, at the size that the machine can train to its end."""
+    """Return the preset of a run that names none.
+
+    Trees alone get the paper's method, at the size that the machine can train to its end.
+    """
     if manifest.has_candidates:
         return "fast"
     return "paper" if on_gpu else "mini"

@@ -1,10 +1,12 @@
-"""The settings that every run has. A group's docstring is its heading in `stoke-train --help`."""
+"""The settings that every run has. A new setting needs a line in `runs/upgrade.py`."""
 
+import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from stoke_common.options import check_call, documented_as, flag, flags_of, kind_of
 from stoke_train.config.families import (
     BUILT_IN,
     FAMILIES,
@@ -19,22 +21,28 @@ from stoke_train.config.families import (
     OwnFamily,
     family_of,
 )
-from stoke_train.config.flags import as_keyword, checked, checked_model_args, filled, flag, flags_of, flat
 from stoke_train.config.presets import PRESETS
+from stoke_train.config.values import checked, checked_model_args, filled, flat
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 FILTERS = ("time", "static", "raw")
 
 
 @dataclass(frozen=True)
 class RunSettings:
-    """The run"""
+    """These decide the course of every run."""
+
+    heading = "The run"
 
     preset: str = flag(
         "paper",
         "The recipe that the other settings change. By default paper on a GPU, mini on a CPU, and fast for a forecast "
         "or for intervals.",
         choices=tuple(PRESETS),
+        hidden=("small",),  # it is for tests
     )
     epochs: int = flag(30, "Passes over train.", least=1)
     seed: int = flag(0, "Seeds the weights, the data order and dropout.", least=0, below=2**64)
@@ -43,7 +51,7 @@ class RunSettings:
     precision: str = flag(
         "auto",
         "auto takes bfloat16 or float16 where the hardware is quick at it.",
-        choices=("auto", "float32", "bfloat16", "float16"),
+        choices=PRECISIONS,
     )
     head: str = flag(
         "decoder",
@@ -67,7 +75,9 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class OptimiserSettings:
-    """Optimiser"""
+    """These decide how a step changes the weights."""
+
+    heading = "Optimiser"
 
     optimizer: str = flag("adamw", "Without decay, adamw is the paper's Adam.", choices=("adamw", "adagrad", "sgd"))
     schedule: str = flag("constant", "The rate after warm-up; linear falls to 0.", choices=("constant", "linear"))
@@ -81,7 +91,9 @@ class OptimiserSettings:
 
 @dataclass(frozen=True)
 class Execution:
-    """Carrying a run out (these may change when it resumes)"""
+    """These change no result, so they may change when a run resumes."""
+
+    heading = "Carrying a run out (these may change when it resumes)"
 
     max_steps: int | None = flag(None, "Stop after this step and rank. The schedule stays the whole run's.", least=1)
     max_minutes: float | None = flag(None, "Save a checkpoint and pause after this long.", least=0)
@@ -113,7 +125,7 @@ class Settings:
 
     @property
     def own_model(self) -> str | None:
-        """The name of the user's class, if the model is theirs."""
+        """Return the name of the user's class, if the model is theirs."""
         return self.model.user.class_name if hasattr(self.model, "user") else None
 
     @property
@@ -123,7 +135,7 @@ class Settings:
         return f"model {self.own_model}" + ("" if self.family == OWN else f", preset {self.run.preset}")
 
     def values(self) -> dict[str, Any]:
-        """By name, those that apply to its family."""
+        """Return the settings that apply to its family, by name."""
         return flat(self.run) | flat(self.optimiser) | {"layers": 0} | flat(self.model)
 
 
@@ -143,9 +155,24 @@ class EverySetting(
 
 
 GROUPS = EverySetting.__bases__
-FLAGS = {name: setting for group in GROUPS[::-1] for name, setting in flags_of(group).items()}
-# As keywords and on a command line, where a setting that is not given is left to the preset.
-KEYWORDS = {name: as_keyword(FLAGS[name]) for group in GROUPS for name in flags_of(group)}
+FLAGS = flags_of(EverySetting)
+
+
+def with_settings(function: _Function) -> _Function:
+    """Let a function's `**settings` be these, as if they were written out. One that is None is left to the preset."""
+    signature = inspect.signature(function)
+    *parameters, _ = signature.parameters.values()
+    for name, setting in FLAGS.items():
+        annotation = kind_of(setting) | None
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    signature = signature.replace(parameters=parameters)
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        check_call(function.__name__, signature, arguments, keywords)
+        return function(*arguments, **keywords)
+
+    documented_as(function, call, signature, FLAGS.values())
+    return cast(_Function, call)
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], Execution]:

@@ -24,46 +24,51 @@ class DecayedCounts:
     """A history as of a cut. Ages and half-lives count in periods of `period` steps."""
 
     def __init__(self, history: History, cut: int, period: int) -> None:
-        self.history, self.cut, self.period, self.facts = history, cut, period, history.as_of(cut)
+        self.history = history
+        self.cut = cut
+        self.period = period
+        self.facts = history.as_of(cut)
         self._weights: dict[float, Doubles] = {}
         self._sums: dict[tuple[Groups, Unit, float], Doubles] = {}
         self._firsts: dict[Groups, Bools] = {}
 
     @cached_property
     def age(self) -> Doubles:
-        """Of each fact up to the cut."""
+        """Return the age of each fact up to the cut."""
         age: Doubles = (self.cut - self.facts.time.astype(np.float64)) / self.period
         return age
 
     @cached_property
     def _steps(self) -> tuple[Ints, Ints]:
-        """Of each step with facts: its first one, and how many it has."""
+        """Return the first fact of each step that has any, and how many it has."""
         firsts = np.flatnonzero(changes([self.facts.time]))
         return firsts, np.diff(firsts, append=len(self.facts))
 
     @cached_property
     def _end_of_period_before(self) -> Ints:
-        """For each fact: the last step of the period before its own."""
+        """Return, for each fact, the last step of the period before its own."""
         firsts, sizes = self._steps
         periods_back = (self.cut - self.facts.time[firsts].astype(np.int64)) // self.period
         return np.repeat(self.cut - (periods_back + 1) * self.period, sizes)
 
     def weights(self, half_life: float) -> Doubles:
-        """Of each fact up to the cut."""
+        """Return the weight of each fact up to the cut."""
         if half_life not in self._weights:
             firsts, sizes = self._steps
             self._weights[half_life] = np.repeat(_decay(self.age[firsts], half_life), sizes)
         return self._weights[half_life]
 
     def is_first_in_period(self, groups: Groups) -> Bools:
-        """For each fact, among those of its group. Periods are counted back from the cut."""
+        """Return whether each fact is the first of its group in its period. Periods are counted back from the cut."""
         if groups not in self._firsts:
             self._firsts[groups] = groups.previous_step[: len(self.facts)] <= self._end_of_period_before
         return self._firsts[groups]
 
     def sums(self, groups: Groups, half_life: float, unit: Unit = "steps") -> Doubles:
-        """The decayed count of each group so far, and then a 0 for any other."""
-        key, size, seen = (groups, unit, half_life), int(groups.number_as_of(self.cut)) + 1, len(self.facts)
+        """Return the decayed count of each group so far, and then a 0 for any other."""
+        key = (groups, unit, half_life)
+        size = int(groups.number_as_of(self.cut)) + 1
+        seen = len(self.facts)
         if key not in self._sums:
             if unit == "periods":
                 first = np.flatnonzero(self.is_first_in_period(groups))

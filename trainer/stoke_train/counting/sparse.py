@@ -7,7 +7,7 @@ from stoke_common.packed_ids import cell_column, cell_row, pack_cell
 
 
 def places(chosen: Ints, size: int) -> Ints:
-    """[size]: the place of each number in `chosen`, or `len(chosen)` if it is not there."""
+    """Return [size]: the place of each number in `chosen`, or `len(chosen)` if it is not there."""
     place = np.full(size, len(chosen), np.int32)
     place[chosen] = np.arange(len(chosen))
     return place
@@ -32,11 +32,11 @@ class SparseCounts:
         self.counts = np.insert(self.counts, at[~known], counts[~known])
 
     def cells(self, rows: Ints, columns: Ints) -> Ints:
-        at, found = find_sorted(self.keys, pack_cell(rows, columns))
-        return np.where(found, self.counts[at], 0)
+        at, exists = find_sorted(self.keys, pack_cell(rows, columns))
+        return np.where(exists, self.counts[at], 0)
 
     def entries(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
-        """The filled cells of `rows`: for each, its place in `rows`, its column and its count."""
+        """Return the filled cells of `rows`: for each, its place in `rows`, its column and its count."""
         if self._row_starts is None:
             rows_and_one_more = np.arange(int(cell_row(self.keys.max(initial=0))) + 2)
             self._row_starts = np.asarray(np.searchsorted(self.keys, pack_cell(rows_and_one_more, 0)))

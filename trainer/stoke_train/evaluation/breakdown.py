@@ -82,7 +82,7 @@ def _has_entity_unseen_in_train(catalog: Catalog, queries: Queries) -> Bools:
 
 
 def _is_answer_new_to_subject(catalog: Catalog, queries: Queries) -> Bools:
-    """Whether the two have no fact, of any relation or direction, that the query sees."""
+    """Return whether the two have no fact, of any relation or direction, that the query sees."""
     pairs, pair_of_query = np.unique(pack_cell(queries.subject, queries.answer), return_inverse=True)
     first_meeting = np.full(len(pairs), np.iinfo(np.int64).max)
     for chunk in catalog.visible_fact_chunks():
@@ -94,9 +94,9 @@ def _is_answer_new_to_subject(catalog: Catalog, queries: Queries) -> Bools:
 
 
 def _is_in_train(catalog: Catalog, asked: Facts) -> Bools:
-    found = np.zeros(len(asked), bool)
+    is_there = np.zeros(len(asked), bool)
     for chunk in map(Facts.from_array, catalog.fact_chunks("train")):
         both = Facts.concatenate([asked, chunk.in_both_directions(catalog.manifest.num_relations)])
         of_asked, of_train = np.split(row_keys(both.columns()), [len(asked)])
-        found |= np.isin(of_asked, of_train)
-    return found
+        is_there |= np.isin(of_asked, of_train)
+    return is_there

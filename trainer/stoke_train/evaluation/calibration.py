@@ -12,7 +12,8 @@ from stoke_train.interface import Scores
 
 TEMPERATURES = np.round(2 ** (np.arange(-16, 17) / 16), 4)
 _BINS = 10
-_LEVELS, _LEVELS_PER_UNIT = 2048, 64
+_LEVELS = 2048
+_LEVELS_PER_UNIT = 64
 
 
 class TopAnswers(NamedTuple):
@@ -20,7 +21,7 @@ class TopAnswers(NamedTuple):
     stated: Doubles  # [B, temperatures]
 
     def fitted_temperature(self) -> float:
-        """The one of TEMPERATURES with the least squared error."""
+        """Return the one of TEMPERATURES with the least squared error."""
         return float(TEMPERATURES[((self.stated - self.came_true[:, None]) ** 2).sum(0).argmin()])
 
     def error(self, temperature: float, temperatures: Doubles = TEMPERATURES) -> float:
@@ -34,8 +35,9 @@ def calibration_error(stated: Doubles, came_true: Doubles) -> float:
 
 
 def top_answers(scores: Scores, batch: Batch, temperatures: Doubles = TEMPERATURES) -> TopAnswers:
-    """From scores at temperature 1. Nothing is filtered."""
-    logits, device = scores.logits, scores.logits.device
+    """Return the top answers, from scores at temperature 1. Nothing is filtered."""
+    logits = scores.logits
+    device = scores.logits.device
     top = logits.amax(1, keepdim=True)
     # Every true answer of the batch, with its query's row.
     row = torch.tensor(np.append(owners(np.diff(batch.other_offsets)), np.arange(len(batch))), device=device)
@@ -47,7 +49,7 @@ def top_answers(scores: Scores, batch: Batch, temperatures: Doubles = TEMPERATUR
 
 
 def _sums(gaps: Tensor, temperatures: Tensor) -> Tensor:
-    """[B, temperatures]: the softmax's sum at each, from how far below the top answer each choice is."""
+    """Return [B, temperatures]: the softmax's sum at each, from how far below the top answer each choice is."""
     if gaps.shape[1] <= _LEVELS:
         return torch.stack([(gaps / -temperature).exp_().sum(1) for temperature in temperatures], 1)
     # Many choices are counted into fine levels first, so that each is read once and not for every temperature.

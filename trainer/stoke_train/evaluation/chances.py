@@ -69,13 +69,16 @@ class Cases(NamedTuple):
 
     @classmethod
     def of(cls, scores: Scores, queries: Queries, other_answers: Lists, seen: Lists, counts: AnswerCounts) -> Self:
-        """The answers that a query has `seen` are not the ones that it lacks, so the others share their probability."""
+        """Return the chances of some answers.
+
+        The answers that a query has `seen` are not the ones that it lacks, so the others share their probability.
+        """
         logits = scores.logits.clone()
         logits[seen.rows, seen.ids] = -np.inf
         total = scores.choices.logsumexp(1)
-        left = (
-            logits.logsumexp(1) if scores.someone_else is None else logits.logsumexp(1).logaddexp(scores.someone_else)
-        )
+        left = logits.logsumexp(1)
+        if scores.someone_else is not None:
+            left = left.logaddexp(scores.someone_else)
         total[seen.rows] = left[seen.rows]
         logits, best = logits.topk(min(_TOP, logits.shape[1]))
         answers = best.cpu().numpy()

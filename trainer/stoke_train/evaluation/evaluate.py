@@ -13,7 +13,9 @@ from tqdm import tqdm
 from stoke_common.arrays import Ints, slices
 from stoke_common.console import log
 from stoke_common.facts import Facts, Queries
+from stoke_common.options import takes
 from stoke_prep.shards import Batch, Catalog, RowSource, Shards, StokeError
+from stoke_train.config.ranking import EvaluateOptions
 from stoke_train.config.settings import Execution, split_options
 from stoke_train.evaluation.baselines import check_room_for_baselines
 from stoke_train.evaluation.breakdown import RankedQueries
@@ -22,80 +24,61 @@ from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.evaluation.ranking import Ranking, check_ranked
 from stoke_train.interface import Model
 from stoke_train.loading import best_model, built_in_model, model_class
-from stoke_train.own_model import ModelClass
 from stoke_train.runs.folder import Run, Trained
 from stoke_train.runs.lineage import Inheritance, Overlap, own_overlap
 from stoke_train.runs.model_folder import open_trained
 from stoke_train.runtime.hardware import Hardware
 from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.prefetch import in_threads
-from stoke_train.runtime.team import Team, assemble
+from stoke_train.runtime.process_group import ProcessGroup, process_group
 
 MOST_ROWS_VERIFIED = 2_000_000  # of a split, before the work. `stoke-prep verify` checks any number.
 _MOST_AT_ONCE = 8  # each batch has its own scores in memory
 
 
-def evaluate(
-    run: str | os.PathLike[str] | None = None,
-    split: str = "test",
-    *,
-    shards: str | os.PathLike[str] | RowSource | None = None,
-    zero_shot: bool = False,
-    filter: str = "time",
-    protocol: str | None = None,
-    negatives: str | os.PathLike[str] | None = None,
-    keep_overlap: bool = False,
-    no_baselines: bool = False,
-    eval_limit: int | None = None,
-    eval_batch_size: int | None = None,
-    device: str = "auto",
-    precision: str | None = None,
-    model: ModelClass | str | None = None,
-) -> Ranking:
-    """Rank a split with a run's best weights, or with the built-in model. This is `stoke-eval`.
+@takes(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> Ranking:
+    """Rank a split with a run's best weights, or with the built-in model. This is `stoke-eval`."""
+    _check_has_one_model(options)
+    _, execution = split_options(
+        {name: getattr(options, name) for name in ("eval_limit", "eval_batch_size", "device", "precision")}
+    )
+    if options.run is None:
+        trained = user_class = None
+        shards = open_rows(options.shards or "")
+        overlap = Overlap()
+    else:
+        trained = open_trained(options.run, on_the_hub=options.shards is not None)
+        user_class = trained.own_class(options.model)
+        shards, overlap = _shards_for(trained, options.shards)
 
-    Args:
-        run: The folder that training wrote; or a model's folder, or its name on the Hugging Face hub.
-        split: "valid" or "test".
-        shards: The run's shards, if they have moved. A forecaster, a model folder and `zero_shot` take any graph's.
-            A forecaster also takes what `stoke_prep.on_demand` returns, and then needs no stored shards.
-        zero_shot: In place of a run: the built-in model, on forecast shards.
-        filter: Which other true answers to leave out: "time" those of the query's step, "static" all, "raw" none.
-        protocol: "tgb" ranks as TGB does: objects alone, or both ends on its `tkgl-*` sets.
-        negatives: One of TGB's files of negative samples, which gives each query its candidates. It implies "tgb".
-        keep_overlap: Also rank the facts that the model, or one that it started from, was trained on.
-        no_baselines: You will not ask for the baselines, so a graph that is too large for them is not refused.
-        eval_limit: Rank a seeded sample of so many queries.
-        eval_batch_size: Queries ranked at once. By default 256.
-        device: "auto", "cpu", "cuda" or "mps".
-        precision: Of an encoder: "auto", "float32", "bfloat16" or "float16". By default the run's.
-        model: If the run is of your own model: its class, or its name as "package.module:Class".
-    """
-    if bool(zero_shot) == (run is not None) or (zero_shot and shards is None):
+    split = options.split
+    verify_split(shards, split)
+    protocol = RankingProtocol.asked(shards, split, options.filter, options.protocol, options.negatives)
+    overlap = checked_overlap(overlap, split, trained.name if trained else "", options.keep_overlap)
+    protocol = replace(protocol, overlap=overlap)
+    if not options.no_baselines:
+        check_room_for_baselines(shards, "--no-baselines ranks the model alone.")
+
+    with out_of_memory("The model does not fit on the device: give --device cpu."):
+        model = best_model(trained, shards, user_class) if trained else built_in_model(shards)
+        hardware = Hardware.choose(execution.device, options.precision or model.settings.run.precision)
+        model.place(hardware, shards.visible_fact_chunks())
+    warn_of_precision(model, options.precision)
+    with process_group(hardware) as processes:
+        ranking = rank_split(model, shards, split, execution, processes, protocol=protocol)
+    rows = sample(protocol.rows(shards, split), execution.eval_limit)
+    return replace(ranking, _chance_error=partial(_chance_error, model, shards, split, rows))
+
+
+def _check_has_one_model(options: EvaluateOptions) -> None:
+    has_run = options.run is not None
+    if bool(options.zero_shot) == has_run or (options.zero_shot and options.shards is None):
         raise StokeError(
             "Give either --run, or --zero-shot for the built-in model with --shards, --dataset or --input."
         )
-    options = {"eval_limit": eval_limit, "eval_batch_size": eval_batch_size, "device": device, "precision": precision}
-    _, execution = split_options(options)
-    opened = None if run is None else open_trained(run, on_the_hub=shards is not None)
-    if opened is None and model is not None:
+    if not has_run and options.model is not None:
         raise StokeError("--zero-shot ranks the built-in model. Leave --model out.")
-    model = opened.own_class(model) if opened else None
-    data, overlap = _shards_for(opened, shards) if opened else (open_rows(shards or ""), Overlap())
-    verify_split(data, split)
-    asked = RankingProtocol.asked(data, split, filter, protocol, negatives)
-    asked = replace(asked, overlap=checked_overlap(overlap, split, opened.name if opened else "", keep_overlap))
-    if not no_baselines:
-        check_room_for_baselines(data, "--no-baselines ranks the model alone.")
-    with out_of_memory("The model does not fit on the device: give --device cpu."):
-        network = best_model(opened, data, model) if opened else built_in_model(data)
-        hardware = Hardware.choose(execution.device, precision or network.settings.run.precision)
-        network.place(hardware, data.visible_fact_chunks())
-    warn_of_precision(network, precision)
-    with assemble(hardware) as team:
-        ranking = rank_split(network, data, split, execution, team, protocol=asked)
-    rows = sample(asked.rows(data, split), execution.eval_limit)
-    return replace(ranking, _chance_error=partial(_chance_error, network, data, split, rows))
 
 
 def _chance_error(model: Model, shards: RowSource, split: str, rows: Ints) -> float:
@@ -143,10 +126,10 @@ def _shards_for(trained: Trained, given: str | os.PathLike[str] | RowSource | No
     if folder is None:
         raise StokeError(f"{trained.name} is a model without facts. Give the shards to rank it on, as --shards.")
     shards = open_rows(folder)
-    if found := trained.differences(shards, "task", "horizon", *([] if holds_no_names else ["tree"])):
+    if differences := trained.differences(shards, "task", "horizon", *([] if holds_no_names else ["tree"])):
         raise StokeError(
-            f"{shards.folder} holds other shards than {trained.name} can read ({'; '.join(found)}). Build them as its "
-            "own were built."
+            f"{shards.folder} holds other shards than {trained.name} can read ({'; '.join(differences)}). "
+            "Build them as its own were built."
         )
     log.info("%s was trained on %s, and is ranked on these shards as it is.", trained.name, trained.manifest.title)
     return shards, Inheritance.handed_down(trained, shards).overlap(shards)
@@ -174,12 +157,12 @@ def rank_split(
     shards: RowSource,
     split: str,
     execution: Execution,
-    team: Team,
+    processes: ProcessGroup,
     between_batches: Callable[[], None] = lambda: None,
     calibrate: bool = False,
     protocol: RankingProtocol | None = None,
 ) -> Ranking:
-    """Each query is ranked by exactly one process, and every process gets the whole result.
+    """Rank a split. Each query is ranked by exactly one process, and every process gets the whole result.
 
     With `calibrate`, a calibrated model's temperature is fitted to this split, in place of the model's own.
     """
@@ -187,16 +170,19 @@ def rank_split(
     protocol = protocol or RankingProtocol.of_all(shards)
     rows = sample(protocol.rows(shards, split), execution.eval_limit)
     calibrated = model.settings.run.calibrated
-    size = min(execution.eval_batch_size, model.most_queries) * team.size
+    size = min(execution.eval_batch_size, model.most_queries) * processes.size
     # Each process fills in its own rows, and leaves the others at 0.
-    ranks, described, first = np.zeros(len(rows)), [], 0
+    ranks = np.zeros(len(rows))
+    ranked_queries = []
+    first_row = 0
     temperatures = TEMPERATURES if calibrate else np.array([model.temperature])
     top = TopAnswers(np.zeros(len(rows)), np.zeros((len(rows) if calibrated else 0, len(temperatures))))
 
     def rank(group: Batch, first_row: int, chosen: Ints) -> None:
         if not len(chosen):
             return
-        batch, own_rows = group.take(chosen), first_row + chosen
+        batch = group.take(chosen)
+        own_rows = first_row + chosen
         scores = model.scores(batch, None, 1.0)
         ranks[own_rows] = protocol.ranks_of_rows(scores.logits, batch)
         if calibrated:
@@ -205,26 +191,28 @@ def rank_split(
     with (
         out_of_memory("Lower --eval-batch-size."),
         sharing_cores(model) as workers,
-        tqdm(total=len(rows), desc=split, unit=" queries", leave=False, disable=None if team.leads else True) as bar,
+        tqdm(
+            total=len(rows), desc=split, unit=" queries", leave=False, disable=None if processes.is_leader else True
+        ) as bar,
     ):
         for group in shards.select(split, rows):
-            described.append(RankedQueries.of(group))
+            ranked_queries.append(RankedQueries.of(group))
             order = np.argsort(model.ranking_order(group), kind="stable")
             batches = [order[part] for part in slices(len(group), size)]
-            own_parts = [chosen[team.rank :: team.size] for chosen in batches]
-            with closing(in_threads(partial(rank, group, first), own_parts, workers)) as finished:
+            own_parts = [chosen[processes.rank :: processes.size] for chosen in batches]
+            with closing(in_threads(partial(rank, group, first_row), own_parts, workers)) as finished:
                 for chosen, _ in zip(batches, finished, strict=True):
                     bar.update(len(chosen))
                     between_batches()
-            first += len(group)
-    team.sum(torch.from_numpy(ranks))
+            first_row += len(group)
+    processes.sum(torch.from_numpy(ranks))
     calibration = {}
     if calibrated:
-        team.sum(torch.from_numpy(top.came_true))
-        team.sum(torch.from_numpy(top.stated))
+        processes.sum(torch.from_numpy(top.came_true))
+        processes.sum(torch.from_numpy(top.stated))
         temperature = top.fitted_temperature() if calibrate else model.temperature
         calibration = {"calibration_error": top.error(temperature, temperatures), "temperature": temperature}
-    return Ranking(ranks, RankedQueries.concatenate(described), shards, split, protocol, calibration)
+    return Ranking(ranks, RankedQueries.concatenate(ranked_queries), shards, split, protocol, calibration)
 
 
 def sample(rows: Ints, limit: int | None) -> Ints:

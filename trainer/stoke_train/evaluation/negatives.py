@@ -34,8 +34,8 @@ class _ArrayUnpickler(pickle.Unpickler):
 def _read(path: Path) -> _ByQuery:
     with path.open("rb") as file:
         try:
-            found = _ArrayUnpickler(file).load()
-            lists: _ByQuery = {(int(a), int(b), int(c)): np.asarray(ids).ravel() for (a, b, c), ids in found.items()}
+            by_query = _ArrayUnpickler(file).load()
+            lists: _ByQuery = {(int(a), int(b), int(c)): np.asarray(ids).ravel() for (a, b, c), ids in by_query.items()}
             if not lists or any(ids.dtype.kind not in "iuf" for ids in lists.values()):
                 raise ValueError("it lists no ids")
         except Exception as error:  # a damaged pickle can raise nearly anything
@@ -61,9 +61,12 @@ class Negatives:
     """
 
     def __init__(self, path: Path, catalog: Catalog, split: str) -> None:
-        self._lists, self.id = _read(path), sha256(path)[:12]
-        self._num_entities, num_relations = catalog.manifest.num_entities, catalog.manifest.num_relations
-        facts, keys = Facts.from_array(catalog.facts(split)), np.array(list(self._lists))
+        self._lists = _read(path)
+        self.id = sha256(path)[:12]
+        self._num_entities = catalog.manifest.num_entities
+        num_relations = catalog.manifest.num_relations
+        facts = Facts.from_array(catalog.facts(split))
+        keys = np.array(list(self._lists))
         self._steps = np.unique(facts.time)
         for numbering in _numberings(catalog, facts, keys):
             self._numbering = numbering
@@ -81,10 +84,11 @@ class Negatives:
         # Its "time-filtered" files list the true answers, and every other entity is a candidate.
         own_ids = numbering.object[facts.object].tolist()
         lists = (self._lists[key] for key in self._keys(facts.as_queries()))
-        self.lists_answers = all(own in ids for own, ids in zip(own_ids, lists, strict=True))
+        self.lists_answers = all(answer_id in ids for answer_id, ids in zip(own_ids, lists, strict=True))
 
     def _keys(self, queries: Queries) -> Iterator[tuple[int, ...]]:
-        ids, time = self._numbering, self._times[np.searchsorted(self._steps, queries.time)]
+        ids = self._numbering
+        time = self._times[np.searchsorted(self._steps, queries.time)]
         if ids.relation is None:
             columns = [ids.subject[queries.subject], ids.object[queries.answer], time]
         else:
@@ -103,8 +107,9 @@ class Negatives:
 
 
 def _numberings(catalog: Catalog, facts: Facts, keys: Ints) -> Iterator[_Numbering]:
-    """Those of TGB's loaders, for the `facts` of a split and the `keys` of its file."""
-    named, every_fact = _as_numbers(catalog.entities), Facts.from_array(catalog.facts())
+    """Return the numberings of TGB's loaders, for the `facts` of a split and the `keys` of its file."""
+    named = _as_numbers(catalog.entities)
+    every_fact = Facts.from_array(catalog.facts())
     ends = np.stack([every_fact.subject, every_fact.object], axis=1).ravel()
     appearing = _by_first_appearance(ends, catalog.manifest.num_entities)
     if named is not None:
@@ -128,7 +133,7 @@ def _is_two_sided(catalog: Catalog) -> bool:
 
 
 def _as_numbers(names: Sequence[str]) -> Ints | None:
-    """None unless all are whole numbers, as they are or after the word that --two-sided puts before them."""
+    """Return the names as whole numbers, if all are, perhaps after the word that --two-sided adds."""
     digits = [name.removeprefix("subject ").removeprefix("object ") for name in names]
     return np.array(digits, np.int64) if all(text.isdecimal() and len(text) < 19 for text in digits) else None
 

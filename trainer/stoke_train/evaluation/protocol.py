@@ -1,7 +1,9 @@
-"""Which queries of a split are ranked, and against whom. B queries, E entities."""
+"""Which queries of a split are ranked, against whom, and which true answers are left out. B queries, E entities."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,15 +13,50 @@ from torch import Tensor
 from stoke_common.arrays import Bools, Doubles, Ints
 from stoke_common.facts import Facts, Queries
 from stoke_common.files import PathLike
-from stoke_common.true_answers import Lists
-from stoke_common.values import one_of
+from stoke_common.intervals import Holding
+from stoke_common.options import one_of
+from stoke_common.true_answers import Lists, TrueAnswers
 from stoke_prep.shards import Batch, Catalog, StokeError
-from stoke_train.evaluation.filters import Filter
+from stoke_train.config.settings import FILTERS
 from stoke_train.evaluation.negatives import Negatives
 from stoke_train.evaluation.ranks import DenseStandings, Standings, filtered_ranks, ranks_among
 from stoke_train.runs.lineage import Overlap
 
 _HEADERS_OF_TGB_2 = {"subject": "head", "relation": "relation_type", "object": "tail"}
+
+
+class Filter:
+    """A filter says which true answers are left out when a query's own is ranked.
+
+    `time` leaves out the answers of the query's own step, `static` those of any step, and `raw` none.
+
+    Of an interval's query, `time` leaves each answer out by the share of the query's steps at which it holds.
+    """
+
+    def __init__(self, catalog: Catalog, name: str = "time") -> None:
+        self.name = one_of("--filter", name, FILTERS)
+        self._catalog = catalog
+        self._is_by_shares = name == "time" and catalog.manifest.has_intervals
+
+    def true_answers(self, asked: Facts | None, open_column: str = "object") -> TrueAnswers | Holding:
+        """Look up what it leaves out, in the facts of every split. The arguments are those of `TrueAnswers`."""
+        if self._is_by_shares and open_column == "object":
+            return Holding(self._catalog.intervals().in_both_directions(self._catalog.manifest.num_relations))
+        chunks: Iterable[Facts] = []
+        if self.name != "raw":
+            # A query for a subject asks for the object of an inverse. No relation or time is asked for in that way.
+            chunks = map(Facts.from_array, self._catalog.fact_chunks(inverses=open_column == "object"))
+        return TrueAnswers(chunks, asked, open_column, at_any_time=self.name == "static")
+
+    def of_rows(self, batch: Batch) -> Lists:
+        """Return what it leaves out for each row. Rows store that of the time-wise filter."""
+        if self.name == "time" and not self._is_by_shares:
+            return Lists(batch.other_offsets, batch.other_answers)
+        return self._of_any_query.others(batch.queries.as_facts())
+
+    @cached_property
+    def _of_any_query(self) -> TrueAnswers | Holding:
+        return self.true_answers(None)
 
 
 def _is_knowledge_graph_of_tgb(catalog: Catalog) -> bool:
@@ -28,7 +65,7 @@ def _is_knowledge_graph_of_tgb(catalog: Catalog) -> bool:
     TGB's own file names decide, since its `thgl-*` sets may have the same columns. Other files go by their columns.
     """
     names = [*catalog.manifest.inputs, *(path.name for path in catalog.input_files)]
-    if families := {found[1] for name in names if (found := re.search(r"\b(tkgl|thgl|tgbl)-", name))}:
+    if families := {match[1] for name in names if (match := re.search(r"\b(tkgl|thgl|tgbl)-", name))}:
         return families == {"tkgl"}
     headers = {role: header.strip().casefold() for role, header in catalog.manifest.headers.items()}
     return _HEADERS_OF_TGB_2.items() <= headers.items()
@@ -36,7 +73,10 @@ def _is_knowledge_graph_of_tgb(catalog: Catalog) -> bool:
 
 @dataclass(frozen=True)
 class RankingProtocol:
-    """By default both directions of each fact are ranked, among all entities but those that the filter leaves out."""
+    """A protocol says which queries are ranked, and against whom.
+
+    By default both directions of each fact are ranked, among all entities but those that the filter leaves out.
+    """
 
     filter: Filter
     name: str  # the same for rankings that compare
@@ -52,7 +92,7 @@ class RankingProtocol:
 
     @classmethod
     def asked(cls, catalog: Catalog, split: str, filter: str, protocol: str | None, negatives: PathLike | None) -> Self:
-        """From the flags of `stoke-eval`."""
+        """Make the protocol from the flags of `stoke-eval`."""
         if protocol is None and negatives is None:
             return cls.of_all(catalog, filter)
         one_of("--protocol", "tgb" if protocol is None else protocol, ("tgb",))
@@ -78,11 +118,11 @@ class RankingProtocol:
 
     @property
     def directions(self) -> str:
-        """Which ends of a fact are asked for."""
+        """Return which ends of a fact are asked for."""
         return "object" if self.objects_only else "both"
 
     def rows(self, catalog: Catalog, split: str) -> Ints:
-        """Those of the split that are ranked. Even rows ask for objects."""
+        """Return the rows of the split that are ranked. Even rows ask for objects."""
         rows = np.arange(0, catalog.manifest.rows(split), 2 if self.objects_only else 1)
         return self.overlap.ranked(split, rows)
 

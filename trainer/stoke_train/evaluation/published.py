@@ -11,5 +11,8 @@ PUBLISHED = {
 
 
 def published_for(manifest: Manifest) -> dict[str, float] | None:
-    """None unless these are a benchmark's shards for completion. Forecasts use the same names for other splits."""
+    """Return the paper's figures, or None unless these are a benchmark's shards for completion.
+
+    Forecasts use the same names for other splits.
+    """
     return None if manifest.visibility.sees_only_the_past else PUBLISHED.get(manifest.dataset or "")

@@ -17,7 +17,8 @@ from stoke_train.runs.upgrade import upgrade_ranks
 
 _QUERY_IDS = ("subject", "relation", "time", "answer")
 NAMED_QUERY = ("subject_name", "relation_name", "inverse", "time", "answer_name")  # the same under any ids
-_SETUP_KEY, _ORIGIN_KEY = b"stoke.ranking", b"stoke.origin"
+_SETUP_KEY = b"stoke.ranking"
+_ORIGIN_KEY = b"stoke.origin"
 _NOTES_KEY = b"stoke.notes"
 
 
@@ -47,7 +48,8 @@ class RankFile(NamedTuple):
 def rank_table(
     catalog: Catalog, setup: RankingSetup, queries: Queries, ranks: Doubles, run_id: str | None, notes: dict[str, int]
 ) -> pa.Table:
-    num_relations, entities = catalog.manifest.num_relations, pa.array(catalog.entities)
+    num_relations = catalog.manifest.num_relations
+    entities = pa.array(catalog.entities)
     steps, step_of_query = np.unique(queries.time, return_inverse=True)
     columns = {name: getattr(queries, name) for name in _QUERY_IDS} | {
         "rank": ranks,
@@ -76,7 +78,8 @@ def read_ranks(path: Path) -> RankFile:
         try:
             table = pq.read_table(file, page_checksum_verification=True)
             metadata = upgrade_ranks(table.schema.metadata)
-            origin, setup = json.loads(metadata[_ORIGIN_KEY]), RankingSetup(**json.loads(metadata[_SETUP_KEY]))
+            origin = json.loads(metadata[_ORIGIN_KEY])
+            setup = RankingSetup(**json.loads(metadata[_SETUP_KEY]))
             columns = list(dict.fromkeys([*_QUERY_IDS, *NAMED_QUERY, "rank"]))
             notes = dict(json.loads(metadata[_NOTES_KEY]))
             return RankFile(table.select(columns), setup, origin["unordered_data"], origin["run"], notes)

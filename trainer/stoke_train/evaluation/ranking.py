@@ -28,7 +28,7 @@ METRICS = ("mrr", *(f"hits@{k}" for k in _HITS))
 
 
 def per_query(ranks: Doubles) -> dict[str, Doubles]:
-    """What each metric is the mean of."""
+    """Return what each metric is the mean of."""
     return dict(zip(METRICS, [1 / ranks, *((ranks <= k).astype(np.float64) for k in _HITS)], strict=True))
 
 
@@ -37,7 +37,7 @@ def metrics(ranks: Doubles) -> Metrics:
 
 
 def baseline_metrics(baselines: Baselines, queries: Queries) -> dict[str, Metrics]:
-    """What a result stands beside."""
+    """Return what a result stands beside."""
     return {name: metrics(ranks) | baselines.settings.get(name, {}) for name, ranks in baselines.ranks(queries).items()}
 
 
@@ -55,7 +55,7 @@ class Ranking:
     _chance_error: Callable[[], float] | None = None
 
     def metrics(self) -> Metrics:
-        """`mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`; for a subset, also the split's size as `sampled_from`.
+        """Return `mrr`, `hits@1`, `hits@3`, `hits@10` and `queries`, and for a subset `sampled_from`.
 
         A calibrated model adds `calibration_error` and `temperature`. One that was trained on some of the split's facts
         adds their number, as `overlap_left_out` or `overlap_kept`, or `unchecked` if that cannot be told. All values
@@ -66,7 +66,7 @@ class Ranking:
         return metrics(self.ranks) | of_subset | self._calibration | self._protocol.overlap.notes(self._split)
 
     def chance_error(self) -> float | None:
-        """The calibration error of the `chance` that `stoke-predict` shows, or None where the scores came from a file.
+        """Return the calibration error of the `chance` that `stoke-predict` shows, or None for a file's scores.
 
         It asks the model again, about a sample of the queries.
         """
@@ -74,11 +74,11 @@ class Ranking:
 
     @property
     def directions(self) -> str:
-        """Which ends of each fact were ranked: "both", or "object" alone, as TGB does on most of its sets."""
+        """Return which ends of each fact were ranked: "both", or "object" alone, as TGB does on most of its sets."""
         return self._protocol.directions
 
     def baselines(self) -> dict[str, Metrics]:
-        """The metrics of the untrained baselines, on the same queries and among the same candidates.
+        """Return the metrics of the untrained baselines, on the same queries and among the same candidates.
 
         They are `recency` and `frequency`, and in a forecast also `last_contact` and `tuned_recency`.
         """
@@ -89,7 +89,7 @@ class Ranking:
         return baseline_metrics(baselines_of(self.catalog, self._protocol), self._queries)
 
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
-        """Metrics by `direction`, `answer_in_tree`, `subject_frequency`, `relation` and more, without empty groups.
+        """Return the metrics by `direction`, `answer_in_tree`, `subject_frequency`, `relation` and more.
 
         Completion has `fact_in_train` and `entity_unseen_in_train`. A forecast has `answer_in_candidates`,
         `entity_new_since_train` and `answer_new_to_subject`.
@@ -145,7 +145,8 @@ class Evaluator:
         protocol: str | None = None,
         negatives: PathLike | None = None,
     ) -> None:
-        self._shards, self._split = shards if isinstance(shards, Shards) else Shards(shards), split
+        self._shards = shards if isinstance(shards, Shards) else Shards(shards)
+        self._split = split
         check_ranked(self._shards, split)
         self._protocol = RankingProtocol.asked(self._shards, split, filter, protocol, negatives)
         self._queries: list[RankedQueries] = []
@@ -155,29 +156,40 @@ class Evaluator:
             raise StokeError(f"Row {unranked[0]} asks for a subject, and this protocol ranks objects: the even rows.")
         if not len(numbers) or len(np.unique(numbers)) < len(numbers):
             raise StokeError("`rows` must have at least one row, and none twice.")
-        self._ranks, self._done = np.empty(len(numbers)), 0
-        self._groups = (
-            self._shards.select(split, numbers) if rows is None else iter([self._shards.take(split, numbers)])
-        )
-        self._group, self._used = next(self._groups), 0
+        self._ranks = np.empty(len(numbers))
+        self._done = 0
+        if rows is None:
+            self._groups = self._shards.select(split, numbers)
+        else:
+            self._groups = iter([self._shards.take(split, numbers)])
+        self._group = next(self._groups)
+        self._used = 0
 
     def add(self, scores: Tensor | NDArray[Any]) -> None:
-        """`scores` is [queries, entities] for the next rows; higher is better. Give logits, not probabilities."""
+        """Rank the next rows.
+
+        `scores` is [queries, entities] for the next rows; higher is better. Give logits, not probabilities.
+        """
         scores = scores.detach() if isinstance(scores, Tensor) else torch.from_numpy(np.array(scores))
-        entities, left = self._shards.manifest.num_entities, len(self._ranks) - self._done
+        entities = self._shards.manifest.num_entities
+        left = len(self._ranks) - self._done
         if scores.ndim != 2 or scores.shape[1] != entities or len(scores) > left:
             raise StokeError(f"Expected scores of shape [at most {left}, {entities}], not {list(scores.shape)}.")
         while len(scores):
             if self._used == len(self._group):
-                self._group, self._used = next(self._groups), 0
+                self._group = next(self._groups)
+                self._used = 0
             count = min(len(scores), len(self._group) - self._used)
-            batch, rows = self._group.take(self._used + np.arange(count)), slice(self._done, self._done + count)
+            batch = self._group.take(self._used + np.arange(count))
+            rows = slice(self._done, self._done + count)
             self._ranks[rows] = self._protocol.ranks_of_rows(scores[:count], batch)
             self._queries.append(RankedQueries.of(batch))
-            scores, self._used, self._done = scores[count:], self._used + count, rows.stop
+            scores = scores[count:]
+            self._used = self._used + count
+            self._done = rows.stop
 
     def result(self) -> Ranking:
-        """Once every row has its scores."""
+        """Return the ranking, once every row has its scores."""
         if self._done < len(self._ranks):
             raise StokeError(f"Only {self._done} of {len(self._ranks)} queries have scores. Add the rest first.")
         return Ranking(self._ranks, RankedQueries.concatenate(self._queries), self._shards, self._split, self._protocol)

@@ -13,7 +13,7 @@ from torch import nn
 
 from stoke_common.console import log
 from stoke_prep.shards import StokeError
-from stoke_train.config.flags import filled
+from stoke_train.config.values import filled
 from stoke_train.runs.folder import BEST, CHECKPOINT, Run, Trained
 from stoke_train.runs.tensors import Metadata, Tensors, Writer, read_tensors
 from stoke_train.runtime.memory import out_of_memory
@@ -24,7 +24,7 @@ _COPY_AGAIN = "Copy it again."
 
 @dataclass
 class Progress:
-    """With the weights and the optimizer, all that resuming needs: data order and dropout follow from `step`."""
+    """Resuming needs this, the weights and the optimizer. Data order and dropout follow from `step`."""
 
     step: int = 0
     validated_step: int = 0
@@ -38,7 +38,7 @@ class Progress:
 
 @contextmanager
 def _fitting(path: Path) -> Iterator[None]:
-    """Only a file without a checksum can get here and still be wrong."""
+    """Blame the file for content that does not fit. Only a file without a checksum can get here and still be wrong."""
     try:
         yield
     except (RuntimeError, KeyError, TypeError, ValueError) as error:
@@ -84,16 +84,19 @@ def load_weights(run: Trained, model: nn.Module) -> Weights:
     if name == BEST:
         weights = read_weights(run)
     else:
-        weights, _, progress = (
-            _read_checkpoint(run) if run.has(CHECKPOINT) else (Weights({}, None, None), {}, Progress())
-        )
+        progress = Progress()
+        if run.has(CHECKPOINT):
+            weights, _, progress = _read_checkpoint(run)
         if not progress.validated_step:
             so_far = f", or rank its weights so far by adding --max-steps {progress.step}" if progress.step else ""
             raise StokeError(f"{run.folder} has no {BEST} yet. Finish an epoch with `stoke-train --resume`{so_far}.")
         log.warning(
             "%s has lost its %s, so the weights of its checkpoint (step %d) are used. They are the latest, which need "
-            "not be the best. `stoke-train --resume` writes the file again.", run.folder, BEST, progress.step,
-        )  # fmt: skip
+            "not be the best. `stoke-train --resume` writes the file again.",
+            run.folder,
+            BEST,
+            progress.step,
+        )
     _load(run.folder / name, model, weights.tensors)
     return weights
 
@@ -114,7 +117,7 @@ def save_checkpoint(
 
 
 def _read_checkpoint(run: Trained) -> tuple[Weights, Tensors, Progress]:
-    """The weights, the optimizer's state, and the progress."""
+    """Return the weights, the optimizer's state, and the progress."""
     tensors, metadata = read_tensors(run.folder / CHECKPOINT, run.id, _COPY_AGAIN)
     weights = {name.removeprefix("model/"): tensors.pop(name) for name in list(tensors) if name.startswith("model/")}
     with _fitting(run.folder / CHECKPOINT):

@@ -16,7 +16,10 @@ _MOST_ROWS_READ = 2_000_000  # of a split. Runs store the digests, so this never
 
 
 def ordered_digest(catalog: Catalog) -> str:
-    """It follows the order of the names and of the facts. Files of ranks hold it, so it never changes."""
+    """Return a digest that follows the order of the names and of the facts.
+
+    Files of ranks hold it, so it never changes.
+    """
     digest = hashlib.sha256(json.dumps([catalog.entities, catalog.relations]).encode())
     for split in catalog.manifest.shards:
         digest.update(split.encode())
@@ -28,9 +31,10 @@ def ordered_digest(catalog: Catalog) -> str:
 
 
 def unordered_digest(catalog: Catalog) -> str:
-    """The same for the same named facts in each split, whatever their order and their ids."""
+    """Return a digest that is the same for the same named facts in each split, whatever their order and their ids."""
     digest = hashlib.sha256(json.dumps([sorted(catalog.entities), sorted(catalog.relations)]).encode())
-    entity, relation = _places_in_order(catalog.entities), _places_in_order(catalog.relations)
+    entity = _places_in_order(catalog.entities)
+    relation = _places_in_order(catalog.relations)
     for split in catalog.manifest.shards:
         total = 0  # a sum of the facts' hashes has no order, and needs no more memory than a chunk
         for facts in map(Facts.from_array, catalog.fact_chunks(split)):

@@ -16,8 +16,8 @@ from stoke_common.console import log
 from stoke_common.files import check_version, replacing, write_json
 from stoke_common.own_code import given_again
 from stoke_prep.shards import Catalog, Manifest, Shards, StokeError
-from stoke_train.config.flags import checked, flat
 from stoke_train.config.settings import FLAGS, EverySetting, Settings
+from stoke_train.config.values import checked, flat
 from stoke_train.runs.digests import row_digest, row_digests, unordered_digest
 from stoke_train.runs.upgrade import upgrade
 
@@ -70,7 +70,8 @@ class Trained(Catalog):
     """Weights in a folder, with their settings and their names: a run, or a model that was exported from one."""
 
     def __init__(self, folder: Path, record_name: str) -> None:
-        path, self.name = folder / record_name, str(folder)
+        path = folder / record_name
+        self.name = str(folder)
         with reading(path):
             self.stored: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
             check_version(path, self.stored["format_version"], FORMAT_VERSION)
@@ -78,7 +79,8 @@ class Trained(Catalog):
         super().__init__(folder, DATASET)
         with reading(path):
             record = self._upgraded = upgrade(self.stored, self.manifest)
-            self.id, values = str(record["id"]), record["settings"] | record["definition"]
+            self.id = str(record["id"])
+            values = record["settings"] | record["definition"]
             self.settings = Settings.from_values(values)
             if missing := self.settings.values().keys() - values.keys():
                 raise ValueError(f"it lacks the setting {min(missing)}")
@@ -88,48 +90,53 @@ class Trained(Catalog):
         return (self.folder / name).exists()
 
     def warn_of_later_settings(self) -> None:
-        """A release whose new setting changes what stored weights mean raises the format version instead."""
+        """Warn of settings that only a later release knows.
+
+        A release whose new setting changes what stored weights mean raises the format version instead.
+        """
         if self._unknown:
             log.warning(
                 "%s has settings from a later release, which this one passes over: %s. Upgrade stoke-tkg to use them.",
-                self.name, ", ".join(self._unknown),
-            )  # fmt: skip
+                self.name,
+                ", ".join(self._unknown),
+            )
 
     @property
     def own_code(self) -> dict[str, str]:
-        """The flags that a command needs again, each with the name of the user's class or function."""
+        """Return the flags that a command needs again, each with the name of the user's class or function."""
         names = {"--model": self.settings.own_model, "--strategy": self.manifest.tree.own_strategy}
         return {flag: name for flag, name in names.items() if name}
 
     @property
     def source(self) -> str | None:
-        """A digest of the model's source. Where there is one, the weights have a signature too."""
+        """Return a digest of the model's source. Where there is one, the weights have a signature too."""
         source: str | None = self._upgraded["source"]
         return source
 
     @property
     def inherited(self) -> dict[str, Any]:
-        """What its record holds of an `Inheritance`."""
+        """Return what its record holds of an `Inheritance`."""
         inherited: dict[str, Any] = self._upgraded["inherited"]
         return inherited
 
     def own_class(self, given: Any, by_name: bool = False) -> Any:
-        """The user's class, which they must give again; or None for one of our models."""
+        """Return the user's class, which they must give again; or None for one of our models."""
         return given_again("--model", given, self.settings.own_model, self.name, by_name or not self.source)
 
     def has_the_rows_of(self, catalog: Catalog) -> bool:
-        """Whether each table of a model has the same rows for both."""
-        ours, theirs = self.manifest, catalog.manifest
+        """Return whether each table of a model has the same rows for both."""
+        ours = self.manifest
+        theirs = catalog.manifest
         has_same_sizes = (ours.tree, ours.time.steps) == (theirs.tree, theirs.time.steps)
         return has_same_sizes and (self.entities, self.relations) == (catalog.entities, catalog.relations)
 
     def differences(self, shards: Catalog, *keys: str) -> list[str]:
-        """In these keys of the two manifests, and in the rules for candidates."""
+        """Return how the shards differ in these keys of the two manifests, and in the rules for candidates."""
         pairs = ((key, getattr(shards.manifest, key), getattr(self.manifest, key)) for key in keys)
-        found = [f"{key}: {here} here, {there} in the run" for key, here, there in pairs if here != there]
-        if not found and shards.manifest.candidates != self.manifest.candidates:
+        differences = [f"{key}: {here} here, {there} in the run" for key, here, there in pairs if here != there]
+        if not differences and shards.manifest.candidates != self.manifest.candidates:
             return ["their candidates are chosen by the rules of another release"]
-        return found
+        return differences
 
 
 class Run(Trained):
@@ -144,13 +151,13 @@ class Run(Trained):
 
     @property
     def implied(self) -> dict[str, Any]:
-        """The flags that its `config.toml` lacks, with the values that repeat it."""
+        """Return the flags that its `config.toml` lacks, with the values that repeat it."""
         values = self.settings.values()
         return {name: values[name] for name in (values.keys() & FLAGS.keys()) - self.stored["settings"].keys()}
 
     @property
     def title(self) -> str:
-        """What heads its figures. It names the model, so that one's are never taken for another's."""
+        """Return what heads its figures. It names the model, so that one's are never taken for another's."""
         return f"{self.manifest.title}, {self.settings.title}"
 
     @property
@@ -177,22 +184,23 @@ class Run(Trained):
         return results
 
     def shards(self, folder: str | os.PathLike[str] | None = None) -> Shards:
-        """Shards with the facts and the trees that this run was trained on: in `folder`, or where they were."""
+        """Return the shards that this run was trained on, from `folder` or from where they were."""
         folder = folder or next((place for place in self._places if place.is_dir()), None)
         if folder is None:
             raise StokeError(f"The run's shards are no longer at {self._places[0]}. Give their folder with --shards.")
         shards = Shards(folder)
-        if found := self.how_shards_differ(shards):
+        if differences := self.how_shards_differ(shards):
             raise StokeError(
-                f"{shards.folder} holds other shards than {self.folder} was trained on ({'; '.join(found)}). "
+                f"{shards.folder} holds other shards than {self.folder} was trained on ({'; '.join(differences)}). "
                 "Give those with --shards. To fine-tune on these, give the run to stoke-train as --start."
             )
         return shards
 
     def how_shards_differ(self, shards: Shards) -> list[str]:
-        ours, theirs = self.manifest, shards.manifest
-        if found := self.differences(shards, "tree", "num_entities", "num_relations", "time", "task", "horizon"):
-            return found
+        ours = self.manifest
+        theirs = shards.manifest
+        if differences := self.differences(shards, "tree", "num_entities", "num_relations", "time", "task", "horizon"):
+            return differences
         if theirs.tables != ours.tables and not self._has_the_facts_of(shards):
             return ["the facts differ", *self.differences(shards, "dataset", "options")]
         if ours.tree.own_strategy and not all(self.has_the_same_rows(shards, split) for split in ours.shards):
@@ -220,7 +228,7 @@ class Run(Trained):
         return np.array_equal(self.events().to_array(), shards.events().to_array())
 
     def _has_the_facts_of(self, shards: Shards) -> bool:
-        """Under the same ids, in any order."""
+        """Return whether the shards have its facts, under the same ids and in any order."""
         has_same_ids = (shards.entities, shards.relations) == (self.entities, self.relations)
         return has_same_ids and unordered_digest(shards) == unordered_digest(self)
 

@@ -39,10 +39,12 @@ class TrainSplit:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        manifest, fingerprints = run.manifest, run.fingerprints
+        manifest = run.manifest
+        fingerprints = run.fingerprints
         seed = manifest.options.get("seed") or 0
         dated = not manifest.reading_options.get("intervals")
-        steps, draws = [], []
+        steps = []
+        draws = []
         for facts in filter(len, _train_chunks(run)):
             steps += [facts.time.min(), facts.time.max()]
             draws.append(int(fingerprints.draws(facts, seed, dated).max()))
@@ -126,7 +128,8 @@ class Inheritance:
     @classmethod
     def stored_in(cls, trained: Trained) -> Self:
         """Return what a run inherited when it started. For a model folder, that is all that it knows."""
-        record, path = trained.inherited, trained.folder / INHERITED
+        record = trained.inherited
+        path = trained.folder / INHERITED
         with reading(trained.folder):
             splits = [TrainSplit(**split) for split in record["splits"]]
             checksum = record["sha256"]
@@ -162,7 +165,10 @@ class Inheritance:
         return {"splits": [asdict(split) for split in self.splits], "sha256": checksum}
 
     def overlap(self, shards: Catalog) -> Overlap:
-        """Facts that the shards' own train split repeats do not count, since every model is ranked on those."""
+        """Return the held-out facts that it was trained on.
+
+        Facts that the shards' own train split repeats do not count, since every model is ranked on those.
+        """
         if not self.splits:
             return Overlap()
         in_doubt = [split for split in self.splits if not split.is_among_fingerprints]
@@ -180,8 +186,8 @@ class Inheritance:
 
 def splits_behind(trained: Trained, stored: Inheritance) -> list[TrainSplit]:
     """Return every train split that has shaped a model's weights."""
-    own = [TrainSplit.of(trained)] if isinstance(trained, Run) else []
-    return list(dict.fromkeys([*stored.splits, *own]))
+    its_split = [TrainSplit.of(trained)] if isinstance(trained, Run) else []
+    return list(dict.fromkeys([*stored.splits, *its_split]))
 
 
 def record_without_facts(run: Run) -> dict[str, Any]:

@@ -15,7 +15,8 @@ class Log:
     """Starts from `step`, and forgets what a killed run logged after its last checkpoint."""
 
     def __init__(self, folder: Path, step: int, settings: Mapping[str, Any]) -> None:
-        path, kept = folder / LOG, [line for line in _read(folder) if line["step"] <= step]
+        path = folder / LOG
+        kept = [line for line in _read(folder) if line["step"] <= step]
         with replacing(path) as partial:
             partial.write_text("".join(json.dumps(line) + "\n" for line in kept), encoding="utf-8")
         self._file = path.open("a", encoding="utf-8", buffering=1)
@@ -50,8 +51,9 @@ def last_logged_step(folder: Path) -> int | None:
 
 
 def _read(folder: Path) -> list[dict[str, Any]]:
-    """The lines that are whole. A power cut can leave NULs where lines were about to be."""
-    content, lines = (folder / LOG).read_bytes() if (folder / LOG).exists() else b"", []
+    """Return the lines that are whole. A power cut can leave NULs where lines were about to be."""
+    content = (folder / LOG).read_bytes() if (folder / LOG).exists() else b""
+    lines = []
     for text in content.replace(b"\0", b"\n").splitlines():
         with suppress(ValueError):
             line = json.loads(text)

@@ -24,7 +24,8 @@ class ModelFolder(Trained):
         if missing := [file for file in FILES if not (folder / file).is_file()]:
             raise StokeError(f"{name or folder} is not a whole model: it has no {missing[0]}. Export or copy it again.")
         super().__init__(folder, MODEL_RECORD)
-        self.name, manifest = name or self.name, self.manifest
+        self.name = name or self.name
+        manifest = self.manifest
         with reading(folder / MODEL_RECORD):
             self.entities, self.relations = ([*map(str, self.stored[kind])] for kind in ("entities", "relations"))
             if (len(self.entities), len(self.relations)) != (manifest.num_entities, manifest.num_relations):
@@ -35,7 +36,10 @@ class ModelFolder(Trained):
 
 
 def model_record(run: Run, entities: list[str], relations: list[str]) -> dict[str, Any]:
-    """What `model.json` holds. The weights need neither the folder that they started from nor that of an encoder."""
+    """Return what `model.json` holds.
+
+    The weights need neither the folder that they started from nor that of an encoder.
+    """
     values = run.settings.values() | {"start": RANDOM}
     if "encoder" in values:
         values["encoder"] = PureWindowsPath(values["encoder"]).name  # which parts it at either kind of slash
@@ -44,19 +48,19 @@ def model_record(run: Run, entities: list[str], relations: list[str]) -> dict[st
 
 
 def open_trained(name: PathLike, on_the_hub: bool = True) -> Trained:
-    """A run's folder, a model's folder, or a model's name on the Hugging Face hub, as "owner/model@revision"."""
+    """Open a run's folder, a model's folder, or a model's name on the Hugging Face hub, as "owner/model@revision"."""
     path = Path(name)
     if (path / MODEL_RECORD).exists() and not (path / RECORD).exists():
         return ModelFolder(path)
     # Where the first part is a folder here, it is a mistyped path, and is not sent to the hub.
-    found = _ON_THE_HUB.fullmatch(name) if on_the_hub and isinstance(name, str) else None
-    if found and not Path(found["owner"]).exists():
-        return ModelFolder(_download(found[0]), found[0])
+    match = _ON_THE_HUB.fullmatch(name) if on_the_hub and isinstance(name, str) else None
+    if match and not Path(match["owner"]).exists():
+        return ModelFolder(_download(match[0]), match[0])
     return Run(path)
 
 
 def _download(name: str) -> Path:
-    """Into the hub's own cache. Only our three files are fetched, and all from one commit."""
+    """Download a model into the hub's own cache. Only our three files are fetched, and all from one commit."""
     from huggingface_hub import hf_hub_download
 
     log.info("%s is no folder here, so it is looked up on the Hugging Face hub.", name)

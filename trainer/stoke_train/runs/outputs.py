@@ -17,7 +17,9 @@ _OWN_FILES = {
 }
 
 # The endings under which each kind of output is written.
-TABLE, PARQUET, PAGE = (".csv", ".xlsx", ".parquet"), (".parquet", ".pq"), (".html", ".htm")
+TABLE = (".csv", ".xlsx", ".parquet")
+PARQUET = (".parquet", ".pq")
+PAGE = (".html", ".htm")
 FIGURE = (".png", ".svg", ".pdf")
 # An ending that names a format is a promise about the content. Any other, such as .txt, is only a part of the name.
 _FORMATS = {

@@ -1,5 +1,6 @@
-"""Preparing a folder for a run, without losing what it holds."""
+"""Preparing a folder for a run, or for the runs of an experiment, without losing what it holds."""
 
+import json
 import shutil
 import time
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from stoke_common.files import check_replaceable
+from stoke_common.files import check_replaceable, write_json
 from stoke_prep.shards import Shards, StokeError
 from stoke_train.runs.checkpoint import read_weights
 from stoke_train.runs.folder import (
@@ -25,7 +26,10 @@ from stoke_train.runs.folder import (
     RECORD,
     VECTORS,
     Run,
+    reading,
 )
+
+_LIST = "experiment.json"  # the names of the variants, in order. A lone variant has no name, and needs none.
 
 
 def check_free(folder: Path, shards: Shards, overwrite: bool) -> None:
@@ -64,7 +68,10 @@ def check_resumable(run: Run, shards: Shards) -> None:
 
 
 def _check_writable(folder: Path) -> None:
-    """Training replaces or removes these files, so one that is read-only stops it before it starts."""
+    """Refuse a folder with a file that cannot be replaced.
+
+    Training replaces or removes these files, so one that is read-only stops it before it starts.
+    """
     for name in (RECORD, CONFIG, BEST, CHECKPOINT, METRICS, RANKS, LOG, *VECTORS):
         check_replaceable(folder / name)
 
@@ -86,7 +93,8 @@ def clear(folder: Path) -> None:
 def new_folder(*words: str) -> Path:
     """Make a folder under artifacts/runs that is named by the words and the time."""
     stem = f"{'-'.join(words)}-{time.strftime('%Y%m%d-%H%M%S')}"
-    folder, attempt = Path("artifacts", "runs", stem), 1
+    folder = Path("artifacts", "runs", stem)
+    attempt = 1
     while True:
         try:
             folder.mkdir(parents=True)
@@ -105,3 +113,42 @@ def locked(folder: Path) -> Iterator[None]:
         raise StokeError(f"Another stoke-train is writing to {folder}. Wait for it, or choose another --out.") from None
     with lock:
         yield
+
+
+def check_holds_no_run(folder: Path) -> None:
+    if (folder / RECORD).exists() or (folder / "manifest.json").exists():
+        raise StokeError(f"{folder} holds a run or shards, and --seeds needs a folder for its runs. Change --out.")
+
+
+def run_folder(parent: Path, variant: str, seed: int) -> Path:
+    return parent / variant / f"seed-{seed}"
+
+
+def runs_of_seeds(folder: Path) -> list[Path]:
+    """Return the runs that are in a variant's folder already."""
+    return sorted(record.parent for record in folder.glob(f"seed-*/{RECORD}"))
+
+
+def list_variants(parent: Path, names: list[str]) -> None:
+    """Record the variants' order. Those that only an earlier config had come last."""
+    if any(names):
+        earlier = [name for name in _variants(parent) if runs_of_seeds(parent / name)]
+        parent.mkdir(parents=True, exist_ok=True)
+        write_json(parent / _LIST, {"variants": list(dict.fromkeys([*names, *earlier]))})
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """Return the runs of an experiment, or of one of its variants, in the order of its config."""
+    runs = runs_of_seeds(folder)
+    for name in _variants(folder):
+        if not (of_variant := runs_of_seeds(folder / name)):
+            raise StokeError(f"{folder / name} has not started. Go on with `stoke-train --resume`, or name the others.")
+        runs += of_variant
+    return runs
+
+
+def _variants(parent: Path) -> list[str]:
+    if not (parent / _LIST).exists():
+        return []
+    with reading(parent / _LIST):
+        return [Path(name).name for name in json.loads((parent / _LIST).read_text(encoding="utf-8"))["variants"]]

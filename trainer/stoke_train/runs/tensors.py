@@ -72,12 +72,13 @@ class Writer:
 
     def __init__(self, run_id: str, background: bool, remedy: str = "Make room, then go on with --resume.") -> None:
         self._remedy = remedy  # for a full disk
-        self._run_id, self._background = run_id, background
+        self._run_id = run_id
+        self._background = background
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._pending: dict[Path, Future[None]] = {}
 
     def write(self, path: Path, tensors: Tensors, metadata: Metadata, unchecked: Collection[str] = ()) -> None:
-        """Every tensor must be finite, but those that are named as `unchecked`."""
+        """Write a file of tensors. Every tensor must be finite, but those that are named as `unchecked`."""
         metadata = metadata | {"run": self._run_id}
         if not self._background:
             return _save(
@@ -103,6 +104,7 @@ class Writer:
 
     def wait(self) -> None:
         """Return once all files are on disk, or raise what kept one from it."""
-        pending, self._pending = self._pending, {}
+        pending = self._pending
+        self._pending = {}
         for write in pending.values():
             write.result()

@@ -44,7 +44,7 @@ _DEFINITION: dict[str, Any] = {
 
 
 def upgrade(record: dict[str, Any], manifest: Manifest) -> dict[str, Any]:
-    """The content of any release's `run.json`, with every key of this release. `manifest` is the run's own.
+    """Return the content of any release's `run.json`, with every key of this release. `manifest` is the run's own.
 
     It may gain settings of other families of model, which are passed over.
     """
@@ -69,10 +69,16 @@ def upgrade(record: dict[str, Any], manifest: Manifest) -> dict[str, Any]:
 
 
 def upgrade_weights(metadata: dict[str, str]) -> dict[str, str]:
-    """The metadata of a safetensors file. The first release wrote no run's id, and then no checksum is asked for."""
+    """Return the metadata of a safetensors file, as this release writes it.
+
+    The first release wrote no run's id, and then no checksum is asked for.
+    """
     return {"run": ""} | metadata
 
 
 def upgrade_ranks(metadata: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """The metadata of a file of ranks. The second release did not say which run wrote it, or digest unordered facts."""
+    """Return the metadata of a file of ranks, as this release writes it.
+
+    The second release did not say which run wrote it, or digest unordered facts.
+    """
     return {b"stoke.origin": b'{"unordered_data": null, "run": null}', b"stoke.notes": b"{}"} | metadata

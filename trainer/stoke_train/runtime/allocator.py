@@ -15,7 +15,8 @@ def _on_glibc() -> bool:
 def tune_allocator() -> None:
     """Have glibc reuse freed memory. By default it maps each large tensor afresh, and a step pays the page faults."""
     if _on_glibc():
-        trim_threshold, mmap_max = -1, -4
+        trim_threshold = -1
+        mmap_max = -4
         ctypes.CDLL(None).mallopt(mmap_max, 0)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 

@@ -13,7 +13,7 @@ _LAST_WITH_BOTH_BUILDS = "2.14.0"  # later versions of torch have none for CUDA 
 
 
 def has_kernels(index: int) -> bool:
-    """Whether this build of torch runs on the card."""
+    """Return whether this build of torch runs on the card."""
     major, minor = torch.cuda.get_device_capability(index)
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     # Machine code serves its own generation, and PTX every later one too. A build for AMD's cards lists neither.
@@ -24,7 +24,10 @@ def has_kernels(index: int) -> bool:
 
 
 def install_line(capability: int) -> str:
-    """For a card of this major compute capability. It names the build, or pip would keep the torch that is there."""
+    """Return the line that installs torch for a card of this major compute capability.
+
+    It names the build, or pip would keep the torch that is there.
+    """
     build = _BUILDS[max(first for first in _BUILDS if first <= capability)]
     version = torch.__version__.split("+")[0]
     if TorchVersion(version) > _LAST_WITH_BOTH_BUILDS:
@@ -33,7 +36,7 @@ def install_line(capability: int) -> str:
 
 
 def unseen_card() -> str | None:
-    """What to tell someone whose driver lists a card that torch does not see. None if there is no such card."""
+    """Return what to tell someone whose driver lists a card that torch does not see. None if there is no such card."""
     if torch.cuda.is_available() or not (card := _listed_by_driver()):
         return None
     name, capability = card
@@ -48,11 +51,11 @@ def unseen_card() -> str | None:
 
 
 def _listed_by_driver() -> tuple[str, int] | None:
-    """The first card's name and major compute capability."""
+    """Return the first card's name and major compute capability."""
     query = ["nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader"]
     try:
         listed = subprocess.run(query, capture_output=True, text=True, errors="replace", timeout=10).stdout
     except (OSError, subprocess.TimeoutExpired):
         return None
-    found = re.match(r"(.+), (\d+)\.\d", listed)
-    return (found[1], int(found[2])) if found else None
+    match = re.match(r"(.+), (\d+)\.\d", listed)
+    return (match[1], int(match[2])) if match else None

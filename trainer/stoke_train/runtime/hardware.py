@@ -1,11 +1,11 @@
-"""The device and its precision."""
+"""The device and its precision, and moving a model's nested inputs to it."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -14,7 +14,6 @@ from stoke_common.console import counted, log
 from stoke_common.forking import is_forked
 from stoke_prep.shards import StokeError
 from stoke_train.runtime import cards
-from stoke_train.runtime.nested import map_tensors
 
 _Tensors = TypeVar("_Tensors")
 
@@ -44,8 +43,12 @@ def choose_device(wanted: str) -> torch.device:
 
 
 def _card_of_this_process() -> int:
-    """Under torchrun, each process of a machine has a card of its own. If there are too few, all of them say so."""
-    index, count = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    """Return the number of this process's card.
+
+    Under torchrun, each process of a machine has a card of its own. If there are too few, all of them say so.
+    """
+    index = int(os.environ.get("LOCAL_RANK", "0"))
+    count = torch.cuda.device_count()
     processes = max(index + 1, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
     if processes > count:
         raise StokeError(
@@ -56,7 +59,10 @@ def _card_of_this_process() -> int:
 
 
 def keep_to_one_thread_if_forked() -> None:
-    """In a fork, OpenMP would wait for ever for the threads that only the parent has."""
+    """Give torch one thread in a fork.
+
+    In a fork, OpenMP would wait for ever for the threads that only the parent has.
+    """
     if is_forked() and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
 
@@ -64,7 +70,9 @@ def keep_to_one_thread_if_forked() -> None:
 def _quickest(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device.index)
-        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+        if major >= 8:
+            return torch.bfloat16
+        return torch.float16 if major == 7 else torch.float32
     native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
 
@@ -101,7 +109,7 @@ class Hardware:
 
     @contextmanager
     def threads(self, count: int) -> Iterator[None]:
-        """Meanwhile, each operation of torch on the host has so many."""
+        """Give each operation of torch on the host so many threads meanwhile."""
         before = torch.get_num_threads()
         torch.set_num_threads(count)
         try:
@@ -124,3 +132,22 @@ class Hardware:
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.cuda else self.device.type.upper()
         return f"{name}, {str(self.precision).removeprefix('torch.')}"
+
+
+def leaves(nested: Any) -> Iterator[Any]:
+    """Yield all that is no container, in order."""
+    if isinstance(nested, tuple | list | dict):
+        for item in nested.values() if isinstance(nested, dict) else nested:
+            yield from leaves(item)
+    else:
+        yield nested
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], nested: Any) -> Any:
+    """Return the same nesting, with each tensor changed."""
+    if isinstance(nested, dict):
+        return {key: map_tensors(change, item) for key, item in nested.items()}
+    if isinstance(nested, tuple | list):
+        items = [map_tensors(change, item) for item in nested]
+        return type(nested)(*items) if hasattr(nested, "_fields") else type(nested)(items)
+    return change(nested) if isinstance(nested, Tensor) else nested

@@ -22,7 +22,7 @@ def _trains_on_cpu(x: Tensor) -> bool:
 def look_up(ids: Tensor, table: Tensor) -> Tensor:
     """Compute `F.embedding`, whose own backward pass takes a CPU twice as long."""
     if _trains_on_cpu(table):
-        return table.index_select(0, ids.flatten().long()).unflatten(0, ids.shape)
+        return table.index_select(0, ids.flatten().long()).view(*ids.shape, -1)
     return F.embedding(ids, table)
 
 
@@ -48,13 +48,16 @@ def with_less_memory(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 def cross_entropy(logits: Tensor, answer: Tensor, label_smoothing: float) -> Tensor:
     """Compute torch's function of this name, in float32, for each row."""
     if _trains_on_cpu(logits):
-        loss: Tensor = _CrossEntropy.apply(logits, answer[:, None], label_smoothing)
+        loss: Tensor = _CrossEntropy.apply(logits, answer[:, None], label_smoothing)  # type: ignore[no-untyped-call]
         return loss
     return F.cross_entropy(logits.float(), answer, reduction="none", label_smoothing=label_smoothing)
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Its gradient is the softmax less the smoothed target, which autograd would put together in six passes."""
+    """This is the loss of `cross_entropy`.
+
+    Its gradient is the softmax less the smoothed target, which autograd would put together in six passes.
+    """
 
     @staticmethod
     def forward(context: Any, logits: Tensor, answer: Tensor, smoothing: float) -> Tensor:

@@ -16,8 +16,9 @@ class OutOfMemory(StokeError):
 
 
 def encoder_bytes(shape: EncoderSettings, tokens: int, training: bool) -> int:
-    """About what an encoder needs for one tree of this length."""
-    mask, states = 12 * tokens**2, 4 * tokens * (14 * shape.hidden_size + shape.intermediate_size)
+    """Return about what an encoder needs for one tree of this length."""
+    mask = 12 * tokens**2
+    states = 4 * tokens * (14 * shape.hidden_size + shape.intermediate_size)
     weights = 16 * shape.attention_heads * tokens**2  # the fused attention of the packed form does without these
     if not training:
         return mask + states + (0 if shape.packed else weights)

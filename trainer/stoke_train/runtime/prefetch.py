@@ -12,8 +12,9 @@ _Result = TypeVar("_Result")
 def prefetch(
     work: Callable[[_Item], _Result], items: Iterator[_Item], threads: int = 1, depth: int = 8
 ) -> Generator[_Result, None, None]:
-    """`map`, worked out ahead. The items are drawn ahead too. An error surfaces where its result would have."""
-    drawer, workers = ThreadPoolExecutor(1, "draw"), ThreadPoolExecutor(threads, "prefetch")
+    """Do as `map`, but ahead. The items are drawn ahead too. An error surfaces where its result would have."""
+    drawer = ThreadPoolExecutor(1, "draw")
+    workers = ThreadPoolExecutor(threads, "prefetch")
 
     def ahead() -> Future[_Result | None]:
         drawn = drawer.submit(next, items, None)
@@ -32,7 +33,7 @@ def prefetch(
 def in_threads(
     work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 ) -> Generator[_Result, None, None]:
-    """`map`, on several threads if asked. Closing it drops the work that has not begun."""
+    """Do as `map`, on several threads if asked. Closing it drops the work that has not begun."""
     if threads == 1:
         yield from map(work, items)
         return

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from stoke_train.runtime.nested import leaves, map_tensors
+from stoke_train.runtime.hardware import leaves, map_tensors
 
 _MOST_GRAPHS = 64
 
@@ -31,12 +31,13 @@ class Replayer:
     def __init__(self, device: torch.device) -> None:
         gc.collect()  # a failed run may have left graphs as garbage, and freeing one during a capture raises
         self._device = device
-        self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream(device)
+        self._pool = torch.cuda.graph_pool_handle()
         self._seen: set[tuple[Any, ...]] = set()
         self._recordings: dict[tuple[Any, ...], _Recording] = {}
 
     def __call__(self, work: Callable[[Any], Tensor], inputs: Any) -> Tensor:
-        """`inputs` are on the host."""
+        """Return the result of `work`, whose `inputs` are on the host."""
         shapes = tuple(getattr(leaf, "shape", leaf) for leaf in leaves(inputs))
         if shapes not in self._recordings:
             moved = map_tensors(lambda x: x.to(self._device, non_blocking=True), inputs)

@@ -11,7 +11,7 @@ from types import FrameType
 import torch
 
 from stoke_prep.shards import StokeError
-from stoke_train.runtime.team import Team
+from stoke_train.runtime.process_group import ProcessGroup
 
 
 class Stopped(StokeError):
@@ -22,25 +22,28 @@ class Stopped(StokeError):
 
     def __init__(self, folder: Path, number: int, run: Path | None = None) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}." if number else "Paused: --max-minutes is up.")
-        self.folder, self.signal, self.run = folder, number, run or folder
+        self.folder = folder
+        self.signal = number
+        self.run = run or folder
 
 
 @contextmanager
-def stop_requests(folder: Path, team: Team, minutes: float | None) -> Iterator[Callable[[], None]]:
+def stop_requests(folder: Path, processes: ProcessGroup, minutes: float | None) -> Iterator[Callable[[], None]]:
     """Yield a function that raises `Stopped` if any process has been asked to stop. All must call it together."""
     received: list[int] = []
     deadline = None if minutes is None else time.monotonic() + 60 * minutes
 
     def note(number: int, _: FrameType | None) -> None:
         # Under torchrun one Ctrl-C can arrive twice, so only a lone process takes the second as "now".
-        if received and number == signal.SIGINT and team.size == 1:
+        if received and number == signal.SIGINT and processes.size == 1:
             raise KeyboardInterrupt
         received.append(number)
 
     def check() -> None:
         late = deadline is not None and time.monotonic() > deadline
         reasons = {signal.SIGINT: signal.SIGINT in received, signal.SIGTERM: signal.SIGTERM in received, 0: late}
-        for number, count in zip(reasons, team.sum(torch.tensor([*map(int, reasons.values())])).tolist(), strict=True):
+        processes_with_each = processes.sum(torch.tensor([*map(int, reasons.values())]))
+        for number, count in zip(reasons, processes_with_each.tolist(), strict=True):
             if count:
                 raise Stopped(folder, number)
 

@@ -12,10 +12,9 @@ from stoke_train.runs.checkpoint import Progress
 from stoke_train.runs.folder import BEST, CHECKPOINT, Run
 from stoke_train.runs.preparing import clear_results
 from stoke_train.runs.tensors import Tensors, Writer
-from stoke_train.runtime.team import Team
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.signature import check_signature, signature
-from stoke_train.training.advice import advice_for
-from stoke_train.training.journal import Journal, RunJournal
+from stoke_train.training.logger import Logger, RunLogger, advice_for
 from stoke_train.training.plan import Plan
 
 
@@ -36,11 +35,11 @@ class Keeper:
         """Bring the model and the optimizer to where training stopped, and return how far that was."""
         return Progress()
 
-    def journal(self, step: int, last_step: int) -> Journal:
-        return Journal(step, last_step, self.model.settings.run.batch_size)
+    def logger(self, step: int, last_step: int) -> Logger:
+        return Logger(step, last_step, self.model.settings.run.batch_size)
 
     def before_change(self) -> None:
-        """The loop calls this once, before it first takes a step or chooses weights."""
+        """Prepare for new weights. The loop calls this once, before it first takes a step or chooses weights."""
 
     def save_checkpoint(self, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
         """Keep all that `restore` needs."""
@@ -60,17 +59,18 @@ class Keeper:
 class RunKeeper(Keeper):
     """Keeps everything in a run's folder. Of several processes, the leader alone writes."""
 
-    def __init__(self, model: Model, run: Run, plan: Plan, team: Team) -> None:
+    def __init__(self, model: Model, run: Run, plan: Plan, processes: ProcessGroup) -> None:
         super().__init__(model)
         self._run = run
         self._shards = plan.shards
         self._execution = plan.execution
         self._class_name = name_of(plan.user_class) if plan.user_class else None
-        self._team = team
+        self._processes = processes
         self._writer = Writer(run.id, background=model.hardware.cuda)
 
     def restore(self, optimizer: torch.optim.Optimizer) -> Progress:
-        run, progress = self._run, Progress()
+        run = self._run
+        progress = Progress()
         self.has_checkpoint = run.has(CHECKPOINT)
         if self.has_checkpoint:
             progress, recorded = checkpoint.load_checkpoint(run, self.model, optimizer)
@@ -79,34 +79,34 @@ class RunKeeper(Keeper):
         self.has_lost_best = bool(progress.validated_step or progress.best) and not run.has(BEST)
         if self.has_lost_best:
             log.warning("%s is missing, so the checkpoint's weights take its place.", run.folder / BEST)
-        self._team.meet()  # every process has read the folder before the leader changes it
-        if self._team.leads:
+        self._processes.meet()  # every process has read the folder before the leader changes it
+        if self._processes.is_leader:
             provenance.record_place(run, self._shards)
         return progress
 
-    def journal(self, step: int, last_step: int) -> Journal:
-        return RunJournal(self._run, step, last_step, advice_for(self.model))
+    def logger(self, step: int, last_step: int) -> Logger:
+        return RunLogger(self._run, step, last_step, advice_for(self.model))
 
     def before_change(self) -> None:
-        """The results so far will no longer be the run's, and this call's flags will."""
-        if self._team.leads:
+        """Clear the results so far, and record this call's flags as the run's."""
+        if self._processes.is_leader:
             clear_results(self._run.folder)
             provenance.record_flags(self._run, self._shards, self._execution)
-            provenance.record_environment(self._run, self.model.hardware, self._team.size)
+            provenance.record_environment(self._run, self.model.hardware, self._processes.size)
 
     def save_checkpoint(self, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
-        if self._team.leads:
+        if self._processes.is_leader:
             checkpoint.save_checkpoint(self._writer, self._run, self.model, optimizer, progress, signature(self.model))
         self.has_checkpoint = True
 
     def save_best(self, valid: Metrics | None) -> None:
-        if self._team.leads:
+        if self._processes.is_leader:
             clear_results(self._run.folder)  # vectors may have been exported meanwhile
             checkpoint.save_weights(self._writer, self._run, self.model, valid, signature(self.model))
 
     def load_best(self) -> None:
         self.wait()
-        self._team.meet()
+        self._processes.meet()
         load_best(self._run, self.model)
 
     def wait(self) -> None:

@@ -20,12 +20,11 @@ from stoke_train.runs.lineage import Overlap
 from stoke_train.runs.tensors import Diverged
 from stoke_train.runtime.memory import OutOfMemory, out_of_memory, release_memory
 from stoke_train.runtime.prefetch import prefetch
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.runtime.stopping import Stopped
-from stoke_train.runtime.team import Team
-from stoke_train.training.averaging import Average
-from stoke_train.training.journal import Journal
 from stoke_train.training.keeping import Keeper, copy_of_weights
-from stoke_train.training.step import Share, Stepper
+from stoke_train.training.logger import Logger
+from stoke_train.training.step import Average, Share, Stepper
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -41,7 +40,7 @@ class Loop:
         keeper: Keeper,
         rows: RowSource,
         execution: Execution,
-        team: Team,
+        processes: ProcessGroup,
         check: Callable[[], None] = lambda: None,
         overlap: Overlap | None = None,
     ) -> None:
@@ -50,21 +49,21 @@ class Loop:
         self.settings = self.model.settings.run
         self.rows = rows
         self.execution = execution
-        self.team = team
+        self.processes = processes
         self.check = check
         self.protocol = replace(RankingProtocol.of_all(rows), overlap=overlap or Overlap())
         self.steps_per_epoch = self.settings.steps_per_epoch(rows.manifest.rows("train"))
         planned_steps = self.steps_per_epoch * self.settings.epochs
         self.last_step = min(planned_steps, execution.max_steps or planned_steps)
         replay = execution.cuda_graphs is not False
-        self.stepper = Stepper(self.model, planned_steps, execution.accumulate, team, replay)
+        self.stepper = Stepper(self.model, planned_steps, execution.accumulate, processes, replay)
         self._average = Average(self.stepper.optimizer, self.model.settings.optimiser.average)
         self.progress = keeper.restore(self.stepper.optimizer)
         self._saved = time.monotonic()
         self._origin = self._saved - self.progress.seconds
         self._losses: list[Tensor] = []
         self._at_start: Metrics | None = None
-        self._journal: Journal | None = None
+        self._logger: Logger | None = None
         self._callback: Callback | None = None
         self._called_off = False
 
@@ -79,8 +78,8 @@ class Loop:
 
     def _train(self) -> None:
         self.keeper.before_change()
-        if self.team.leads:
-            self._journal = self.keeper.journal(self.progress.step, self.last_step)
+        if self.processes.is_leader:
+            self._logger = self.keeper.logger(self.progress.step, self.last_step)
         try:
             with (
                 sharing_cores(self.model, training=True) as threads,
@@ -97,8 +96,8 @@ class Loop:
             self._save()
             raise
         finally:
-            if self._journal:
-                self._journal.close()
+            if self._logger:
+                self._logger.close()
             self.keeper.wait()
 
     def _validate_before_training(self) -> None:
@@ -127,7 +126,8 @@ class Loop:
 
     def batches(self) -> Iterator[tuple[Batch, int]]:
         """Yield (batch, step) for the remaining steps."""
-        settings, step = self.settings, self.progress.step
+        settings = self.settings
+        step = self.progress.step
         while step < self.last_step:
             epoch, start = divmod(step, self.steps_per_epoch)
             for batch in self.rows.batches("train", settings.batch_size, seed=settings.seed, epoch=epoch, start=start):
@@ -142,24 +142,25 @@ class Loop:
         self._losses.append(self.stepper(share, self.progress.step))
         self._average.update(self.progress.step)
         self.progress.step += 1
-        if self._journal:
-            self._journal.stepped(self.progress.step)
+        if self._logger:
+            self._logger.stepped(self.progress.step)
         if self.progress.step % self.execution.log_every == 0 or self.progress.step == 1:
             self._report_loss()
         if time.monotonic() - self._saved > 60 * self.execution.checkpoint_minutes:
             self._save()
 
     def _report_loss(self) -> None:
-        """The one place where the host reads the loss, and so waits for the device."""
+        """Report the mean loss. This is the one place where the host reads it, and so waits for the device."""
         if not self._losses:
             return
-        loss, step = self.team.sum(torch.stack(self._losses).mean().cpu()).item(), self.progress.step
+        loss = self.processes.sum(torch.stack(self._losses).mean().cpu()).item()
+        step = self.progress.step
         self._losses.clear()
         if not math.isfinite(loss):
             raise Diverged(f"The loss is {loss} by step {step}")
-        if self._journal:
+        if self._logger:
             rate = self.stepper.peak * self.stepper.rate(step - 1)
-            self._journal.loss(step, self._epoch, loss, rate, time.monotonic() - self._origin)
+            self._logger.loss(step, self._epoch, loss, rate, time.monotonic() - self._origin)
 
     @property
     def _ends_epoch(self) -> bool:
@@ -179,7 +180,8 @@ class Loop:
         self._report_loss()
         if not self.keeper.has_checkpoint:  # so that weights without a checkpoint always mean that it was removed
             self._save()
-        best, metrics = True, {}  # without a valid split, the last weights are kept
+        best = True  # without a valid split, the last weights are kept
+        metrics = {}
         if len(self.protocol.rows(self.rows, "valid")):
             with self._average.in_place():
                 metrics = self.rank("valid")
@@ -187,11 +189,12 @@ class Loop:
                 progress.best = self.rank_best("valid").metrics()
             best = progress.best is None or metrics["mrr"] > progress.best["mrr"]
             if best:
-                progress.best, progress.stale_epochs = metrics, 0
+                progress.best = metrics
+                progress.stale_epochs = 0
             elif ends_epoch:
                 progress.stale_epochs += 1
-            if self._journal:
-                self._journal.validated(progress.step, self._epoch, metrics, best)
+            if self._logger:
+                self._logger.validated(progress.step, self._epoch, metrics, best)
         # The weights go first: a run killed between the two writes repeats this validation.
         if best:
             with self._average.in_place():
@@ -200,29 +203,32 @@ class Loop:
         self._save()
         if self._callback and metrics:
             report = {"epoch": self._epoch, "step": progress.step, "best": best, **metrics}
-            self._called_off = self.team.from_leader(self.team.leads and bool(self._callback(report)))
+            self._called_off = self.processes.from_leader(self.processes.is_leader and bool(self._callback(report)))
 
     def _save(self) -> None:
-        if self.team.leads and self._losses and not torch.stack(self._losses).isfinite().all():
+        if self.processes.is_leader and self._losses and not torch.stack(self._losses).isfinite().all():
             raise Diverged(f"The loss is not finite by step {self.progress.step}")
         self.progress.seconds = time.monotonic() - self._origin
         self.keeper.save_checkpoint(self.stepper.optimizer, self.progress)
         self._saved = time.monotonic()
 
     def rank(self, split: str) -> Metrics:
-        """With the current weights, and the temperature that suits them."""
+        """Rank with the current weights, and the temperature that suits them."""
         return self._ranking(split, calibrate=True).metrics()
 
     def _ranking(self, split: str, calibrate: bool = False) -> Ranking:
-        """Out of memory, a lone process ranks again: without the steps' CUDA graphs, and then in smaller batches."""
+        """Rank a split.
+
+        Out of memory, a lone process ranks again: without the steps' CUDA graphs, and then in smaller batches.
+        """
         while True:
             try:
                 return rank_split(
-                    self.model, self.rows, split, self.execution, self.team, self.check, calibrate, self.protocol
+                    self.model, self.rows, split, self.execution, self.processes, self.check, calibrate, self.protocol
                 )
             except OutOfMemory:
                 size = self.execution.eval_batch_size // 2
-                if self.team.size > 1:
+                if self.processes.size > 1:
                     raise
                 if not self.stepper.stop_replaying():
                     if not size:

@@ -1,6 +1,7 @@
-"""One optimizer step. Nothing here makes the host wait for a GPU."""
+"""One optimizer step, and the moving average of its weights. Nothing here makes the host wait for a GPU."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from stoke_common.console import log
 from stoke_prep.shards import Batch, StokeError
 from stoke_train.interface import Model
 from stoke_train.runtime.memory import OutOfMemory, out_of_memory, release_memory
+from stoke_train.runtime.process_group import ProcessGroup
 from stoke_train.runtime.replay import Replayer
-from stoke_train.runtime.team import Team
+
+_KEY = "average"
 
 
 class Part(NamedTuple):
@@ -31,8 +34,8 @@ class Share(NamedTuple):
     parts: list[Part]
 
 
-def can_replay(model: Model, accumulate: int, team: Team) -> bool:
-    is_one_fused_step = team.size == 1 and accumulate == 1 and model.settings.optimiser.optimizer == "adamw"
+def can_replay(model: Model, accumulate: int, processes: ProcessGroup) -> bool:
+    is_one_fused_step = processes.size == 1 and accumulate == 1 and model.settings.optimiser.optimizer == "adamw"
     return model.replayable and model.hardware.cuda and is_one_fused_step and not _scales_loss(model)
 
 
@@ -44,12 +47,12 @@ def _optimizer(name: str, groups: list[dict[str, Any]]) -> torch.optim.Optimizer
 
 
 def _scales_loss(model: Model) -> bool:
-    """Small gradients would round to 0 in float16."""
+    """Return whether the loss must be scaled. Small gradients would round to 0 in float16."""
     return model.has_layers and model.hardware.precision == torch.float16
 
 
 def check_loss_scaling(model: Model) -> None:
-    """float16 needs a scaled loss, and up to torch 2.12 that is not safe with the fused AdamW of `mps`."""
+    """Refuse float16 on `mps` up to torch 2.12, whose fused AdamW is not safe with a scaled loss."""
     if _scales_loss(model) and model.hardware.device.type == "mps" and torch.__version__ < "2.13":
         raise StokeError(
             f"Training in float16 on mps is unsafe with torch {torch.__version__}. Leave --precision out, or upgrade "
@@ -58,9 +61,15 @@ def check_loss_scaling(model: Model) -> None:
 
 
 class Stepper:
-    def __init__(self, model: Model, total_steps: int, accumulate: int, team: Team, replay: bool = False) -> None:
-        self._model, self._total_steps, self._accumulate, self._team = model, total_steps, accumulate, team
-        self._settings, self._seed = model.settings.optimiser, model.settings.run.seed
+    def __init__(
+        self, model: Model, total_steps: int, accumulate: int, processes: ProcessGroup, replay: bool = False
+    ) -> None:
+        self._model = model
+        self._total_steps = total_steps
+        self._accumulate = accumulate
+        self._processes = processes
+        self._settings = model.settings.optimiser
+        self._seed = model.settings.run.seed
         self.peak, _ = model.rate_and_decay("", 0.0)  # of a weight with no rate of its own: the one that is logged
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, parameter in model.named_parameters():
@@ -72,19 +81,20 @@ class Stepper:
         self.optimizer = _optimizer(self._settings.optimizer, described)
         self._scaler = torch.GradScaler(model.hardware.device.type, enabled=_scales_loss(model))
         self._parallel = None
-        if team.size > 1:
+        if processes.size > 1:
             self._parallel = DistributedDataParallel(model, find_unused_parameters=model.may_skip_weights)
         self._replayer: Replayer | None = None
         self._changing_weights = False
-        if replay and can_replay(model, accumulate, team):
+        if replay and can_replay(model, accumulate, processes):
             self._replayer = Replayer(model.hardware.device)
             for group in self.optimizer.param_groups:
                 group["lr"] = torch.zeros((), device=model.hardware.device)  # a number would be recorded for good
 
     def prepare(self, batch: Batch, step: int) -> Share:
-        """Runs on the host, ahead of the step."""
-        team, accumulate = self._team, self._accumulate
-        mine = np.arange(len(batch))[team.rank :: team.size]
+        """Make a step's inputs. This runs on the host, ahead of the step."""
+        processes = self._processes
+        accumulate = self._accumulate
+        mine = np.arange(len(batch))[processes.rank :: processes.size]
         if not len(mine):  # it must still join in the sum of gradients
             return Share(batch, accumulate, [Part(self._inputs(batch.take(np.array([0])), step), 0.0)])
         parts = np.array_split(mine, min(accumulate, len(mine)))
@@ -97,7 +107,7 @@ class Stepper:
         return self._model.hardware.pin(self._model.training_inputs(batch, left_out, rng))
 
     def rate(self, step: int) -> float:
-        """The share of the peak rate at `step`, counted from 0."""
+        """Return the share of the peak rate at `step`, counted from 0."""
         settings = self._settings
         warmup = int(settings.warmup * self._total_steps)
         if step < warmup:
@@ -106,13 +116,15 @@ class Stepper:
 
     def _backward(self, parts: list[Part]) -> Tensor:
         """Leave the global batch's gradients in the model. Returns this process's share of the mean loss."""
-        hardware, team, parallel = self._model.hardware, self._team, self._parallel
+        hardware = self._model.hardware
+        processes = self._processes
+        parallel = self._parallel
         model = (parallel or self._model).train()
         total = torch.zeros((), device=hardware.device)
         for part in parts:
             with parallel.no_sync() if parallel and part is not parts[-1] else nullcontext():
                 loss = model(hardware.move(part.inputs)).sum() * part.weight
-                self._scaler.scale(loss * team.size).backward()  # DDP divides by the number of processes
+                self._scaler.scale(loss * processes.size).backward()  # DDP divides by the number of processes
             total += loss.detach()
         return total
 
@@ -134,7 +146,10 @@ class Stepper:
         return loss
 
     def __call__(self, share: Share, step: int) -> Tensor:
-        """Out of memory, it takes the same step again in a way that needs less, and keeps to that way."""
+        """Take a step, and return its loss.
+
+        Out of memory, it takes the same step again in a way that needs less, and keeps to that way.
+        """
         while True:
             if share.accumulate != self._accumulate:
                 share = self.prepare(share.batch, step)
@@ -143,7 +158,7 @@ class Stepper:
                     return self._attempt(share.parts, step)
             except OutOfMemory:
                 # Other processes would wait for this one's gradients, and half an update cannot be taken back.
-                if self._team.size > 1 or self._changing_weights:
+                if self._processes.size > 1 or self._changing_weights:
                     raise
                 if not (self.stop_replaying() or self._halve_parts(len(share.batch))):
                     raise
@@ -152,7 +167,7 @@ class Stepper:
 
     def _attempt(self, parts: list[Part], step: int) -> Tensor:
         self._changing_weights = False
-        seeds = np.random.SeedSequence([self._seed, step, self._team.rank])
+        seeds = np.random.SeedSequence([self._seed, step, self._processes.rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         for group in self.optimizer.param_groups:
             if self._replayer:
@@ -162,7 +177,7 @@ class Stepper:
         return self._replayer(self._update, parts) if self._replayer else self._update(parts)
 
     def _remedy(self) -> str:
-        if self._team.size > 1:
+        if self._processes.size > 1:
             return f"--accumulate {2 * self._accumulate} keeps the batch size and needs less."
         return "The model itself does not fit. Free the device's memory, or train a smaller one, such as --preset mini."
 
@@ -180,3 +195,43 @@ class Stepper:
         self._accumulate *= 2
         log.info("Out of memory, so each batch is now computed in parts, as under --accumulate %d.", self._accumulate)
         return True
+
+
+class Average:
+    """This is a moving average of the weights, which is ranked and kept in place of the latest ones.
+
+    It lives in the optimizer's state, so a checkpoint holds it. With a `share` of 0 there is none.
+    """
+
+    def __init__(self, optimizer: torch.optim.Optimizer, share: float) -> None:
+        self._optimizer = optimizer
+        self._share = share
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        """Update it after `step`, counted from 0. The average reaches back over about its share of the steps so far."""
+        groups = self._optimizer.param_groups if self._share else []
+        for parameter in (parameter for group in groups for parameter in group["params"]):
+            state = self._optimizer.state[parameter]
+            if not state and isinstance(self._optimizer, torch.optim.AdamW):  # it starts a state only where none is
+                continue
+            if _KEY not in state:
+                state[_KEY] = parameter.clone()
+            state[_KEY].lerp_(parameter, 1 / (1 + self._share * step))
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """Give the model the averaged weights meanwhile."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for parameter, state in self._optimizer.state.items():
+            if _KEY in state:
+                latest = parameter.clone()
+                parameter.copy_(state[_KEY])
+                state[_KEY] = latest

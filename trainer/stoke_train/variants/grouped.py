@@ -12,6 +12,6 @@ def max_by(values: Tensor, index: Tensor, floor: Tensor) -> Tensor:
 
 
 def softmax_by(scores: Tensor, row: Tensor, size: int) -> Tensor:
-    """[S, 1]: a softmax over each query's slots, with a little room for none of them."""
+    """Return [S, 1]: a softmax over each query's slots, with a little room for none of them."""
     weight = (scores - max_by(scores, row, scores.new_zeros(size)).index_select(0, row)).exp()
     return (weight / (sum_by(weight, row, size) + 1e-6).index_select(0, row))[:, None]

@@ -26,21 +26,23 @@ _TABLES = ("token.weight", "position.weight", "displacement.weight", "role.weigh
 
 
 def role_segments(batch: Batch, manifest: Manifest) -> Ints:
-    """A segment tag for each of the batch's tokens, by its role in its tree.
+    """Return a segment tag for each of the batch's tokens, by its role in its tree.
 
     Under the structural mask, three layers are too few for another day's object to learn its branch's relation, compare
     it with the query's, and still reach `[MASK]`. A tag tells it at the start.
     """
     first_relation = FIRST_ENTITY + manifest.num_entities
     at = np.flatnonzero(batch.tokens >= first_relation)  # each branch's relation, which its object follows
-    relation, asked = batch.tokens[at] - first_relation, batch.relation[owners(batch.lengths)[at]]
+    relation = batch.tokens[at] - first_relation
+    asked = batch.relation[owners(batch.lengths)[at]]
     kind = np.select(
         [batch.tokens[at + 1] == MASK, relation == asked, abs(relation - asked) == manifest.num_relations],
         [_QUERY, _SAME_RELATION, _INVERSE_RELATION],
         _OTHER_RELATION,
     )
     segments = np.zeros(len(batch.tokens), np.int32)
-    segments[at], segments[at + 1] = 1 + 2 * kind, 2 + 2 * kind
+    segments[at] = 1 + 2 * kind
+    segments[at + 1] = 2 + 2 * kind
     return segments
 
 
@@ -74,7 +76,7 @@ class MiniEmbedding(Embedding):
 
 
 class TiedDecoder(Decoder):
-    """Its last matrix is the entity table."""
+    """This decoder's last matrix is the entity table."""
 
     trains_in_float32 = False  # a loss does not mind the rounding
 

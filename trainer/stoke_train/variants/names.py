@@ -11,7 +11,7 @@ from stoke_train.pretrained import loading, stock_model
 
 @torch.no_grad()
 def mix_in_names(table: Tensor, names: list[str], encoder: str) -> None:
-    """Each row becomes half what it was, and half its name's vector under the pretrained `encoder`."""
+    """Make each row half what it was, and half its name's vector under the pretrained `encoder`."""
     read = _name_vectors(encoder, names)
     if read.shape != table.shape:  # a random projection keeps like names alike
         read = F.normalize(read @ torch.randn(read.shape[1], table.shape[1]))
@@ -19,7 +19,7 @@ def mix_in_names(table: Tensor, names: list[str], encoder: str) -> None:
 
 
 def _name_vectors(encoder: str, names: list[str]) -> Tensor:
-    """[names, D]: the mean word vector of each, less that of all, at length 1."""
+    """Return [names, D]: the mean word vector of each, less that of all, at length 1."""
     from transformers import AutoTokenizer
 
     with loading(encoder):

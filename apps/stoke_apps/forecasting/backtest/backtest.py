@@ -18,10 +18,15 @@ from stoke_common.arrays import Doubles
 FEWEST_CUTS = 4
 _SIGNIFICANCE = 0.025  # of each one-sided t-test
 _FEWEST_HITS = 10  # of a list, over all cuts
-_FAR_FEWER_HITS, _FAR_MORE_ERROR = 0.9, 1.25  # times the best baseline's
+# times the best baseline's
+_FAR_FEWER_HITS = 0.9
+_FAR_MORE_ERROR = 1.25
 _NEGLIGIBLE_ERROR = 0.1  # a typical error, as a share of what a group has
-_WELL_STATED, _BADLY_STATED = 1.25, 2.0  # ratios between what was stated and what came true
-_TOO_NARROW, _FAR_TOO_NARROW = 0.7, 0.4
+# ratios between what was stated and what came true
+_WELL_STATED = 1.25
+_BADLY_STATED = 2.0
+_TOO_NARROW = 0.7
+_FAR_TOO_NARROW = 0.4
 
 
 class Measure(StrEnum):
@@ -44,7 +49,10 @@ class Outcome(StrEnum):
 
 
 def is_significant(differences: Doubles, least_error: float = 0) -> bool:
-    """Whether their mean is above 0, by a t-test over the cuts. `least_error` bounds its standard error from below."""
+    """Return whether their mean is above 0, by a t-test over the cuts.
+
+    `least_error` bounds its standard error from below.
+    """
     if len(differences) < FEWEST_CUTS:
         return False
     error = max(differences.std(ddof=1) / math.sqrt(len(differences)), least_error)
@@ -56,7 +64,9 @@ def _mean(values: Sequence[Any] | NDArray[Any]) -> float | None:
 
 
 class Backtest:
-    """`now` is the forecast's own cut, and `span` spells the period after a cut. Arrays have a value for each trial.
+    """A backtest holds what the same forecast did at earlier cuts.
+
+    `now` is the forecast's own cut, and `span` spells the period after a cut. Arrays have a value for each trial.
 
     `baselines` names those that are listed even if no cut could be tested.
     `silent_since` is the start of a gap that has not ended by now.
@@ -75,7 +85,9 @@ class Backtest:
     ) -> None:
         self.period = period
         self.silent_since = silent_since
-        self.measure, self.horizons, self._now = measure, horizons, now
+        self.measure = measure
+        self.horizons = horizons
+        self._now = now
         self.trials = sorted(filter(None, trials), key=lambda trial: trial.cut)
         self.spans = [span(trial.cut) for trial in self.trials]
         self.listed = np.array([len(trial.wait) for trial in self.trials])
@@ -101,7 +113,8 @@ class Backtest:
         if self.seldom_held or self.silent_since:
             return Outcome.UNRELIABLE
         if self.measure is Measure.HIT_RATE:
-            hits, of_best = self.scores @ self.listed, self.best_scores @ self.listed
+            hits = self.scores @ self.listed
+            of_best = self.best_scores @ self.listed
             if max(hits, of_best) < min(_FEWEST_HITS, self.listed.sum() / 2):
                 return Outcome.TOO_FEW_HITS
             is_far_behind = self.scores.mean() < _FAR_FEWER_HITS * self.best_scores.mean()
@@ -110,10 +123,8 @@ class Backtest:
             )  # one more fact in each of four periods is not
         else:
             is_large = self.scores.mean() ** 0.5 > _NEGLIGIBLE_ERROR * np.mean(abs(self.came_true) / self.listed)
-            is_far_behind, is_worth_a_win = (
-                is_large and self.scores.sum() > _FAR_MORE_ERROR * self.best_scores.sum(),
-                True,
-            )
+            is_far_behind = is_large and self.scores.sum() > _FAR_MORE_ERROR * self.best_scores.sum()
+            is_worth_a_win = True
         if is_far_behind and is_significant(-self._lead):
             return Outcome.WORSE
         if is_worth_a_win and is_significant(self._lead):
@@ -122,15 +133,19 @@ class Backtest:
 
     @cached_property
     def is_miscalibrated(self) -> bool:
-        """Whether a list's chances were too high or too low: by the ratio of the odds, and significantly."""
+        """Return whether a list's chances were too high or too low: by the ratio of the odds, and significantly."""
         if self.measure is not Measure.HIT_RATE or self.outcome is Outcome.TOO_SHORT:
             return False
-        stated, true = self.stated.mean(), self.came_true.mean()
+        stated = self.stated.mean()
+        true = self.came_true.mean()
         low, high = sorted((stated, true))
         if high * (1 - low) <= _WELL_STATED * low * (1 - high) or (low > 0.5 and high - low < 0.05):
             return False
         # The standard error is at least that of independent facts.
-        variances = [(own * (1 - own)).sum() / len(own) ** 2 for own in (trial.chances[:, 0] for trial in self.trials)]
+        variances = [
+            (chances * (1 - chances)).sum() / len(chances) ** 2
+            for chances in (trial.chances[:, 0] for trial in self.trials)
+        ]
         gaps = (self.stated - self.came_true) * np.sign(stated - true)
         return is_significant(gaps, math.sqrt(sum(variances)) / len(gaps))
 
@@ -149,18 +164,18 @@ class Backtest:
 
     @property
     def by_horizon(self) -> dict[str, dict[str, float | None]]:
-        """The mean chance of any row, and the share that had one, over the cuts whose horizon had passed by now."""
-        found = {}
+        """Return the mean chance of any row, and the share that had one, where the horizon has passed."""
+        by_horizon = {}
         for number, horizon in enumerate(self.horizons):
             ended = [trial for trial in self.trials if trial.cut + horizon <= self._now]
-            found[str(horizon)] = {
+            by_horizon[str(horizon)] = {
                 "stated": _mean([trial.chances[:, number].mean() for trial in ended]),
                 "came_true": _mean([np.mean(trial.wait <= horizon) for trial in ended]),
             }
-        return found
+        return by_horizon
 
     def figures(self) -> dict[str, Any]:
-        """As JSON."""
+        """Return its figures, as JSON can hold them."""
         of_counts = self.measure is Measure.SQUARED_ERROR
         periods = [
             span
@@ -171,7 +186,7 @@ class Backtest:
             for span, trial, best, held in zip(self.spans, self.trials, self.best_scores, self._held, strict=True)
         ]
         kept = ("stated", self.measure.value) if of_counts else (self.measure.value,)
-        found: dict[str, Any] = {
+        as_json: dict[str, Any] = {
             "stated": _mean(self.stated),
             "came_true": _mean(self.came_true),
             "baselines": {
@@ -183,6 +198,6 @@ class Backtest:
             "periods": periods,
         }
         if of_counts:
-            found["squared_error"] = _mean(self.scores)
-            found |= {"coverage": self.coverage, "coverage_of_all": self.coverage_of_all}
-        return found | ({"horizons": self.by_horizon} if of_counts or len(self.horizons) > 1 else {})
+            as_json["squared_error"] = _mean(self.scores)
+            as_json |= {"coverage": self.coverage, "coverage_of_all": self.coverage_of_all}
+        return as_json | ({"horizons": self.by_horizon} if of_counts or len(self.horizons) > 1 else {})

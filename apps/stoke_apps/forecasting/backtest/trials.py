@@ -15,7 +15,7 @@ from stoke_apps.forecasting.lists.listing import EventLister
 from stoke_apps.forecasting.lists.proposals import ListFilter
 from stoke_common.arrays import Bools, Doubles, Ints
 from stoke_common.console import log
-from stoke_common.room import available_cores
+from stoke_common.resources import available_cores
 from stoke_train.runtime.prefetch import in_threads
 
 CUTS = 16
@@ -41,7 +41,8 @@ class Trial(NamedTuple):
 
 
 def of_list(lister: EventLister, wanted: ListFilter, top: int, cut: int) -> Trial | None:
-    (listed, baselines), tally = lister.listing(cut, wanted, top), lister.tally
+    (listed, baselines) = lister.listing(cut, wanted, top)
+    tally = lister.tally
     if not len(listed.facts):
         return None
     waits = tally.waits(cut)
@@ -53,11 +54,17 @@ def of_list(lister: EventLister, wanted: ListFilter, top: int, cut: int) -> Tria
 
 
 def of_counts(forecaster: CountForecaster, choose: Callable[[Doubles], Ints], cut: int) -> Trial | None:
-    """`choose` gives the groups that are asked for, from what is expected of all."""
-    counts, tally, unit = forecaster.at(cut), forecaster.tally, forecaster.unit
+    """Forecast the counts at an earlier cut, and note what came.
+
+    `choose` gives the groups that are asked for, from what is expected of all.
+    """
+    counts = forecaster.at(cut)
+    tally = forecaster.tally
+    unit = forecaster.unit
     if not len(chosen := choose(counts.expected)):
         return None
-    truth, past = tally.happened(cut, unit)[chosen], forecaster.smoothing(cut)
+    truth = tally.happened(cut, unit)[chosen]
+    past = forecaster.smoothing(cut)
 
     def judged(forecast: Doubles) -> dict[str, float]:
         error = np.mean((forecast[chosen] - truth) ** 2)
@@ -80,13 +87,16 @@ def of_counts(forecaster: CountForecaster, choose: Callable[[Doubles], Ints], cu
 
 @contextmanager
 def on_one_thread() -> Iterator[int]:
-    """For each operation of NumPy, so that results do not depend on the number of cores. Yields how many it had."""
+    """Give each operation of NumPy one thread, so that results do not depend on the number of cores.
+
+    Yields how many it had.
+    """
     with threadpool_limits(1, "blas") as limits:
         yield limits.get_original_num_threads()["blas"] or available_cores()
 
 
 def at_each_cut(what: str, work: Callable[[int], _Result], cuts: list[int]) -> list[_Result]:
-    """Side by side."""
+    """Do the work for each cut, side by side."""
     with on_one_thread() as threads, closing(in_threads(work, cuts, min(_MOST_THREADS, threads))) as results:
         is_quiet = None if log.isEnabledFor(logging.INFO) else True
         bar = tqdm(results, what, len(cuts), leave=False, disable=is_quiet, unit=" periods")

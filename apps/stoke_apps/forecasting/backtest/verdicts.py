@@ -84,18 +84,18 @@ def record(backtest: Backtest, by_the_rule: str) -> str:
 
 
 def is_bad_news(backtest: Backtest) -> bool:
-    """Whether its verdict is a warning. Counts that equal the best smoothing in hindsight are good enough."""
+    """Return whether its verdict is a warning. Counts that equal the best smoothing in hindsight are good enough."""
     is_no_use = backtest.measure is Measure.HIT_RATE and backtest.outcome is Outcome.NO_BETTER
     return backtest.outcome in _UNRELIABLE or is_no_use or backtest.is_far_overstated
 
 
 def warnings_of(backtest: Backtest) -> list[str]:
-    found = [verdict(backtest)] if is_bad_news(backtest) else []
+    warnings = [verdict(backtest)] if is_bad_news(backtest) else []
     if backtest.is_miscalibrated:
-        found.append(_miscalibration(backtest.stated.mean(), backtest.came_true.mean()))
+        warnings.append(_miscalibration(backtest.stated.mean(), backtest.came_true.mean()))
     if backtest.has_narrow_intervals and not backtest.seldom_held:
-        found.append(_of_intervals(backtest))
-    return found
+        warnings.append(_of_intervals(backtest))
+    return warnings
 
 
 def _miscalibration(stated: float, true: float) -> str:

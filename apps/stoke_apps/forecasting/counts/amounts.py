@@ -116,9 +116,9 @@ class Amounts:
         of_all = [np.full(past.size, typical(means[life], rows[life])) for life in _OF_ALL]
         shrunk = [(rows[16] * means[16] + count * of_all[-1]) / (rows[16] + count) for count in _ROWS_OF_ALL]
         usual = _described(past, amounts, past.decayed.weights(_SPREAD_HALF_LIFE))
-        own = [usual.with_mean(means[life]) for life in _OWN]
-        by_rhythm = [_by_rhythm(past, cycle, amounts, own[0]) for cycle in past.rhythm.cycles]
-        forecasts = [*own, *by_rhythm, *map(usual.with_mean, [*of_all, *shrunk])]
+        by_half_life = [usual.with_mean(means[life]) for life in _OWN]
+        by_rhythm = [_by_rhythm(past, cycle, amounts, by_half_life[0]) for cycle in past.rhythm.cycles]
+        forecasts = [*by_half_life, *by_rhythm, *map(usual.with_mean, [*of_all, *shrunk])]
         return RowSizes(*np.stack(forecasts, axis=2))
 
     def _find_record(self, cut: int) -> Record:

@@ -44,7 +44,10 @@ class Estimate(NamedTuple):
 
     @property
     def direction(self) -> Doubles:
-        """1 or -1: the way in which there is more. An error counts that way, so debits are treated as credits are."""
+        """Return 1 or -1: the way in which there is more.
+
+        An error counts that way, so debits are treated as credits are.
+        """
         return np.where(self.mean < 0, -1.0, 1.0)
 
     def error(self, seen: Doubles) -> Doubles:
@@ -80,18 +83,18 @@ class ErrorTable:
 
     def __init__(self, earlier: Sequence[PastErrors], coming: Estimate) -> None:
         self._coming = coming
-        own = _OwnScales(len(coming.mean))
+        group_scales = _OwnScales(len(coming.mean))
         for period in earlier[:-_PERIODS_COUNTED]:
-            own.take_in(period)
+            group_scales.take_in(period)
         counted = earlier[-_PERIODS_COUNTED:]
         # The table has a row for each earlier period, and a column for each group.
         self._errors = np.zeros((len(counted), len(coming.mean)), np.float32)
         self._sizes = np.full(self._errors.shape, _NO_SIZE, np.int8)
         for row, period in enumerate(counted):
             groups = len(period.errors)
-            self._errors[row, :groups] = own.take_in(period)
+            self._errors[row, :groups] = group_scales.take_in(period)
             self._sizes[row, :groups] = np.where(period.rows > 0, np.digitize(period.rows, _SIZES), _NO_SIZE)
-        self._scale = own.scales(len(coming.mean)).astype(np.float64)
+        self._scale = group_scales.scales(len(coming.mean)).astype(np.float64)
 
     def _like_sized(self, enough: int, mixes_small_and_large: bool) -> Iterator[tuple[Bools, Bools]]:
         """Yield the coming period's groups of each size, with the cells of the table that speak for them.
@@ -127,13 +130,13 @@ class ErrorTable:
 
     def rarity(self, seen: Doubles) -> Rarity:
         standardised = self._coming.error(seen) / self._scale
-        found = np.empty((2, len(seen)))
+        tails = np.empty((2, len(seen)))
         for groups, cells in self._like_sized(_ENOUGH_FOR_A_TAIL, mixes_small_and_large=True):
             errors = self._errors[cells]
             for side in (1, -1):
                 on_this_side = groups & ((standardised >= 0) == (side == 1))
-                found[:, on_this_side] = rarity_among(side * errors, side * standardised[on_this_side])
-        return Rarity(*found)
+                tails[:, on_this_side] = rarity_among(side * errors, side * standardised[on_this_side])
+        return Rarity(*tails)
 
 
 def rarity_among(earlier: Floats, values: Doubles) -> Rarity:

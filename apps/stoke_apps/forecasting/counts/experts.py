@@ -13,24 +13,29 @@ _LEAST_ERROR = 0.05  # times that of the first forecast, so that one lucky perio
 
 
 class Record(NamedTuple):
-    """Of one earlier period, for the groups that there were then."""
+    """This holds how the forecasts did in one earlier period, for the groups that there were then."""
 
     losses: Floats  # [G, K]: squared errors, or deviances
     counts: Floats  # [G]: as how many observations the period counts
 
 
 def log_likelihoods(records: Sequence[Record], shape: tuple[int, ...]) -> Doubles:
-    """[G, K]: of errors of an unknown size, so the unit of a group makes no difference. The latest is first."""
-    errors, periods = np.zeros(shape), np.zeros(shape[0])
+    """Return [G, K]: each forecast's log-likelihood.
+
+    The errors have an unknown size, so a group's unit makes no difference. The latest is first.
+    """
+    errors = np.zeros(shape)
+    periods = np.zeros(shape[0])
     for age, record in enumerate(records):
-        weight, groups = 0.5 ** (age / _HALF_LIFE), slice(len(record.counts))
+        weight = 0.5 ** (age / _HALF_LIFE)
+        groups = slice(len(record.counts))
         errors[groups] += weight * record.losses
         periods[groups] += weight * record.counts
-    found: Doubles = -periods[:, None] / 2 * np.log(errors + _LEAST_ERROR * errors[:, :1] + 1e-30)
-    return found
+    likelihoods: Doubles = -periods[:, None] / 2 * np.log(errors + _LEAST_ERROR * errors[:, :1] + 1e-30)
+    return likelihoods
 
 
 def posterior(likelihoods: Doubles, prior: Doubles) -> Doubles:
-    """[G, K]: the weights of Bayesian model averaging."""
+    """Return [G, K]: the weights of Bayesian model averaging."""
     weights: Doubles = softmax(likelihoods + np.log(prior), axis=1)
     return weights

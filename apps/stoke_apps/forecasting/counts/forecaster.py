@@ -4,19 +4,23 @@ Nothing that is said for a cut depends on a row after that cut. Each step learns
 before, which are therefore kept.
 """
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import nnls
 
 from stoke_apps.forecasting.counts.amounts import Amounts
 from stoke_apps.forecasting.counts.errors import HELD, ErrorTable, Estimate, PastErrors
 from stoke_apps.forecasting.counts.means import RowMeans
 from stoke_apps.forecasting.counts.occurrence import Inputs, Outcomes, Rates, chances_by_horizon, least_chance
 from stoke_apps.forecasting.counts.smoothing import Quantity, Smoothing, Tally
-from stoke_apps.forecasting.counts.variance import Sample, variance
-from stoke_common.arrays import Bools, Doubles
+from stoke_common.arrays import Bools, Doubles, Ints
 
+_FIRST_GUESS = np.array([0.1, 1.5, 0.02])  # the weights of `_terms`
+_GUESS_IS_WORTH = 1  # error
+_LARGEST_SQUARE = 12  # times its variance: no error counts for more
 # How many earlier periods each step learns from.
 _PERIODS_FOR_CHANCES = 24
 _PERIODS_FOR_VARIANCE = 16
@@ -28,6 +32,39 @@ _PART_OF_A_ROW = 0.5  # is added to a size, so that none at all is not infinitel
 _STRAY_ROWS = 0.1
 _MOST_YOUTH = 2
 _LEAST_SKEW = 1e-6
+
+
+class Sample(NamedTuple):
+    """The groups of one earlier period that everyone learns from, with their expected rows and their real ones."""
+
+    groups: Ints
+    mean: Doubles
+    truth: Doubles
+
+
+def _terms(mean: Doubles) -> Doubles:
+    """Return [groups, 3]: the terms of a row out of nowhere, of rows at random, and of a level that drifts."""
+    return np.stack([np.ones(len(mean)), mean, mean**2], axis=1)
+
+
+def variance(mean: Doubles, earlier: Sequence[Sample]) -> Doubles:
+    variances: Doubles = _terms(mean) @ _term_weights(earlier) + 1e-12
+    return variances
+
+
+def _term_weights(earlier: Sequence[Sample]) -> Doubles:
+    """Fit them by least squares, with each squared error set against the variance that it was given."""
+    weights = _FIRST_GUESS
+    if not earlier:
+        return weights
+    terms = _terms(np.concatenate([sample.mean for sample in earlier]))
+    squares = np.concatenate([(sample.truth - sample.mean) ** 2 for sample in earlier])
+    trust = len(squares) / (len(squares) + _GUESS_IS_WORTH)
+    for _ in range(3):
+        given = terms @ weights + 1e-12
+        fitted = nnls(terms / given[:, None], (squares / given).clip(max=_LARGEST_SQUARE))[0]
+        weights = trust * fitted + (1 - trust) * _FIRST_GUESS
+    return weights
 
 
 class Counts(NamedTuple):

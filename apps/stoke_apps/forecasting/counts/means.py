@@ -32,21 +32,28 @@ class RowMeans:
     """One mix is fitted to all groups. Each group then chooses between that and plain smoothing, by its own errors."""
 
     def __init__(self, tally: Tally, smoothing: Callable[[int], Smoothing]) -> None:
-        self._tally, self._smoothing = tally, smoothing
+        self._tally = tally
+        self._smoothing = smoothing
         self._simple = lru_cache(1)(lambda cut: simple_forecasts(smoothing(cut)))
-        self._equations, self._record = cache(self._find_equations), cache(self._find_record)
-        self._choices, self.at = lru_cache(1)(self._find_choices), cache(self._find_means)
+        self._equations = cache(self._find_equations)
+        self._record = cache(self._find_record)
+        self._choices = lru_cache(1)(self._find_choices)
+        self.at = cache(self._find_means)
 
     def _find_equations(self, cut: int) -> "NormalEquations":
         forecasts = self._simple(cut)
         return NormalEquations.of(forecasts, self._tally.happened(cut, "rows")[: len(forecasts)])
 
     def _mix(self, cut: int) -> Doubles:
-        periods = [self._equations(own) for own in reversed(self._tally.cuts_before(cut, _PERIODS_READ))]
+        periods = [
+            self._equations(earlier_cut) for earlier_cut in reversed(self._tally.cuts_before(cut, _PERIODS_READ))
+        ]
         return mixed(self._simple(cut), periods[::-1])
 
     def _find_choices(self, cut: int) -> Doubles:
-        mix, past, simple = self._mix(cut), self._smoothing(cut), self._simple(cut)
+        mix = self._mix(cut)
+        past = self._smoothing(cut)
+        simple = self._simple(cut)
         plain = [past.plain_forecast("rows", life)[: past.size] for life in HALF_LIVES]
         by_life = dict(zip(HALF_LIVES, simple.T, strict=False))
         trends = [_with_trend(by_life[fast], by_life[slow], power) for fast, slow, power in _TRENDS]
@@ -55,7 +62,10 @@ class RowMeans:
         return np.column_stack([mix, smoothed, *plain, *trends, _with_trend(plain[0], plain[2], 1), *blends])
 
     def _find_record(self, cut: int) -> Record:
-        """By the gamma deviance. Under squared errors, a group's busiest time would decide all later ones."""
+        """Judge each forecast of an earlier period by the gamma deviance.
+
+        Under squared errors, a group's busiest time would decide all later ones.
+        """
         choices = self._choices(cut)
         ratio = (self._tally.happened(cut, "rows")[: len(choices), None] + 1) / (choices + 1)
         return Record((ratio - 1 - np.log(ratio)).clip(min=0).astype(np.float32), np.ones(len(choices), np.float32))
@@ -63,7 +73,7 @@ class RowMeans:
     def _find_means(self, cut: int) -> Doubles:
         if (size := int(self._tally.groups.number_as_of(cut))) > _MOST_TO_CHOOSE:
             return self._mix(cut)
-        records = [self._record(own) for own in reversed(self._tally.cuts_before(cut, _PERIODS_READ))]
+        records = [self._record(earlier_cut) for earlier_cut in reversed(self._tally.cuts_before(cut, _PERIODS_READ))]
         choices = self._choices(cut)
         of_mix = 0.05 + 0.85 * (size - 1) / (size + 9)  # the more groups it was fitted to, the more it is trusted
         prior = np.append(of_mix, np.full(choices.shape[1] - 1, (1 - of_mix) / (choices.shape[1] - 1)))
@@ -74,14 +84,15 @@ class RowMeans:
 
 
 def _with_trend(fast: Doubles, slow: Doubles, power: float) -> Doubles:
-    """The fast smoothing, carried on the way that it has gone from the slow one."""
+    """Return the fast smoothing, carried on the way that it has gone from the slow one."""
     carried_on: Doubles = fast * ((fast + 1) / (slow + 1)).clip(0.5, 1.5) ** power
     return carried_on
 
 
 def simple_forecasts(past: Smoothing) -> Doubles:
-    """[groups so far, forecasts]: smoothing with each half-life, and some variations of a slow one."""
-    period, slow = past.tally.period, past.forecast("rows", _SLOW)
+    """Return [groups so far, forecasts]: smoothing with each half-life, and some variations of a slow one."""
+    period = past.tally.period
+    slow = past.forecast("rows", _SLOW)
     whole_time = decayed_steps(past.steps_so_far + period, _SLOW * period)
     since_first_row = slow * whole_time / decayed_steps(past.steps_known + period, _SLOW * period)
     as_the_others = np.full(len(slow), slow.sum() / past.size)
@@ -112,13 +123,17 @@ class NormalEquations(NamedTuple):
         guess = forecasts @ _first_guess(forecasts.shape[1])
         size = np.abs(guess) + np.abs(guess).mean() + 1e-12
         weight = (size / size.mean()) ** -_SIZE_POWER
-        weighted, influence = forecasts.T * weight, weight * size**2
+        weighted = forecasts.T * weight
+        influence = weight * size**2
         independent = influence.sum() ** 2 / (influence**2).sum()
         return cls(weighted @ forecasts, weighted @ truth, float(weight @ (truth - guess) ** 2), float(independent))
 
 
 def mixed(forecasts: Doubles, periods: Sequence[NormalEquations]) -> Doubles:
-    """By non-negative ridge regression towards the first guess, on the `periods` before, latest first."""
+    """Mix the forecasts by non-negative ridge regression towards the first guess.
+
+    It is fitted on the `periods` before, which come latest first.
+    """
     weights = _first_guess(forecasts.shape[1])
     ages = 0.5 ** (np.arange(len(periods)) / _HALF_LIFE)
     if periods:

@@ -21,7 +21,7 @@ _MOST_LOG_RATE = 2.5
 
 
 class Inputs(NamedTuple):
-    """Of n groups at one cut."""
+    """These are the inputs of n groups at one cut."""
 
     common: Floats  # [n, inputs]; the first is a guess of the log of the rate in an average period
     own_rhythms: Floats  # [windows, n, cycles]: logs
@@ -38,7 +38,7 @@ class Inputs(NamedTuple):
         return cls(common, rhythms, np.array([past.activity(window) for window in windows]))
 
     def of_window(self, window: int) -> Floats:
-        """[n, inputs], of which the last is 1."""
+        """Return [n, inputs], of which the last is 1."""
         return np.column_stack([self.common, self.own_rhythms[window], np.ones(len(self.common), np.float32)])
 
 
@@ -53,22 +53,26 @@ class Outcomes(NamedTuple):
 
 class Rates:
     def __init__(self, earlier: Sequence[Outcomes], cut: int, horizons: tuple[int, ...], width: int) -> None:
-        """`width` is that of `Inputs.of_window`. A window that had not ended by the cut is not read."""
+        """Fit the chance of any row to the earlier periods.
+
+        `width` is that of `Inputs.of_window`. A window that had not ended by the cut is not read.
+        """
         self._weights = []
         for window, (before, end) in enumerate(zip((0, *horizons), horizons, strict=False)):
             first_guess = np.zeros(width)
-            first_guess[0], first_guess[-1] = 1, _LATER if window else 0
+            first_guess[0] = 1
+            first_guess[-1] = _LATER if window else 0
             parts = []
-            for own in (own for own in earlier if own.cut + end <= cut):
-                waiting = own.wait > before
-                weight = own.weight[waiting] * 0.5 ** ((cut - own.cut) / horizons[0] / _HALF_LIFE)
-                offset = np.full(len(weight), np.log(own.inputs.activity[window]))
-                parts.append((own.inputs.of_window(window)[waiting], offset, own.wait[waiting] <= end, weight))
+            for period in (period for period in earlier if period.cut + end <= cut):
+                waiting = period.wait > before
+                weight = period.weight[waiting] * 0.5 ** ((cut - period.cut) / horizons[0] / _HALF_LIFE)
+                offset = np.full(len(weight), np.log(period.inputs.activity[window]))
+                parts.append((period.inputs.of_window(window)[waiting], offset, period.wait[waiting] <= end, weight))
             columns = map(np.concatenate, zip(*parts, strict=True))
             self._weights.append(_fit(first_guess, *columns) if parts else first_guess)
 
     def log_rates(self, inputs: Inputs) -> Doubles:
-        """[n, windows]"""
+        """Return [n, windows]."""
         by_window = [inputs.of_window(window) @ weights for window, weights in enumerate(self._weights)]
         log_rates: Doubles = np.stack(by_window, axis=1) + np.log(inputs.activity)
         return log_rates
@@ -80,7 +84,10 @@ def chances_by_horizon(log_rates: Doubles) -> Doubles:
 
 
 def least_chance(mean: Doubles, variance: Doubles) -> Doubles:
-    """Of any row, where so many are expected that a negative binomial all but rules out none. Elsewhere it is 0."""
+    """Return the least chance of any row, where so many are expected that a negative binomial all but rules out none.
+
+    Elsewhere it is 0.
+    """
     variance = np.maximum(variance, mean * 1.001) + 1e-12
     of_none = (mean / variance) ** (mean**2 / (variance - mean))
     least: Doubles = np.where(of_none < 0.01, 1 - np.maximum(of_none, 1e-6), 0)
@@ -88,15 +95,16 @@ def least_chance(mean: Doubles, variance: Doubles) -> Doubles:
 
 
 def _fit(first_guess: Doubles, inputs: Floats, offset: Doubles, occurred: Bools, weight: Doubles) -> Doubles:
-    """A binomial regression with the complementary log-log link."""
+    """Fit a binomial regression with the complementary log-log link."""
     values = inputs.astype(np.float64)
 
     def rates(weights: Doubles) -> Doubles:
-        found: Doubles = np.exp((values @ weights + offset).clip(-30, 6))
-        return found
+        computed: Doubles = np.exp((values @ weights + offset).clip(-30, 6))
+        return computed
 
     def loss_and_slope(weights: Doubles) -> tuple[float, Doubles]:
-        rate, moved = rates(weights), weights - first_guess
+        rate = rates(weights)
+        moved = weights - first_guess
         loss = np.where(occurred, -np.log(-np.expm1(-rate)), rate)
         slope = np.where(occurred, -rate / np.expm1(rate), rate)
         return float(weight @ loss + _RIDGE / 2 * moved @ moved), (weight * slope) @ values + _RIDGE * moved
@@ -105,8 +113,8 @@ def _fit(first_guess: Doubles, inputs: Floats, offset: Doubles, occurred: Bools,
         rate = rates(weights)
         each = np.where(occurred, rate / np.expm1(rate) * (rate / -np.expm1(-rate) - 1), rate)
         scaled = inputs * np.sqrt(weight * each.clip(min=0)).astype(np.float32)[:, None]  # it only guides the search
-        found: Doubles = scaled.T @ scaled + _RIDGE * np.eye(len(weights))
-        return found
+        computed: Doubles = scaled.T @ scaled + _RIDGE * np.eye(len(weights))
+        return computed
 
     fitted: Doubles = minimize(
         loss_and_slope, first_guess, method="trust-exact", jac=True, hess=curvature, options={"gtol": 1e-3}

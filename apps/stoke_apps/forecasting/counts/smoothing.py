@@ -42,7 +42,7 @@ class Tally:
         return self.horizons[0]
 
     def cuts_before(self, cut: int, count: int) -> list[int]:
-        """Up to `count` earlier cuts, a period apart, latest first. Each has a whole period behind it."""
+        """Return up to `count` earlier cuts, a period apart, latest first. Each has a whole period behind it."""
         earliest = self.history.first + self.period - 1
         return list(range(cut - self.period, earliest - 1, -self.period)[:count])
 
@@ -51,17 +51,21 @@ class Tally:
         return list(range(cut - self.period, self.history.first - 2, -self.period)[:count])
 
     def values(self, unit: Quantity) -> Doubles | Ints:
-        """[facts of the history]"""
+        """Return what each fact of the history adds to its group."""
         return self.history.rows if unit == "rows" else self.history.amounts
 
     def happened(self, cut: int, unit: Quantity) -> Doubles:
-        """[groups + 1]: in the period after the cut. Like `waits`, it is for judging a forecast, not for making one."""
+        """Return [groups + 1]: what came in the period after the cut.
+
+        Like `waits`, it is for judging a forecast, not for making one.
+        """
         then = self.history.places_after(cut, self.period)
         return np.bincount(self.groups.of_fact[then], self.values(unit)[then], len(self.groups) + 1).astype(np.float64)
 
     def waits(self, cut: int) -> Ints:
-        """[groups + 1]: the steps from the cut to a group's next row, or NOT_AGAIN within the last horizon."""
-        then, waits = self.history.places_after(cut, self.horizons[-1]), np.full(len(self.groups) + 1, NOT_AGAIN)
+        """Return [groups + 1]: the steps from the cut to a group's next row, or NOT_AGAIN within the last horizon."""
+        then = self.history.places_after(cut, self.horizons[-1])
+        waits = np.full(len(self.groups) + 1, NOT_AGAIN)
         np.minimum.at(waits, self.groups.of_fact[then], self.history.facts.time[then].astype(np.int64) - cut)
         return waits
 
@@ -70,14 +74,16 @@ class Smoothing:
     """A tally as of one cut. Its arrays have a value for the `size` groups so far, and then one for any other."""
 
     def __init__(self, tally: Tally, cut: int) -> None:
-        self.tally, self.cut, self.decayed = tally, cut, DecayedCounts(tally.history, cut, tally.period)
+        self.tally = tally
+        self.cut = cut
+        self.decayed = DecayedCounts(tally.history, cut, tally.period)
         self.size = int(tally.groups.number_as_of(cut))
         self.rhythm = Rhythm(tally.calendar, tally.history, cut, tally.horizons[-1])
         self.steps_so_far = cut - tally.history.first + 1
         self._rhythms: dict[int, list[Doubles]] = {}
 
     def group_of(self, facts: Triples) -> Ints:
-        """Each fact's place in the arrays: the last one where its group has no row yet."""
+        """Return each fact's place in the arrays: the last one where its group has no row yet."""
         return self.tally.groups.find(facts).clip(max=self.size)
 
     def sums(self, unit: Unit, half_life: float) -> Doubles:
@@ -85,7 +91,7 @@ class Smoothing:
 
     @cached_property
     def steps_known(self) -> Ints:
-        """From a group's first row to the cut."""
+        """Return the steps from a group's first row to the cut."""
         first_step = self.decayed.facts.time[self.tally.groups.first_fact[: self.size]]
         return np.append(self.cut + 1 - first_step.astype(np.int64), 0)
 
@@ -94,16 +100,16 @@ class Smoothing:
         return self.cut + ends[number] + 1, self.cut + ends[number + 1]
 
     def activity(self, window: int = 0) -> float:
-        """In average periods."""
+        """Return the window's activity, in average periods."""
         return self.rhythm.activity(*self._window(window)) / self.tally.period
 
     def plain_forecast(self, unit: Unit, half_life: float) -> Doubles:
-        """Of the coming period, by exponential smoothing."""
+        """Return a forecast of the coming period, by exponential smoothing."""
         period = self.tally.period
         return self.sums(unit, half_life) * period / decayed_steps(self.steps_so_far, half_life * period)
 
     def forecast(self, unit: Unit, half_life: float) -> Doubles:
-        """The same, with time measured in activity."""
+        """Do the same, with time measured in activity."""
         period = self.tally.period
         return self.sums(unit, half_life) * period * self.activity() / self.rhythm.decayed_activity(half_life * period)
 
@@ -112,14 +118,15 @@ class Smoothing:
         return self.rhythm.like(cycle, *self._window(window))
 
     def own_rhythms(self, window: int = 0) -> list[Doubles]:
-        """For each cycle: how many times more of a group's rows lie in the window's phases than of the whole log's."""
+        """Return, for each cycle, how much more a group favours the window's phases than the whole log does."""
         if window not in self._rhythms:
             self._rhythms[window] = self._find_own_rhythms(window)
         return self._rhythms[window]
 
     def _find_own_rhythms(self, window: int) -> list[Doubles]:
         read = slice(self.rhythm.first_fact, len(self.decayed.facts))
-        group, rows = self.tally.groups.of_fact[read], self.tally.history.rows[read]
+        group = self.tally.groups.of_fact[read]
+        rows = self.tally.history.rows[read]
         factors = []
         for cycle in self.rhythm.cycles:
             like = self.like(cycle, window)
@@ -133,14 +140,17 @@ class Smoothing:
         return factors
 
     def log_rate_of_periods(self, half_life: float, group: Ints) -> Doubles:
-        """The log of the rate at which these groups would have as many periods with a row as they had."""
+        """Return the log of the rate at which these groups would have as many periods with a row as they had."""
         periods = decayed_steps(math.ceil(self.steps_so_far / self.tally.period), half_life)
         share = (self.sums("periods", half_life)[group] + 0.1) / (periods + 0.3)
         log_rate: Doubles = np.log(-np.log1p(-share))
         return log_rate
 
     def occurrence_inputs(self, group: Ints) -> Floats:
-        """[len(group), inputs]: what tells whether a group will have a row. The first is a fair guess by itself."""
+        """Return [len(group), inputs]: what tells whether a group will have a row.
+
+        The first is a fair guess by itself.
+        """
         slow = self.log_rate_of_periods(8, group)
         columns = [slow, *(self.log_rate_of_periods(life, group) - slow for life in (1, 2, 4, 16, math.inf))]
         for unit, life in _RATES_READ:

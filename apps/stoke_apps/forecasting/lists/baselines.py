@@ -18,13 +18,18 @@ _REPLY_HALF_LIFE = 1
 
 
 class CountingLists:
-    """They choose among the model's `proposed` facts and all that have occurred.
+    """These are the lists of the simple rules.
+
+    They choose among the model's `proposed` facts and all that have occurred.
 
     Ties, and the places that a rule cannot fill, go to the facts whose subject and whose object are busiest.
     """
 
     def __init__(self, past: Snapshot, counts: Smoothing, wanted: ListFilter, proposed: Triples, top: int) -> None:
-        self._past, self._counts, self._wanted, self._top = past, counts, wanted, top
+        self._past = past
+        self._counts = counts
+        self._wanted = wanted
+        self._top = top
         occurred = past.counts(ROLES, math.inf)[0][: 0 if wanted.new_only else None]
         facts = distinct(occurred[wanted.allows(occurred, ROLES)], proposed)
         popularity = past.count_of(facts, PARTS["subject"], 8) * past.count_of(facts, PARTS["relation_object"], 8)
@@ -36,7 +41,7 @@ class CountingLists:
         return [name for name, _ in self._scores(self.facts[:0])]
 
     def hits(self, came_true: Bools) -> dict[str, int]:
-        """By baseline. `came_true` is of `self.facts`."""
+        """Return how many of each baseline's list came true. `came_true` is of `self.facts`."""
         owner = self._wanted.owners(self.facts)
         rows = np.arange(len(self.facts))
         if owner is not None:  # only the lists that can have a hit need to be made
@@ -48,7 +53,8 @@ class CountingLists:
         }
 
     def _scores(self, facts: Triples) -> Iterator[tuple[str, Doubles]]:
-        past, period = self._past, self._counts.tally.period
+        past = self._past
+        period = self._counts.tally.period
         if self._wanted.new_only:
             of_relation = past.count_of(facts, PARTS["relation"], math.inf)
             for life in HALF_LIVES:

@@ -14,7 +14,8 @@ from stoke_apps.forecasting.lists.event_features import Features
 from stoke_common.arrays import Bools, Floats
 from stoke_train.variants.forecaster import built_in
 
-_LEAST_LOGIT, _MOST_RATE = -30, 50
+_LEAST_LOGIT = -30
+_MOST_RATE = 50
 
 
 class Examples(NamedTuple):
@@ -24,7 +25,7 @@ class Examples(NamedTuple):
 
     @classmethod
     def plain(cls, features: Floats) -> Self:
-        """In an average period, and without direct inputs."""
+        """Make examples in an average period, and without direct inputs."""
         return cls(features, features[:, :0], np.ones(len(features), np.float32))
 
 
@@ -32,16 +33,18 @@ class ChanceNetwork:
     """Layers with SiLU between them, and then a weight for each direct input. `weights` has all in one vector."""
 
     def __init__(self, layers: Sequence[Floats], direct_inputs: int = 0) -> None:
-        """`layers` has each one's matrix and then its bias. They are copied."""
+        """Make a network. `layers` has each one's matrix and then its bias. They are copied."""
         parts = [*layers, np.zeros(direct_inputs, np.float32)]
-        self.weights: Floats = np.concatenate([own.ravel() for own in parts])
-        flat = np.split(self.weights, np.cumsum([own.size for own in parts])[:-1])
-        *self.layers, self._direct = (view.reshape(own.shape) for view, own in zip(flat, parts, strict=True))
-        self._matrices, self._biases = self.layers[::2], self.layers[1::2]
+        self.weights: Floats = np.concatenate([piece.ravel() for piece in parts])
+        flat = np.split(self.weights, np.cumsum([piece.size for piece in parts])[:-1])
+        *self.layers, self._direct = (view.reshape(piece.shape) for view, piece in zip(flat, parts, strict=True))
+        self._matrices = self.layers[::2]
+        self._biases = self.layers[1::2]
 
     def _forward(self, facts: Examples) -> tuple[Floats, list[Floats], list[Floats]]:
-        """The logits, each layer's input, and the sigmoid inside each SiLU."""
-        inputs, sigmoids = [facts.features], []
+        """Return the logits, each layer's input, and the sigmoid inside each SiLU."""
+        inputs = [facts.features]
+        sigmoids = []
         for matrix, bias in zip(self._matrices[:-1], self._biases[:-1], strict=True):
             hidden = inputs[-1] @ matrix.T + bias
             sigmoids.append(0.5 + 0.5 * np.tanh(0.5 * hidden))  # several times as quick as `expit`
@@ -50,16 +53,21 @@ class ChanceNetwork:
         return np.maximum(logits, _LEAST_LOGIT), inputs, sigmoids
 
     def log_rates(self, facts: Examples) -> Floats:
-        """[P]: the chance is `1 - exp(-rate)`. In an average period, that is the sigmoid of the logit."""
+        """Return [P]: the chance is `1 - exp(-rate)`. In an average period, that is the sigmoid of the logit."""
         log_rates: Floats = np.log(np.logaddexp(0, self._forward(facts)[0]) * facts.activity)
         return log_rates
 
     def gradient(self, facts: Examples, came_true: Bools, weight: Floats) -> Floats:
-        """Of the negative log-likelihoods, summed with each fact's `weight`. It is in the order of `weights`."""
+        """Return the gradient of the negative log-likelihoods, summed with each fact's `weight`.
+
+        It is in the order of `weights`.
+        """
         logits, inputs, sigmoids = self._forward(facts)
         rates = np.minimum(np.logaddexp(0, logits) * facts.activity, _MOST_RATE)
         slope = np.where(came_true, -1 / np.expm1(rates), 1) * expit(logits) * facts.activity * weight
-        parts, slope, ones = [slope @ facts.direct], slope[:, None], np.ones_like(slope)
+        parts = [slope @ facts.direct]
+        ones = np.ones_like(slope)
+        slope = slope[:, None]
         for layer in reversed(range(len(inputs))):
             parts = [(slope.T @ inputs[layer]).ravel(), ones @ slope, *parts]
             if layer:
@@ -73,13 +81,14 @@ class BuiltInChances:
 
     def __init__(self) -> None:
         edition = built_in.newest()
-        stored, self.feature_names = edition.weights("chances", "numpy"), edition.chance_features
+        stored = edition.weights("chances", "numpy")
+        self.feature_names = edition.chance_features
         self._mean = stored["whitening.mean"]
         self._rotation = stored["whitening.rotation"] / stored["whitening.spread"][:, None]
         self.network = ChanceNetwork([stored[f"layers.{i}.{part}"] for i in (0, 2, 4) for part in ("weight", "bias")])
 
     def whitened(self, features: Features) -> Floats:
-        """[P, features]"""
+        """Return the features uncorrelated, as [P, features]."""
         whitened: Floats = (np.stack([features[name] for name in self.feature_names]).T - self._mean) @ self._rotation
         return whitened
 

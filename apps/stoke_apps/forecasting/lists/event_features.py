@@ -48,19 +48,21 @@ class Snapshot:
     """All that a forecast reads of a history. It holds no fact after the cut."""
 
     def __init__(self, decayed: DecayedCounts) -> None:
-        self._decayed, self._history, self._facts = decayed, decayed.history, decayed.facts
+        self._decayed = decayed
+        self._history = decayed.history
+        self._facts = decayed.facts
         self._of_groups: dict[str, Floats] = {}
 
     def _size(self, groups: Groups) -> int:
         return int(groups.number_as_of(self._decayed.cut))
 
     def counts(self, by: tuple[Role, ...], half_life: float) -> tuple[Triples, Doubles]:
-        """The first fact of each group, and the group's decayed count."""
+        """Return the first fact of each group, and the group's decayed count."""
         counts = self._decayed.sums(self._history.groups(*by), half_life)[:-1]
         return self._facts.triples[self._history.groups(*by).first_fact[: len(counts)]], counts
 
     def count_of(self, facts: Triples, by: tuple[Role, ...], half_life: float) -> Doubles:
-        """The decayed count of each fact's group."""
+        """Return the decayed count of each fact's group."""
         groups = self._history.groups(*by)
         return self._decayed.sums(groups, half_life).take(groups.find(facts), mode="clip")
 
@@ -69,20 +71,20 @@ class Snapshot:
         return groups.find(facts) >= self._size(groups)
 
     def features(self, facts: Triples) -> Features:
-        """`period`, and each of `_STATISTICS` for each part: such as `pair_count_8`, or `swapped_pair_count_8`."""
+        """Return `period`, and each of `_STATISTICS` for each part, such as `swapped_pair_count_8`."""
         features = {"period": _as_feature(np.full(len(facts), self._decayed.period, np.float32))}
         for part, by in PARTS.items():
             lookups = {part: facts, f"swapped_{part}": facts.swapped()} if part in _ALSO_SWAPPED else {part: facts}
             if part not in self._of_groups:
                 self._of_groups[part] = self._statistics(self._history.groups(*by))
             for prefix, asked in lookups.items():
-                found = self._of_groups[part].take(self._history.groups(*by).find(asked), axis=0, mode="clip")
-                features |= zip((f"{prefix}_{name}" for name in _STATISTICS), _as_feature(found).T, strict=True)
+                statistics = self._of_groups[part].take(self._history.groups(*by).find(asked), axis=0, mode="clip")
+                features |= zip((f"{prefix}_{name}" for name in _STATISTICS), _as_feature(statistics).T, strict=True)
         return features
 
     @cached_property
     def _fact_weights(self) -> Doubles:
-        """[facts, sums]: what each fact adds to the statistics that are plain sums, in their order."""
+        """Return [facts, sums]: what each fact adds to the statistics that are plain sums, in their order."""
         facts = self._facts
         burst = np.cumsum(changes([facts.subject, facts.relation, facts.time]))
         part_of_burst = 1 / np.bincount(burst)[burst]
@@ -93,9 +95,11 @@ class Snapshot:
         return np.stack(columns, axis=1)
 
     def _statistics(self, groups: Groups) -> Floats:
-        """[groups so far + 1, _STATISTICS]. The last row is for any other group, and is 0."""
-        seen, size = len(self._facts), self._size(groups)
-        group, plain_sums = groups.of_fact[:seen], self._fact_weights.shape[1]
+        """Return [groups so far + 1, _STATISTICS]. The last row is for any other group, and is 0."""
+        seen = len(self._facts)
+        size = self._size(groups)
+        group = groups.of_fact[:seen]
+        plain_sums = self._fact_weights.shape[1]
         statistics = np.zeros((size + 1, len(_STATISTICS)), np.float32)
         is_in_group = csc_array((np.ones(seen), group, np.arange(seen + 1, dtype=np.int32)), (size + 1, seen))
         statistics[:, :plain_sums] = is_in_group @ self._fact_weights

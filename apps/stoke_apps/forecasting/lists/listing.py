@@ -15,8 +15,7 @@ from stoke_apps.forecasting.lists.baselines import CountingLists
 from stoke_apps.forecasting.lists.chances import BuiltInChances, Examples
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer, best_rows, distinct
-from stoke_apps.forecasting.lists.ranked import RankedFacts
-from stoke_apps.forecasting.lists.tuning import PERIODS, Lessons, tuned
+from stoke_apps.forecasting.lists.tuning import PERIODS, TrainingExamples, tuned
 from stoke_common.arrays import Bools, Doubles, Floats, slices
 from stoke_common.facts import Triples
 from stoke_train.counting.history import ROLES, History, key_of
@@ -24,14 +23,61 @@ from stoke_train.counting.history import ROLES, History, key_of
 if TYPE_CHECKING:
     from stoke_apps.prediction.context import Context
 
-_PROPOSED, _PROPOSED_FOR_EACH = 1500, 3  # from each source: at least so many, or so many more than are listed
+from typing import TYPE_CHECKING, Self
+
+from stoke_common.arrays import Ints, find_sorted
+from stoke_common.facts import Queries
+
+if TYPE_CHECKING:
+    from stoke_apps.prediction.context import Context
+
+_QUERIES_AT_ONCE = 256
+_UNLIKELY = -9.0  # the least log-probability that is read
+_TYPICAL = -2.0  # about the mean of the log-probabilities
+# from each source: at least so many, or so many more than are listed
+_PROPOSED = 1500
+_PROPOSED_FOR_EACH = 3
 # A shortlist has the likeliest facts, the most often repeated and the likeliest new ones.
-_LIKELIEST, _REPEATED, _NEW = 700, 300, 200
-_RANKED, _RANKED_NEW = 250, 50  # a run is asked about so many of the first kind and of the last
+_LIKELIEST = 700
+_REPEATED = 300
+_NEW = 200
+# a run is asked about so many of the first kind and of the last
+_RANKED = 250
+_RANKED_NEW = 50
 _OTHERS = 200  # and so many of each of three kinds of unlikely fact, to learn their chances too
 _FACTS_AT_ONCE = 20_000
 _CORRELATION = 0.1  # one subject's facts come true together, so n of them count as n / (1 + 0.1 (n - 1))
 _NETWORK_SHARE = 0.7  # of the log of a fact's rate. The rest is the regression's.
+
+
+class RankedFacts(NamedTuple):
+    keys: Ints  # ascending
+    log_probability: Floats  # of each fact's object, if its subject acts with its relation
+
+    @classmethod
+    def by(cls, run: "Context", facts: Triples, cut: int) -> Self:
+        facts = facts[np.argsort(key_of(facts))]
+        probabilities = np.empty(len(facts), np.float32)
+        _, first, query_of_fact = np.unique(
+            key_of(facts, ("subject", "relation")), return_index=True, return_inverse=True
+        )
+        time = np.full(len(first), cut + run.model.manifest.visibility.horizon)
+        queries = Queries.unanswered(facts.subject[first], facts.relation[first], time)
+        for part in slices(len(queries), min(_QUERIES_AT_ONCE, run.model.most_queries)):
+            scores = run.scores(queries[part])
+            of_part = np.flatnonzero((query_of_fact >= part.start) & (query_of_fact < part.stop))
+            row = query_of_fact[of_part] - part.start
+            logits = scores.logits[row, facts.object[of_part]]
+            # What an entity outside the candidates gets depends on how many there are, those yet to come included.
+            is_outside = logits < scores.choices.nan_to_num(neginf=0).amin(1)[row]
+            probabilities[of_part] = (
+                (logits - scores.choices.logsumexp(1)[row]).masked_fill(is_outside, _UNLIKELY).numpy()
+            )
+        return cls(key_of(facts), probabilities.clip(min=_UNLIKELY))
+
+    def inputs(self, facts: Triples) -> list[Floats]:
+        place, is_ranked = find_sorted(self.keys, key_of(facts))
+        return [np.where(is_ranked, self.log_probability[place] - _TYPICAL, 0), is_ranked.astype(np.float32)]
 
 
 class EventList(NamedTuple):
@@ -43,7 +89,7 @@ class EventList(NamedTuple):
 
 class _Shortlist(NamedTuple):
     ranked: RankedFacts | None
-    for_network: Lessons
+    for_network: TrainingExamples
     for_regression: Outcomes
 
 
@@ -59,13 +105,17 @@ class EventLister:
     """Nothing that it lists for a cut depends on a fact after that cut."""
 
     def __init__(self, tally: Tally, run: "Context | None") -> None:
-        """`run` has the user's own forecaster. The built-in one is not asked, since it made the lists no better."""
-        self.tally, self._run = tally, run
+        """Prepare to list the tally's facts.
+
+        `run` has the user's own forecaster. The built-in one is not asked, since it made the lists no better.
+        """
+        self.tally = tally
+        self._run = run
         self._built_in = BuiltInChances()
         self._shortlists: dict[int, _Shortlist] = {}
 
     def cuts_to_prepare(self, cuts: list[int]) -> list[int]:
-        """For lists at these `cuts`: they themselves, and those that they are tuned on."""
+        """Return the `cuts` of some lists, and those that they are tuned on."""
         return sorted({needed for cut in cuts for needed in (cut, *self.tally.cuts_before(cut, PERIODS))})
 
     def prepare(self, cut: int) -> None:
@@ -80,20 +130,22 @@ class EventLister:
         emphasis = 0.1 + np.sqrt(untuned)
         weight = emphasis / emphasis.mean() / (1 + _CORRELATION * (facts_of_subject[subject] - 1))
         wait = self.tally.waits(cut)[self.tally.groups.find(facts)]
-        lessons = Lessons(_examples(features, inputs), weight, wait <= self.tally.period, untuned)
-        self._shortlists[cut] = _Shortlist(ranked, lessons, Outcomes(cut, inputs, wait, weight))
+        examples = TrainingExamples(_examples(features, inputs), weight, wait <= self.tally.period, untuned)
+        self._shortlists[cut] = _Shortlist(ranked, examples, Outcomes(cut, inputs, wait, weight))
 
     def listing(self, cut: int, wanted: ListFilter, top: int) -> tuple[EventList, CountingLists]:
-        at_cut, own = FactsAtCut(self.tally, cut, self._built_in), self._shortlists[cut]
+        at_cut = FactsAtCut(self.tally, cut, self._built_in)
+        shortlist = self._shortlists[cut]
         earlier = [self._shortlists[before] for before in self.tally.cuts_before(cut, PERIODS)]
-        width = own.for_network.facts.direct.shape[1]
+        width = shortlist.for_network.facts.direct.shape[1]
         network = tuned(self._built_in.network, [each.for_network for each in earlier], width)
         rates = Rates([each.for_regression for each in earlier], cut, self.tally.horizons, width)
         facts = at_cut.proposed(wanted, top)
         chances = np.empty((len(facts), len(self.tally.horizons)))
         for part in slices(len(facts), _FACTS_AT_ONCE):
-            features, inputs = at_cut.inputs(facts[part], own.ranked)
-            log_rates, by_network = rates.log_rates(inputs), network.log_rates(_examples(features, inputs))
+            features, inputs = at_cut.inputs(facts[part], shortlist.ranked)
+            log_rates = rates.log_rates(inputs)
+            by_network = network.log_rates(_examples(features, inputs))
             log_rates[:, 0] += _NETWORK_SHARE * (by_network - log_rates[:, 0])
             chances[part] = chances_by_horizon(log_rates)
         best = best_rows(chances[:, 0], top, wanted.owners(facts))
@@ -103,7 +155,7 @@ class EventLister:
 
 
 def _examples(features: Floats, inputs: Inputs) -> Examples:
-    """Of the first period."""
+    """Return the examples of the first period."""
     return Examples(features, inputs.of_window(0), np.full(len(features), inputs.activity[0], np.float32))
 
 
@@ -111,7 +163,8 @@ class FactsAtCut:
     """What is known of any whole fact at a cut, before anything is fitted."""
 
     def __init__(self, tally: Tally, cut: int, built_in: BuiltInChances) -> None:
-        self.counts, self._built_in = Smoothing(tally, cut), built_in
+        self.counts = Smoothing(tally, cut)
+        self._built_in = built_in
         self.past = Snapshot(self.counts.decayed)
 
     def _most_repeated(self, wanted: ListFilter, count: int) -> Triples:
@@ -130,7 +183,7 @@ class FactsAtCut:
         return distinct(proposer.propose(count), *more)
 
     def shortlist(self) -> tuple[Triples, Triples]:
-        """The likely facts with some others; and those of them that a run is asked about."""
+        """Return the likely facts with some others; and those of them that a run is asked about."""
         proposed = self.proposed(ListFilter(), 1)
         untuned = self._built_in.log_rates(self._built_in.whitened(self.past.features(proposed)))
         proposed = proposed[np.argsort(-untuned, kind="stable")]
@@ -145,16 +198,20 @@ class FactsAtCut:
         return distinct(likely, *others), distinct(proposed[:_RANKED], new[:_RANKED_NEW])
 
     def inputs(self, facts: Triples, ranked: RankedFacts | None) -> tuple[Floats, Inputs]:
-        """For the network, and for the regression. The first guess of that is the untuned network's."""
+        """Return the inputs for the network, and for the regression.
+
+        The first guess of that is the untuned network's.
+        """
         features = self._built_in.whitened(self.past.features(facts))
         first_columns = [self._built_in.log_rates(features), *(ranked.inputs(facts) if ranked else [])]
         return features, Inputs.of(self.counts, self.counts.group_of(facts), first_columns)
 
     def rows_if_any(self, facts: Triples) -> Doubles:
-        """In a period in which a fact occurs: as many as it has had in such periods, drawn towards those of all."""
-        rows, periods = self.counts.sums("rows", 8), self.counts.sums("periods", 8)
+        """Return each fact's rows in a period in which it occurs: its own mean, drawn towards that of all."""
+        rows = self.counts.sums("rows", 8)
+        periods = self.counts.sums("periods", 8)
         group = self.counts.group_of(facts)
         usual = rows.sum() / periods.sum()
         repeats = (rows[group] + usual) / (periods[group] + 1) - 1
-        found: Doubles = 1 + np.maximum(repeats, 0) * self.counts.activity()
-        return found
+        mean_rows: Doubles = 1 + np.maximum(repeats, 0) * self.counts.activity()
+        return mean_rows

@@ -11,7 +11,9 @@ from stoke_common.arrays import Bools, Doubles, Ints, changes
 from stoke_common.facts import Triples
 from stoke_train.counting.history import Role, key_of
 
-_RELATIONS, _RELATIONS_FOR_EACH = 48, 3  # the commonest, which are tried on an active pair
+# the commonest, which are tried on an active pair
+_RELATIONS = 48
+_RELATIONS_FOR_EACH = 3
 _TRIED_FIRST = 5  # times as many as are wanted
 
 
@@ -26,7 +28,7 @@ class ListFilter:
     each: Role | None = None
 
     def allows(self, facts: Triples, roles: tuple[Role, ...]) -> Bools:
-        """To judge by these roles alone."""
+        """Return whether each fact is wanted, to judge by these roles alone."""
         allowed = np.ones(len(facts), bool)
         for role in roles:
             if (wanted := getattr(self, role)) is not None:
@@ -34,22 +36,23 @@ class ListFilter:
         return allowed
 
     def owners(self, facts: Triples) -> Ints | None:
-        """Whose list each fact is on, or None where there is one list."""
+        """Return whose list each fact is on, or None where there is one list."""
         return getattr(facts, self.each) if self.each else None
 
 
 def best_rows(scores: Doubles, count: int, owner: Ints | None = None) -> Ints:
-    """The best `count`, of all or of each `owner`: by owner, and then best first. Ties go to the earlier row."""
+    """Return the best `count`, of all or of each `owner`: by owner, and then best first. Ties go to the earlier row."""
     if owner is None:
         floor = np.partition(scores, -count)[-count] if len(scores) > count else -np.inf
         rows = np.flatnonzero(scores >= floor)
         return rows[np.argsort(-scores[rows], kind="stable")[:count]]
-    rows, place = np.lexsort((-scores, owner)), np.arange(len(scores))
+    rows = np.lexsort((-scores, owner))
+    place = np.arange(len(scores))
     return rows[place - np.maximum.accumulate(np.where(changes([owner[rows]]), place, 0)) < count]
 
 
 def distinct(*parts: Triples) -> Triples:
-    """In the order in which they first appear."""
+    """Return each fact once, in the order in which they first appear."""
     facts = Triples.concatenate(parts)
     return facts[np.sort(np.unique(key_of(facts), return_index=True)[1])]
 
@@ -69,10 +72,11 @@ class Proposer:
     """Wherever a method takes a `count`, it is of the whole list or, with `each`, of each name's."""
 
     def __init__(self, past: Snapshot, wanted: ListFilter) -> None:
-        self._past, self._wanted = past, wanted
+        self._past = past
+        self._wanted = wanted
 
     def propose(self, count: int) -> Triples:
-        """Up to `count` from each of a few sources."""
+        """Return up to `count` from each of a few sources."""
         sources = [
             self.pairs_with_other_relations(2, count),
             self.pairs_with_other_relations(2, count, swap=True),
@@ -84,7 +88,7 @@ class Proposer:
         return distinct(*sources)
 
     def _busiest(self, part: str, half_life: float, count: int, swap: bool = False) -> _Scored:
-        """A fact of each of the busiest groups that share this part. With `swap`, its two ends change places."""
+        """Return a fact of each of the busiest groups that share this part. With `swap`, its two ends change places."""
         facts, counts = self._past.counts(PARTS[part], half_life)
         if swap:
             facts = facts.swapped()
@@ -102,11 +106,11 @@ class Proposer:
         return scored.take(self._past.is_new(scored.facts)).best(count, self._wanted.each).facts
 
     def replies(self, half_life: float, count: int) -> Triples:
-        """The latest facts, turned round, where that has not occurred."""
+        """Return the latest facts, turned round, where that has not occurred."""
         return self._best_new(self._busiest("fact", half_life, count, swap=True), count)
 
     def pairs_with_other_relations(self, half_life: float, count: int, swap: bool = False) -> Triples:
-        """The most active pairs, with the commonest relations that they have not had."""
+        """Return the most active pairs, with the commonest relations that they have not had."""
         each = self._wanted.each
         pairs = self._busiest("pair", half_life, count if each else 2 * count, swap)
         relations = self._busiest("relation", math.inf, _RELATIONS_FOR_EACH if each else _RELATIONS)
@@ -115,7 +119,7 @@ class Proposer:
         return self._best_new(_Scored(facts, pairs.scores[pair] * relations.scores[relation]), count)
 
     def _subjects_with_other_objects(self, count: int) -> Triples:
-        """Busy subjects of a relation, with its busy objects. The root keeps one burst from filling the list."""
+        """Return busy subjects of a relation, with its busy objects. The root keeps one burst from filling the list."""
         acting = self._busiest("subject_relation", 4, count // 4)
         receiving = self._busiest("relation_object", 8, min(count, 2048))
         same_relation = acting.facts.relation[:, None] == receiving.facts.relation
@@ -124,7 +128,7 @@ class Proposer:
         return self._best_new(_Scored(facts, np.sqrt(acting.scores[actor]) * receiving.scores[receiver]), count)
 
     def with_the_popular(self, count: int) -> Triples:
-        """Every name in the role `each`, with the commonest ways to complete a fact that it has not had."""
+        """Return every name in the role `each`, with the commonest ways to complete a fact that it has not had."""
         each = self._wanted.each
         assert each is not None
         owners = getattr(self._busiest(each, math.inf, 1).facts, each)

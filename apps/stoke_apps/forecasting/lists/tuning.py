@@ -9,14 +9,17 @@ from stoke_apps.forecasting.lists.chances import ChanceNetwork, Examples
 from stoke_common.arrays import Bools, Doubles, Floats, Ints
 
 PERIODS = 40  # how many of the periods before a cut its network is tuned on
-_STEPS, _BATCH, _RATE, _DIRECT_RATE = 300, 320, 4e-3, 0.02
+_STEPS = 300
+_BATCH = 320
+_RATE = 4e-3
+_DIRECT_RATE = 0.02
 _RIDGE = 10.0  # the L2 penalty on moving from the built-in weights, which decide where the past is short
 _NOISE = 0.2  # on the features, against learning a few periods by heart
 _LEAST_ERROR = 0.1  # so that a fact whose untuned chance was right is drawn too
 _BETAS = (0.9, 0.999)  # of Adam
 
 
-class Lessons(NamedTuple):
+class TrainingExamples(NamedTuple):
     """One period's shortlist, with what then happened."""
 
     facts: Examples
@@ -26,7 +29,7 @@ class Lessons(NamedTuple):
 
 
 def _drawn(weight: Doubles, error: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
-    """Each step's facts, and what each fact weighs in a batch. This is importance sampling.
+    """Return each step's facts, and what each fact weighs in a batch. This is importance sampling.
 
     A fact with a larger `error` has a larger gradient. It is drawn more often and weighs that much less. So a
     batch's gradient is the same on average, and less noisy than that of as many facts drawn by weight alone.
@@ -38,19 +41,22 @@ def _drawn(weight: Doubles, error: Floats, rng: np.random.Generator) -> tuple[In
     return rng.permutation(draws).reshape(_STEPS, _BATCH), (1 / (favour * _BATCH)).astype(np.float32)
 
 
-def tuned(network: ChanceNetwork, periods: Sequence[Lessons], direct_inputs: int) -> ChanceNetwork:
-    """A copy, tuned by Adam on facts that are drawn from `periods`. The latest is first."""
-    model, rng = ChanceNetwork(network.layers, direct_inputs), np.random.default_rng(0)
+def tuned(network: ChanceNetwork, periods: Sequence[TrainingExamples], direct_inputs: int) -> ChanceNetwork:
+    """Return a copy, tuned by Adam on facts that are drawn from `periods`. The latest is first."""
+    model = ChanceNetwork(network.layers, direct_inputs)
+    rng = np.random.default_rng(0)
     if not periods:
         return model
-    past = Examples(*map(np.concatenate, zip(*(own.facts for own in periods), strict=True)))
-    came_true = np.concatenate([own.came_true for own in periods])
-    weight = np.concatenate([own.weight * 0.5 ** (age / PERIODS) for age, own in enumerate(periods)])
-    draws, in_batch = _drawn(weight, came_true - np.concatenate([own.untuned for own in periods]), rng)
+    past = Examples(*map(np.concatenate, zip(*(period.facts for period in periods), strict=True)))
+    came_true = np.concatenate([period.came_true for period in periods])
+    weight = np.concatenate([period.weight * 0.5 ** (age / PERIODS) for age, period in enumerate(periods)])
+    draws, in_batch = _drawn(weight, came_true - np.concatenate([period.untuned for period in periods]), rng)
     # Drawing it would take longer than a step, so each step takes other rows of the same noise.
     noise = _NOISE * rng.standard_normal((_BATCH + _STEPS, past.features.shape[1]), np.float32)
-    start, ridge = model.weights.copy(), 2 * _RIDGE / float(weight.sum())
-    rate, (mean, square) = np.full_like(start, _RATE), np.zeros((2, len(start)), np.float32)
+    start = model.weights.copy()
+    ridge = 2 * _RIDGE / float(weight.sum())
+    rate = np.full_like(start, _RATE)
+    (mean, square) = np.zeros((2, len(start)), np.float32)
     rate[-direct_inputs:] = _DIRECT_RATE
     for step, rows in enumerate(draws):
         batch = Examples(*(column.take(rows, axis=0) for column in past))

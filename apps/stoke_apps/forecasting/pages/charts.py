@@ -13,15 +13,22 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from stoke_apps.forecasting.backtest.backtest import Backtest
 
-_INK, _BLUE, _ORANGE, _GREY = "#1c2530", "#2f6db5", "#c47a00", "#8a97a6"
+_INK = "#1c2530"
+_BLUE = "#2f6db5"
+_ORANGE = "#c47a00"
+_GREY = "#8a97a6"
 _IN_THE_PAGE = {_INK: "var(--ink)", _BLUE: "var(--blue)", _ORANGE: "var(--orange)", _GREY: "var(--grey)"}
-_BINS, _MOST_DATES = 6, 6
+_BINS = 6
+_MOST_DATES = 6
 
 Chart = tuple[Markup, str]  # with its caption
 
 
 def _default_style() -> AbstractContextManager[None]:
-    """No user's Matplotlib settings reach the page. With the salt, one forecast gives one page."""
+    """Use Matplotlib's default style, so that no user's settings reach the page.
+
+    With the salt, one forecast gives one page.
+    """
     inked = dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), _INK)
     return style.context(["default", inked | {"svg.hashsalt": "stoke", "svg.fonttype": "none"}])
 

@@ -15,17 +15,24 @@ from stoke_common.console import counted
 
 
 def render(result: ForecastResult) -> str:
-    events, question, answer = result.events, result.question, result.answer
+    events = result.events
+    question = result.question
+    answer = result.answer
     if isinstance(answer, ListAnswer):
-        template, drawn = "facts.html", charts.of_list(answer.backtest)
+        template = "facts.html"
+        drawn = charts.of_list(answer.backtest)
         rows = fact_rows(events, events.whole_facts(question.horizons), answer.frame, answer.facts, question.each)
     else:
-        template, drawn = "counts.html", charts.of_counts(answer.backtest)
-        unit, columns = unit_of(events), answer.name_columns
+        template = "counts.html"
+        drawn = charts.of_counts(answer.backtest)
+        unit = unit_of(events)
+        columns = answer.name_columns
         rows = group_rows(events, answer.tally, unit, events.cut, answer.frame, columns, answer.groups)
     for row in rows:
         row["more"] = _more_figures(result, row)
-    own_lists = [(name, list(own)) for name, own in groupby(rows, itemgetter(question.each))] if question.each else []
+    own_lists = []
+    if question.each:
+        own_lists = [(name, list(its_rows)) for name, its_rows in groupby(rows, itemgetter(question.each))]
     return fill(
         f"forecasting/pages/{template}",
         events.paths,
@@ -54,8 +61,9 @@ def render(result: ForecastResult) -> str:
 
 
 def _more_figures(result: ForecastResult, row: Row) -> str:
-    """All but the row's leading one."""
-    question, parts = result.question, []
+    """Return all but the row's leading one."""
+    question = result.question
+    parts = []
     if question.by is not None:
         parts.append(f"between {number(row['low'])} and {number(row['high'])}")
         parts.append(f"chance of at least one row: {percent(row['chance'])}")

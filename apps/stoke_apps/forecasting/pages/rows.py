@@ -15,8 +15,11 @@ from stoke_common.facts import Triples
 from stoke_train.counting.history import NEVER, History
 
 # Later rows have their figures alone, so that a page of very many stays light.
-_FACTS_WITH_EVIDENCE, _GROUPS_WITH_A_TIMELINE = 2000, 5000
-_FACTS_SHOWN, _MOST_OF_THE_SAME, _MOST_ELSEWHERE = 6, 3, 2
+_FACTS_WITH_EVIDENCE = 2000
+_GROUPS_WITH_A_TIMELINE = 5000
+_FACTS_SHOWN = 6
+_MOST_OF_THE_SAME = 3
+_MOST_ELSEWHERE = 2
 
 Row = dict[str, Any]
 
@@ -24,23 +27,33 @@ Row = dict[str, Any]
 def group_rows(
     events: EventLog, tally: Tally, unit: Quantity, cut: int, frame: pl.DataFrame, columns: Sequence[str], groups: Ints
 ) -> list[Row]:
-    """`frame` has the names of `groups` in its `columns`, and their forecast for the period after the cut."""
-    timelines, drawn = Timelines(events, tally, cut), groups[:_GROUPS_WITH_A_TIMELINE]
-    earlier = np.stack([tally.happened(own, unit)[drawn] for own in timelines.earlier_cuts], axis=1)
+    """Return the page's row for each group.
+
+    `frame` has the names of `groups` in its `columns`, and their forecast for the period after the cut.
+    """
+    timelines = Timelines(events, tally, cut)
+    drawn = groups[:_GROUPS_WITH_A_TIMELINE]
+    earlier = np.stack([tally.happened(each, unit)[drawn] for each in timelines.earlier_cuts], axis=1)
     rows = frame.drop(columns).to_dicts()
     names = frame.select(columns).rows() if columns else [("total",)] * len(rows)
-    for row, own in zip(rows, names, strict=True):
-        row["names"] = [name or "(none)" for name in own]
-        row["kind"] = events.word(columns[0]) if own[0].isdecimal() else ""  # or its name would pass for a figure
+    for row, each in zip(rows, names, strict=True):
+        row["names"] = [name or "(none)" for name in each]
+        row["kind"] = events.word(columns[0]) if each[0].isdecimal() else ""  # or its name would pass for a figure
     for row, values in zip(rows, earlier, strict=False):
         row["timeline"] = timelines.bars(values, row["low"], row["high"], row.get("seen", row.get("happened")))
     return rows
 
 
 def fact_rows(events: EventLog, tally: Tally, frame: pl.DataFrame, facts: Triples, each: str | None) -> list[Row]:
-    """With a list for `each` name, evidence goes to all their first rows, and then to their second, and so on."""
-    history, groups, axis = tally.history, tally.groups, events.axis
-    rows, timelines = frame.to_dicts(), Timelines(events, tally, events.cut)
+    """Return the page's row for each fact.
+
+    With a list for `each` name, evidence goes to all their first rows, and then to their second, and so on.
+    """
+    history = tally.history
+    groups = tally.groups
+    axis = events.axis
+    rows = frame.to_dicts()
+    timelines = Timelines(events, tally, events.cut)
     start, end = groups.span(facts, NEVER, events.cut)
     rows_before = np.append(0, history.rows[groups.in_order].cumsum())
     latest = history.facts.time[groups.in_order[end - 1]]

@@ -19,8 +19,11 @@ class Timelines:
 
     def __init__(self, events: EventLog, tally: Tally, cut: int) -> None:
         self.earlier_cuts = [cut - back * tally.period for back in range(PERIODS_SHOWN, 0, -1)]
-        self.earlier_cuts = [own for own in self.earlier_cuts if own + tally.period >= tally.history.first]
-        self._first, self._steps = self.earlier_cuts[0] + 1, (len(self.earlier_cuts) + 1) * tally.period
+        self.earlier_cuts = [
+            earlier_cut for earlier_cut in self.earlier_cuts if earlier_cut + tally.period >= tally.history.first
+        ]
+        self._first = self.earlier_cuts[0] + 1
+        self._steps = (len(self.earlier_cuts) + 1) * tally.period
         self._slot = _WIDTH / (len(self.earlier_cuts) + 1)
         self._dates = Markup('<text y="45">{}</text><text x="{}" y="45" text-anchor="end">{}</text>').format(
             events.label(self._first), _WIDTH, events.span(cut, tally.period)["to"]
@@ -34,7 +37,7 @@ class Timelines:
         return f'<rect class="coming" {box}/>'
 
     def ticks(self, lanes: Mapping[str, Ints]) -> Markup:
-        """The steps of three kinds of fact, from the top, by their class in the page's style."""
+        """Return the steps of three kinds of fact, from the top, by their class in the page's style."""
         shapes = f'<path class="lanes" d="M0 6H{_WIDTH}M0 17H{_WIDTH}M0 28H{_WIDTH}"/>' + self._coming(0, _HEIGHT)
         for lane, (kind, steps) in enumerate(lanes.items()):
             places = np.unique(((steps[steps >= self._first] - self._first + 0.5) / self._steps * _WIDTH).astype(int))
@@ -43,9 +46,10 @@ class Timelines:
         return self._svg(shapes)
 
     def bars(self, earlier: Doubles, low: float, high: float, seen: float | None) -> Markup:
-        """A value for each of `earlier_cuts`, then the interval, and what was seen if that is known; with a scale."""
+        """Return a bar for each of `earlier_cuts`, the interval, and what was seen, with their scale."""
         values = [*earlier, low, high, seen or 0, 0]
-        most, reach = max(values), (max(values) - min(values)) or 1
+        most = max(values)
+        reach = (max(values) - min(values)) or 1
 
         def y(value: float) -> float:
             return 5 + (most - value) / reach * (_HEIGHT - 7)

@@ -119,7 +119,7 @@ class LatestFactScorer:
 
     @cached_property
     def _all_as_strangers(self) -> Ints:
-        """[R, queries]: the half places of all candidates by the tie-breaker, where the answer is a stranger.
+        """Return [R, queries]: the half places of all candidates by the tie-breaker, where the answer is a stranger.
 
         Lists of negatives never ask for it.
         """

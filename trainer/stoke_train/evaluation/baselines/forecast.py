@@ -10,7 +10,7 @@ import numpy as np
 
 from stoke_common.arrays import Bools, Doubles, Ints
 from stoke_common.facts import Facts, Queries
-from stoke_common.room import available_cores
+from stoke_common.resources import available_cores
 from stoke_prep.shards import Catalog
 from stoke_train.counting.decayed import running_counts
 from stoke_train.evaluation.baselines.by_latest import LatestFactScorer, Rules
@@ -42,7 +42,7 @@ class ForecastBaselines:
 
     @cached_property
     def settings(self) -> dict[str, dict[str, Any]]:
-        """What was chosen, by baseline. A half-life is in steps."""
+        """Return what was chosen, by baseline. A half-life is in steps."""
         ranker = RuleRanker(self._tuning_queries(), replace(self._protocol, negatives=None))
         half_lives = self._pace() * _HALF_LIVES_IN_PACES
         directions = [False, True]
@@ -90,7 +90,10 @@ class ForecastBaselines:
         return ranks
 
     def _last_contact(self, either_direction: bool, ranker: RuleRanker) -> Doubles:
-        """It ignores relations: a fact's direction takes the relation's place or, if either will do, nothing does."""
+        """Rank by the subject's last contact with each entity.
+
+        It ignores relations: a fact's direction takes the relation's place or, if either will do, nothing does.
+        """
 
         def direction(relation: Ints) -> Ints:
             return np.zeros_like(relation) if either_direction else relation // self._num_relations

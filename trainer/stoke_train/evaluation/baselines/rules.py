@@ -69,7 +69,9 @@ class RuleStandings:
 
     def of_all(self, is_candidate: Bools | None) -> Ints:
         """Place all candidates as if they were strangers, and then correct the places of the partners."""
-        partners, score, row = self._scores.partners, self._scores.score, self._row_of_partner
+        partners = self._scores.partners
+        score = self._scores.score
+        row = self._row_of_partner
         has_score = score > NO_SCORE
         if is_candidate is not None:
             has_score &= is_candidate[partners.ids]

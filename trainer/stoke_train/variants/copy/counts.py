@@ -21,7 +21,7 @@ Named = dict[str, Floats]  # features, by name
 
 
 def logarithm(counts: Floats | Ints) -> Floats:
-    """`log(1 + x)`, which is how a model reads every feature."""
+    """Return `log(1 + x)`, which is how a model reads every feature."""
     return torch.from_numpy(np.add(counts, 1, dtype=np.float32)).log_().numpy()
 
 
@@ -31,19 +31,23 @@ def count_names(reaches: Sequence[int]) -> tuple[str, ...]:
 
 
 class FactCounts:
-    """Of a candidate: `facts_within_N` steps of the query, `facts` in all, `facts_as_answer` to the query's relation,
+    """This counts a candidate's facts.
+
+    It has `facts_within_N` steps of the query, `facts` in all, `facts_as_answer` to the query's relation,
     `facts_with_subject`, and whether it `is_subject`.
     """
 
     def __init__(
         self, facts: Iterable[Facts], num_entities: int, num_relations: int, reaches: Sequence[int], keep_facts: bool
     ) -> None:
-        """`facts` yields chunks of distinct facts with times from 0.
+        """Count the facts. `facts` yields chunks of distinct facts with times from 0.
 
         `keep_facts` also fills `triples` and `events`, the only parts that grow with the number of facts.
         """
-        self.num_entities, self.num_relations = num_entities, num_relations
-        self.names, self._reaches = count_names(reaches), np.array(reaches)
+        self.num_entities = num_entities
+        self.num_relations = num_relations
+        self.names = count_names(reaches)
+        self._reaches = np.array(reaches)
         self._within = self.names[: len(reaches)]
         self._times, self._roles, self.pairs, self.triples = (SparseCounts() for _ in range(4))
         self.degree = np.zeros(num_entities, np.int64)
@@ -68,15 +72,15 @@ class FactCounts:
         return inverse
 
     def around(self, entity: Ints, time: Ints, reach: Ints) -> tuple[Ints, Ints]:
-        """[len(reach), S] twice: where each entity's facts within each reach of its time start, and end."""
+        """Return [len(reach), S] twice: where each entity's facts within each reach of its time start, and end."""
         order = np.argsort(pack_cell(entity, time.clip(0)))  # look-ups in order are several times quicker
-        found = np.empty((2, len(reach), len(entity)), np.int64)
+        places_found = np.empty((2, len(reach), len(entity)), np.int64)
         wanted = pack_cell(entity[order], _edges(time[order], reach))
-        found[..., order] = self._before[np.searchsorted(self._times.keys, wanted.T)].T  # each entity's together
-        return found[0], found[1]
+        places_found[..., order] = self._before[np.searchsorted(self._times.keys, wanted.T)].T  # each entity's together
+        return places_found[0], places_found[1]
 
     def pairwise(self, queries: Queries, left_out: Facts | None, row: Ints, entity: Ints) -> Named:
-        """[S] each: the counts of candidate `entity[i]` for query `row[i]`."""
+        """Return [S] each: the counts of candidate `entity[i]` for query `row[i]`."""
         counts = {name: np.empty(len(row), np.float32) for name in self.names}
         for name, first, last in zip(self._within, *self.around(entity, queries.time[row], self._reaches), strict=True):
             counts[name][:] = last - first
@@ -93,7 +97,8 @@ class FactCounts:
 
         Most counts are the same for many queries, so each logarithm is taken once and then copied.
         """
-        size, place = len(entities), places(entities, self.num_entities)
+        size = len(entities)
+        place = places(entities, self.num_entities)
         times, time_of_query = np.unique(queries.time, return_inverse=True)
         edges, edge_of = np.unique(_edges(times, self._reaches), return_inverse=True)
         column, time, count = self._times.entries(entities)
@@ -106,11 +111,12 @@ class FactCounts:
             logarithm(before[high] - before[low]).take(time_of_query, axis=0, out=out[name], mode="clip")
         _fill_from_table(out["facts_as_answer"], self._roles, queries.relation, place)
         _fill_from_table(out["facts_with_subject"], self.pairs, queries.subject, place)
-        out["facts"][:], out["is_subject"][:] = logarithm(self.degree[entities]), 0
+        out["facts"][:] = logarithm(self.degree[entities])
+        out["is_subject"][:] = 0
 
         # A query's own subject, and the object of the fact that it does without, are counted for that query alone.
-        own = np.stack([queries.subject] if left_out is None else [queries.subject, left_out.object])
-        columns = place.take(own, mode="clip")
+        ends = np.stack([queries.subject] if left_out is None else [queries.subject, left_out.object])
+        columns = place.take(ends, mode="clip")
         end, row = np.nonzero(columns < size)
         column = columns[end, row]
         for name, counts in self.pairwise(queries, left_out, row, entities[column]).items():
@@ -119,7 +125,10 @@ class FactCounts:
     def _leave_out(self, counts: Named, queries: Queries, left_out: Facts, row: Ints, entity: Ints) -> None:
         """Take the fact that each query does without out of some `pairwise` counts."""
         is_subject = counts["is_subject"] > 0
-        subject, relation, target, time = left_out.subject, left_out.relation, left_out.object, left_out.time
+        subject = left_out.subject
+        relation = left_out.relation
+        target = left_out.object
+        time = left_out.time
         # The fact leads to its object, and its inverse to the subject.
         directions = ((entity == target[row], relation, subject), (is_subject, self.inverse(relation), target))
         for leads_here, through, source in directions:
@@ -136,19 +145,23 @@ def _fill_from_table(out: Floats, table: SparseCounts, rows: Ints, place: Ints) 
     """Fill [B, K] with the `logarithm` of these `rows` of a table, with each entity at its `place`."""
     distinct, of_query = np.unique(rows, return_inverse=True)
     row, entity, count = table.entries(distinct)
-    column, found = place.take(entity), np.zeros((len(distinct), out.shape[1]), np.float32)
+    column = place.take(entity)
+    table_rows = np.zeros((len(distinct), out.shape[1]), np.float32)
     wanted = np.flatnonzero(column < out.shape[1])
-    found[row[wanted], column[wanted]] = logarithm(count[wanted])
-    found.take(of_query, axis=0, out=out, mode="clip")
+    table_rows[row[wanted], column[wanted]] = logarithm(count[wanted])
+    table_rows.take(of_query, axis=0, out=out, mode="clip")
 
 
 def _edges(time: Ints, reach: Ints) -> Ints:
-    """[2, len(reach), len(time)]: the first step of each window, and the one after its last."""
+    """Return [2, len(reach), len(time)]: the first step of each window, and the one after its last."""
     return np.stack([time - reach[:, None], time + reach[:, None] + 1]).clip(0)
 
 
 def _edges_up_to(edges: Ints, time: Ints) -> Ints:
-    """How many `edges` are at or before each time. Where the times are many, each step is looked up just once."""
+    """Return how many `edges` are at or before each time.
+
+    Where the times are many, each step is looked up just once.
+    """
     if edges[-1] >= len(time):
         return np.searchsorted(edges, time, side="right")
     return np.searchsorted(edges, np.arange(edges[-1] + 1), side="right").take(time, mode="clip")

@@ -72,16 +72,17 @@ class CopyHead(nn.Module):
 
     def __init__(self, settings: CopySettings, manifest: Manifest, names: list[str] | None, context_size: int) -> None:
         super().__init__()
-        hidden, width, branch = settings.head_size, settings.entity_size, settings.branch_size
+        hidden = settings.head_size
+        width = settings.entity_size
+        branch = settings.branch_size
         relations = 2 * manifest.num_relations
-        columns, centres = (
-            FeatureNames.of(settings.inputs),
-            dict(zip(settings.inputs.features, settings.inputs.centres, strict=True)),
-        )
+        columns = FeatureNames.of(settings.inputs)
+        centres = dict(zip(settings.inputs.features, settings.inputs.centres, strict=True))
         self.register_buffer("subject_centres", torch.tensor([centres[name] for name in columns.subject]), False)
         self.register_buffer("slot_centres", torch.tensor([centres[name] for name in columns.slot]), False)
 
-        self.asked, self.stated = _table(relations, branch, 0.3), _table(relations, branch, 0.3)
+        self.asked = _table(relations, branch, 0.3)
+        self.stated = _table(relations, branch, 0.3)
         self.affinity = nn.Sequential(nn.Linear(3 * branch, 2 * branch), nn.ReLU(), nn.Linear(2 * branch, branch))
         # The channels start with every rate of forgetting, from none to all but the query's own step.
         bucket = timing_buckets(settings.inputs.distances).abs()[:, None]
@@ -89,19 +90,20 @@ class CopyHead(nn.Module):
             torch.randn(len(bucket), branch) / 10 - bucket * torch.linspace(0, 1, branch) ** 3 / 2
         )
 
-        self.query, self.query_relation = nn.Linear(len(columns.subject), hidden), _table(relations, hidden, 0.1)
+        self.query = nn.Linear(len(columns.subject), hidden)
+        self.query_relation = _table(relations, hidden, 0.1)
         self.context = nn.Linear(context_size, hidden) if context_size else None
-        self.slot, self.attention = nn.Linear(branch + len(columns.slot), hidden), nn.Linear(hidden, 1)
+        self.slot = nn.Linear(branch + len(columns.slot), hidden)
+        self.attention = nn.Linear(hidden, 1)
         self.outside = nn.Linear(len(columns.outside), settings.outside_size, bias=False)
         self.gate_sizes = [len(columns.outside), 1, settings.outside_size, settings.outside_size]
         outputs = hidden + sum(self.gate_sizes)
         self.summary = nn.Sequential(nn.Linear(2 * hidden, 2 * hidden), nn.ReLU(), nn.Linear(2 * hidden, outputs))
-        self.mix, self.slot_logit = nn.Linear(hidden, hidden), nn.Linear(hidden, 1)
+        self.mix = nn.Linear(hidden, hidden)
+        self.slot_logit = nn.Linear(hidden, 1)
 
-        self.entity_table, self.relation_table = (
-            _table(manifest.num_entities, width, 0.05),
-            _table(relations, width, 0.1),
-        )
+        self.entity_table = _table(manifest.num_entities, width, 0.05)
+        self.relation_table = _table(relations, width, 0.1)
         self.names = None if names is None else NameWords(names, width)
         self.dropout = nn.Dropout(settings.head_dropout)
         self.vector = nn.Sequential(
@@ -109,20 +111,29 @@ class CopyHead(nn.Module):
         )
 
     def entities(self) -> Tensor:
-        """[E, D]"""
+        """Return the entity table, [E, D]."""
         return self.entity_table if self.names is None else self.entity_table + self.names()
 
     def draw_dropout(self, size: int) -> list[Tensor]:
-        """The masks of one step. They are drawn ahead, since heads that run side by side would draw in any order."""
-        width, wide = self.entity_table.shape[1], self.vector.get_parameter("0.bias").numel()
+        """Return the masks of one step.
+
+        They are drawn ahead, since heads that run side by side would draw in any order.
+        """
+        width = self.entity_table.shape[1]
+        wide = self.vector.get_parameter("0.bias").numel()
         return [self.dropout(self.entity_table.new_ones(size, columns)) for columns in (width, width, wide)]
 
     def read(self, slots: Slots, table: Tensor, context: Tensor | None, masks: Sequence[Any] = (1, 1, 1)) -> HeadState:
-        """`table` is `entities()`, and `context` the encoder's state of `[MASK]`, if there is an encoder."""
-        size, row = len(slots.subject), slots.row
+        """Read the trees.
+
+        `table` is `entities()`, and `context` the encoder's state of `[MASK]`, if there is an encoder.
+        """
+        size = len(slots.subject)
+        row = slots.row
 
         # A branch's vector is how its relation bears on the query's, times how its distance does.
-        asked, stated = self.asked.index_select(0, slots.pair_query), self.stated.index_select(0, slots.pair_branch)
+        asked = self.asked.index_select(0, slots.pair_query)
+        stated = self.stated.index_select(0, slots.pair_branch)
         affinity = F.softplus(self.affinity(torch.cat([asked, stated, asked * stated], 1)))
         timing = (3 * self.timing).clamp(min=-30).exp()  # the floor keeps out subnormal numbers, which are slow
         branches = affinity.index_select(0, slots.branch_pair) * timing.index_select(0, slots.branch_timing)
@@ -148,7 +159,7 @@ class CopyHead(nn.Module):
         return HeadState(logits, gates, (objects * vector.index_select(0, row)).sum(1), vector)
 
     def outside_logits(self, state: HeadState, outside: Outside) -> Tensor:
-        """[B, K]: the structural part, from a small network whose biases and output weights are the query's."""
+        """Return [B, K]: the structural part, from a small network whose biases and output weights are the query's."""
         rows = max(1, _CELLS_IN_CACHE // len(outside.entity)) if state.gates.is_cpu else len(state.gates)
         blocks = state.gates.split(rows), outside.features.transpose(0, 1).split(rows)
         return torch.cat(list(map(self._outside_block, *blocks)))
@@ -160,10 +171,11 @@ class CopyHead(nn.Module):
         return logits
 
     def loss(self, slots: Slots, sample: NegativeSample, context: Tensor | None, masks: list[Tensor]) -> Tensor:
-        """[B]: cross-entropy over the slots and the sampled outside candidates, without and with the entity term."""
+        """Return [B]: cross-entropy over the slots and the sample, without and with the entity term."""
         table = self.entities()
         state = self.read(slots, table, context, masks)
-        inside, outside = state.slot_logits, self.outside_logits(state, sample.outside) + sample.correction
+        inside = state.slot_logits
+        outside = self.outside_logits(state, sample.outside) + sample.correction
         terms = state.vector @ table.index_select(0, sample.outside.entity).T
         structural = cross_entropy(inside, outside, slots.row, sample.answer)
         whole = cross_entropy(inside.detach() + state.slot_terms, outside.detach() + terms, slots.row, sample.answer)

@@ -29,7 +29,8 @@ class FeatureNames(NamedTuple):
 
     @classmethod
     def of(cls, definition: FeatureSettings) -> "FeatureNames":
-        names, counted = definition.features, count_names(definition.reaches)
+        names = definition.features
+        counted = count_names(definition.reaches)
         if odd := set(names) ^ {*counted, *LASTING, *DATED, *OF_SLOTS_ALONE}:
             raise StokeError(
                 f"The run's features differ from this release's in: {', '.join(sorted(odd))}. Upgrade stoke-tkg."
@@ -39,14 +40,14 @@ class FeatureNames(NamedTuple):
 
 
 def timing_of(displacement: Ints, kind: Ints, distances: Sequence[int]) -> Ints:
-    """A signed bucket of distance, crossed with a `kind`: 1 for the query's relation, 2 for its inverse, else 0."""
+    """Cross a signed bucket of distance with a `kind`: 1 for the query's relation, 2 for its inverse, else 0."""
     bucket = np.sign(displacement) * np.searchsorted(distances, abs(displacement), side="right")
     timing: Ints = 3 * (bucket + len(distances)) + kind
     return timing
 
 
 def timing_buckets(distances: Sequence[int]) -> Tensor:
-    """The signed bucket of each value that `timing_of` can give."""
+    """Return the signed bucket of each value that `timing_of` can give."""
     return torch.arange(3 * (2 * len(distances) + 1)) // 3 - len(distances)
 
 
@@ -83,17 +84,21 @@ def _logarithm(counts: Floats) -> Tensor:
 
 class CopyInputs:
     def __init__(self, batch: Batch, left_out: Facts | None, counts: FactCounts, definition: FeatureSettings) -> None:
-        self._counts, self._answer, self._columns = counts, batch.answer, FeatureNames.of(definition)
+        self._counts = counts
+        self._answer = batch.answer
+        self._columns = FeatureNames.of(definition)
         self._queries = queries = batch.queries
         self._left_out = left_out
         size = len(batch)
         row, relation, target, displacement = batch.branches(counts.num_entities)
         slots, branch_slot = np.unique(pack_cell(row, target), return_inverse=True)
-        self._row, self._entity = cell_row(slots), cell_column(slots)
+        self._row = cell_row(slots)
+        self._entity = cell_column(slots)
         asked = batch.relation[row].astype(np.int64)
         pairs, branch_pair = np.unique(pack_cell(asked, relation), return_inverse=True)
         kind = np.select([relation == asked, relation == counts.inverse(asked)], [1, 2], 0)
-        rows, entities = np.concatenate([np.arange(size), self._row]), np.concatenate([batch.subject, self._entity])
+        rows = np.concatenate([np.arange(size), self._row])
+        entities = np.concatenate([batch.subject, self._entity])
         counted = counts.pairwise(queries, left_out, rows, entities)
         of_slot = {name: values[size:] for name, values in counted.items()}
 
@@ -130,8 +135,8 @@ class CopyInputs:
     def sample(self, chance: Floats, rng: np.random.Generator) -> NegativeSample:
         """Draw each entity with its `chance`. Weighted by the inverse, they estimate the softmax's sum without bias."""
         drawn = rng.random(len(chance), np.float32) < chance
-        found = np.flatnonzero(self._entity == self._answer[self._row])
-        missing = np.setdiff1d(np.arange(len(self._answer)), self._row[found])
+        hits = np.flatnonzero(self._entity == self._answer[self._row])
+        missing = np.setdiff1d(np.arange(len(self._answer)), self._row[hits])
         entities = np.union1d(np.flatnonzero(drawn), np.append(self._answer[missing], 0))
         correction = np.where(drawn[entities], -np.log(chance[entities]), -np.inf)
         correction = np.tile(correction, (len(self._answer), 1))
@@ -140,13 +145,13 @@ class CopyInputs:
         column = np.searchsorted(entities, self._answer[missing])
         correction[missing, column] = 0
         answer = np.empty(len(self._answer), np.int64)
-        answer[self._row[found]] = found
+        answer[self._row[hits]] = hits
         answer[missing] = len(self._row) + missing * len(entities) + column
         return NegativeSample(self.outside(entities), torch.from_numpy(correction), torch.from_numpy(answer))
 
 
 def sampling_chance(counts: FactCounts, negatives: int) -> Floats:
-    """[E]: busy entities are drawn more often. A graph with no more entities than `negatives` draws them all."""
+    """Return [E]: busy entities are drawn more often. A graph with no more entities than `negatives` draws them all."""
     weight = (counts.degree + 1.0) ** 0.6
     scale = np.inf if len(weight) <= negatives else negatives / weight.sum()
     chance: Floats = np.minimum(1, weight * scale).astype(np.float32)

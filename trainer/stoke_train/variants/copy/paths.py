@@ -29,7 +29,8 @@ class LastingPaths:
     def __init__(
         self, counts: FactCounts, queries: Queries, row: Ints, entity: Ints, degree: Floats, recent: Floats
     ) -> None:
-        self._counts, self._subject = counts, queries.subject
+        self._counts = counts
+        self._subject = queries.subject
         self._via, via = np.unique(entity, return_inverse=True)
         is_subject = entity == queries.subject[row]
         rare = np.where(is_subject, 0, (1 + degree) ** -0.5)
@@ -41,7 +42,7 @@ class LastingPaths:
         self.slot_features: Named = dict(zip(LASTING, sums, strict=True))
 
     def _sums(self, entities: Ints) -> Tensor:
-        """[K, LASTING, B]"""
+        """Return the sums, as [K, LASTING, B]."""
         column, neighbour, count = self._counts.pairs.entries(entities)
         via = places(self._via, self._counts.num_entities).take(neighbour)
         shared = np.flatnonzero(via < len(self._via))
@@ -70,18 +71,23 @@ class DatedPaths:
         left_out: Facts | None,
         row: Ints,
         entity: Ints,
-        own: Named,
+        slot_counts: Named,
         near: Floats,
         scales: FeatureSettings,
     ) -> None:
-        """`own` holds the slots' counts, and `near` the nearness of each one's nearest branch: 1 / (1 + distance)."""
+        """Find the paths of some slots.
+
+        `slot_counts` holds the slots' counts, and `near` the nearness of each one's nearest branch: 1 / (1 + distance).
+        """
         self._num_entities = counts.num_entities
         self.slot_features: Named = {name: np.zeros(len(row), np.float32) for name in (*DATED, *OF_SLOTS_ALONE)}
         self._row = self._end = row[:0]
         self._weights: Named = dict.fromkeys(DATED, np.zeros(0, np.float32))
         if counts.events is None or not len(row):
             return
-        subject, asked, time = queries.subject[row], queries.relation[row], queries.time[row]
+        subject = queries.subject[row]
+        asked = queries.relation[row]
+        time = queries.time[row]
         if left_out is None:
             left_out = replace(queries.as_facts(), relation=np.full(len(queries), NO_FACT))
         left = left_out[row]
@@ -90,17 +96,22 @@ class DatedPaths:
         crowd = last - first
         crowd[left_here & (abs(left.time - time) <= scales.path_reach)] -= 1
         lengths = np.where((crowd <= scales.crowd) & (entity != subject), last - first, 0)
-        slot, at = owners(lengths), ranges(first, lengths)
+        slot = owners(lengths)
+        at = ranges(first, lengths)
         events = counts.events
         onward = np.flatnonzero(events.object.take(at) != subject.take(slot))
-        slot, at = slot.take(onward), at.take(onward)
-        relation, end, when = events.relation.take(at), events.object.take(at), events.time.take(at)
+        slot = slot.take(onward)
+        at = at.take(onward)
+        relation = events.relation.take(at)
+        end = events.object.take(at)
+        when = events.time.take(at)
 
         closeness = (1 / (1 + abs(when - time.take(slot)))).astype(np.float32)
         today = closeness == 1
-        share = np.sqrt((1 + own["facts_with_subject"]) / (1 + own["facts"]))
+        share = np.sqrt((1 + slot_counts["facts_with_subject"]) / (1 + slot_counts["facts"]))
         spread = crowd.clip(1).astype(np.float32) ** -0.5
-        self._row, self._end = row.take(slot), end
+        self._row = row.take(slot)
+        self._end = end
         weights = {
             "paths_both_today": today & (near == 1).take(slot),
             "paths_today": np.where(today, (4 * share).take(slot), 0),

@@ -70,9 +70,11 @@ def forecast_inputs(batch: Batch, columns: FeatureColumns) -> ForecastInputs:
 
 
 def target(batch: Batch, inputs: ForecastInputs) -> Target:
-    row, entity = inputs.row.numpy(), inputs.entity.numpy()
-    column, found = np.full(len(batch), inputs.widest), entity == batch.answer[row]
-    column[row[found]] = inputs.column.numpy()[found]
+    row = inputs.row.numpy()
+    entity = inputs.entity.numpy()
+    column = np.full(len(batch), inputs.widest)
+    is_answer = entity == batch.answer[row]
+    column[row[is_answer]] = inputs.column.numpy()[is_answer]
     is_other = np.zeros(len(row), bool)
     if len(batch.other_answers):
         others = pack_cell(owners(np.diff(batch.other_offsets)), batch.other_answers)

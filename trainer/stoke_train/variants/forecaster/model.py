@@ -29,21 +29,24 @@ class Network(nn.Module):
         self.query = nn.Sequential(
             nn.Linear(len(settings.query_features), 2 * width), nn.SiLU(), nn.Linear(2 * width, width)
         )
-        self.slot, self.attention = nn.Linear(len(settings.candidate_features), width, bias=False), nn.Linear(width, 1)
+        self.slot = nn.Linear(len(settings.candidate_features), width, bias=False)
+        self.attention = nn.Linear(width, 1)
         self.summary = nn.Sequential(
             nn.Linear(2 * width + 1, 2 * width),
             nn.SiLU(),
             nn.Linear(2 * width, 2 * width + 1),
         )
-        self.mix, self.logit = nn.Linear(width, width, bias=False), nn.Linear(width, 1, bias=False)
+        self.mix = nn.Linear(width, width, bias=False)
+        self.logit = nn.Linear(width, 1, bias=False)
 
     def read_query(self, inputs: ForecastInputs, query_features: Tensor) -> Tensor:
         query: Tensor = self.query(query_features)
         return query
 
     def forward(self, inputs: ForecastInputs, features: Tensor, query_features: Tensor) -> Tensor:
-        """[B, W + 1]: each query's slots' logits, then -inf, and last the logit of someone else."""
-        size, row = len(inputs.query_features), inputs.row
+        """Return [B, W + 1]: each query's slots' logits, then -inf, and last the logit of someone else."""
+        size = len(inputs.query_features)
+        row = inputs.row
         query = self.read_query(inputs, query_features)
         x = F.silu(self.slot(features) + query.index_select(0, row))
         rough = 2 * self.attention(x).squeeze(1)
@@ -69,10 +72,11 @@ class Forecaster(Model):
 
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         super().__init__(settings, catalog)
-        own: ForecastFamily = settings.model
-        self._columns = FeatureColumns.find(self.manifest, own.candidate_features, own.query_features)
-        self.members = nn.ModuleList(self.new_member() for _ in range(own.members))
-        self.of_slots, self.of_queries = Whitening(len(own.candidate_features)), Whitening(len(own.query_features))
+        family: ForecastFamily = settings.model
+        self._columns = FeatureColumns.find(self.manifest, family.candidate_features, family.query_features)
+        self.members = nn.ModuleList(self.new_member() for _ in range(family.members))
+        self.of_slots = Whitening(len(family.candidate_features))
+        self.of_queries = Whitening(len(family.query_features))
 
     def new_member(self) -> Network:
         return Network(self.settings.model)
@@ -83,7 +87,10 @@ class Forecaster(Model):
             count = built_in.RANKER_SHAPE["members"]
 
             def source(name: str) -> str:
-                """Members past the built-in ones start as those do, in turn."""
+                """Return the built-in weight that one of its own starts from.
+
+                Members past the built-in ones start as those do, in turn.
+                """
                 return re.sub(r"(?<=^members\.)\d+", lambda member: str(int(member[0]) % count), name)
 
             self.load_state_dict({name: weights[source(name)] for name in self.state_dict()})
@@ -98,7 +105,7 @@ class Forecaster(Model):
         self.of_queries.fit(inputs.query_features, floor)
 
     def _each(self, inputs: ForecastInputs) -> Tensor:
-        """[members, B, W + 1]"""
+        """Return each member's logits, as [members, B, W + 1]."""
         features = self.of_slots(inputs.features)
         # Without noise, a query's features give away its subject and its day, which the network then learns by heart.
         noise = self.settings.model.head_dropout if self.training else 0.0
@@ -113,7 +120,7 @@ class Forecaster(Model):
         return inputs, target(batch, inputs)
 
     def forward(self, inputs: tuple[ForecastInputs, Target]) -> Tensor:
-        """Each member's own cross-entropy, without the query's other true answers.
+        """Return each member's own cross-entropy, without the query's other true answers.
 
         N answers to one question are one burst rather than N observations, so they may weigh less than N.
         """
@@ -127,11 +134,16 @@ class Forecaster(Model):
 
     @torch.no_grad()
     def scores(self, batch: Batch, left_out: Facts | None, temperature: float) -> Scores:
-        """Entities outside the candidates tie below them, and together have at most someone else's share."""
-        inputs, size = self.hardware.move(forecast_inputs(batch, self._columns)), self.manifest.num_entities
+        """Return the scores of all entities.
+
+        Entities outside the candidates tie below them, and together have at most someone else's share.
+        """
+        inputs = self.hardware.move(forecast_inputs(batch, self._columns))
+        size = self.manifest.num_entities
         self.eval()
         choices = self._each(inputs).log_softmax(2).mean(0) / temperature
-        someone_else, least_choice = choices[:, -1], choices.nan_to_num(torch.nan, neginf=0).amin(1)
+        someone_else = choices[:, -1]
+        least_choice = choices.nan_to_num(torch.nan, neginf=0).amin(1)
         rest = torch.minimum(someone_else - math.log(size), least_choice - 1)
         logits = rest[:, None].expand(-1, size).contiguous()
         logits[inputs.row, inputs.entity] = choices[inputs.row, inputs.column]

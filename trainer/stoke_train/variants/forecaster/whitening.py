@@ -18,7 +18,10 @@ class Whitening(nn.Module):
         self.register_buffer("rotation", torch.eye(width))
 
     def fit(self, sample: Tensor, floor: float, least_spread: float = 8) -> None:
-        """The `floor` under each variance keeps what hardly varies in train from being magnified."""
+        """Fit the whitening to a sample.
+
+        The `floor` under each variance keeps what hardly varies in train from being magnified.
+        """
         sample = sample.double() if len(sample) > 1 else torch.zeros(2, len(self.mean), dtype=torch.double)
         self.mean.copy_(sample.mean(0))
         self.spread.copy_(sample.std(0) + least_spread)

@@ -22,7 +22,8 @@ class Edition:
     """A file with two networks: the "ranker", which is a forecaster, and the one for the "chances" of whole facts."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.id = path, sha256(path)[:12]
+        self.path = path
+        self.id = sha256(path)[:12]
         with safe_open(path, "numpy") as file:
             recorded = json.loads(file.metadata()["definition"])
         self.chance_features: list[str] = recorded.pop("chance_features")
@@ -31,7 +32,7 @@ class Edition:
 
     @property
     def ranker_inputs(self) -> dict[str, Any]:
-        """The settings of a forecaster that starts from these weights."""
+        """Return the settings of a forecaster that starts from these weights."""
         return {
             "candidate_features": self.definition["features"],
             "query_features": self.definition["query_features"],
@@ -39,7 +40,7 @@ class Edition:
         }
 
     def can_read(self, manifest: Manifest) -> bool:
-        """Whether such rows have the candidates that the ranker knows, and at least its features."""
+        """Return whether such rows have the candidates that the ranker knows, and at least its features."""
         return (
             manifest.candidates == self.definition["candidates"]
             and set(self.definition["features"]) <= set(manifest.features)
@@ -54,7 +55,7 @@ class Edition:
 
 @cache
 def editions() -> list[Edition]:
-    """The oldest first."""
+    """Return the editions, the oldest first."""
     return [Edition(path) for path in sorted(FOLDER.glob("[0-9]*.safetensors"), key=lambda path: int(path.stem))]
 
 
