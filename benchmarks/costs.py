@@ -21,7 +21,7 @@ from benchmarks.synthetic import zipf
 from stoke_prep import build
 from stoke_prep.shards import Shards
 
-SIZES = (1_000, 30_000, 300_000)  # facts
+SIZES = (1_000, 15_000, 150_000)  # facts
 RELATIONS = 500
 DAYS = 11_000
 QUESTION = ("e0", "r0", "?", "2010-06-01")  # about the hub

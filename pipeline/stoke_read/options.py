@@ -183,7 +183,7 @@ READING = tuple(flags_of(ReadOptions))
 
 @dataclass(frozen=True, kw_only=True)
 class QuestionOptions(ReadOptions):
-    """These are for a file of questions. `beside` has the headers of more columns that it must have."""
+    """The options for a file of questions. `beside` has the headers of more columns that it must have."""
 
     beside: tuple[str, ...] = ()
 
@@ -198,7 +198,7 @@ class QuestionOptions(ReadOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class BlankOptions(QuestionOptions):
-    """These are for a file of facts whose blanks are the questions."""
+    """The options for a file of facts whose blanks are the questions."""
 
     @property
     def keeps_all_cells(self) -> bool:
@@ -207,7 +207,7 @@ class BlankOptions(QuestionOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LogOptions(ReadOptions):
-    """These are for questions about groups and amounts."""
+    """The options for questions about groups and amounts."""
 
     extra: tuple[tuple[str, str], ...] = ()
     decimal: str | None = None

@@ -26,7 +26,7 @@ def settings_of_sizes(layers: int, hidden_size: int, attention_heads: int) -> Se
 
 
 class CatalogOfSizes(Catalog):
-    """This is a catalog without names or facts.
+    """A catalog without names or facts.
 
     Its manifest is that of the paper's trees, over a single window of steps.
     """

@@ -102,6 +102,7 @@ class Rhythm:
     def __init__(self, calendar: Calendar, history: History, cut: int, ahead: int) -> None:
         self._first = history.first
         self._cut = cut
+        self._decayed: dict[float, float] = {}  # by half-life
         now = calendar.bin_of(cut)
         first_bin = max(calendar.bin_of(history.first), now - _MOST_BINS)
         last_bin = min(calendar.bin_of(cut + ahead), now + _MOST_BINS)
@@ -138,13 +139,20 @@ class Rhythm:
 
     def activity(self, first: int, last: int) -> float:
         """Return that of these steps together."""
-        return last - first + 1 + float((self._factor - 1) @ self._steps_in_bins(first, last))
+        first_bin = max(int(np.searchsorted(self._edges, first, "right")) - 1, 0)
+        end_bin = int(np.searchsorted(self._edges, last, "right"))
+        steps = np.diff(self._edges[first_bin : end_bin + 1].clip(first, last + 1))
+        return last - first + 1 + float((self._factor[first_bin:end_bin] - 1) @ steps)
 
     def decayed_activity(self, half_life: float) -> float:
         """Return that of all steps up to the cut, each halved for every `half_life` steps of its age."""
-        ages = self._cut + 1 - self._edges.clip(self._first, self._cut + 1)
-        in_bins = -np.diff(decayed_steps(ages, half_life))
-        return float(decayed_steps(self._cut + 1 - self._first, half_life) + (self._factor - 1) @ in_bins)
+        if half_life not in self._decayed:
+            ages = self._cut + 1 - self._edges.clip(self._first, self._cut + 1)
+            in_bins = -np.diff(decayed_steps(ages, half_life))
+            without_rhythm = decayed_steps(self._cut + 1 - self._first, half_life)
+            # Over a long span, `@` would wake the threads of BLAS, which takes far longer than this sum.
+            self._decayed[half_life] = float(without_rhythm + ((self._factor - 1) * in_bins).sum())
+        return self._decayed[half_life]
 
     def like(self, cycle: Cycle, first: int, last: int) -> tuple[Bools, float] | None:
         """Say which facts, from `first_fact` to the cut, lie in the same phases as these steps.

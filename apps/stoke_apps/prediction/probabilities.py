@@ -28,7 +28,7 @@ _MOST_STEPS = 10_000  # that are all tried for a question's time
 
 
 class Distribution(NamedTuple):
-    """This is a distribution over the answers to one question."""
+    """A distribution over the answers to one question."""
 
     order: Tensor  # [K]: higher is likelier, also where probabilities underflow
     probability: Tensor  # [K]

@@ -81,7 +81,7 @@ class OtherAnswersOfIntervals:
 
 
 class _Asked(NamedTuple):
-    """These are `Queries`, as a kernel can take them."""
+    """A kernel can take `Queries` in this form."""
 
     subject: Ints
     relation: Ints

@@ -14,7 +14,7 @@ from stoke_read.options import ReadOptions
 
 
 class InMemoryCatalog(Catalog):
-    """This is a catalog of names alone. Its manifest is a copy of the one given, with the sizes of these names."""
+    """A catalog of names alone. Its manifest is a copy of the one given, with the sizes of these names."""
 
     def __init__(self, manifest: Manifest, entities: Sequence[str], relations: Sequence[str]) -> None:
         self.entities = list(entities)

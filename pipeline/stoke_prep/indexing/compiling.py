@@ -122,7 +122,7 @@ for _plain_function in (*packed_ids.USABLE_IN_KERNELS, inverse_of):
 
 
 class PerThread(threading.local):
-    """This is memory that each thread has for itself.
+    """Memory that each thread has for itself.
 
     It is pickled as an empty one, so that a builder can go to another process.
     """

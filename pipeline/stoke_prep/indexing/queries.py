@@ -14,7 +14,7 @@ NO_TRIPLE = -1
 
 
 class Query(NamedTuple):
-    """This is a query as kernels see it. It has no answer, so no kernel can read that."""
+    """A query as kernels see it. It has no answer, so no kernel can read that."""
 
     subject: int
     relation: int

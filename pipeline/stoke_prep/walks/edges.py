@@ -115,14 +115,22 @@ def weigh(edges: Edges, edge: int, span: Span, pace: int, weights: Doubles) -> N
         return
     start = edges.start[edge]
     end = edges.end[edge]
-    gap = max(start - span.end, span.start - end, 0) / pace
-    weights[ERA] = 1 / (1 + gap / _PACES_IN_AN_ERA) ** 3
-    weights[NEAR] = 1 / (1 + gap) ** 2
-
+    gap = max(start - span.end, span.start - end, 0)
     mismatch = 0
     if bounds != START_UNKNOWN and span.bounds != START_UNKNOWN:
         mismatch += abs(start - span.start)
     if bounds != END_UNKNOWN and span.bounds != END_UNKNOWN:
         mismatch += abs(end - span.end)
-    weights[MATCHING] = 1 / (1 + max(mismatch / pace, gap) + (bounds != span.bounds)) ** 2
-    weights[ADJOINING] = 1 / (1 + min(abs(start - span.end), abs(span.start - end)) / pace) ** 2
+    mismatch = max(mismatch, gap) + pace * (bounds != span.bounds)
+    to_adjoin = min(abs(start - span.end), abs(span.start - end))
+
+    weights[ERA] = _closeness(gap, pace * _PACES_IN_AN_ERA) ** 3
+    weights[NEAR] = _closeness(gap, pace) ** 2
+    weights[MATCHING] = _closeness(mismatch, pace) ** 2
+    weights[ADJOINING] = _closeness(to_adjoin, pace) ** 2
+
+
+@kernel
+def _closeness(steps: int, scale: int) -> float:
+    """Return 1 for no steps, and a half for `scale` steps."""
+    return scale / (scale + steps)

@@ -134,7 +134,7 @@ class UserClass:
 
 @dataclass(frozen=True)
 class OwnFamily:
-    """These are all that a user's own module has."""
+    """All that a user's own module has."""
 
     heading = "A model of your own (--model)"
 

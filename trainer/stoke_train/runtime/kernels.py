@@ -54,7 +54,7 @@ def cross_entropy(logits: Tensor, answer: Tensor, label_smoothing: float) -> Ten
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """This is the loss of `cross_entropy`.
+    """The loss of `cross_entropy`.
 
     Its gradient is the softmax less the smoothed target, which autograd would put together in six passes.
     """

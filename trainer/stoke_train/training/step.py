@@ -198,7 +198,7 @@ class Stepper:
 
 
 class Average:
-    """This is a moving average of the weights, which is ranked and kept in place of the latest ones.
+    """A moving average of the weights, which is ranked and kept in place of the latest ones.
 
     It lives in the optimizer's state, so a checkpoint holds it. With a `share` of 0 there is none.
     """

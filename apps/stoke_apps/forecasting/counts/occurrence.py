@@ -21,7 +21,7 @@ _MOST_LOG_RATE = 2.5
 
 
 class Inputs(NamedTuple):
-    """These are the inputs of n groups at one cut."""
+    """The inputs of n groups at one cut."""
 
     common: Floats  # [n, inputs]; the first is a guess of the log of the rate in an average period
     own_rhythms: Floats  # [windows, n, cycles]: logs

@@ -18,7 +18,7 @@ _REPLY_HALF_LIFE = 1
 
 
 class CountingLists:
-    """These are the lists of the simple rules.
+    """The lists of the simple rules.
 
     They choose among the model's `proposed` facts and all that have occurred.
 
