@@ -1,7 +1,7 @@
 """Trains and ranks on the real benchmarks: `python -m benchmarks.accuracy [PART ...]`.
 
 The parts are icews14, names and icews05-15. `paper` needs a GPU, so it runs only if named. `report` rewrites the page.
-Results go to records/accuracy.json and docs/results.md. Shards and runs are left under artifacts/results.
+Results go to records/accuracy.json and docs/results-completion.md. Shards and runs are left under artifacts/results.
 """
 
 import json

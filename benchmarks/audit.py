@@ -1,7 +1,7 @@
 """Judging facts and questions on ICEWS14: `python -m benchmarks.audit [PART ...]`.
 
 The parts are wrong; unrecorded and questions, which use the first run of `benchmarks.accuracy icews14`; and report.
-Results go to records/audit.json and docs/results.md.
+Results go to records/audit.json and the pages of results.
 """
 
 from dataclasses import replace

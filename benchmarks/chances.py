@@ -1,7 +1,7 @@
 """How well an answer's score and its chance are calibrated: `python -m benchmarks.chances [PART ...]`.
 
 The parts are the datasets' names, and `report`, which only rewrites the page. Results go to records/chances.json and
-docs/results.md.
+docs/results-forecasting.md.
 """
 
 import json

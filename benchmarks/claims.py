@@ -1,7 +1,7 @@
 """Every claim, tried on synthetic logs whose truth is known: `python -m benchmarks.claims [PART ...]`.
 
 The parts are `reviews`, `forecasts`, `facts`, and `report`, which only rewrites the page. The tests in tests/claims do
-the same on fewer logs. Results go to records/claims.json and docs/results.md.
+the same on fewer logs. Results go to records/claims.json and docs/results-applications.md.
 """
 
 import logging

@@ -2,7 +2,7 @@
 
 The parts are icews14, icews18, icews05-15, yago, wiki and sphinx, which are timed; seed-1, seed-2, horizon-7 and
 horizon-30, on ICEWS14; and `report`, which only rewrites the page. Results go to records/forecast.json and
-docs/results.md. sphinx needs $STOKE_DATA/sphinx-history.csv.gz.
+docs/results-forecasting.md. sphinx needs $STOKE_DATA/sphinx-history.csv.gz.
 """
 
 import json

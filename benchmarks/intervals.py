@@ -1,7 +1,7 @@
 """Facts that last: `python -m benchmarks.intervals [PART ...]`.
 
 The parts are the two benchmarks' names; `scale`, on synthetic graphs; and `report`, which only rewrites the page.
-Results go to records/intervals.json and docs/results.md.
+Results go to records/intervals.json and docs/results-completion.md.
 """
 
 import json

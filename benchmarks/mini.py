@@ -1,7 +1,7 @@
 """The paper's method at the size of `mini`: `python -m benchmarks.mini [PART ...]`.
 
 The parts are each key of `WHOLE_RUNS`, `table-4`, `case` and `report`. Results go to records/mini.json and
-docs/results.md.
+docs/results-completion.md.
 """
 
 import json

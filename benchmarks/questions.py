@@ -1,7 +1,7 @@
 """stoke-forecast on real logs, by its own backtests: `python -m benchmarks.questions [PART ...]`.
 
 The parts are `lists`, `counts`, `library` (after `pip install statsforecast`), and `report`, which only
-rewrites the page. Results go to records/questions.json and docs/results.md.
+rewrites the page. Results go to records/questions.json and docs/results-applications.md.
 """
 
 import json

@@ -1,7 +1,7 @@
 """What stoke-review finds of planted changes: `python -m benchmarks.reviews [PART ...]`.
 
 The parts are the logs' names; `steady`, on invented logs; and `report`, which only rewrites the page. Results go to
-records/reviews.json and docs/results.md.
+records/reviews.json and docs/results-applications.md.
 """
 
 import logging

@@ -2,7 +2,7 @@
 
 The parts are the streams' names; `resolution`, which multiplies tgbl-wiki's times by 1,000; and `report`, which only
 rewrites the page. Each stream is $STOKE_DATA/streams/NAME.csv.gz. Results go to records/streams.json and
-docs/results.md.
+docs/results-forecasting.md.
 """
 
 import json

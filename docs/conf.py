@@ -13,11 +13,11 @@ myst_heading_anchors = 3
 smartquotes = False  # they would turn the two hyphens of a flag into a dash
 
 SECTIONS = {
-    "Start": ["install", "getting-started", "input"],
+    "Start": ["install", "getting-started", "input", "intervals"],
     "Questions": ["stoke-forecast", "review", "predict", "audit"],
     "Training": ["build", "cluster", "training", "forecast", "experiments", "building-on-it", "own-stack", "python"],
     "How it works": ["walkthrough", "trees", "models", "format", "forecast-format", "method"],
-    "Results": ["results", "performance"],
+    "Results": ["results", "results-completion", "results-forecasting", "results-applications", "performance"],
     "Reference": ["reference/commands", "reference/python", "glossary", "../CHANGELOG"],
     "The code": ["../CONTRIBUTING", "architecture"],
 }

@@ -5,6 +5,7 @@ import json
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 import tomllib
 from functools import partial
@@ -56,6 +57,9 @@ def test_a_runs_own_config_repeats_it(request, family, tmp_path):
     record = json.loads((first / "run.json").read_text())
     assert record["version"] == record["environments"][0]["stoke-tkg"] == VERSION
     assert {"torch", "python", "device", "threads"} <= record["environments"][0].keys()
+    if (ROOT / ".git").exists():
+        head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
+        assert record["environments"][0]["commit"].removesuffix("-dirty") == head
 
 
 def test_the_command_line_wins_over_the_config(shards, tmp_path):
