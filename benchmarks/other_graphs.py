@@ -1,6 +1,7 @@
 """Models away from their own training data, on ICEWS14: `python -m benchmarks.other_graphs [PART ...]`.
 
-The parts are gaps, start, unseen, own_code and report. Results go to records/other_graphs.json and docs/results-completion.md.
+The parts are gaps, start, unseen, own_code and report. Results go to records/other_graphs.json and
+docs/results-completion.md.
 """
 
 import json

@@ -41,8 +41,10 @@ class Columns:
         tables = [table for table in tables if len(table)] or tables[:1] or [cls.from_rows([])]
         if len(tables) == 1:
             return tables[0]
-        kind = type(tables[0]) if len(set(map(type, tables))) == 1 else cls
-        return kind(*(np.concatenate([getattr(table, field.name) for table in tables]) for field in fields(kind)))
+        are_alike = len(set(map(type, tables))) == 1
+        kind = type(tables[0]) if are_alike else cls
+        parts_of_each = ([getattr(table, field.name) for table in tables] for field in fields(kind))
+        return kind(*map(np.concatenate, parts_of_each))
 
     def by_name(self) -> dict[str, Ints]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

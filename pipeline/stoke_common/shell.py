@@ -20,7 +20,8 @@ def on_windows() -> bool:
 
 def command_line(*words: object) -> str:
     """Return a line that gives a program these words, when it is pasted into this system's shell."""
-    return printable(" ".join(map(_quote_for_windows if on_windows() else shlex.quote, map(str, words))))
+    quote = _quote_for_windows if on_windows() else shlex.quote
+    return printable(" ".join(quote(str(word)) for word in words))
 
 
 def in_quotes(word: str) -> str:

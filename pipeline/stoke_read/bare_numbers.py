@@ -32,7 +32,8 @@ def _ask(tables: list[Table], value: str, doubt: str, forms: list[str]) -> Needs
 
 
 def _header(tables: list[Table]) -> str:
-    return next((plain(header) for table in tables if (header := table.headers.get("time"))), "")
+    headers = [table.headers["time"] for table in tables if table.headers.get("time")]
+    return plain(headers[0]) if headers else ""
 
 
 def check_are_months(tables: list[Table], given: pl.Series) -> None:
@@ -55,13 +56,16 @@ def check_are_steps(tables: list[Table], given: pl.Series, numbers: pl.Series) -
         log.warning("The times are read as plain numbers. If they are a spreadsheet's dates, add --time-format excel.")
     # A first 0 is lost where a date has been a number, as 10321 for 01/03/21.
     elif values.min() >= 10 ** (digits - 2) and (is_named_date or values.min() >= 10 ** (digits - 1)):
-        forms = [*_FORMS_BY_DIGITS.get(digits, ()), *(_FORMS_BY_DIGITS.get(digits + 1, ()) if is_named_date else ())]
+        forms = list(_FORMS_BY_DIGITS.get(digits, ()))
+        if is_named_date:
+            forms += _FORMS_BY_DIGITS.get(digits + 1, ())
         if fitting := [form for form in time_formats.fitting(given, forms) if _gives_likely_years(given, form)]:
             raise _ask(tables, given[0], "a date", fitting)
 
 
 def may_be_hours(tables: list[Table], numbers: pl.Series) -> bool:
-    return bool((numbers % 24 == 0).all()) and numbers.max() != 0 and not _COUNTS_STEPS.fullmatch(_header(tables))
+    are_whole_days = bool((numbers % 24 == 0).all()) and numbers.max() != 0
+    return are_whole_days and not _COUNTS_STEPS.fullmatch(_header(tables))
 
 
 def check_are_hours(tables: list[Table], given: pl.Series, values: Ints) -> None:

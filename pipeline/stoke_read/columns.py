@@ -35,7 +35,9 @@ def wanted_columns(options: ReadOptions) -> dict[str, str]:
         if len(items) == 6 and not options.intervals:  # the last three are the year, the month and the day
             items = [*items[:-3], "+".join(items[-3:])]
         roles = (*_BY_COUNT.get(len(items) - len(end), ()), *end)
-        given = {"relation": ""} | dict(zip(roles, items, strict=True)) if len(roles) == len(items) > 1 else {}
+        given = {}
+        if len(roles) == len(items) > 1:
+            given = {"relation": ""} | dict(zip(roles, items, strict=True))
     if not given or given.keys() - {*FACT_COLUMNS, *end}:
         times = "start,end" if end else "time"
         hint = "" if end else " A start and an end may stand for the time."
@@ -57,7 +59,8 @@ def names_columns(row: list[str], options: ReadOptions) -> bool:
         return True
     # A row of data has a time in it, and no time is without digits.
     roles = sum(any(named(row, role)) for role in FACT_COLUMNS)
-    return roles == len(FACT_COLUMNS) or (roles >= 2 and not any(re.match(r'"?[+-]?\d', field) for field in row))
+    has_a_number = any(re.match(r'"?[+-]?\d', field) for field in row)
+    return roles == len(FACT_COLUMNS) or (roles >= 2 and not has_a_number)
 
 
 def _find(sample: Sample, name: str) -> list[int]:
@@ -71,7 +74,8 @@ def chosen_columns(sample: Sample, options: ReadOptions) -> Roles:
     chosen: Roles = {}
     for role, name in wanted_columns(options).items():
         parts = name.split("+", 2) if role == "time" and not find(name) else [name]
-        parts = [] if role == "relation" and name in ("", "-") else [part.strip() for part in parts]
+        is_left_out = role == "relation" and name in ("", "-")
+        parts = [] if is_left_out else [part.strip() for part in parts]
         if unknown := [part for part in parts if len(find(part)) != 1]:
             raise sample.ask(f"--columns asks for {unknown[0]!r}, which is not one column")
         chosen[role] = [find(part)[0] for part in parts]
@@ -300,4 +304,6 @@ def _is_end(sample: Sample) -> bool:
         return start > NUMBER
     pairs = [f"{a} {b}" for a, b in zip(*sample.columns[3:5], strict=True)]
     numbers = [tuple(map(int, pair.split())) for pair in pairs if re.fullmatch(r"-?\d{1,18} -?\d{1,18}", pair)]
-    return len({b for _, b in numbers}) > 1 and sum(a <= b for a, b in numbers) > 0.8 * len(numbers)
+    varies = len({second for _, second in numbers}) > 1
+    in_order = sum(first <= second for first, second in numbers)
+    return varies and in_order > 0.8 * len(numbers)

@@ -165,7 +165,10 @@ def _notes(files: list[File]) -> list[File]:
     A stats.csv may hold facts.
     """
     lines = {file: _first_lines(file) for file in files if _stem(file) not in MAPS and file.ending != ".parquet"}
-    width = {file: 1 + max(len(re.findall("[,;\t|]", line)) for line in its_lines) for file, its_lines in lines.items()}
+    width = {}
+    for file, its_lines in lines.items():
+        separators = [len(re.findall("[,;\t|]", line)) for line in its_lines]
+        width[file] = 1 + max(separators)
     named = [file for file in lines if _stem(file).split(".")[0] in _NOTES]
     others = [file for file in files if file not in named and _stem(file) not in MAPS]
 
@@ -258,7 +261,8 @@ def check_has_no_versions(path: Path, names: list[str]) -> None:
 
     `names` are those of the files within `path`, which may itself lie inside such a table.
     """
-    names = [*names, *(name for folder in path.resolve().parents[:3] for name in _records_of_versions(folder))]
+    of_parents = [name for folder in path.resolve().parents[:3] for name in _records_of_versions(folder)]
+    names = [*names, *of_parents]
     for kind, (pattern, remedy) in _VERSIONED.items():
         if any(re.search(pattern, name) for name in names):
             raise StokeError(

@@ -74,7 +74,9 @@ def _picked(roles: Roles, column_at: Callable[[int], pl.Expr], width: int, parti
     """
 
     def column(at: int) -> pl.Expr:
-        return pl.repeat(partition[at - width], pl.len()) if 0 <= at - width < len(partition) else column_at(at)
+        if 0 <= at - width < len(partition):
+            return pl.repeat(partition[at - width], pl.len())
+        return column_at(at)
 
     def joined(columns: list[int]) -> pl.Expr:
         parts = [column(i).fill_null("").str.strip_chars().str.strip_suffix(".0") for i in columns]
@@ -91,7 +93,8 @@ def _picked(roles: Roles, column_at: Callable[[int], pl.Expr], width: int, parti
 
 
 def _table(source: str, frame: pl.DataFrame, unit: str, sample: Sample, roles: Roles) -> Table:
-    words = ", ".join(f"{role} = {' + '.join(map(sample.title, at)) or 'none'}" for role, at in roles.items())
+    titles = {role: " + ".join(map(sample.title, at)) for role, at in roles.items()}
+    words = ", ".join(f"{role} = {title or 'none'}" for role, title in titles.items())
     headers = {role: sample.header[at[0]] for role, at in roles.items() if at and at[0] < len(sample.header)}
     return Table(
         source, frame, unit, words, in_usual_order=is_usual(roles), headers=headers, header=tuple(sample.header)
@@ -116,7 +119,8 @@ def _from_records(
     sample = sample.with_columns(partition)
     layout = find_layout(sample, options, judge)
     picked = _picked(layout, lambda at: pl.col(str(at)), len(columns), list(partition.values()))
-    used = sorted({at for positions in layout.values() for at in positions if at < len(columns)}) or [0]
+    wanted = {at for positions in layout.values() for at in positions}
+    used = sorted(at for at in wanted if at < len(columns)) or [0]
     cells = None
     if options.keeps_all_cells:
         readable = [at for at, values in enumerate(columns) if values]
@@ -230,7 +234,10 @@ def _widths(sample: Sample, roles: Roles) -> tuple[int, int]:
     last_used = max(at for positions in roles.values() for at in positions)
     has_unused_tail = last_used in roles["time"] and any(first[last_used + 1 :]) and sample.look(last_used) == DATE
     is_always_longer = sample.header and sample.rows and all(any(row[len(first) :]) for row in sample.rows)
-    most = 1 << 30 if has_unused_tail or is_always_longer else max(len(first), 1 + max(roles.get("end", [0])))
+    if has_unused_tail or is_always_longer:
+        most = 1 << 30
+    else:
+        most = max(len(first), 1 + max(roles.get("end", [0])))
     return 1 + max(needed, default=0), most
 
 

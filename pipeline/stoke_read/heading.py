@@ -113,7 +113,8 @@ def _is_unnamed_header(whole: Sample, headed: Sample, options: ReadOptions) -> b
     if "?" in first:  # it is a question, perhaps for its time
         return False
     if "time" not in wanted_columns(options):
-        words = len(first) > 2 and all(first[1:]) and not any(re.match(r'"?[+-]?[\d#]', field) for field in first)
+        has_a_number = any(re.match(r'"?[+-]?[\d#]', field) for field in first)
+        words = len(first) > 2 and all(first[1:]) and not has_a_number
         return words and any(_has_numbers_below(headed, column) for column in range(len(first)))
     time = chosen_columns(headed, options)["time"][0]
     if time >= len(first) or not first[time] or first[time] in options.missing_words or first[time].startswith("####"):

@@ -92,7 +92,8 @@ def _without_unknown(vocabulary: Vocabulary, kind: str, graph: Graph, tables: li
         return graph
     is_kept: dict[str, Bools] = {}
     for split, facts in graph.facts.items():
-        is_kept[split] = ~np.any([np.isin(getattr(facts, role), list(unknown)) for role in _ROLES[kind]], axis=0)
+        is_unknown = [np.isin(getattr(facts, role), list(unknown)) for role in _ROLES[kind]]
+        is_kept[split] = ~np.any(is_unknown, axis=0)
     of_all = np.concatenate(list(is_kept.values()))
 
     names = list(unknown.values())

@@ -124,7 +124,8 @@ def _read_map(path: File, kind: str, encoding: str) -> dict[int, str]:
         rows = rows[1:]
     if not rows:
         raise StokeError(f"{path} lists no {kind}. Fill it in, or remove it.")
-    id_at = max((1, 0), key=lambda at: sum(len(fields) > 1 and fields[at].isdecimal() for _, fields in rows))
+    with_both = [fields for _, fields in rows if len(fields) > 1]
+    id_at = max((1, 0), key=lambda at: sum(fields[at].isdecimal() for fields in with_both))
     names = pl.Series([fields[(1 - id_at) % len(fields)] for _, fields in rows]).str.normalize("NFC")
     by_id: dict[int, str] = {}
     seen = set()

@@ -143,7 +143,8 @@ class InMemory(_Columnar):
         except (*LIBRARY_ERRORS, ValueError, TypeError) as error:
             raise StokeError(f"The table cannot be read: {error}.") from error
         self._table = table
-        self.names = [str(name) for name in (table.column_names if isinstance(table, pa.Table) else table.columns)]
+        headers = table.column_names if isinstance(table, pa.Table) else table.columns
+        self.names = list(map(str, headers))
 
     def _column(self, column: int, most: int | None) -> pl.Series | pa.Table:
         if isinstance(self._table, pl.DataFrame):

@@ -72,9 +72,8 @@ def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most
         except StokeError as error:
             part = parts[at]
             if len(parts) > 1 and isinstance(part, File) and part.relative and not split_of(part):
-                others = " ".join(
-                    in_quotes(str(other)) for other in parts[:_NAMED] if isinstance(other, File) and other != part
-                )
+                other_files = [other for other in parts[:_NAMED] if isinstance(other, File) and other != part]
+                others = " ".join(in_quotes(str(other)) for other in other_files)
                 remedy = f"If this file holds no facts, give the others alone, such as: {others}"
                 if not isinstance(error, NeedsFlags):
                     raise StokeError(f"{error}\n{remedy}") from error

@@ -46,7 +46,9 @@ def plain(name: str) -> str:
 
 def named(header: list[str], role: str) -> tuple[list[int], list[int]]:
     """Return the columns with one of the role's usual names, and those with one of its others."""
-    usual, other = ([i for i, name in enumerate(header) if plain(name) in names.split()] for names in _NAMES[role])
+    usual_names, other_names = map(str.split, _NAMES[role])
+    usual = [i for i, name in enumerate(header) if plain(name) in usual_names]
+    other = [i for i, name in enumerate(header) if plain(name) in other_names]
     return usual, other
 
 
@@ -92,9 +94,8 @@ class Sample:
     def look(self, column: int) -> int:
         """Return what more than four in five of its first values are, so that neither a typo nor chance decides."""
         values = [value for value in self.columns[column][:200] if value]
-        fits = (
-            look for look, form in _LOOKS.items() if sum(bool(form.fullmatch(v)) for v in values) > 0.8 * len(values)
-        )
+        matches = {look: sum(bool(form.fullmatch(value)) for value in values) for look, form in _LOOKS.items()}
+        fits = (look for look, count in matches.items() if count > 0.8 * len(values))
         return next(fits, OTHER)
 
     def has_weights(self, column: int) -> bool:
@@ -108,7 +109,8 @@ class Sample:
         """Return the sample with more columns, each of one value."""
         if not values:
             return self
-        rows = [[*row[: self.width], *[""] * (self.width - len(row)), *values.values()] for row in self.rows]
+        padded = [[*row, *[""] * self.width][: self.width] for row in self.rows]
+        rows = [[*row, *values.values()] for row in padded]
         return replace(self, header=[*self.header, *values] if self.header else [], rows=rows)
 
     def _the_one_named(self, role: str) -> list[int]:
@@ -119,7 +121,9 @@ class Sample:
         """Return the only column of dates; or else its parts, by their names; or else the only numbers that rise."""
         dated = [i for i in range(min(self.width, _SHOWN)) if self.look(i) == DATE]
         if dated:
-            return dated if len(dated) == 1 else [i for i in self._the_one_named("time") if i in dated]
+            if len(dated) == 1:
+                return dated
+            return [i for i in self._the_one_named("time") if i in dated]
         if not self.header:
             rising = [i for i in range(min(self.width, _SHOWN)) if self.ascends(i)]
             return rising if len(rising) == 1 else []

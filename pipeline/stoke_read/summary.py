@@ -36,7 +36,10 @@ def summarise(
     for row, fact in enumerate(facts[0][:_FIRST_FACTS].rows()):
         roles = ((entities, fact.subject), (relations, fact.relation), (entities, fact.object))
         spelt = ["?" if number == UNKNOWN else names[number] for names, number in roles]
-        when = span_in_words(*facts[0].labels(row, axis)) if isinstance(facts[0], Intervals) else axis.label(fact.time)
+        if isinstance(facts[0], Intervals):
+            when = span_in_words(*facts[0].labels(row, axis))
+        else:
+            when = axis.label(fact.time)
         summary.append(("first", " | ".join([*spelt, when])))
     first = min(int(part.time.min()) for part in facts)
     last = max(int(last_steps(part).max()) for part in facts)

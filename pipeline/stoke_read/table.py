@@ -58,7 +58,8 @@ def distinct(tables: list[Table], *columns: str) -> pl.Series:
 
 
 def where(tables: list[Table], value: str, *columns: str) -> str:
-    return next(place for table in tables for column in columns if (place := table.where(column, value)))
+    places = (table.where(column, value) for table in tables for column in columns)
+    return next(filter(None, places))
 
 
 def check_polars_works() -> None:

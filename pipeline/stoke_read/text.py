@@ -48,13 +48,16 @@ def _separator(block: str, wanted: int, headers: set[str]) -> str:
 
     def fit(separator: str) -> tuple[int, int]:
         widths = Counter(len(next(csv.reader([line], delimiter=separator, skipinitialspace=True))) for line in first)
-        return max((min(width, wanted), n) for width, n in widths.items() if 2 * n >= max(widths.values()))
+        commonest = max(widths.values())
+        return max((min(width, wanted), count) for width, count in widths.items() if 2 * count >= commonest)
 
     if not first:
         return "\t"
     best = max("\t;,\x01", key=fit)  # the last is Hive's
     # Names hold bars and spaces too often for these to count where another separator parts anything.
-    return best if fit(best)[0] > 1 or wanted < 3 else next((other for other in "| " if fit(other)[0] > 2), best)
+    if fit(best)[0] > 1 or wanted < 3:
+        return best
+    return next((other for other in "| " if fit(other)[0] > 2), best)
 
 
 def _with_stand_in(blocks: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, str]]:
@@ -146,9 +149,8 @@ class Delimited:
 
     def _swallows_rows(self, fields: list[str]) -> bool:
         """Return whether a row's second line, were its quotes stray ones, would be a row like its first."""
-        first, second, *_ = (
-            re.sub(r"\d", "0", line).split(self.separator) for line in self.separator.join(fields).split("\n")
-        )
+        pattern = re.sub(r"\d", "0", self.separator.join(fields))
+        first, second, *_ = (line.split(self.separator) for line in pattern.split("\n"))
         if len(first) != len(second) or not any("\n" in field and self.separator in field for field in fields):
             return False
         # Prose has commas, so there a time or a number must stand in the same place too.

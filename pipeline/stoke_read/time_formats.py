@@ -133,4 +133,5 @@ def fitting(text: pl.Series, forms: Sequence[str] = _SUGGESTED) -> list[str]:
 
 
 def as_flags(forms: Sequence[str]) -> str:
-    return " or ".join(f"--time-format {form if form.isalpha() else in_quotes(form)}" for form in forms)
+    words = [form if form.isalpha() else in_quotes(form) for form in forms]
+    return " or ".join(f"--time-format {word}" for word in words)

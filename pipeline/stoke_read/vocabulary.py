@@ -147,7 +147,8 @@ class Vocabulary:
 
         wanted = unicodedata.normalize("NFC", name).casefold()
         folded = self._folded[kind]
-        containing = sorted((i for i, other in enumerate(folded) if wanted in other), key=lambda i: len(folded[i]))
+        containing = [i for i, other in enumerate(folded) if wanted in other]
+        containing.sort(key=lambda i: len(folded[i]))
         alike = process.extract(wanted, folded, scorer=fuzz.ratio, limit=count, score_cutoff=_LEAST_LIKENESS)
         ids = [*containing[:_MOST_CONTAINING], *(i for _, _, i in alike), *containing[_MOST_CONTAINING:count]]
         return [self.names[kind][i] for i in dict.fromkeys(ids)][:count]

@@ -43,7 +43,8 @@ def _sheets(file: File, **more: Any) -> dict[str, pl.DataFrame]:
 
 
 def first_row(file: File) -> list[str]:
-    return [cell for sheet in _sheets(file, n_rows=1).values() for row in sheet.rows() for cell in row if cell]
+    first_rows = [row for sheet in _sheets(file, n_rows=1).values() for row in sheet.rows()]
+    return [cell for row in first_rows for cell in row if cell]
 
 
 class Sheet:

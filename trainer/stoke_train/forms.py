@@ -18,7 +18,7 @@ from stoke_train.model import Encoder, Padded, sees
 from stoke_train.packed import Form, in_form
 from stoke_train.packing import Packed
 
-# that are compared
+# The forms are compared on a batch of at most this size.
 _MOST_TREES = 16
 _MOST_BYTES = 1 << 28
 _MOST_PAIRS = 1 << 24  # of tokens, whose mask is looked at
@@ -81,7 +81,10 @@ def _behaviour(model: Model, trees: Batch, form: Form) -> _Behaviour:
             in_training = outputs(1)
             again = outputs(2)
     is_random = not _are_close(in_training, again)
-    return _Behaviour([*(output.detach() for output in results), *gradients, *([] if is_random else again)], is_random)
+    compared = [*(output.detach() for output in results), *gradients]
+    if not is_random:
+        compared += again
+    return _Behaviour(compared, is_random)
 
 
 def _equals(model: Model, trees: Batch, form: Form, plain: _Behaviour) -> bool:

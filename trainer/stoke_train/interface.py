@@ -135,7 +135,10 @@ class Model(nn.Module, ABC):
         if size >= len(batch):
             return self._without_newcomers(self.score(batch, left_out), batch)
         parts = np.split(np.arange(len(batch)), range(size, len(batch), size))
-        logits = [self.score(batch.take(rows), None if left_out is None else left_out[rows]) for rows in parts]
+        logits = []
+        for rows in parts:
+            left_out_of_part = None if left_out is None else left_out[rows]
+            logits.append(self.score(batch.take(rows), left_out_of_part))
         return self._without_newcomers(torch.cat(logits), batch)
 
     def _without_newcomers(self, logits: Tensor, batch: Batch) -> Tensor:

@@ -96,7 +96,8 @@ class OwnModel(Model):
         return self._logits(self.hardware.move(self.training_inputs(batch, None, None)[0]))
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        ours, stored = ({name: list(x.shape) for name, x in state.items()} for state in (self.state_dict(), state_dict))
+        ours = {name: list(weight.shape) for name, weight in self.state_dict().items()}
+        stored = {name: list(weight.shape) for name, weight in state_dict.items()}
         if unlike := sorted(name for name in ours | stored if ours.get(name) != stored.get(name)):
             name = unlike[0]
             raise StokeError(

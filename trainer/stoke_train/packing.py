@@ -202,7 +202,8 @@ def _pad(tree: Ints, groups: list[Ints], multiple: int = 1) -> list[Ints]:
     lengths = np.bincount(tree)
     starts = offsets_of(lengths)
     longest = [int(lengths[group].max()) for group in groups]
-    steps = [np.arange(length if length <= _FEW_QUERIES else length + -length % multiple) for length in longest]
+    rounded = [length if length <= _FEW_QUERIES else length + -length % multiple for length in longest]
+    steps = [np.arange(length) for length in rounded]
     return [
         np.where(step < lengths[group, None], starts[group, None] + step, -1)
         for group, step in zip(groups, steps, strict=True)

@@ -11,7 +11,7 @@ from stoke_prep.shards import FIRST_ENTITY, Catalog, StokeError
 from stoke_train.interface import Model
 
 _Labels = Sequence[Hashable]
-# sizes that no width of a network is likely to have
+# No width of a network is likely to have these sizes.
 _PROBE_ENTITIES = 1009
 _PROBE_RELATIONS = 101
 

@@ -84,7 +84,9 @@ def audit(asked: AuditOptions) -> pl.DataFrame:
         listed = suspects(loaded.context, names, recorded if to_judge is None else to_judge, only)
     if not len(listed):
         log.warning("There is no such fact%s.", "" if asked.subject is None else " with that --subject")
-    frame = named(names, listed if top is None else listed.head(min(top, len(listed))))
+    if top is not None:
+        listed = listed.head(min(top, len(listed)))
+    frame = named(names, listed)
     if asked.out is not None:
         write_table(frame, Path(asked.out))
     return frame

@@ -75,7 +75,7 @@ def _near_names(names: Sequence[str], lone: Ints) -> pl.DataFrame:
     names are equal once a letter is dropped from each, so they are found by a join.
     """
     plain = pl.col("name").str.normalize("NFKD").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
-    every = pl.DataFrame({"name": list(names)[: None if len(lone) else 0]}, {"name": pl.String})
+    every = pl.DataFrame({"name": list(names) if len(lone) else []}, {"name": pl.String})
     every = every.with_columns(id=pl.int_range(pl.len(), dtype=pl.Int32), plain=plain).filter(pl.col("plain") != "")
     every = every.with_columns(
         digits=pl.col("plain").str.replace_all(r"\D", ""), length=pl.col("plain").str.len_chars()

@@ -102,7 +102,8 @@ def _of_predictor(options: PredictCommand) -> dict[str, Any]:
 def _asks_about_its_facts(options: PredictCommand, keywords: dict[str, Any]) -> bool:
     """Return whether the file of questions is one of the facts. Its questions are then its blanks."""
     asked = options.queries or options.fill
-    return asked is not None and any(Path(asked).resolve() == Path(file).resolve() for file in keywords["facts"] or ())
+    files = {Path(file).resolve() for file in keywords["facts"] or ()}
+    return asked is not None and Path(asked).resolve() in files
 
 
 def _check_flags(options: PredictCommand, keywords: dict[str, Any]) -> None:

@@ -102,7 +102,9 @@ def _chosen_columns(
     words = columns.split(",") if isinstance(columns, str) else columns
     choices = [*METRICS, *setting_names(rows)]
     names = dict.fromkeys(one_of("--columns", _keyword(word, rows), choices) for word in words)
-    return [name for name in names if name not in METRICS], [name for name in names if name in METRICS] or list(METRICS)
+    settings = [name for name in names if name not in METRICS]
+    metrics = [name for name in names if name in METRICS]
+    return settings, metrics or list(METRICS)
 
 
 def _table(
@@ -113,16 +115,16 @@ def _table(
     for name, label in group.items():
         described |= {name: [label] * len(rows)}
     for name in settings:
-        described[name] = [None if row.settings.get(name) is None else str(row.settings[name]) for row in rows]
+        values = [row.settings.get(name) for row in rows]
+        described[name] = [None if value is None else str(value) for value in values]
     if any(row.caveat for row in rows):
         described["caveat"] = [row.caveat for row in rows]
     frame = pl.DataFrame(described, dict.fromkeys(described, pl.String))
     if group:
         frame = frame.with_columns(queries=pl.lit(int(chosen.sum()), pl.Int64))
     of_rows = [per_query(row.ranks[:, chosen]) for row in rows]
-    figures = _figures(
-        [np.stack([of_row[name] for name in metrics], 1) for of_row in of_rows], metrics, queries[chosen]
-    )
+    by_metric = [np.stack([of_row[name] for name in metrics], 1) for of_row in of_rows]
+    figures = _figures(by_metric, metrics, queries[chosen])
     return frame.with_columns(seeds=pl.Series([len(row.ranks) for row in rows])).hstack(figures)
 
 
@@ -135,7 +137,7 @@ def _figures(groups: list[Doubles], metrics: list[str], queries: Queries) -> pl.
         row: dict[str, float | None] = {}
         for column, metric in enumerate(metrics):
             of_seeds = by_seed[:, column]
-            (low, high) = ends[number, column]
+            low, high = ends[number, column]
             row[metric] = of_seeds.mean()
             row[f"{metric}_sd"] = of_seeds.std(ddof=1) if len(of_seeds) > 1 else None
             gap = {"diff": of_seeds.mean() - means[0][:, column].mean(), "low": low, "high": high}

@@ -59,7 +59,8 @@ def read_entries(
     filter = filter or "time"
     for entry in entries:
         if entry.run:
-            stored = _stored_ranks(entry, entry.run) if (split, filter, eval_limit) == ("test", "time", None) else None
+            is_as_training_ranks = (split, filter, eval_limit) == ("test", "time", None)
+            stored = _stored_ranks(entry, entry.run) if is_as_training_ranks else None
             if stored is None:
                 log.info("Ranking %s", entry.path)
                 user_class = _class_of(entry.run, models)
@@ -169,9 +170,8 @@ def _numbered_queries(ranks: pa.Table) -> pl.DataFrame:
 
 def deciding_settings(run: Run) -> dict[str, Any]:
     """Return what decides a run's result, by name and without the seed. Runs that agree in all of it share a row."""
-    settings: dict[str, Any] = (
-        run.settings.values() | asdict(run.manifest.tree) | {"train_queries": run.manifest.rows("train")}
-    )
+    settings: dict[str, Any] = run.settings.values() | asdict(run.manifest.tree)
+    settings["train_queries"] = run.manifest.rows("train")
     if "candidate_features" in settings:
         settings["candidates"] = run.manifest.candidates
     settings |= {f"model_args.{name}": str(value) for name, value in settings.pop("model_args", {}).items()}

@@ -51,24 +51,32 @@ def lines_against(rows: Sequence[Row], setting: str, others: Sequence[str]) -> d
     for row in rows:
         if row.settings.get(setting) is not None:
             lines[tuple(row.settings.get(name) for name in others)].append(row)
-    longer = {values: line for values, line in lines.items() if len({row.settings[setting] for row in line}) > 1}
+    longer = {}
+    for shared, line in lines.items():
+        points = {row.settings[setting] for row in line}
+        if len(points) > 1:
+            longer[shared] = line
     if not longer:
-        longer = {(): [row for line in lines.values() for row in line]} if len(lines) > 1 else dict(lines)
+        every_row = [row for line in lines.values() for row in line]
+        longer = {(): every_row} if len(lines) > 1 else dict(lines)
         if len(lines) > 1:
             log.warning("The rows of the plot differ in more than %s: in %s too.", setting, ", ".join(others))
     elif left_out := sum(map(len, lines.values())) - sum(map(len, longer.values())):
         log.info("The plot leaves out %d of the rows, since no others differ from them in %s alone.", left_out, setting)
     if not longer:
         raise StokeError(f"--against {setting}: no run has a value for it.")
-    telling = [at for at in range(len(others)) if len(longer) > 1 and len({values[at] for values in longer}) > 1]
-    return {", ".join(f"{others[at]} {values[at]}" for at in telling): line for values, line in longer.items()}
+    values_of_each = [set(values) for values in zip(*longer, strict=True)]
+    telling = [at for at, values in enumerate(values_of_each) if len(values) > 1]
+    labels = [", ".join(f"{others[at]} {values[at]}" for at in telling) for values in longer]
+    return dict(zip(labels, longer.values(), strict=True))
 
 
 def plot_against(
     path: Path, lines: Mapping[str, list[Row]], baselines: Sequence[Row], setting: str, measure: str, split: str
 ) -> None:
     """Draw a measure against a setting. Each point is a mean over seeds, and its bar their standard deviation."""
-    values: list[Any] = list(dict.fromkeys(row.settings[setting] for line in lines.values() for row in line))
+    rows = [row for line in lines.values() for row in line]
+    values: list[Any] = list(dict.fromkeys(row.settings[setting] for row in rows))
     are_numbers = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
     place = {value: value if are_numbers else at for at, value in enumerate(values)}
     with _drawing(path, setting, f"{_title(measure)} on {split}") as axes:
@@ -78,9 +86,8 @@ def plot_against(
             across = [place[row.settings[setting]] for row in ordered]
             spreads = [figures.std(ddof=1) if len(figures) > 1 else np.nan for figures in of_seeds]
             marked = _label(max(line, key=lambda row: bool(row.caveat)).marked(label))
-            axes.errorbar(
-                across, [of_point.mean() for of_point in of_seeds], spreads, marker="o", capsize=3, label=marked
-            )
+            means = [figures.mean() for figures in of_seeds]
+            axes.errorbar(across, means, spreads, marker="o", capsize=3, label=marked)
         for row, dashes in zip(baselines, ("--", ":", "-.", (0, (1, 4))), strict=False):
             axes.axhline(per_query(row.ranks)[measure].mean(), color="grey", linestyle=dashes, label=_label(row.name))
         if are_numbers and max(values) > _WIDE_RANGE * min(values) > 0:
@@ -111,6 +118,6 @@ def plot_curves(path: Path, rows: Sequence[Row], measure: str) -> None:
             epochs = list(curve)
             figures = curve.values()
             (line,) = axes.plot(epochs, [np.mean(of_epoch) for of_epoch in figures], marker=".", label=_label(name))
-            axes.fill_between(
-                epochs, [*map(min, figures)], [*map(max, figures)], color=line.get_color(), alpha=0.2, lw=0
-            )
+            lowest = list(map(min, figures))
+            highest = list(map(max, figures))
+            axes.fill_between(epochs, lowest, highest, color=line.get_color(), alpha=0.2, lw=0)

@@ -106,7 +106,8 @@ def _amounts_of_facts(
     backtest = _backtest(events, forecaster, lambda expected: np.flatnonzero(is_wanted[: len(expected)]))
     counts = forecaster.at(events.cut)
     past = forecaster.smoothing(events.cut)
-    rows, amounts = (past.sums(unit, 8)[: past.size] for unit in ("rows", "amounts"))
+    rows = past.sums("rows", 8)[: past.size]
+    amounts = past.sums("amounts", 8)[: past.size]
     if_new = listed.expected_rows * typical(amounts / rows, rows)
     columns = {
         "expected": (counts.expected, if_new),

@@ -54,7 +54,8 @@ def group_columns(by: str | Sequence[str]) -> tuple[str, ...]:
     """Return what --by names. The total has no column."""
     if not isinstance(by, str | Sequence) or not by:
         raise StokeError(f"--by must name columns, as in 'subject,relation', not {by!r}.")
-    names = [str(name).strip() for name in (by.split(",") if isinstance(by, str) else by)]
+    given = by.split(",") if isinstance(by, str) else by
+    names = [str(name).strip() for name in given]
     names = [name.lower() if name.lower() in (*ROLES, TOTAL) else name for name in names]
     if "" in names or len({name.casefold() for name in names}) < len(names) or (TOTAL in names and len(names) > 1):
         raise StokeError(f"--by {','.join(names)}: name each column once, or give {TOTAL} alone.")
@@ -99,9 +100,11 @@ class EventLog:
     ) -> None:
         if amount is None and (options.decimal or options.empty_as_zero):
             log.warning("%s has no effect without --amount.", "--decimal" if options.decimal else "--empty-as-zero")
-        self._extra = {column: f"group {n}" for n, column in enumerate((c for c in by if c not in ROLES), 1)}
+        other_columns = [column for column in by if column not in ROLES]
+        self._extra = {column: f"group {number}" for number, column in enumerate(other_columns, 1)}
         wanted = [(role, column) for column, role in self._extra.items()]
-        wanted += [] if amount is None else [(AMOUNT, str(amount))]
+        if amount is not None:
+            wanted.append((AMOUNT, str(amount)))
         with_extra = replace(options, extra=tuple(wanted))
         self.loaded = load_model(run, with_extra, facts=events, device="cpu", explains=False, **own_code or {})
         assert self.loaded.given is not None
@@ -186,7 +189,8 @@ class EventLog:
         noun = " and ".join(map(self.word, by)) or TOTAL
         if len(by) > 1:
             noun += " combination"
-        plural = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("es" if noun.endswith(("x", "ch", "sh", "ss")) else "s")
+        ending = "es" if noun.endswith(("x", "ch", "sh", "ss")) else "s"
+        plural = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ending
         return counted(count, noun, noun if re.search("[^s]s$", noun) else plural)
 
     def names(self, subject: str, relation: str, target: str) -> list[str]:
@@ -239,7 +243,9 @@ class EventLog:
         tally = Tally(history, history.groups("subject"), Calendar(self.axis, self.clock), horizons)
         first_row = first_row[history.facts.subject[tally.groups.first_fact]]
         roles = named_triples(self.loaded.catalog, self.rows.triples[first_row])
-        names = {_heading(c): roles[c] if c in ROLES else self._text(c).gather(first_row) for c in by}
+        names = {}
+        for column in by:
+            names[_heading(column)] = roles[column] if column in ROLES else self._text(column).gather(first_row)
         return Grouping(tally, pl.DataFrame(names), self.rows[first_row])
 
     def _text(self, column: str) -> pl.Series:

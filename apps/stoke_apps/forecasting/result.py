@@ -43,9 +43,8 @@ class ForecastResult:
         backtest = verdicts.as_json(self.answer.backtest)
         if len(horizons := self.question.horizons) > 1:
             chances = {str(horizon): f"chance_{horizon}" for horizon in horizons}
-            frame = frame.with_columns(
-                chances=pl.struct(pl.col(name).alias(key) for key, name in chances.items())
-            ).drop(chances.values())
+            by_horizon = pl.struct(pl.col(name).alias(key) for key, name in chances.items())
+            frame = frame.with_columns(chances=by_horizon).drop(chances.values())
         if isinstance(self.answer, ListAnswer) and self.answer.amounts:
             backtest["amounts"] = verdicts.as_json(self.answer.amounts)
         return self.span | {self.key: frame.to_dicts(), "backtest": backtest}

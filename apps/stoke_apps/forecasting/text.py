@@ -21,14 +21,16 @@ def group_name(row: dict[str, Any], columns: Sequence[str]) -> str:
 def head_of(frame: pl.DataFrame, most_rows: int | None) -> tuple[list[dict[str, Any]], list[str]]:
     """Return the rows to print, and a line about any others."""
     rows = frame.slice(0, most_rows).to_dicts()
-    return rows, [f"... and {len(frame) - len(rows):,} more"] if len(frame) > len(rows) else []
+    left_out = len(frame) - len(rows)
+    return rows, [f"... and {left_out:,} more"] if left_out else []
 
 
 def aligned(figures: Sequence[Sequence[str]], names: Sequence[str]) -> Iterator[str]:
     """Yield each row's figures to the right of their columns, and then its name."""
     widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
     for row, name in zip(figures, names, strict=True):
-        yield "  ".join([*(cell.rjust(width) for cell, width in zip(row, widths, strict=True)), name]).rstrip()
+        aligned = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
+        yield "  ".join([*aligned, name]).rstrip()
 
 
 def forecast_text(result: ForecastResult, most_rows: int | None) -> str:

@@ -127,7 +127,10 @@ def filled_table(blanks: Blanks, answers: pl.DataFrame, top: int) -> pl.DataFram
         rows = rows.join(of_rank, on="query", how="left", maintain_order="left")
     of_questions = answers.select("query", "model", "warnings", "error").unique("query")
     ours = rows.join(of_questions, on="query", how="left", maintain_order="left").drop("query")
-    return blanks.rows.hstack(ours.rename(lambda name: _free(name, blanks.rows.columns))) if len(rows) else ours
+    if not len(rows):
+        return ours
+    renamed = ours.rename(lambda name: _free(name, blanks.rows.columns))
+    return blanks.rows.hstack(renamed)
 
 
 def _free(name: str, taken: list[str]) -> str:

@@ -102,7 +102,7 @@ class Explanation:
     def fact(self, branch: int) -> tuple[str, str, str, str]:
         """Return a fact of the tree, in the direction in which it was stated."""
         catalog = self._catalog
-        (subject, relation, target, time) = self._facts.row(branch)
+        subject, relation, target, time = self._facts.row(branch)
         if relation >= len(catalog.relations):
             subject, relation, target = target, inverse_of(relation, len(catalog.relations)), subject
         label = catalog.manifest.time.label

@@ -130,9 +130,10 @@ def _staging(folder: Path) -> Iterator[Path]:
 
 
 def _write(path: Path, names: list[str], **vectors: Tensor) -> Path:
-    columns = {
-        name: pa.FixedSizeListArray.from_arrays(v.detach().numpy().ravel(), v.shape[1]) for name, v in vectors.items()
-    }
+    columns = {}
+    for name, matrix in vectors.items():
+        numbers = matrix.detach().numpy().ravel()
+        columns[name] = pa.FixedSizeListArray.from_arrays(numbers, matrix.shape[1])
     with replacing(path) as partial, partial.open("wb") as file:
         pq.write_table(pa.table({"id": np.arange(len(names), dtype=np.int32), "name": names, **columns}), file)
     return path

@@ -33,8 +33,7 @@ from stoke_train.training.loop import Loop
 
 _STEPS = 200
 _MOST_PASSES = 12  # over intervals, whose ranker would learn a few by heart
-# facts, and never more than a tenth
-_MOST_HELD_OUT = 500
+_MOST_HELD_OUT = 500  # facts, and never more than a tenth
 _FEWEST_HELD_OUT = 20
 _EXECUTION = Execution(eval_batch_size=128)
 

@@ -133,7 +133,8 @@ def load_model(
         else:
             given = read(facts, may_be_none=False)
             known = [_all_facts(given)]
-    merged = _merged([*known, *(_all_facts(read(more)) for more in add_facts)])
+    added = [_all_facts(read(more)) for more in add_facts]
+    merged = _merged([*known, *added])
     catalog = InMemoryCatalog(source.manifest, vocabulary.entities, vocabulary.relations)
 
     @cache

@@ -267,9 +267,9 @@ class Predictor:
         log_warnings(outcomes)
         has_ranges = any(question.first < question.last for question in questions)
         # A quiet day's table has the columns of a run's other days.
-        has_someone_else = any(outcome.someone_else is not None for outcome in outcomes) or (
-            bool(self._run) and self._answerer_that(is_fitted=False).context.model.has_someone_else
-        )
+        has_someone_else = any(outcome.someone_else is not None for outcome in outcomes)
+        if self._run and not has_someone_else:
+            has_someone_else = self._answerer_that(is_fitted=False).context.model.has_someone_else
         return answer_table(outcomes, has_ranges, has_someone_else, isinstance(self._loaded.known, Intervals))
 
     def _check_answers_fit(self, questions: int, top: int, size: int) -> None:

@@ -172,9 +172,10 @@ class QuestionScorer:
         def log_odds(ends: Facts, is_known: Bools) -> Tensor:
             parts = slices(len(ends), self._most_at_once)
             with out_of_memory("On a GPU, give --device cpu."):
-                judged = [
-                    context.judge(ends[p].as_queries(), context.own_facts(ends[p], is_known[p]))[0] for p in parts
-                ]
+                judged = []
+                for part in parts:
+                    left_out = context.own_facts(ends[part], is_known[part])
+                    judged.append(context.judge(ends[part].as_queries(), left_out)[0])
             start, end = context.history.groups("subject").span(ends, steps, steps)
             return self._checked(torch.tensor(np.concatenate(judged) + np.log1p(end - start - is_known) / 2))
 

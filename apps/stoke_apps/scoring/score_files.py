@@ -56,7 +56,8 @@ def read_scores(source: Source, catalog: Catalog, options: ReadOptions) -> Score
 
     distinct = questions.unique("question").sort("question")
     lengths = np.bincount(lists["question"].to_numpy(), minlength=len(distinct))
-    known = answers.filter(pl.col("known").cast(pl.String).str.to_lowercase() == "true") if is_ours else answers.clear()
+    is_marked_known = pl.col("known").cast(pl.String).str.to_lowercase() == "true"
+    known = answers.filter(is_marked_known) if is_ours else answers.clear()
     return ScoredAnswers(
         queries=_queries(distinct),
         listed=Lists(offsets_of(lengths), lists["id"].to_numpy()),

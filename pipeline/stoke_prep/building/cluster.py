@@ -124,11 +124,13 @@ class Cluster:
     def strategy_digest(self) -> str:
         """Return a digest of the strategy, of the values that it holds, and of the user's loaded modules."""
         installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+        modules = [module for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
+        files = [vars(module).get("__file__") for module in modules]
         user_files = sorted(file for file in files if file and Path(file).is_file() and not file.startswith(installed))
         with self._strategy_by_value():
             strategy = _SameInEveryProcess.bytes_of(self._choose)
-        return hashlib.sha256(strategy + "".join(sha256(Path(file)) for file in user_files).encode()).hexdigest()[:16]
+        of_files = "".join(sha256(Path(file)) for file in user_files)
+        return hashlib.sha256(strategy + of_files.encode()).hexdigest()[:16]
 
     def _check_workers(self, out: Path) -> None:
         def fault(*arguments: Any) -> str | None:  # sent by value, so that it runs where we are not installed

@@ -87,9 +87,8 @@ class _RowsOnDemand(RowSource):
         no_train = graph.facts["train"][:0]
         builder = SplitRows(graph, no_train, manifest.tree, manifest.visibility, candidates.CURRENT, self._threads)
         ends = np.searchsorted(rows, [group.numbers[-1] for group in builder.groups(split)], side="right")
-        groups = (
-            RowGroup(split, numbers, np.zeros(len(numbers), bool)) for numbers in np.split(rows, ends) if len(numbers)
-        )
+        parts = filter(len, np.split(rows, ends))
+        groups = (RowGroup(split, numbers, np.zeros(len(numbers), bool)) for numbers in parts)
         with ThreadPoolExecutor(self._threads) as pool:
             ahead = deque(pool.submit(builder.build, group) for group in islice(groups, self._threads))
             while ahead:

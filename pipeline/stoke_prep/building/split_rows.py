@@ -84,7 +84,8 @@ class SplitRows:
         fact_number, asks_for_subject = np.divmod(numbers, 2)
         facts = self._facts[split][fact_number]
         pairs = zip(facts.columns(), facts.inverted(self._num_relations).columns(), strict=True)
-        return type(facts)(*(np.where(asks_for_subject, inverse, stated) for stated, inverse in pairs)).as_queries()
+        as_asked = [np.where(asks_for_subject, inverse, stated) for stated, inverse in pairs]
+        return type(facts)(*as_asked).as_queries()
 
     def groups(self, split: str, seed: int = 0) -> list[RowGroup]:
         """Return the row groups of a split. `seed` shuffles train."""

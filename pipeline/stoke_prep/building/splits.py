@@ -169,7 +169,8 @@ def _report_repeats(splits: dict[str, Facts], task: Task) -> set[str]:
     in_train = "asked once, but all counted as events" if task == Task.FORECAST else "counted once"
     parts = [splits[split] for split in SPLITS]
     all_keys = row_keys(Facts.concatenate(parts).columns())
-    keys = dict(zip(SPLITS, np.split(all_keys, np.cumsum([len(part) for part in parts])[:-1]), strict=True))
+    ends = np.cumsum([len(part) for part in parts])
+    keys = dict(zip(SPLITS, np.split(all_keys, ends[:-1]), strict=True))
     ordered = {split: np.sort(keys[split]) for split in SPLITS}
     with_repeats = set()
     for place, split in enumerate(SPLITS):

@@ -27,7 +27,7 @@ from stoke_prep.shards.reader import schema_of
 UNLISTED = "answers_unlisted"  # among the statistics, the fraction of rows whose `other_answers` is null
 _GROUPS_PER_FILE = 4
 _EMPTY_TREE = 5  # tokens: [CLS], the query's three, [SEP]
-# of a row, nearly always
+# A row nearly always stays within these.
 _MOST_BYTES_PER_TOKEN = 16
 _MOST_BYTES_OF_CANDIDATES = 16_000
 _ROWS_WEIGHED = 1024

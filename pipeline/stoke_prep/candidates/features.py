@@ -29,9 +29,8 @@ class FeatureSet:
 
     def __init__(self, fields: Mapping[str, Sequence[float] | None]) -> None:
         """Name the features of some fields. A field is one feature or, if it has half-lives, one for each of those."""
-        self.dtype = np.dtype(
-            [(name, np.float64, () if lives is None else (len(lives),)) for name, lives in fields.items()]
-        )
+        shapes = {name: () if lives is None else (len(lives),) for name, lives in fields.items()}
+        self.dtype = np.dtype([(name, np.float64, shape) for name, shape in shapes.items()])
         self.names: list[str] = []
         for name, lives in fields.items():
             if lives is None:

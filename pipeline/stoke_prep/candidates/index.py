@@ -59,9 +59,8 @@ def add_layer(index: Timeline, decay: Doubles, entity: int, layer: int, sums: Do
     """Turn the sums up to the layer before into those up to the entity's `layer`. They are rounded as when stored."""
     facts = index.first_pair[layer + 1] - index.first_pair[layer]
     gap = index.key[layer] - index.key[layer - 1]
-    goes_on = layer > index.first_layer[entity] and layer_relation(index.key[layer]) == layer_relation(
-        index.key[layer - 1]
-    )
+    has_same_relation = layer_relation(index.key[layer]) == layer_relation(index.key[layer - 1])
+    goes_on = layer > index.first_layer[entity] and has_same_relation
     for life in range(len(HALF_LIVES)):
         sums[life] = np.float32(facts + sums[life] * decay[min(gap, OLDEST), life] if goes_on else facts)
 

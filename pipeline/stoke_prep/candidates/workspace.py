@@ -11,11 +11,10 @@ from stoke_prep.candidates.index import MOST_OBJECTS, OLDEST
 
 NOWHERE = -1
 TIES_MAY_ADD = 0.5  # to the number of the best that are kept, as a fraction of it
-# how many of the subject's latest partners are followed, and how many facts of each are read
-LEADS = 8
-OF_LEAD = 48
+LEADS = 8  # how many of the subject's latest partners are followed
+OF_LEAD = 48  # how many facts of each are read
 NEXT_LAYERS = 4  # how many of another entity's layers are read after it met a lead
-# facts; a larger layer is passed over
+# A layer with more facts than these is passed over.
 MOST_IN_LEADS_LAYER = 64
 MOST_IN_COMPANY = 16
 MOST_IN_NEXT_LAYER = 4

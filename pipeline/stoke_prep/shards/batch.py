@@ -62,9 +62,8 @@ class Candidates(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         offsets, *columns = zip(*parts, strict=True)
-        return Candidates(
-            offsets_of(np.concatenate([np.diff(part) for part in offsets])), *map(np.concatenate, columns)
-        )
+        counts = np.concatenate([np.diff(part) for part in offsets])
+        return Candidates(offsets_of(counts), *map(np.concatenate, columns))
 
 
 @dataclass(frozen=True)

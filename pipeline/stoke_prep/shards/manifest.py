@@ -72,7 +72,9 @@ class TreeSettings:
 
     def most_layers(self, steps: int) -> int:
         """Return the most layers in a tree over facts that span `steps`. The query may lie outside them."""
-        return min(steps + 1, (self.budget or 0) + 1 if self.window is None else 2 * self.window + 1)
+        if self.window is None:
+            return min(steps, self.budget or 0) + 1
+        return min(steps, 2 * self.window) + 1
 
     def longest(self, steps: int) -> int:
         """Return the most tokens in such a tree."""

@@ -93,7 +93,8 @@ class Shards(RowSource):
             splits: Those to check.
         """
         splits = list(splits)
-        self._check([*self.manifest.tables, *(file.path for split in splits for file in self.manifest.shards[split])])
+        of_rows = [file.path for split in splits for file in self.manifest.shards[split]]
+        self._check([*self.manifest.tables, *of_rows])
         for split in splits:
             for path in sorted((self.folder / split).glob("[!.]*.parquet")):
                 if f"{split}/{path.name}" not in self._checksums:

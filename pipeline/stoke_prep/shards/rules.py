@@ -64,7 +64,11 @@ def first_fault(
         checks.append(_of_facts(batch, split, manifest, known))
     if known and split != "train":
         checks.append(_of_other_answers(batch, is_unlisted, known))
-    return next(((rule, int(rows[0])) for check in checks for rule, rows in check if len(rows)), None)
+    for rules in checks:
+        for rule, rows in rules:
+            if len(rows):
+                return rule, int(rows[0])
+    return None
 
 
 def _rows(is_wrong: Bools, offsets: Ints) -> Ints:
@@ -200,7 +204,9 @@ def _of_other_answers(batch: Batch, is_unlisted: Bools, known: KnownFacts) -> _F
 
 
 def _absent(facts: Facts, hashes: Ints) -> Bools:
-    return ~find_sorted(hashes, _hashes(facts))[1] if len(hashes) else np.ones(len(facts), bool)
+    if not len(hashes):
+        return np.ones(len(facts), bool)
+    return ~find_sorted(hashes, _hashes(facts))[1]
 
 
 def _hashes(facts: Facts) -> Ints:

@@ -83,7 +83,8 @@ class OwnTrees:
 
     def build(self, queries: QueryColumns, trees: TreeBuffers) -> None:
         had_cut_a_tree = self._has_cut_a_tree
-        chosen = [self.chosen(Query(*row)) for row in zip(*(column.tolist() for column in queries), strict=True)]
+        columns = [column.tolist() for column in queries]
+        chosen = [self.chosen(Query(*row)) for row in zip(*columns, strict=True)]
         if self._has_cut_a_tree and not had_cut_a_tree:
             log.info("A tree keeps the first %d facts that the strategy returns (--budget).", self._budget)
         counts = np.array(list(map(len, chosen)), np.int64)

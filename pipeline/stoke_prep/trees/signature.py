@@ -18,7 +18,7 @@ from stoke_prep.trees.own import OwnTrees, Strategy
 
 _FACTS = 600
 _QUERIES = 12
-# the graph has the first so many
+# The invented graph has the first so many entities and relations.
 _ENTITIES = 12
 _RELATIONS = 3
 _REACHES = (1, 3, 12, 100, 5000)  # a fact lies within one of these of the middle step

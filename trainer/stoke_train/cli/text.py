@@ -28,7 +28,10 @@ def metrics_table(
     for name, of_split in results.items():
         rows += [(name, of_split), *((f"  {kind}, untrained", m) for kind, m in of_split.get("baselines", {}).items())]
     quoted = published if "test" in results else None
-    width = max(len(printable(name)) for name in (title, _PUBLISHED if quoted else "", *(name for name, _ in rows)))
+    labels = [title, *(name for name, _ in rows)]
+    if quoted:
+        labels.append(_PUBLISHED)
+    width = max(len(printable(label)) for label in labels)
     lines = [f"{printable(title):{width}}     MRR  Hits@1  Hits@3  Hits@10    Queries"]
     for name, m in rows:
         notes = f" (a sample of {m['sampled_from']:,})" if "sampled_from" in m else ""
@@ -81,7 +84,8 @@ def example_question(run: Run, flags: Sequence[str] = ()) -> str:
         fact = Facts.from_array(next(filter(len, run.fact_chunks()))).row(0)
         time = fact.time
     question = [spelled(run.entities[fact.subject]), run.relations[fact.relation], "?", manifest.time.label(time)]
-    flags = [*flags, *(word for flag, name in run.own_code.items() for word in (flag, name))]
+    for flag, name in run.own_code.items():
+        flags = [*flags, flag, name]
     return command_line("stoke-predict", "--run", run.folder, *flags, *question_words(run.manifest.options, question))
 
 

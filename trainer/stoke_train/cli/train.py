@@ -58,7 +58,8 @@ def main(options: TrainCommand) -> None:
     given = values_given(options, flags_of(TrainCommand).keys() - {"config", "model", "model_arg"})
     if options.model_arg:
         given["model_args"] = model_args_of(options.model_arg)
-    experiment = experiment_in(Path(options.config) if options.config else None, dict(sorted(given.items())))
+    config = Path(options.config) if options.config else None
+    experiment = experiment_in(config, dict(sorted(given.items())))
     try:
         folder, runs = carry_out(experiment, options.model)
     except Stopped as stop:

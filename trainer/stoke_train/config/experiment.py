@@ -100,7 +100,8 @@ def _variants(
         shared = {key: value for key, value in shared.items() if not key.startswith("build.")}
     elif any(key.startswith("build.") for key in run):
         shared = {key: value for key, value in shared.items() if key != "shards"}
-    grid = {key: value if isinstance(value, list) else [value] for key, value in (shared | run).items()} | fixed
+    grid = {key: value if isinstance(value, list) else [value] for key, value in (shared | run).items()}
+    grid |= fixed
     if empty := [key for key, values in grid.items() if not values]:
         raise StokeError(f"{empty[0]} is an empty list, which leaves no run. Give it a value.")
     # A run without a name is called by what it sets.

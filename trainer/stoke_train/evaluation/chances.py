@@ -85,7 +85,8 @@ class Cases(NamedTuple):
         is_true = answers == queries.answer[:, None]
         np.logical_or.at(is_true, other_answers.rows, answers[other_answers.rows] == other_answers.ids[:, None])
         is_true &= logits.isfinite().cpu().numpy()
-        return cls((logits - total[:, None]).exp().nan_to_num().cpu().double().numpy(), is_true, counts.usual(queries))
+        probabilities = (logits - total[:, None]).exp().nan_to_num()
+        return cls(probabilities.cpu().double().numpy(), is_true, counts.usual(queries))
 
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self | None:

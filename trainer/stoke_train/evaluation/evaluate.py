@@ -176,7 +176,8 @@ def rank_split(
     ranked_queries = []
     first_row = 0
     temperatures = TEMPERATURES if calibrate else np.array([model.temperature])
-    top = TopAnswers(np.zeros(len(rows)), np.zeros((len(rows) if calibrated else 0, len(temperatures))))
+    rows_to_calibrate = len(rows) if calibrated else 0
+    top = TopAnswers(np.zeros(len(rows)), np.zeros((rows_to_calibrate, len(temperatures))))
 
     def rank(group: Batch, first_row: int, chosen: Ints) -> None:
         if not len(chosen):

@@ -135,7 +135,8 @@ def _is_two_sided(catalog: Catalog) -> bool:
 def _as_numbers(names: Sequence[str]) -> Ints | None:
     """Return the names as whole numbers, if all are, perhaps after the word that --two-sided adds."""
     digits = [name.removeprefix("subject ").removeprefix("object ") for name in names]
-    return np.array(digits, np.int64) if all(text.isdecimal() and len(text) < 19 for text in digits) else None
+    fit_an_integer = all(text.isdecimal() and len(text) < 19 for text in digits)
+    return np.array(digits, np.int64) if fit_an_integer else None
 
 
 def _by_first_appearance(ids: Ints, count: int) -> Ints:

@@ -29,11 +29,13 @@ METRICS = ("mrr", *(f"hits@{k}" for k in _HITS))
 
 def per_query(ranks: Doubles) -> dict[str, Doubles]:
     """Return what each metric is the mean of."""
-    return dict(zip(METRICS, [1 / ranks, *((ranks <= k).astype(np.float64) for k in _HITS)], strict=True))
+    hits = [(ranks <= k).astype(np.float64) for k in _HITS]
+    return dict(zip(METRICS, [1 / ranks, *hits], strict=True))
 
 
 def metrics(ranks: Doubles) -> Metrics:
-    return {name: float(values.mean()) for name, values in per_query(ranks).items()} | {"queries": len(ranks)}
+    means = {name: float(values.mean()) for name, values in per_query(ranks).items()}
+    return means | {"queries": len(ranks)}
 
 
 def baseline_metrics(baselines: Baselines, queries: Queries) -> dict[str, Metrics]:

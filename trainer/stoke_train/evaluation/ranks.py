@@ -72,7 +72,8 @@ class DenseStandings:
             scores = scores.index_select(1, self._on_device(np.flatnonzero(is_candidate)))
         rows = max(1, _SCORES_AT_ONCE // scores.shape[1])
         blocks = zip(scores.split(rows), self._answer_score.split(rows), strict=True)
-        return torch.cat([half_places(*block).sum(1, dtype=torch.int32) for block in blocks]).cpu().numpy()
+        sums = [half_places(*block).sum(1, dtype=torch.int32) for block in blocks]
+        return torch.cat(sums).cpu().numpy()
 
     def of_lists(self, lists: Lists) -> Ints:
         scores = self._scores

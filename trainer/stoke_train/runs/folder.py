@@ -153,7 +153,8 @@ class Run(Trained):
     def implied(self) -> dict[str, Any]:
         """Return the flags that its `config.toml` lacks, with the values that repeat it."""
         values = self.settings.values()
-        return {name: values[name] for name in (values.keys() & FLAGS.keys()) - self.stored["settings"].keys()}
+        not_stored = (values.keys() & FLAGS.keys()) - self.stored["settings"].keys()
+        return {name: values[name] for name in not_stored}
 
     @property
     def title(self) -> str:

@@ -40,9 +40,8 @@ def _save(path: Path, tensors: Tensors, metadata: Metadata, unchecked: Collectio
     if not all(tensor.isfinite().all() for name, tensor in tensors.items() if name not in unchecked):
         raise Diverged("A weight is not finite")
     uses = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())  # safetensors refuses tied ones
-    tensors = {
-        name: own.clone() if uses[own.untyped_storage().data_ptr()] > 1 else own for name, own in tensors.items()
-    }
+    shared = [name for name, tensor in tensors.items() if uses[tensor.untyped_storage().data_ptr()] > 1]
+    tensors = {**tensors, **{name: tensors[name].clone() for name in shared}}
     with replacing(path) as partial:
         mode = partial.stat().st_mode
         try:

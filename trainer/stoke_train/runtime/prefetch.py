@@ -18,7 +18,12 @@ def prefetch(
 
     def ahead() -> Future[_Result | None]:
         drawn = drawer.submit(next, items, None)
-        return workers.submit(lambda: None if (item := drawn.result()) is None else work(item))
+
+        def work_on_it() -> _Result | None:
+            item = drawn.result()
+            return None if item is None else work(item)
+
+        return workers.submit(work_on_it)
 
     try:
         pending = deque(ahead() for _ in range(depth))

@@ -29,5 +29,6 @@ def _name_vectors(encoder: str, names: list[str]) -> Tensor:
     words = stock_model(encoder).get_input_embeddings().weight
     ids = tokenizer([name.replace("_", " ") for name in names], add_special_tokens=False)["input_ids"]
     starts = torch.tensor([0, *map(len, ids)]).cumsum(0)[:-1]
-    means = F.embedding_bag(torch.tensor([i for row in ids for i in row], dtype=torch.long), words.float(), starts)
+    end_to_end = torch.tensor([word for row in ids for word in row], dtype=torch.long)
+    means = F.embedding_bag(end_to_end, words.float(), starts)
     return F.normalize(means - means.mean(0))

@@ -18,11 +18,11 @@ from stoke_common.arrays import Doubles
 FEWEST_CUTS = 4
 _SIGNIFICANCE = 0.025  # of each one-sided t-test
 _FEWEST_HITS = 10  # of a list, over all cuts
-# times the best baseline's
+# These two are ratios to the best baseline's figure.
 _FAR_FEWER_HITS = 0.9
 _FAR_MORE_ERROR = 1.25
 _NEGLIGIBLE_ERROR = 0.1  # a typical error, as a share of what a group has
-# ratios between what was stated and what came true
+# These two are ratios between what was stated and what came true.
 _WELL_STATED = 1.25
 _BADLY_STATED = 2.0
 _TOO_NARROW = 0.7
@@ -91,9 +91,9 @@ class Backtest:
         self.trials = sorted(filter(None, trials), key=lambda trial: trial.cut)
         self.spans = [span(trial.cut) for trial in self.trials]
         self.listed = np.array([len(trial.wait) for trial in self.trials])
-        self.stated, self.came_true, self.scores = (
-            np.array([trial.figures[name] for trial in self.trials]) for name in ("stated", "came_true", measure)
-        )
+        self.stated = np.array([trial.figures["stated"] for trial in self.trials])
+        self.came_true = np.array([trial.figures["came_true"] for trial in self.trials])
+        self.scores = np.array([trial.figures[measure] for trial in self.trials])
         self.baselines = {
             name: np.array([trial.baselines[name][measure] for trial in self.trials])
             for name in (self.trials[0].baselines if self.trials else baselines)
@@ -118,9 +118,8 @@ class Backtest:
             if max(hits, of_best) < min(_FEWEST_HITS, self.listed.sum() / 2):
                 return Outcome.TOO_FEW_HITS
             is_far_behind = self.scores.mean() < _FAR_FEWER_HITS * self.best_scores.mean()
-            is_worth_a_win = (
-                self._lead @ self.listed >= _FEWEST_HITS / 2
-            )  # one more fact in each of four periods is not
+            # One more fact in each of four periods is no win.
+            is_worth_a_win = self._lead @ self.listed >= _FEWEST_HITS / 2
         else:
             is_large = self.scores.mean() ** 0.5 > _NEGLIGIBLE_ERROR * np.mean(abs(self.came_true) / self.listed)
             is_far_behind = is_large and self.scores.sum() > _FAR_MORE_ERROR * self.best_scores.sum()
@@ -142,10 +141,8 @@ class Backtest:
         if high * (1 - low) <= _WELL_STATED * low * (1 - high) or (low > 0.5 and high - low < 0.05):
             return False
         # The standard error is at least that of independent facts.
-        variances = [
-            (chances * (1 - chances)).sum() / len(chances) ** 2
-            for chances in (trial.chances[:, 0] for trial in self.trials)
-        ]
+        of_trials = [trial.chances[:, 0] for trial in self.trials]
+        variances = [(chances * (1 - chances)).sum() / len(chances) ** 2 for chances in of_trials]
         gaps = (self.stated - self.came_true) * np.sign(stated - true)
         return is_significant(gaps, math.sqrt(sum(variances)) / len(gaps))
 
@@ -200,4 +197,6 @@ class Backtest:
         if of_counts:
             as_json["squared_error"] = _mean(self.scores)
             as_json |= {"coverage": self.coverage, "coverage_of_all": self.coverage_of_all}
-        return as_json | ({"horizons": self.by_horizon} if of_counts or len(self.horizons) > 1 else {})
+        if of_counts or len(self.horizons) > 1:
+            as_json["horizons"] = self.by_horizon
+        return as_json

@@ -41,7 +41,7 @@ class Trial(NamedTuple):
 
 
 def of_list(lister: EventLister, wanted: ListFilter, top: int, cut: int) -> Trial | None:
-    (listed, baselines) = lister.listing(cut, wanted, top)
+    listed, baselines = lister.listing(cut, wanted, top)
     tally = lister.tally
     if not len(listed.facts):
         return None

@@ -110,9 +110,8 @@ class Amounts:
         past = self._smoothing(cut)
         amounts = self._capped(cut)
         rows = {life: past.sums("rows", life)[: past.size] for life in (*_OWN, *_OF_ALL)}
-        means = {
-            life: self._tally.groups.sums(past.decayed.weights(life) * amounts, past.size) / rows[life] for life in rows
-        }
+        sums = {life: self._tally.groups.sums(past.decayed.weights(life) * amounts, past.size) for life in rows}
+        means = {life: sums[life] / rows[life] for life in rows}
         of_all = [np.full(past.size, typical(means[life], rows[life])) for life in _OF_ALL]
         shrunk = [(rows[16] * means[16] + count * of_all[-1]) / (rows[16] + count) for count in _ROWS_OF_ALL]
         usual = _described(past, amounts, past.decayed.weights(_SPREAD_HALF_LIFE))
@@ -163,7 +162,8 @@ def _by_rhythm(past: Smoothing, cycle: Cycle, amounts: Doubles, otherwise: RowSi
     is_like, _ = like
     in_phase = _described(past, amounts, is_like.astype(np.float64))
     half_life = max(0.5, _LEVEL_HALF_LIFE * past.tally.period / cycle.steps)
-    lately, ever = (_described(past, amounts, past.rhythm.turn_weights(cycle, life)) for life in (half_life, math.inf))
+    lately = _described(past, amounts, past.rhythm.turn_weights(cycle, half_life))
+    ever = _described(past, amounts, past.rhythm.turn_weights(cycle, math.inf))
     level = _ratio(lately.size, ever.size)
     is_known = (in_phase.size > 0) & (level > 0)
     return RowSizes(*np.where(is_known, in_phase.with_mean(in_phase.mean * level), otherwise))

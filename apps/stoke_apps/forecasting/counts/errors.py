@@ -178,10 +178,10 @@ class _OwnScales:
     def scales(self, groups: int) -> Floats:
         """Return those of the first so many groups."""
         periods = self._periods[:groups]
-        log_own = np.log(self._sizes[:groups] / periods)
-        towards_guess = log_own * _GUESS_IS_WORTH / (_GUESS_IS_WORTH + periods)
+        log_scale = np.log(self._sizes[:groups] / periods)
+        towards_guess = log_scale * _GUESS_IS_WORTH / (_GUESS_IS_WORTH + periods)
         most = _MOST_SHRUNK / np.sqrt(periods)
-        scales: Floats = np.exp(log_own - towards_guess.clip(-most, most))
+        scales: Floats = np.exp(log_scale - towards_guess.clip(-most, most))
         return scales
 
     def take_in(self, period: PastErrors) -> Floats:

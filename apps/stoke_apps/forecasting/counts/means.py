@@ -45,9 +45,8 @@ class RowMeans:
         return NormalEquations.of(forecasts, self._tally.happened(cut, "rows")[: len(forecasts)])
 
     def _mix(self, cut: int) -> Doubles:
-        periods = [
-            self._equations(earlier_cut) for earlier_cut in reversed(self._tally.cuts_before(cut, _PERIODS_READ))
-        ]
+        cuts = self._tally.cuts_before(cut, _PERIODS_READ)
+        periods = [self._equations(earlier_cut) for earlier_cut in reversed(cuts)]
         return mixed(self._simple(cut), periods[::-1])
 
     def _find_choices(self, cut: int) -> Doubles:

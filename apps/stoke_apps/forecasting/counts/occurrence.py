@@ -63,7 +63,8 @@ class Rates:
             first_guess[0] = 1
             first_guess[-1] = _LATER if window else 0
             parts = []
-            for period in (period for period in earlier if period.cut + end <= cut):
+            ended = [period for period in earlier if period.cut + end <= cut]
+            for period in ended:
                 waiting = period.wait > before
                 weight = period.weight[waiting] * 0.5 ** ((cut - period.cut) / horizons[0] / _HALF_LIFE)
                 offset = np.full(len(weight), np.log(period.inputs.activity[window]))

@@ -30,7 +30,9 @@ class CountingLists:
         self._counts = counts
         self._wanted = wanted
         self._top = top
-        occurred = past.counts(ROLES, math.inf)[0][: 0 if wanted.new_only else None]
+        occurred, _ = past.counts(ROLES, math.inf)
+        if wanted.new_only:
+            occurred = occurred[:0]
         facts = distinct(occurred[wanted.allows(occurred, ROLES)], proposed)
         popularity = past.count_of(facts, PARTS["subject"], 8) * past.count_of(facts, PARTS["relation_object"], 8)
         facts = facts[np.argsort(-popularity.astype(np.float32), kind="stable")]

@@ -89,7 +89,8 @@ class BuiltInChances:
 
     def whitened(self, features: Features) -> Floats:
         """Return the features uncorrelated, as [P, features]."""
-        whitened: Floats = (np.stack([features[name] for name in self.feature_names]).T - self._mean) @ self._rotation
+        stacked = np.stack([features[name] for name in self.feature_names]).T
+        whitened: Floats = (stacked - self._mean) @ self._rotation
         return whitened
 
     def log_rates(self, whitened: Floats) -> Floats:

@@ -34,14 +34,14 @@ if TYPE_CHECKING:
 _QUERIES_AT_ONCE = 256
 _UNLIKELY = -9.0  # the least log-probability that is read
 _TYPICAL = -2.0  # about the mean of the log-probabilities
-# from each source: at least so many, or so many more than are listed
+# Each source proposes at least so many, or so many more than are listed.
 _PROPOSED = 1500
 _PROPOSED_FOR_EACH = 3
 # A shortlist has the likeliest facts, the most often repeated and the likeliest new ones.
 _LIKELIEST = 700
 _REPEATED = 300
 _NEW = 200
-# a run is asked about so many of the first kind and of the last
+# A run is asked about so many of the first kind, and of the last.
 _RANKED = 250
 _RANKED_NEW = 50
 _OTHERS = 200  # and so many of each of three kinds of unlikely fact, to learn their chances too
@@ -116,7 +116,10 @@ class EventLister:
 
     def cuts_to_prepare(self, cuts: list[int]) -> list[int]:
         """Return the `cuts` of some lists, and those that they are tuned on."""
-        return sorted({needed for cut in cuts for needed in (cut, *self.tally.cuts_before(cut, PERIODS))})
+        needed = set(cuts)
+        for cut in cuts:
+            needed.update(self.tally.cuts_before(cut, PERIODS))
+        return sorted(needed)
 
     def prepare(self, cut: int) -> None:
         """Make the shortlist of a cut, with what then happened. Only later cuts learn from that."""

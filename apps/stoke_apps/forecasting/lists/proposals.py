@@ -11,7 +11,7 @@ from stoke_common.arrays import Bools, Doubles, Ints, changes
 from stoke_common.facts import Triples
 from stoke_train.counting.history import Role, key_of
 
-# the commonest, which are tried on an active pair
+# So many of the commonest relations are tried on an active pair.
 _RELATIONS = 48
 _RELATIONS_FOR_EACH = 3
 _TRIED_FIRST = 5  # times as many as are wanted

@@ -47,7 +47,8 @@ def tuned(network: ChanceNetwork, periods: Sequence[TrainingExamples], direct_in
     rng = np.random.default_rng(0)
     if not periods:
         return model
-    past = Examples(*map(np.concatenate, zip(*(period.facts for period in periods), strict=True)))
+    columns = zip(*(period.facts for period in periods), strict=True)
+    past = Examples(*map(np.concatenate, columns))
     came_true = np.concatenate([period.came_true for period in periods])
     weight = np.concatenate([period.weight * 0.5 ** (age / PERIODS) for age, period in enumerate(periods)])
     draws, in_batch = _drawn(weight, came_true - np.concatenate([period.untuned for period in periods]), rng)
@@ -56,7 +57,7 @@ def tuned(network: ChanceNetwork, periods: Sequence[TrainingExamples], direct_in
     start = model.weights.copy()
     ridge = 2 * _RIDGE / float(weight.sum())
     rate = np.full_like(start, _RATE)
-    (mean, square) = np.zeros((2, len(start)), np.float32)
+    mean, square = np.zeros((2, len(start)), np.float32)
     rate[-direct_inputs:] = _DIRECT_RATE
     for step, rows in enumerate(draws):
         batch = Examples(*(column.take(rows, axis=0) for column in past))

@@ -35,7 +35,8 @@ def _table(rows: int, width: int, std: float) -> nn.Parameter:
 
 def cross_entropy(inside: Tensor, outside: Tensor, row: Tensor, answer: Tensor) -> Tensor:
     top = max_by(inside, row, outside.amax(1))
-    total = sum_by((inside - top.index_select(0, row)).exp(), row, len(top)) + (outside - top[:, None]).exp().sum(1)
+    of_inside = sum_by((inside - top.index_select(0, row)).exp(), row, len(top))
+    total = of_inside + (outside - top[:, None]).exp().sum(1)
     return total.log() + top - torch.cat([inside, outside.flatten()]).index_select(0, answer)
 
 
@@ -48,7 +49,8 @@ class NameWords(nn.Module):
     def __init__(self, names: list[str], width: int) -> None:
         super().__init__()
         split = [sorted(set(re.findall(r"[^\W_]+", name.lower()))) for name in names]
-        shared = sorted(word for word, count in Counter(w for words in split for w in words).items() if count > 1)
+        uses = Counter(word for words in split for word in words)
+        shared = sorted(word for word, count in uses.items() if count > 1)
         self.vocabulary = shared
         number = {word: i for i, word in enumerate(shared)}
         ids = [[number[word] for word in words if word in number] for words in split]

@@ -49,7 +49,9 @@ class CopyModel(Model):
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         heads = self.members.heads
-        return torch.cat([head.entities() for head in heads], 1), torch.cat([head.relation_table for head in heads], 1)
+        of_entities = torch.cat([head.entities() for head in heads], 1)
+        of_relations = torch.cat([head.relation_table for head in heads], 1)
+        return of_entities, of_relations
 
     def word_rows(self) -> dict[str, list[str]]:
         return self.members.word_rows()

@@ -56,7 +56,8 @@ class Edition:
 @cache
 def editions() -> list[Edition]:
     """Return the editions, the oldest first."""
-    return [Edition(path) for path in sorted(FOLDER.glob("[0-9]*.safetensors"), key=lambda path: int(path.stem))]
+    paths = sorted(FOLDER.glob("[0-9]*.safetensors"), key=lambda path: int(path.stem))
+    return list(map(Edition, paths))
 
 
 def newest() -> Edition:
