@@ -16,8 +16,9 @@ from benchmarks.accuracy import METRICS, WIDE, WORK, shards
 from benchmarks.measuring import fill, measure, read_record, record, run_parts, table
 from stoke_apps.auditing.judging import among, as_facts, as_frame
 from stoke_apps.auditing.unrecorded import proposals
+from stoke_apps.options import CONTEXTS
 from stoke_apps.output.table_files import named_triples
-from stoke_apps.prediction.loading import CONTEXTS, load_model
+from stoke_apps.prediction.loading import load_model
 from stoke_apps.prediction.question_warnings import QuestionWarnings
 from stoke_common.facts import FACT_COLUMNS, SPLITS, Facts
 from stoke_prep.shards import Shards

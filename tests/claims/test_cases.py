@@ -202,3 +202,12 @@ def test_words():
     ]
     assert [share(value) for value in (0, 0.00004, 0.223)] == ["0.0%", "0.0040%", "22.3%"]
     assert against("1.0%", "1.0%", "by counting") == "about the same as by counting"
+
+
+@pytest.mark.parametrize("price", [7.5, 0.1, 19.99])
+def test_an_amount_that_never_changes_is_always_in_its_interval(price):
+    days = pl.date_range(pl.date(2024, 1, 1), pl.date(2024, 10, 26), eager=True)
+    log = pl.DataFrame({"subject": "ann", "relation": "pays", "object": "rent", "time": days, "price": price})
+    forecast = Forecast(log, by="subject", amount="price")
+    assert forecast.as_json()["backtest"]["coverage"] == 1
+    assert forecast.outcome != "unreliable"

@@ -32,6 +32,7 @@ _PART_OF_A_ROW = 0.5  # is added to a size, so that none at all is not infinitel
 _STRAY_ROWS = 0.1
 _MOST_YOUTH = 2
 _LEAST_SKEW = 1e-6
+_ROUNDING = 1e-9  # of a sum. An interval is at least so wide, or an amount that never changes would miss it.
 
 
 class Sample(NamedTuple):
@@ -101,7 +102,8 @@ class CountForecaster:
         expected = expected_rows if self.unit == "rows" else self._estimate(cut).mean
 
         low, high = table.interval(may_be_empty=chances[:, 0] < HELD)
-        low, high = self._like_its_values(cut, low, high, expected)
+        slack = _ROUNDING * abs(expected)
+        low, high = self._like_its_values(cut, low - slack, high + slack, expected)
         return Counts(chances, expected, low, high, expected_rows)
 
     def _like_its_values(self, cut: int, low: Doubles, high: Doubles, expected: Doubles) -> tuple[Doubles, Doubles]:
