@@ -161,9 +161,9 @@ def questions() -> None:
     rightly = [Question(s, r, UNKNOWN, t, t) for s, r, _, t in test.rows()]
     in_reverse = [Question(o, r, UNKNOWN, t, t) for _, r, o, t in test.rows()]
     found: dict = {
-        "reversed": mean(bool(warnings.looks_reversed(question)) for question in rightly),
-        "reversed, when it is": mean(bool(warnings.looks_reversed(question)) for question in in_reverse),
-        "remote": mean(bool(warnings.has_no_facts_near(question)) for question in rightly),
+        "reversed": mean(bool(warnings.of_reversal(question)) for question in rightly),
+        "reversed, when it is": mean(bool(warnings.of_reversal(question)) for question in in_reverse),
+        "remote": mean(bool(warnings.of_no_facts_near(question)) for question in rightly),
     }
     for ask in ("relation", "time"):
         ranking = evaluate_questions(RUN, ask=ask, eval_limit=ASKED, device="cpu")

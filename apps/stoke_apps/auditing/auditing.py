@@ -67,7 +67,7 @@ def audit(asked: AuditOptions) -> pl.DataFrame:
     )
     to_judge = None if given is None else Facts.concatenate(read_more_facts(vocabulary, given, options).facts.values())
     names = InMemoryCatalog(manifest, vocabulary.entities, vocabulary.relations)
-    only = None if asked.subject is None else vocabulary.id_of("subject", str(asked.subject))
+    subject_id = None if asked.subject is None else vocabulary.id_of("subject", str(asked.subject))
 
     if isinstance(opened, Run) and given is None and not asked.unrecorded and _knows_its_facts_by_heart(opened):
         log.warning(
@@ -79,9 +79,9 @@ def audit(asked: AuditOptions) -> pl.DataFrame:
         loaded = gap_filler(loaded)
     recorded = opened.events() if isinstance(opened, Run) else loaded.known
     if asked.unrecorded:
-        listed = _unrecorded(loaded.context, only, top, recorded if asked.context == "train" else None)
+        listed = _unrecorded(loaded.context, subject_id, top, recorded if asked.context == "train" else None)
     else:
-        listed = suspects(loaded.context, names, recorded if to_judge is None else to_judge, only)
+        listed = suspects(loaded.context, names, recorded if to_judge is None else to_judge, subject_id)
     if not len(listed):
         log.warning("There is no such fact%s.", "" if asked.subject is None else " with that --subject")
     if top is not None:
@@ -147,7 +147,7 @@ def suspects(context: Context, names: Catalog, facts: Facts, subject: int | None
 
 
 def _by_model(context: Context, facts: Facts) -> Doubles:
-    """Return their plausibility. The model sets no limit to that of a fact with a name that it does not know."""
+    """Return each fact's plausibility. It is infinite where the model does not know one of the fact's names."""
     manifest = context.catalog.manifest
     can_judge = np.maximum(facts.subject, facts.object) < manifest.num_entities
     can_judge &= facts.relation < manifest.num_relations
@@ -173,12 +173,14 @@ def _unrecorded(context: Context, subject: int | None, top: int | None, truth: F
     proposed = proposed.with_columns(held_out=among(as_facts(proposed), truth))
     listed = likeliest(context, proposed)
     for count in sorted({min(count, len(listed)) for count in _CHECKED} - {0}):
-        ours, by_rule = (frame["held_out"].head(count).sum() for frame in (listed, proposed))
-        log.info("Of the top %s, %s are held-out facts; by counting alone, %s.", f"{count:,}", ours, by_rule)
+        by_model = listed["held_out"].head(count).sum()
+        by_rule = proposed["held_out"].head(count).sum()
+        log.info("Of the top %s, %s are held-out facts; by counting alone, %s.", f"{count:,}", by_model, by_rule)
     return listed.select(*FACT_COLUMNS, "plausibility", "held_out")
 
 
 def named(catalog: Catalog, frame: pl.DataFrame) -> pl.DataFrame:
+    """Return a frame of facts with names and dates in place of its ids and steps."""
     facts = as_facts(frame)
     steps, step_of_fact = np.unique(facts.time, return_inverse=True)
     labels = pl.Series(list(map(catalog.manifest.time.label, steps)), dtype=pl.String)

@@ -20,7 +20,7 @@ from stoke_train.runtime.memory import out_of_memory
 from stoke_train.runtime.prefetch import in_threads
 
 _QUERIES_AT_ONCE = 512
-_FREQUENT = 0.1
+_FREQUENT = 0.1  # A higher frequency counts as this one.
 _PRIOR_FACTS = 100  # how many of a relation's facts the entities' overall frequencies are worth
 
 
@@ -35,6 +35,7 @@ def as_facts(frame: pl.DataFrame) -> Facts:
 
 
 def among(facts: Facts, others: Facts) -> Bools:
+    """Return whether each of the facts is one of the others."""
     joined = as_frame(facts).with_row_index().join(as_frame(others), FACT_COLUMNS, "semi")["index"]
     return np.isin(np.arange(len(facts)), joined)
 
@@ -59,9 +60,8 @@ def plausibility(context: Context, facts: Facts) -> Doubles:
 
     def log_ratio(ends: Facts, is_taken_out: Bools) -> Doubles:
         by_model, candidates = _judge(context, ends, is_taken_out)
-        ratio: Doubles = by_model.astype(np.float64) - np.log(
-            frequencies.of_objects(ends, is_taken_out).clip(max=_FREQUENT)
-        )
+        frequency = frequencies.of_objects(ends, is_taken_out).clip(max=_FREQUENT)
+        ratio: Doubles = by_model.astype(np.float64) - np.log(frequency)
         if candidates is None:
             return ratio
         # Of an object that is no candidate, the model says only how likely it is that the answer is none of them. That
@@ -91,7 +91,7 @@ class _Frequencies:
         self._by_both = history.groups("relation", "object")
 
     def of_objects(self, facts: Facts, is_taken_out: Bools) -> Doubles:
-        """Return each object's log-frequency.
+        """Return each object's frequency with its relation.
 
         A fact that `is_taken_out` does not count towards its own frequency, in either of its directions.
         """

@@ -54,15 +54,16 @@ def respelt(context: Context, names: Catalog, facts: Facts, is_lone: Bools) -> F
     """Return the facts with each lone name replaced by the commonest name that is nearly the same, if there is one."""
     lone_entities = np.concatenate([facts.subject[is_lone[0]], facts.object[is_lone[2]]])
     of_entities = _near_names(names.entities, lone_entities)
-    near = (of_entities, _near_names(names.relations, facts.relation[is_lone[1]]), of_entities)
+    of_relations = _near_names(names.relations, facts.relation[is_lone[1]])
+    near = (of_entities, of_relations, of_entities)
     columns = {}
     for place, role in enumerate(ROLES):
         ids = getattr(facts, role).copy()
-        options = pl.DataFrame({"lone": ids}).with_row_index("row").filter(is_lone[place]).join(near[place], "lone")
-        tried = replace(facts[options["row"].to_numpy()], **{role: options["near"].to_numpy()})
-        options = options.with_columns(evidence=evidence(context, tried, np.zeros(len(tried), bool))[place])
+        choices = pl.DataFrame({"lone": ids}).with_row_index("row").filter(is_lone[place]).join(near[place], "lone")
+        tried = replace(facts[choices["row"].to_numpy()], **{role: choices["near"].to_numpy()})
+        choices = choices.with_columns(evidence=evidence(context, tried, np.zeros(len(tried), bool))[place])
         # A name with one fact is no likelier to be right than the lone one.
-        best = options.filter(pl.col("evidence") > 1).sort("evidence", "name").unique("row", keep="last")
+        best = choices.filter(pl.col("evidence") > 1).sort("evidence", "name").unique("row", keep="last")
         ids[best["row"].to_numpy()] = best["near"].to_numpy()
         columns[role] = ids
     return replace(facts, **columns)
@@ -75,15 +76,17 @@ def _near_names(names: Sequence[str], lone: Ints) -> pl.DataFrame:
     names are equal once a letter is dropped from each, so they are found by a join.
     """
     plain = pl.col("name").str.normalize("NFKD").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
-    every = pl.DataFrame({"name": list(names) if len(lone) else []}, {"name": pl.String})
-    every = every.with_columns(id=pl.int_range(pl.len(), dtype=pl.Int32), plain=plain).filter(pl.col("plain") != "")
-    every = every.with_columns(
+    spellings = pl.DataFrame({"name": list(names) if len(lone) else []}, {"name": pl.String})
+    spellings = spellings.with_columns(id=pl.int_range(pl.len(), dtype=pl.Int32), plain=plain).filter(
+        pl.col("plain") != ""
+    )
+    spellings = spellings.with_columns(
         digits=pl.col("plain").str.replace_all(r"\D", ""), length=pl.col("plain").str.len_chars()
     )
     first_dropped = pl.when(pl.col("length") >= _SHORTEST).then(0).otherwise("length")
     shortened = pl.col("plain").str.slice(0, pl.col("at")) + pl.col("plain").str.slice(pl.col("at") + 1)
     keys = (
-        every.lazy()
+        spellings.lazy()
         .with_columns(at=pl.int_ranges(first_dropped, pl.col("length") + 1))
         .explode("at")
         .select("id", key=pl.concat_str(shortened, "digits", separator=" ").hash())
@@ -91,7 +94,7 @@ def _near_names(names: Sequence[str], lone: Ints) -> pl.DataFrame:
     )
     pairs = keys.filter(pl.col("id").is_in(pl.Series(lone, dtype=pl.Int32).implode())).join(keys, "key")
     pairs = pairs.select(lone="id", near="id_right").filter(pl.col("lone") != pl.col("near")).unique()
-    pairs = pairs.join(every.select(lone="id", written="plain"), "lone")
-    pairs = pairs.join(every.select("name", "plain", near="id"), "near")
+    pairs = pairs.join(spellings.select(lone="id", written="plain"), "lone")
+    pairs = pairs.join(spellings.select("name", "plain", near="id"), "near")
     is_one_slip = [OSA.distance(written, other) <= 1 for written, other in pairs.select("written", "plain").rows()]
     return pairs.filter(pl.Series(is_one_slip, dtype=pl.Boolean)).select("lone", "near", "name")

@@ -191,7 +191,8 @@ def _print_tables(options: EvalCommand, ranking: Any, trained: "Trained | None",
     if "negatives" in result:
         title += " with its negatives"
     is_as_the_paper = not result.keys() & {"filter", "protocol", "ask"}
-    click.echo(metrics_table(title, {options.split: result}, published_for(manifest) if is_as_the_paper else None))
+    published = published_for(manifest) if is_as_the_paper else None
+    click.echo(metrics_table(title, {options.split: result}, published))
     for name, groups in ranking.breakdown().items():
         title = name.replace("_", " ")
         rows = sorted(groups.items(), key=lambda row: -row[1]["queries"])

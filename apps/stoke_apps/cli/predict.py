@@ -124,7 +124,7 @@ def _check_flags(options: PredictCommand, keywords: dict[str, Any]) -> None:
 
 
 def _warn_of_reading_flags(options: PredictCommand) -> None:
-    """Warn of those that do nothing where no facts are read."""
+    """Warn of the flags of reading that do nothing, since no facts are read."""
     if options.queries or options.fill:
         idle = {"granularity", "intervals"}
     else:
@@ -204,9 +204,19 @@ def _as_json(answers: list["Answer"], explain: bool) -> str:
 
 
 def _fall(fact: "Evidence") -> str:
-    """Spell it on the scale of the answer's own figure, and with enough decimals for a small one to show."""
+    """Spell how far the answer's figure falls without the fact, with enough decimals for a small fall to show."""
     drop = fact.drop if fact.chance_drop is None else fact.chance_drop
     return f"-{drop:.4f}" if drop >= 0.00005 else f"-{drop:.8f}"
+
+
+def _lines_of_evidence(answer: "Answer") -> list[str]:
+    indent = " " * 8
+    if not answer.evidence:
+        return [f"{indent}no single fact of the tree supports it"]
+    return [
+        f"{indent}{_fall(fact)}  without {fact.time}  {fact.subject} | {fact.relation} | {fact.object}"
+        for fact in answer.evidence
+    ]
 
 
 def _lines_of_path(path: tuple["Link", ...]) -> list[str]:
@@ -236,8 +246,7 @@ def _lines(answers: list["Answer"], explain: bool) -> list[str]:
         if explain and answer.paths:
             lines += [line for path in answer.paths for line in _lines_of_path(path)]
         elif explain and not answer.start:
-            facts = [f"{_fall(e)}  without {e.time}  {e.subject} | {e.relation} | {e.object}" for e in answer.evidence]
-            lines += [" " * 8 + fact for fact in facts or ["no single fact of the tree supports it"]]
+            lines += _lines_of_evidence(answer)
     if answers and answers[0].someone_else is not None:
         lines.append(f"     {answers[0].someone_else:.4f}  (someone else)")
     return lines

@@ -21,14 +21,14 @@ _WIDE_RANGE = 30  # values that span more than this ratio get a logarithmic axis
 
 
 @contextmanager
-def _drawing(path: Path, across: str, up: str) -> Iterator[Axes]:
+def _drawing(path: Path, x_label: str, y_label: str) -> Iterator[Axes]:
     """Yield axes to draw on, and then save them.
 
     No user's Matplotlib settings reach the figure, and no name is read as a formula.
     """
     with style.context(["default", {"text.parse_math": False}]):
         figure = Figure((6, 4), layout="constrained")
-        axes = figure.add_subplot(xlabel=across, ylabel=up)
+        axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
         axes.spines[["top", "right"]].set_visible(False)
         yield axes
         if axes.get_legend_handles_labels()[1]:
@@ -83,11 +83,11 @@ def plot_against(
         for label, line in lines.items():
             ordered = sorted(line, key=lambda row: place[row.settings[setting]])
             of_seeds = [per_query(row.ranks)[measure].mean(axis=1) for row in ordered]
-            across = [place[row.settings[setting]] for row in ordered]
+            positions = [place[row.settings[setting]] for row in ordered]
             spreads = [figures.std(ddof=1) if len(figures) > 1 else np.nan for figures in of_seeds]
-            marked = _label(max(line, key=lambda row: bool(row.caveat)).marked(label))
+            legend = _label(max(line, key=lambda row: bool(row.caveat)).marked(label))
             means = [figures.mean() for figures in of_seeds]
-            axes.errorbar(across, means, spreads, marker="o", capsize=3, label=marked)
+            axes.errorbar(positions, means, spreads, marker="o", capsize=3, label=legend)
         for row, dashes in zip(baselines, ("--", ":", "-.", (0, (1, 4))), strict=False):
             axes.axhline(per_query(row.ranks)[measure].mean(), color="grey", linestyle=dashes, label=_label(row.name))
         if are_numbers and max(values) > _WIDE_RANGE * min(values) > 0:

@@ -23,7 +23,9 @@ def as_table(frame: pl.DataFrame, format: str) -> str:
         shown = printable(str(value or ""))
         if format == "latex":  # after the row before it, LaTeX would read these as an argument
             return re.sub(r"^(?=[\[*])", _GUARD, shown)
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", shown) if format == "markdown" else shown
+        if format == "markdown":
+            return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", shown)
+        return shown
 
     settings = frame.columns[1 : frame.columns.index("seeds")]
     metrics = [name for name in frame.columns if name in METRICS]
@@ -31,10 +33,11 @@ def as_table(frame: pl.DataFrame, format: str) -> str:
     header = ["Run", *map(text, settings), "Seeds", *titles]
     if frame[f"{metrics[0]}_diff"].is_not_null().any():
         header += [f"{titles[0]} less the first", "95% interval"]
-    rows = [
-        [*(text(row[name]) for name in ("run", *settings)), row["seeds"], *_cells(row, metrics)][: len(header)]
-        for row in frame.to_dicts()
-    ]
+    rows = []
+    for row in frame.to_dicts():
+        names = [text(row[column]) for column in ("run", *settings)]
+        cells = [*names, row["seeds"], *_cells(row, metrics)]
+        rows.append(cells[: len(header)])
     table = tabulate(rows, header, _STYLES[format], disable_numparse=True, preserve_whitespace=True)
     if format == "latex":  # which would print a bare bar as a dash
         return table.replace("±", r"$\pm$").replace("|", r"\textbar{}").replace(_GUARD, "{}")

@@ -129,8 +129,8 @@ def count_groups(events: EventLog, question: ForecastRequest) -> CountAnswer:
     """
     assert question.by is not None
     wanted = _filter_of(events, question)
-    more = [role for role in question.narrowed if role not in question.by]
-    tally, names, first_row = events.grouped([*question.by, *more], question.horizons)
+    narrowing_roles = [role for role in question.narrowed if role not in question.by]
+    tally, names, first_row = events.grouped([*question.by, *narrowing_roles], question.horizons)
     forecaster = CountForecaster(tally, unit_of(events))
     is_wanted = wanted.allows(first_row.triples, ROLES)
 
@@ -140,7 +140,8 @@ def count_groups(events: EventLog, question: ForecastRequest) -> CountAnswer:
 
     backtest = _backtest(events, forecaster, largest)
     counts = forecaster.at(events.cut)
-    if not len(groups := largest(counts.expected)):
+    groups = largest(counts.expected)
+    if not len(groups):
         log.warning("No row in the past is such. Narrow the question less.")
     columns = {name: names[name].gather(groups) for name in names.columns[: len(question.by)]}
     figures = {"chance": counts.chances[:, 0], "expected": counts.expected, "low": counts.low, "high": counts.high}
@@ -181,8 +182,10 @@ def _later_columns(
         ]
     if question.as_of is not None:
         happened = pl.Series("happened", tally.happened(events.cut, unit_of(events))[groups])
-        happened = happened.cast(pl.Int64) if question.amount is None else happened
-        columns.append(happened if events.cut + tally.period <= events.last else happened.clear(len(groups)))
+        if question.amount is None:
+            happened = happened.cast(pl.Int64)
+        has_ended = events.cut + tally.period <= events.last
+        columns.append(happened if has_ended else happened.clear(len(groups)))
     return columns
 
 

@@ -57,7 +57,8 @@ def group_columns(by: str | Sequence[str]) -> tuple[str, ...]:
     given = by.split(",") if isinstance(by, str) else by
     names = [str(name).strip() for name in given]
     names = [name.lower() if name.lower() in (*ROLES, TOTAL) else name for name in names]
-    if "" in names or len({name.casefold() for name in names}) < len(names) or (TOTAL in names and len(names) > 1):
+    has_repeats = len({name.casefold() for name in names}) < len(names)
+    if "" in names or has_repeats or (TOTAL in names and len(names) > 1):
         raise StokeError(f"--by {','.join(names)}: name each column once, or give {TOTAL} alone.")
     return () if names == [TOTAL] else tuple(names)
 
@@ -67,6 +68,14 @@ def _heading(column: str) -> str:
     if column.isdecimal():
         return f"column {column}"
     return f"{column} (column)" if column.lower() in _RESULT_COLUMNS or column.startswith("chance_") else column
+
+
+def _plural(noun: str) -> str:
+    is_plural_already = re.search("[^s]s$", noun)
+    if is_plural_already:
+        return noun
+    ending = "es" if noun.endswith(("x", "ch", "sh", "ss")) else "s"
+    return re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ending
 
 
 class Grouping(NamedTuple):
@@ -131,8 +140,9 @@ class EventLog:
             raise StokeError(
                 f"--as-of {time} leaves no data: the first {self.axis.unit} ends with {self.axis.last_label(first)}."
             )
-        if (quiet := cut - int(self.rows.time.max())) > 0:
-            steps = counted(quiet, self.axis.unit)
+        quiet_steps = cut - int(self.rows.time.max())
+        if quiet_steps > 0:
+            steps = counted(quiet_steps, self.axis.unit)
             log.warning("The data ends %s before --as-of. That is read as a time when nothing happened.", steps)
         return cut
 
@@ -189,9 +199,7 @@ class EventLog:
         noun = " and ".join(map(self.word, by)) or TOTAL
         if len(by) > 1:
             noun += " combination"
-        ending = "es" if noun.endswith(("x", "ch", "sh", "ss")) else "s"
-        plural = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ending
-        return counted(count, noun, noun if re.search("[^s]s$", noun) else plural)
+        return counted(count, noun, _plural(noun))
 
     def names(self, subject: str, relation: str, target: str) -> list[str]:
         """Return the names of a fact, as it is shown: without the relation that stands in where the file has none."""

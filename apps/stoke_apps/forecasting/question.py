@@ -66,7 +66,7 @@ def _horizons(ahead: Any) -> tuple[int, ...]:
         except ValueError:
             raise StokeError(f"--ahead must be a number of steps, or several as in 7,14,28, not {ahead!r}.") from None
     given = list(ahead) if isinstance(ahead, Iterable) else [ahead]
-    horizons = tuple(whole("--ahead", each, 1, limits.TIME_STEPS) for each in given)
+    horizons = tuple(whole("--ahead", steps, 1, limits.TIME_STEPS) for steps in given)
     if not 1 <= len(horizons) <= _MOST_HORIZONS or list(horizons) != sorted(set(horizons)):
         raise StokeError(f"--ahead takes 1 to {_MOST_HORIZONS} numbers in rising order, as in 7,14,28.")
     return horizons

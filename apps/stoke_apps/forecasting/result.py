@@ -41,7 +41,8 @@ class ForecastResult:
     def as_json(self) -> dict[str, Any]:
         frame = self.answer.frame.drop("from", "to")
         backtest = verdicts.as_json(self.answer.backtest)
-        if len(horizons := self.question.horizons) > 1:
+        horizons = self.question.horizons
+        if len(horizons) > 1:
             chances = {str(horizon): f"chance_{horizon}" for horizon in horizons}
             by_horizon = pl.struct(pl.col(name).alias(key) for key, name in chances.items())
             frame = frame.with_columns(chances=by_horizon).drop(chances.values())
@@ -50,13 +51,13 @@ class ForecastResult:
         return self.span | {self.key: frame.to_dicts(), "backtest": backtest}
 
 
-def work_out(events: Source, options: ForecastOptions) -> ForecastResult:
+def work_out(source: Source, options: ForecastOptions) -> ForecastResult:
     reading = options.of_log
     question = ForecastRequest.of(options)
     with warnings_heard() as warnings:
         run = None if options.run is None else _forecast_run(options.run)
-        read = EventLog(
-            events,
+        events = EventLog(
+            source,
             reading,
             question.horizons[0],
             by=question.by or (),
@@ -65,10 +66,10 @@ def work_out(events: Source, options: ForecastOptions) -> ForecastResult:
             run=run,
             own_code=keywords_for(OwnCodeOptions, options),
         )
-        answer = list_facts(read, question, run) if question.by is None else count_groups(read, question)
+        answer = list_facts(events, question, run) if question.by is None else count_groups(events, question)
         for warning in verdicts.warnings_of(answer.backtest):
             log.warning("%s", warning)
-    return ForecastResult(read, question, answer, warnings)
+    return ForecastResult(events, question, answer, warnings)
 
 
 def _forecast_run(folder: PathLike) -> Trained:

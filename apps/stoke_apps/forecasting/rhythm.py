@@ -58,7 +58,7 @@ class Calendar:
         return self.clock.recorded(bins * self._steps_per_bin - self._steps_before_origin)
 
     def cycles(self, bins: Ints) -> list[Cycle]:
-        """Return them with the shortest first."""
+        """Return the cycles of these bins, the shortest first."""
         origin = self._axis.origin
         unit = self._axis.unit
         if isinstance(origin, int):
@@ -92,7 +92,7 @@ def _of_days(dates: NDArray[np.datetime64], steps_in_a_day: int) -> list[Cycle]:
 
 
 def _year(dates: NDArray[np.datetime64], steps: float) -> Cycle:
-    """Return its phases are the months."""
+    """Return the cycle of the year, whose phases are the months."""
     return Cycle(*np.divmod(dates.astype("datetime64[M]").astype(np.int64), 12), steps)
 
 
@@ -138,14 +138,14 @@ class Rhythm:
         return self._cut + 1 - self._first >= cycle.steps
 
     def activity(self, first: int, last: int) -> float:
-        """Return that of these steps together."""
+        """Return the activity of the steps from `first` to `last`, added up."""
         first_bin = max(int(np.searchsorted(self._edges, first, "right")) - 1, 0)
         end_bin = int(np.searchsorted(self._edges, last, "right"))
         steps = np.diff(self._edges[first_bin : end_bin + 1].clip(first, last + 1))
         return last - first + 1 + float((self._factor[first_bin:end_bin] - 1) @ steps)
 
     def decayed_activity(self, half_life: float) -> float:
-        """Return that of all steps up to the cut, each halved for every `half_life` steps of its age."""
+        """Return the activity of all steps up to the cut, each halved for every `half_life` steps of its age."""
         if half_life not in self._decayed:
             ages = self._cut + 1 - self._edges.clip(self._first, self._cut + 1)
             in_bins = -np.diff(decayed_steps(ages, half_life))
@@ -193,32 +193,34 @@ def _factors(cycle: Cycle, rows: Doubles, activity: Doubles) -> Doubles:
     All are 1 unless the turns agree on a rhythm.
     """
     phases = 31
-    back = cycle.turn[-1] - cycle.turn
-    read = back <= _TURNS_READ
+    turns_ago = cycle.turn[-1] - cycle.turn
+    is_read = turns_ago <= _TURNS_READ
 
     def by_turn_and_phase(values: Doubles) -> Doubles:
-        cells = np.bincount(back[read] * phases + cycle.phase[read], values[read], (_TURNS_READ + 1) * phases)
+        cells = np.bincount(
+            turns_ago[is_read] * phases + cycle.phase[is_read], values[is_read], (_TURNS_READ + 1) * phases
+        )
         return cells.reshape(-1, phases).astype(np.float64)
 
     seen = by_turn_and_phase(rows)
-    room = by_turn_and_phase(activity)
+    exposure = by_turn_and_phase(activity)
     has_rows = seen.any(axis=1)
     if has_rows.sum() < _FEWEST_TURNS:
         return np.ones(phases)
     seen = seen[has_rows]
-    room = room[has_rows]
+    exposure = exposure[has_rows]
     size = seen.sum(axis=1, keepdims=True)
     seen *= np.minimum(1, np.median(size) / size)  # so that one burst makes no rhythm
-    expected = room * seen.sum(axis=1, keepdims=True) / room.sum(axis=1, keepdims=True)
+    expected = exposure * seen.sum(axis=1, keepdims=True) / exposure.sum(axis=1, keepdims=True)
 
     def misfit(observed: Doubles, wanted: Doubles) -> float:
         return float(((observed - wanted)[wanted > 0] ** 2 / wanted[wanted > 0]).sum())
 
     # An analysis of variance: do the phases differ by more than one phase does from turn to turn?
     between = misfit(seen.sum(axis=0), expected.sum(axis=0))
-    free_between = int(room.any(axis=0).sum()) - 1
+    free_between = int(exposure.any(axis=0).sum()) - 1
     within = misfit(seen, expected) - between
-    free_within = int(np.count_nonzero(room)) - len(room) - free_between
+    free_within = int(np.count_nonzero(exposure)) - len(exposure) - free_between
     if min(free_between, free_within) < 1:
         return np.ones(phases)
     ratio = between / free_between / max(within / free_within, 1e-9)

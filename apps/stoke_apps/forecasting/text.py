@@ -29,8 +29,8 @@ def aligned(figures: Sequence[Sequence[str]], names: Sequence[str]) -> Iterator[
     """Yield each row's figures to the right of their columns, and then its name."""
     widths = [max(map(len, column)) for column in zip(*figures, strict=True)]
     for row, name in zip(figures, names, strict=True):
-        aligned = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
-        yield "  ".join([*aligned, name]).rstrip()
+        cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
+        yield "  ".join([*cells, name]).rstrip()
 
 
 def forecast_text(result: ForecastResult, most_rows: int | None) -> str:
@@ -81,13 +81,13 @@ def outcome(result: ForecastResult) -> str | None:
         return "The data ends too soon to say what happened." if "happened" in frame and len(frame) else None
     if isinstance(result.answer, CountAnswer) or "low" in frame:
         held = frame["happened"].is_between(frame["low"], frame["high"]).sum()
-        sums = (number(frame[name].to_numpy().sum().item()) for name in ("happened", "expected"))
-        return "What happened came to {}, and {} was expected. {:,} of {} held it.".format(
-            *sums, held, counted(len(frame), "interval")
-        )
-    true = (frame["happened"] > 0).sum()
+        happened = number(frame["happened"].to_numpy().sum().item())
+        expected = number(frame["expected"].to_numpy().sum().item())
+        intervals = counted(len(frame), "interval")
+        return f"What happened came to {happened}, and {expected} was expected. {held:,} of {intervals} held it."
+    came_true = (frame["happened"] > 0).sum()
     stated = float(frame["chance"].sum())
-    return f"{true:,} of these {len(frame):,} came true, and their chances add up to {number(stated)}."
+    return f"{came_true:,} of these {len(frame):,} came true, and their chances add up to {number(stated)}."
 
 
 def _of_list(backtest: Backtest) -> list[str]:

@@ -38,7 +38,7 @@ class PeriodName(NamedTuple):
 
 
 def number(value: float | None) -> str:
-    """Spell it to about three figures, and never in scientific notation."""
+    """Spell a number to about three figures, and never in scientific notation."""
     if value is None:
         return "unknown"
     if isinstance(value, int) or abs(value) >= 99.95 or not value:
@@ -47,7 +47,7 @@ def number(value: float | None) -> str:
 
 
 def share(value: float) -> str:
-    """Spell it as a percentage, with enough decimals for a small one to show."""
+    """Spell a share as a percentage, with enough decimals for a small one to show."""
     decimals = 1 if value >= 0.001 or not value else 1 - math.floor(math.log10(100 * value))
     return f"{value:.{decimals}%}"
 

@@ -37,13 +37,13 @@ def csv_parts(frame: pl.DataFrame) -> Iterator[str]:
 
 
 def _holds_times(column: pl.Series) -> bool:
-    """Return whether it is one of our columns of times, in which a step may be negative.
+    """Return whether the column is one of ours that hold times, in which a step may be negative.
 
     A user's own column may have the same name, and hold anything.
     """
-    return column.name in ("time", "likeliest_time", "from", "to") and bool(
-        column.str.contains(r"^-?\d+$|^-?\d+-\d\d(-[\dT:]+)?$").all()
-    )
+    if column.name not in ("time", "likeliest_time", "from", "to"):
+        return False
+    return bool(column.str.contains(r"^-?\d+$|^-?\d+-\d\d(-[\dT:]+)?$").all())
 
 
 def _as_csv(name: pl.Expr) -> pl.Expr:

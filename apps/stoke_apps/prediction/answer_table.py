@@ -55,17 +55,10 @@ class Outcome(NamedTuple):
 def answer_table(
     outcomes: list[Outcome], has_ranges: bool, has_someone_else: bool, has_intervals: bool
 ) -> pl.DataFrame:
-    of_questions = [
-        (
-            number,
-            *each.words,
-            each.someone_else,
-            each.model,
-            _BETWEEN_WARNINGS.join(each.named_warnings) or None,
-            each.error,
-        )
-        for number, each in enumerate(outcomes, 1)
-    ]
+    of_questions = []
+    for number, outcome in enumerate(outcomes, 1):
+        warnings = _BETWEEN_WARNINGS.join(outcome.named_warnings) or None
+        of_questions.append((number, *outcome.words, outcome.someone_else, outcome.model, warnings, outcome.error))
     question_of_row = [row for row, outcome in enumerate(outcomes) for _ in outcome.answers["rank"]]
     questions = pl.DataFrame(of_questions, _OF_QUESTION, orient="row")[pl.Series(question_of_row, dtype=pl.Int64)]
     answers = {name: [value for outcome in outcomes for value in outcome.answers[name]] for name in _OF_ANSWER}
@@ -82,7 +75,10 @@ def answer_table(
 
 def warnings_in(cell: str | None) -> list[str]:
     """Return the warnings that a cell of the table has."""
-    return re.split(f"{re.escape(_BETWEEN_WARNINGS)}(?=(?:{'|'.join(KINDS)}): )", cell) if cell else []
+    if not cell:
+        return []
+    any_kind = "|".join(KINDS)
+    return re.split(f"{re.escape(_BETWEEN_WARNINGS)}(?=(?:{any_kind}): )", cell)
 
 
 def log_warnings(outcomes: list[Outcome]) -> None:
@@ -118,7 +114,8 @@ def filled_table(blanks: Blanks, answers: pl.DataFrame, top: int) -> pl.DataFram
     rows = pl.DataFrame({"line": blanks.lines, "blank": blanks.columns})
     has_blank = pl.col("blank").is_not_null()
     rows = rows.with_columns(query=pl.when(has_blank).then(has_blank.cum_sum()).cast(pl.Int64))
-    for rank in range(1, min(top, len(answers["rank"].drop_nulls().unique()) or 1) + 1):
+    most_answers = len(answers["rank"].drop_nulls().unique()) or 1
+    for rank in range(1, min(top, most_answers) + 1):
         ending = f" {rank}" if rank > 1 else ""
         of_rank = answers.filter(pl.col("rank") == rank)
         of_rank = of_rank.select(
@@ -129,11 +126,11 @@ def filled_table(blanks: Blanks, answers: pl.DataFrame, top: int) -> pl.DataFram
     ours = rows.join(of_questions, on="query", how="left", maintain_order="left").drop("query")
     if not len(rows):
         return ours
-    renamed = ours.rename(lambda name: _free(name, blanks.rows.columns))
+    renamed = ours.rename(lambda name: _unused_name(name, blanks.rows.columns))
     return blanks.rows.hstack(renamed)
 
 
-def _free(name: str, taken: list[str]) -> str:
+def _unused_name(name: str, taken: list[str]) -> str:
     while name in taken:
         name += "_"
     return name

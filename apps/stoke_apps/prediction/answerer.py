@@ -59,7 +59,8 @@ class Answerer:
                 best = _best_of(_with_recorded_first(distribution), top, hide_known, None)
                 yield best._replace(choices=self.scorer.steps[best.choices])
             else:
-                distribution = _with_recorded_first(distribution) if self.has_intervals else distribution
+                if self.has_intervals:
+                    distribution = _with_recorded_first(distribution)
                 best = _best_of(distribution, top, hide_known, allowed.get(question.unknown_role))
                 if question.is_one_query:
                     shares = self._shares_of_the_missing(distribution, best)
@@ -80,13 +81,14 @@ class Answerer:
         whole = Intervals.of(self.context.as_recorded(self._as_facts(question, best)))
         axis = self.context.catalog.manifest.time
         spans = [whole.labels(row, axis) if is_known else (None, None) for row, is_known in enumerate(best.known)]
-        best = best._replace(someone_else=None) if best.known.any() else best
-        return best._replace(
-            spans=spans, chances=None if best.chances is None else np.where(best.known, 1, best.chances)
-        )
+        if best.known.any():
+            best = best._replace(someone_else=None)
+        if best.chances is not None:
+            best = best._replace(chances=np.where(best.known, 1, best.chances))
+        return best._replace(spans=spans)
 
     def paths(self, question: Question, best: Best) -> list[tuple[tuple[Link, ...], ...]]:
-        """Return those behind each guess about intervals."""
+        """Return the paths behind each answer. Only a guess about intervals has any."""
         if best.spans is None:
             return [()] * len(best.choices)
         paths = Paths(self.context)
@@ -98,14 +100,13 @@ class Answerer:
         scores = best.scores.astype(np.float64)
         if not (self.context.visibility.hides_own_fact and len(distribution.known)):
             return scores
-        of_unknown = np.delete(distribution.probability.numpy(), distribution.known).sum(dtype=np.float64) + (
-            distribution.someone_else or 0
-        )
+        of_unknown = np.delete(distribution.probability.numpy(), distribution.known).sum(dtype=np.float64)
+        of_unknown += distribution.someone_else or 0
         shares: Doubles = scores / np.maximum(of_unknown + scores * best.known, 1e-300)
         return shares
 
     def explanations(self, question: Question, best: Best) -> list[Explanation]:
-        """Return one of all the answers. Where the question is several queries, each answer has its own."""
+        """Return one explanation for all the answers, or one for each where the question is several queries."""
         if question.is_one_query:
             return [Explanation(self.context, question, best.choices)]
         return [self._at_nearest_query(question, best, answer) for answer in range(len(best.choices))]

@@ -89,10 +89,10 @@ class Context:
         if self._holding is None or isinstance(facts, Intervals):
             return facts
         row, holding = self._holding.at(facts)
-        is_it = holding.object == facts.object[row]
+        is_same_fact = holding.object == facts.object[row]
         whole = Intervals.of(facts)[np.arange(len(facts))]
         for column, recorded in zip(whole.columns(), holding.columns(), strict=True):
-            column[row[is_it]] = recorded[is_it]
+            column[row[is_same_fact]] = recorded[is_same_fact]
         return whole
 
     def are_known(self, facts: Facts) -> Bools:
@@ -100,7 +100,7 @@ class Context:
         return np.array([target in known for target, known in zip(facts.object, objects, strict=True)], bool)
 
     def own_facts(self, facts: Facts, is_known: Bools) -> Facts | None:
-        """Return the known ones as `left_out`. A forecast sees nothing of a fact's own step, so it leaves none out."""
+        """Return the known facts as `left_out`. A forecast sees nothing of a fact's step, so it leaves none out."""
         if not (self.visibility.hides_own_fact and is_known.any()):
             return None
         return replace(self.as_recorded(facts).at_start, relation=np.where(is_known, facts.relation, NO_FACT))

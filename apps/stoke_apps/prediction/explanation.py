@@ -112,7 +112,8 @@ class Explanation:
         """Return the facts that count most, each with the share of the answer's probability that it brings."""
         losses = self.losses[answer]
         # A self-loop is two branches of one fact.
-        by_fact = {self.fact(i): float(losses[i]) for i in np.argsort(-losses, kind="stable") if losses[i]}
+        largest_first = np.argsort(-losses, kind="stable")
+        by_fact = {self.fact(branch): float(losses[branch]) for branch in largest_first if losses[branch]}
         return list(by_fact.items())[:_SHOWN]
 
     def attention(self) -> list[tuple[int, list[float]]]:
@@ -122,7 +123,7 @@ class Explanation:
 def _losses(context: Context, query: Queries, facts: Facts, entities: Ints) -> Floats:
     """Return [entities, facts]: the share of each probability that is lost without each fact.
 
-    Another may take its place.
+    Another fact may take its place in the tree.
     """
     nothing = replace(query.as_facts(), relation=np.array([NO_FACT], np.int32))
     left_out = Facts.concatenate([nothing, facts])

@@ -50,7 +50,7 @@ class FitRows(RowSource):
         self.manifest = replace(context.catalog.manifest, shards=unstored_splits(train=len(train), valid=len(valid)))
 
     def intervals(self, split: str | None = None) -> Intervals:
-        """Return those of all splits, which is what a filter asks for."""
+        """Return the intervals of all splits, which is what a filter asks for."""
         return Intervals.of(self._every_fact)
 
     def _rows(self, split: str, queries: Queries) -> Batch:
@@ -81,7 +81,8 @@ def gap_filler(loaded: LoadedModel) -> LoadedModel:
     hardware = replace(loaded.hardware(), cores=torch.get_num_threads())  # a fork has fewer than its parent
     settings = Settings.from_values(quick_fit_values(2 * len(facts), manifest))
     model: Model = RecencyRule(settings, catalog)
-    if (held_out := min(_MOST_HELD_OUT, len(facts) // 10)) < _FEWEST_HELD_OUT:
+    held_out = min(_MOST_HELD_OUT, len(facts) // 10)
+    if held_out < _FEWEST_HELD_OUT:
         log.info("There are too few facts to test a model on, so the recency rule fills the gaps.")
     else:
         recipe = [settings.values(), _STEPS, held_out, TREE_BUDGET, manifest.num_entities, manifest.num_relations]

@@ -112,7 +112,8 @@ def load_model(
         whole = replace(options, intervals="whole")  # Spans are unrolled later, for the forecaster alone.
         reading = whole if options.intervals == "span" and not is_a_log else options
         given = read_graph(find_source(facts), reading, to_forecast=True, unroll=is_a_log)
-        reading = whole if given.has_whole_intervals else reading
+        if given.has_whole_intervals:
+            reading = whole
         source = forecast_catalog(given, reading, built_in.newest().definition, TREE_BUDGET if explains else 1)
         if trained:
             source.manifest = _on_other_data(trained, source.manifest)
@@ -161,7 +162,16 @@ def load_model(
         model_name = f"the {'run' if isinstance(trained, Run) else 'model'} {trained.name}"
     data_name = _name_of_data(source.manifest) if given is None else given.title
     return LoadedModel(
-        catalog, vocabulary, model_name, data_name, summary, given, merged, held_out, hardware, make_context
+        catalog=catalog,
+        vocabulary=vocabulary,
+        model_name=model_name,
+        data_name=data_name,
+        summary=summary,
+        given=given,
+        known=merged,
+        held_out=held_out,
+        hardware=hardware,
+        make_context=make_context,
     )
 
 

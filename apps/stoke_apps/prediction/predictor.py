@@ -92,7 +92,7 @@ class Predictor:
     def _answerer(self, question: Question) -> Answerer:
         is_gap = question.unknown_role == "time" or question.first <= self._last_step
         fills_gap = self._task == Task.COMPLETE if self._task else is_gap
-        return self._answerer_that(fills_gap and not self._run)
+        return self._answerer_that(is_fitted=fills_gap and not self._run)
 
     def _answerer_that(self, is_fitted: bool) -> Answerer:
         """Return the model as it was loaded, or one that `is_fitted` on the spot. Each is made once, by one thread."""
@@ -330,8 +330,8 @@ class Predictor:
     ) -> list[Outcome]:
         outcomes: list[Outcome] = []
         for answerer, group in groupby(questions, self._answerer):
-            own_questions = list(group)
-            outcomes += map(self._outcome, own_questions, answerer.best(own_questions, top, hide_known, allowed))
+            its_questions = list(group)
+            outcomes += map(self._outcome, its_questions, answerer.best(its_questions, top, hide_known, allowed))
         return outcomes
 
     def _outcome(self, question: Question, best: Best) -> Outcome:

@@ -213,7 +213,7 @@ def _of_answers(queries: Queries, scores: Scores) -> Tensor:
 def _claims(at_a_step: Distribution) -> Tensor:
     """Return each choice's claim to have this step as its likeliest.
 
-    One at which its fact is recorded comes before any at which it is not.
+    A step at which its fact is recorded comes before any at which it is not.
     """
     claims = at_a_step.probability.double()
     claims[at_a_step.known] += 2

@@ -29,10 +29,10 @@ class QuestionWarnings:
         """Return the question's warnings, by their kind."""
         if question.unknown_role == "time":
             return {}
-        texts = (self.is_outside_span(question), self.looks_reversed(question), self.has_no_facts_near(question))
+        texts = (self.of_outside_span(question), self.of_reversal(question), self.of_no_facts_near(question))
         return {kind: text for kind, text in zip(KINDS, texts, strict=True) if text}
 
-    def is_outside_span(self, question: Question) -> str | None:
+    def of_outside_span(self, question: Question) -> str | None:
         """Return the warning, if the question's time is before the data, or later than the model can speak of."""
         first = self._context.first_step
         last = self._context.last_step
@@ -53,7 +53,7 @@ class QuestionWarnings:
         outside = axis.label(question.first if question.first < first else question.last)
         return f"{outside} is outside the data's span, {axis.label(first)} to {axis.label(last)}. {advice}"
 
-    def looks_reversed(self, question: Question) -> str | None:
+    def of_reversal(self, question: Question) -> str | None:
         """Return the warning, if the named entity is only ever on the other side of the relation."""
         if question.relation == UNKNOWN:
             return None
@@ -78,14 +78,14 @@ class QuestionWarnings:
         )
 
     def _overlap(self, relation: int) -> float:
-        """Return the fraction of its facts' ends whose entity is on both of its sides."""
+        """Return the fraction of the relation's subjects and objects that are on both of its sides."""
         if relation not in self._overlap_of_relation:
             facts = self._context.facts[self._context.facts.relation == relation]
             on_both = np.isin(facts.subject, facts.object).mean() + np.isin(facts.object, facts.subject).mean()
             self._overlap_of_relation[relation] = float(on_both) / 2
         return self._overlap_of_relation[relation]
 
-    def has_no_facts_near(self, question: Question) -> str | None:
+    def of_no_facts_near(self, question: Question) -> str | None:
         """Return the warning, if the model sees no fact of a named entity near the question's time."""
         if self._manifest.has_intervals:  # One may hold then, however long ago it began.
             return None

@@ -56,11 +56,8 @@ class QuestionRanking:
     def breakdown(self) -> dict[str, dict[str, Metrics]]:
         relation = self._facts.relation
         names = self.catalog.relations
-        return {
-            "relation": {
-                names[relation_id]: metrics(self.ranks[relation == relation_id]) for relation_id in np.unique(relation)
-            }
-        }
+        by_relation = {names[number]: metrics(self.ranks[relation == number]) for number in np.unique(relation)}
+        return {"relation": by_relation}
 
     def write(self, path: PathLike) -> None:
         notes = self._overlap.notes(self._setup.split)
@@ -125,9 +122,8 @@ def evaluate_questions(
     true_answers = Filter(opened, filter).true_answers(facts, ask)
     ranks: dict[str, list[float]] = {}
     for row, fact in enumerate(tqdm(facts.rows(), split, len(facts), leave=False, disable=None, unit=" facts")):
-        question = Question(
-            fact.subject, UNKNOWN if ask == "relation" else fact.relation, fact.object, fact.time, fact.time
-        )
+        relation = UNKNOWN if ask == "relation" else fact.relation
+        question = Question(fact.subject, relation, fact.object, fact.time, fact.time)
         of_model = np.full(len(choices), -np.inf)
         of_model[offered] = next(scorer.distributions([question])).order.numpy()
         of_rules = _rules_for_time(context, fact, choices) if ask == "time" else _rules_for_relation(context, fact)
@@ -137,9 +133,9 @@ def evaluate_questions(
             standings = DenseStandings(torch.from_numpy(scores)[None], answer)
             ranks.setdefault(name, []).extend(filtered_ranks(standings, Lists(np.array([0, len(others)]), others)))
     by_rule = {name: np.array(of_rule) for name, of_rule in ranks.items()}
-    return QuestionRanking(
-        by_rule.pop("model"), opened, facts, RankingSetup.of(opened, split, f"{filter}, of the {ask}"), by_rule, overlap
-    )
+    by_model = by_rule.pop("model")
+    setup = RankingSetup.of(opened, split, f"{filter}, of the {ask}")
+    return QuestionRanking(by_model, opened, facts, setup, by_rule, overlap)
 
 
 def _rules_for_relation(context: Context, fact: Fact) -> dict[str, Doubles]:
@@ -160,13 +156,14 @@ def _rules_for_relation(context: Context, fact: Fact) -> dict[str, Doubles]:
 
 def _rules_for_time(context: Context, fact: Fact, steps: Ints) -> dict[str, Doubles]:
     """Return [K] for each rule: how near the two entities' facts together are, and how busy both are."""
-    of_subject, others = (context.facts_seen_of(entity, fact.time) for entity in (fact.subject, fact.object))
+    of_subject = context.facts_seen_of(fact.subject, fact.time)
+    of_object = context.facts_seen_of(fact.object, fact.time)
 
     def at_each_step(facts: Facts) -> Ints:
         return np.searchsorted(facts.time, steps, side="right") - np.searchsorted(facts.time, steps)
 
     pair = of_subject[of_subject.object == fact.object]
-    busy = (at_each_step(of_subject) + 0.1) * (at_each_step(others) + 0.1)
+    busy = (at_each_step(of_subject) + 0.1) * (at_each_step(of_object) + 0.1)
     near = nearness(steps[:, None] - pair.time, True)
     return {
         "recency": near.sum(axis=1) + _TIE_BREAKER * busy / busy.sum(),

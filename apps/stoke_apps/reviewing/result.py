@@ -62,34 +62,36 @@ class ReviewResult:
         return self.span | lists | {"backtest": {"periods": self.earlier}}
 
 
-def work_out(events: Source, options: ReviewOptions) -> ReviewResult:
+def work_out(source: Source, options: ReviewOptions) -> ReviewResult:
     reading = options.of_log
     by = group_columns(options.by)
     period = whole("--last", options.last, 1, limits.TIME_STEPS)
     top = None if options.top is None else whole("--top", options.top, 1)
     with warnings_heard() as warnings:
-        read = EventLog(events, reading, period, by=by, amount=options.amount, as_of=options.as_of, is_reviewed=True)
-        grouping = read.grouped(by, (period,))
-        cut = read.cut - period
-        _check_the_past(read, grouping, period)
-        forecaster = CountForecaster(grouping.tally, unit_of(read))
+        events = EventLog(source, reading, period, by=by, amount=options.amount, as_of=options.as_of, is_reviewed=True)
+        grouping = events.grouped(by, (period,))
+        cut = events.cut - period
+        _check_the_past(events, grouping, period)
+        forecaster = CountForecaster(grouping.tally, unit_of(events))
         earlier = []
         for before in reversed(grouping.tally.cuts_before(cut, CUTS)):
             then = movers(forecaster, before)
-            earlier.append(read.span(before, period) | {"surges": len(then.surges.p), "silences": len(then.silences.p)})
+            earlier.append(
+                events.span(before, period) | {"surges": len(then.surges.p), "silences": len(then.silences.p)}
+            )
 
         now = movers(forecaster, cut)
         groups = {"surges": now.surges, "silences": now.silences, "movers": now}
-        lists = {name: _frame(listed, grouping, read.amount is None).slice(0, top) for name, listed in groups.items()}
+        lists = {name: _frame(listed, grouping, events.amount is None).slice(0, top) for name, listed in groups.items()}
         for name in ("surges", "silences"):
             lists[name] = lists[name].drop("significant")
         lists["movers"] = lists["movers"].head(top or _MOVERS + int(now.significant.sum()))
 
-        facts = read.history.facts[read.history.places_after(cut, period)]
-        facts = facts.shifted(read.clock.real(read.cut) - read.cut)
-        catalog = read.loaded.catalog
-        lists["surprises"] = named(catalog, suspects(read.loaded.context, catalog, facts).head(top or _SURPRISES))
-    return ReviewResult(read, grouping, by, cut, groups, lists, len(facts), earlier, warnings)
+        facts = events.history.facts[events.history.places_after(cut, period)]
+        facts = facts.shifted(events.clock.real(events.cut) - events.cut)
+        catalog = events.loaded.catalog
+        lists["surprises"] = named(catalog, suspects(events.loaded.context, catalog, facts).head(top or _SURPRISES))
+    return ReviewResult(events, grouping, by, cut, groups, lists, len(facts), earlier, warnings)
 
 
 def _check_the_past(events: EventLog, grouping: Grouping, period: int) -> None:

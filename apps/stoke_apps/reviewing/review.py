@@ -29,8 +29,12 @@ class Review(Report):
     def __init__(self, options: ReviewOptions) -> None:
         source = locate(options.events)
         super().__init__(source, options.out, options.html)
-        self._result = result = work_out(source, options)
-        self.surges, self.silences, self.movers, self.surprises = result.lists.values()
+        result = work_out(source, options)
+        self._result = result
+        self.surges = result.lists["surges"]
+        self.silences = result.lists["silences"]
+        self.movers = result.lists["movers"]
+        self.surprises = result.lists["surprises"]
         self.backtest = pl.DataFrame(result.earlier)
         self.warnings = result.warnings
         self._write_all(options.out, options.html)

@@ -26,11 +26,12 @@ def beside_its_past(row: dict[str, Any], period: PeriodName) -> str:
     if not compared:
         return "new"
     rose = row["seen"] > row["expected"]
+    high_or_low = "high" if rose else "low"
     if compared == 1:
-        return f"{'not ' if as_extreme else ''}{'higher' if rose else 'lower'} than the {period.singular} before"
+        return f"{'not ' if as_extreme else ''}{high_or_low}er than the {period.singular} before"
     if not as_extreme:
-        return f"{'higher' if rose else 'lower'} than in any of its last {period.counted(compared)}"
-    return f"as {'high' if rose else 'low'} in {as_extreme} of its last {period.counted(compared)}"
+        return f"{high_or_low}er than in any of its last {period.counted(compared)}"
+    return f"as {high_or_low} in {as_extreme} of its last {period.counted(compared)}"
 
 
 def _nearly(similar_name: str | None) -> str:

@@ -48,7 +48,8 @@ def read_scores(source: Source, catalog: Catalog, options: ReadOptions) -> Score
     rows = rows.join(questions, FACT_COLUMNS, maintain_order="left")
     answers = _with_ids(vocabulary, rows.filter(pl.col("entity") != ""))
     lists = answers.group_by("question", "id").agg(pl.max("score"), lowest=pl.min("score")).sort("question", "id")
-    if repeated := len(lists.filter(~pl.col("score").is_close(pl.col("lowest"), rel_tol=_ROUNDING, abs_tol=_ROUNDING))):
+    has_one_score = pl.col("score").is_close(pl.col("lowest"), rel_tol=_ROUNDING, abs_tol=_ROUNDING)
+    if repeated := len(lists.filter(~has_one_score)):
         log.warning(
             "%s more than one score for a question, of which the highest counts.",
             counted(repeated, "answer has", "answers have"),

@@ -49,14 +49,15 @@ class Outcome(StrEnum):
 
 
 def is_significant(differences: Doubles, least_error: float = 0) -> bool:
-    """Return whether their mean is above 0, by a t-test over the cuts.
+    """Return whether the mean difference is above 0, by a t-test over the cuts.
 
     `least_error` bounds its standard error from below.
     """
     if len(differences) < FEWEST_CUTS:
         return False
     error = max(differences.std(ddof=1) / math.sqrt(len(differences)), least_error)
-    return bool(differences.mean() > max(1e-12, stdtrit(len(differences) - 1, 1 - _SIGNIFICANCE) * error))
+    critical_t = stdtrit(len(differences) - 1, 1 - _SIGNIFICANCE)
+    return bool(differences.mean() > max(1e-12, critical_t * error))
 
 
 def _mean(values: Sequence[Any] | NDArray[Any]) -> float | None:
@@ -136,14 +137,16 @@ class Backtest:
         if self.measure is not Measure.HIT_RATE or self.outcome is Outcome.TOO_SHORT:
             return False
         stated = self.stated.mean()
-        true = self.came_true.mean()
-        low, high = sorted((stated, true))
-        if high * (1 - low) <= _WELL_STATED * low * (1 - high) or (low > 0.5 and high - low < 0.05):
+        came_true = self.came_true.mean()
+        low, high = sorted((stated, came_true))
+        have_like_odds = high * (1 - low) <= _WELL_STATED * low * (1 - high)
+        are_high_and_close = low > 0.5 and high - low < 0.05
+        if have_like_odds or are_high_and_close:
             return False
         # The standard error is at least that of independent facts.
         of_trials = [trial.chances[:, 0] for trial in self.trials]
         variances = [(chances * (1 - chances)).sum() / len(chances) ** 2 for chances in of_trials]
-        gaps = (self.stated - self.came_true) * np.sign(stated - true)
+        gaps = (self.stated - self.came_true) * np.sign(stated - came_true)
         return is_significant(gaps, math.sqrt(sum(variances)) / len(gaps))
 
     @property
@@ -174,14 +177,16 @@ class Backtest:
     def figures(self) -> dict[str, Any]:
         """Return its figures, as JSON can hold them."""
         of_counts = self.measure is Measure.SQUARED_ERROR
-        periods = [
-            span
-            | {"listed": len(trial.wait), "stated": trial.figures["stated"], "came_true": trial.figures["came_true"]}
-            | trial.figures
-            | {"best_baseline": float(best)}
-            | ({"coverage": _mean(held)} if of_counts else {})
-            for span, trial, best, held in zip(self.spans, self.trials, self.best_scores, self._held, strict=True)
-        ]
+        periods = []
+        for span, trial, best, held in zip(self.spans, self.trials, self.best_scores, self._held, strict=True):
+            period: dict[str, Any] = {**span, "listed": len(trial.wait)}
+            period["stated"] = trial.figures["stated"]
+            period["came_true"] = trial.figures["came_true"]
+            period[self.measure.value] = trial.figures[self.measure]
+            period["best_baseline"] = float(best)
+            if of_counts:
+                period["coverage"] = _mean(held)
+            periods.append(period)
         kept = ("stated", self.measure.value) if of_counts else (self.measure.value,)
         as_json: dict[str, Any] = {
             "stated": _mean(self.stated),

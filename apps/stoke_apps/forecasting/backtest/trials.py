@@ -61,7 +61,8 @@ def of_counts(forecaster: CountForecaster, choose: Callable[[Doubles], Ints], cu
     counts = forecaster.at(cut)
     tally = forecaster.tally
     unit = forecaster.unit
-    if not len(chosen := choose(counts.expected)):
+    chosen = choose(counts.expected)
+    if not len(chosen):
         return None
     truth = tally.happened(cut, unit)[chosen]
     past = forecaster.smoothing(cut)
@@ -89,7 +90,7 @@ def of_counts(forecaster: CountForecaster, choose: Callable[[Doubles], Ints], cu
 def on_one_thread() -> Iterator[int]:
     """Give each operation of NumPy one thread, so that results do not depend on the number of cores.
 
-    Yields how many it had.
+    This yields the number of threads that it had before.
     """
     with threadpool_limits(1, "blas") as limits:
         yield limits.get_original_num_threads()["blas"] or available_cores()

@@ -49,7 +49,6 @@ def _of_intervals(backtest: Backtest) -> str:
 
 
 def _verdict_of_list(backtest: Backtest) -> str:
-    true = backtest.scores.mean()
     if backtest.outcome is Outcome.TOO_FEW_HITS:
         return (
             f"{DO_NOT_RELY} this list. Too few of the listed facts came true in the backtest to tell whether the model "
@@ -62,7 +61,9 @@ def _verdict_of_list(backtest: Backtest) -> str:
         )
     if backtest.is_far_overstated:
         return f"{DO_NOT_RELY} this list. Far less came true than it stated. {_OF_LIST[backtest.outcome]}"
-    return _OF_LIST[backtest.outcome] + (" Every listed fact came true." if true == 1 else "")
+    if backtest.scores.mean() == 1:
+        return f"{_OF_LIST[backtest.outcome]} Every listed fact came true."
+    return _OF_LIST[backtest.outcome]
 
 
 def _verdict_of_counts(backtest: Backtest) -> str:
@@ -75,12 +76,14 @@ def _verdict_of_counts(backtest: Backtest) -> str:
 
 
 def record(backtest: Backtest, by_the_rule: str) -> str:
-    """Say how it did beside the best rule, which `by_the_rule` names."""
+    """Say how the forecast did beside the best rule, which `by_the_rule` names."""
     if backtest.measure is Measure.HIT_RATE:
         ours = share(backtest.scores.mean())
-        return f"{ours} of its list came true, {against(ours, share(backtest.best_scores.mean()), by_the_rule)}"
+        of_rule = share(backtest.best_scores.mean())
+        return f"{ours} of its list came true, {against(ours, of_rule, by_the_rule)}"
     ours = number(backtest.scores.mean() ** 0.5)
-    return f"its typical error was {ours}, {against(ours, number(backtest.best_scores.mean() ** 0.5), by_the_rule)}"
+    of_rule = number(backtest.best_scores.mean() ** 0.5)
+    return f"its typical error was {ours}, {against(ours, of_rule, by_the_rule)}"
 
 
 def is_bad_news(backtest: Backtest) -> bool:
@@ -98,8 +101,8 @@ def warnings_of(backtest: Backtest) -> list[str]:
     return warnings
 
 
-def _miscalibration(stated: float, true: float) -> str:
-    low, high = sorted((stated, true))
+def _miscalibration(stated: float, came_true: float) -> str:
+    low, high = sorted((stated, came_true))
     if high <= 1.5 * low:
         size = f"{share(high - low).removesuffix('%')} points"
     elif low > 0:
@@ -107,8 +110,8 @@ def _miscalibration(stated: float, true: float) -> str:
     else:
         size = "far"
     return (
-        f"In the backtest, chances were {size} too {'high' if stated > true else 'low'} on average: "
-        f"the model stated {share(stated)}, and {share(true)} came true."
+        f"In the backtest, chances were {size} too {'high' if stated > came_true else 'low'} on average: "
+        f"the model stated {share(stated)}, and {share(came_true)} came true."
     )
 
 

@@ -16,7 +16,7 @@ from stoke_apps.forecasting.counts.smoothing import Smoothing, Tally
 from stoke_apps.forecasting.rhythm import Cycle
 from stoke_common.arrays import Doubles, Ints
 
-_OWN = {16: 0.4, math.inf: 0.25, 4: 0.2, 1: 0.1, 1 / 4: 0.05}  # the half-lives of a group's own mean, with their priors
+_PRIORS = {16: 0.4, math.inf: 0.25, 4: 0.2, 1: 0.1, 1 / 4: 0.05}  # of a group's own mean, by its half-life
 _PRIOR_OF_A_RHYTHM = 0.05
 _OF_ALL = (1, 8)  # the half-lives of the mean of all groups
 _ROWS_OF_ALL = (3, 30)  # a group's own mean is also shrunk towards that one, as if it had so many such rows
@@ -56,6 +56,8 @@ def typical(means: Doubles, rows: Doubles) -> float:
 
 
 class Amounts:
+    """This forecasts the amount of one row of each group, at any cut."""
+
     def __init__(self, tally: Tally, smoothing: Callable[[int], Smoothing]) -> None:
         self._tally = tally
         self._smoothing = smoothing
@@ -76,7 +78,7 @@ class Amounts:
         groups, forecasts = self._forecasts(cut).mean.shape
         likelihoods = log_likelihoods(records[::-1], (groups, forecasts))
         rhythms = len(self._smoothing(cut).rhythm.cycles)
-        prior = np.array([*_OWN.values(), *[_PRIOR_OF_A_RHYTHM] * rhythms])
+        prior = np.array([*_PRIORS.values(), *[_PRIOR_OF_A_RHYTHM] * rhythms])
         if groups < _FEWEST_TO_POOL:
             return posterior(likelihoods[:, : len(prior)], prior)
 
@@ -109,13 +111,13 @@ class Amounts:
         """Return K forecasts, as [G, K] for each figure."""
         past = self._smoothing(cut)
         amounts = self._capped(cut)
-        rows = {life: past.sums("rows", life)[: past.size] for life in (*_OWN, *_OF_ALL)}
+        rows = {life: past.sums("rows", life)[: past.size] for life in (*_PRIORS, *_OF_ALL)}
         sums = {life: self._tally.groups.sums(past.decayed.weights(life) * amounts, past.size) for life in rows}
         means = {life: sums[life] / rows[life] for life in rows}
         of_all = [np.full(past.size, typical(means[life], rows[life])) for life in _OF_ALL]
         shrunk = [(rows[16] * means[16] + count * of_all[-1]) / (rows[16] + count) for count in _ROWS_OF_ALL]
         usual = _described(past, amounts, past.decayed.weights(_SPREAD_HALF_LIFE))
-        by_half_life = [usual.with_mean(means[life]) for life in _OWN]
+        by_half_life = [usual.with_mean(means[life]) for life in _PRIORS]
         by_rhythm = [_by_rhythm(past, cycle, amounts, by_half_life[0]) for cycle in past.rhythm.cycles]
         forecasts = [*by_half_life, *by_rhythm, *map(usual.with_mean, [*of_all, *shrunk])]
         return RowSizes(*np.stack(forecasts, axis=2))
@@ -130,7 +132,7 @@ class Amounts:
         rows = tally.happened(cut, "rows")[:size]
         errors = (truth[:, None] - rows[:, None] * forecasts) ** 2 / np.maximum(rows, 1)[:, None]
         # Errors are larger when amounts are. So that such periods do not decide alone, they are scaled down.
-        by_rhythm = row_sizes[:, len(_OWN) : -len(_OF_ALL) - len(_ROWS_OF_ALL)].max(axis=1, initial=0)
+        by_rhythm = row_sizes[:, len(_PRIORS) : -len(_OF_ALL) - len(_ROWS_OF_ALL)].max(axis=1, initial=0)
         errors /= np.maximum(_ratio(by_rhythm, row_sizes[:, 0]), 1)[:, None] ** 2
         return Record(errors.clip(max=1e37).astype(np.float32), (rows > 0).astype(np.float32))
 

@@ -51,7 +51,10 @@ class Estimate(NamedTuple):
         return np.where(self.mean < 0, -1.0, 1.0)
 
     def error(self, seen: Doubles) -> Doubles:
-        """Return it in deviations, between cube roots. Those make a skewed sum nearly normal (Wilson and Hilferty)."""
+        """Return the error of what was seen, in deviations.
+
+        It is measured between cube roots, which make a skewed sum nearly normal (Wilson and Hilferty).
+        """
         deviations = self.direction * (seen - self.mean) / self.deviation
         ratio = 1 + self.skew * deviations
         error: Doubles = 3 * (np.cbrt(ratio) - 1) / self.skew
@@ -83,7 +86,7 @@ class ErrorTable:
 
     def __init__(self, earlier: Sequence[PastErrors], coming: Estimate) -> None:
         self._coming = coming
-        group_scales = _OwnScales(len(coming.mean))
+        group_scales = _GroupScales(len(coming.mean))
         for period in earlier[:-_PERIODS_COUNTED]:
             group_scales.take_in(period)
         counted = earlier[-_PERIODS_COUNTED:]
@@ -168,7 +171,7 @@ def _filled_up(errors: Floats) -> Floats:
     return np.concatenate([errors, stand_ins], dtype=np.float32)
 
 
-class _OwnScales:
+class _GroupScales:
     """How large each group's errors have been, as a multiple of the first guess. One huge error changes that little."""
 
     def __init__(self, groups: int) -> None:
@@ -176,7 +179,7 @@ class _OwnScales:
         self._periods = np.ones(groups, np.float32)
 
     def scales(self, groups: int) -> Floats:
-        """Return those of the first so many groups."""
+        """Return the scales of the first so many groups."""
         periods = self._periods[:groups]
         log_scale = np.log(self._sizes[:groups] / periods)
         towards_guess = log_scale * _GUESS_IS_WORTH / (_GUESS_IS_WORTH + periods)

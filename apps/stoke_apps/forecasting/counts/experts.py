@@ -22,7 +22,7 @@ class Record(NamedTuple):
 def log_likelihoods(records: Sequence[Record], shape: tuple[int, ...]) -> Doubles:
     """Return [G, K]: each forecast's log-likelihood.
 
-    The errors have an unknown size, so a group's unit makes no difference. The latest is first.
+    The errors have an unknown size, so a group's unit makes no difference. The latest record is first.
     """
     errors = np.zeros(shape)
     periods = np.zeros(shape[0])

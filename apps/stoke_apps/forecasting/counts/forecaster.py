@@ -54,7 +54,7 @@ def variance(mean: Doubles, earlier: Sequence[Sample]) -> Doubles:
 
 
 def _term_weights(earlier: Sequence[Sample]) -> Doubles:
-    """Fit them by least squares, with each squared error set against the variance that it was given."""
+    """Fit the terms' weights by least squares, with each squared error set against the variance that it was given."""
     weights = _FIRST_GUESS
     if not earlier:
         return weights
@@ -110,8 +110,8 @@ class CountForecaster:
         """Give an interval whole ends, and ends of one sign, where all of the group's values so far have had them."""
         values = self.tally.values(self.unit)[: self.tally.history.count_as_of(cut)]
 
-        def never(is_so: Bools) -> Bools:
-            return np.logical_not(self.tally.groups.sums(is_so.astype(np.float64), len(expected)))
+        def never(has_property: Bools) -> Bools:
+            return np.logical_not(self.tally.groups.sums(has_property.astype(np.float64), len(expected)))
 
         is_whole = never(values % 1 != 0)
         low = np.where(is_whole, np.minimum(np.ceil(low), np.floor(expected)), low)
@@ -150,11 +150,11 @@ class CountForecaster:
         if self._amounts is None:
             return rows
         # This is the variance of a sum of a random number of random amounts.
-        one = self._amounts.at(cut)
-        deviation = np.sqrt((rows.mean + _STRAY_ROWS) * one.variance + (one.mean * rows.deviation) ** 2 + 1e-24)
-        size = (rows.mean + _PART_OF_A_ROW) * one.size + 1e-12
-        skew = np.maximum(deviation / size * one.one_sidedness, _LEAST_SKEW)
-        return Estimate(rows.mean * one.mean, deviation, skew, rows.mean * (one.size > 0))
+        one_row = self._amounts.at(cut)
+        deviation = np.sqrt((rows.mean + _STRAY_ROWS) * one_row.variance + (one_row.mean * rows.deviation) ** 2 + 1e-24)
+        size = (rows.mean + _PART_OF_A_ROW) * one_row.size + 1e-12
+        skew = np.maximum(deviation / size * one_row.one_sidedness, _LEAST_SKEW)
+        return Estimate(rows.mean * one_row.mean, deviation, skew, rows.mean * (one_row.size > 0))
 
     def _find_outcomes(self, cut: int) -> Outcomes:
         groups = self._sample(cut).groups

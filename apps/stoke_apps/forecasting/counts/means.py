@@ -19,7 +19,7 @@ _FIRST_GUESS = {1 / 4: 0.15, 1 / 2: 0.15, 1: 0.15, 2: 0.15, 4: 0.1, 8: 0.1, 16: 
 _PRIOR_DEVIATION = 0.3  # the standard deviation of that guess, for each weight
 _HALF_LIFE = 6  # of a period's weight in the fit
 _SIZE_POWER = 0.5  # an error counts as its square over this power of the group's size
-_SLOW = 8
+_SLOW = 8  # periods, as a half-life
 _TURNS = 4  # A level that is multiplied by a rhythm has at least so many of its turns as a half-life.
 _FOR_THE_MIX_ALONE = (len(HALF_LIVES), len(HALF_LIVES) + 1)  # two columns of `simple_forecasts`
 _TRENDS = ((1 / 4, 1, 1), (1 / 4, 2, 0.5), (1 / 2, 2, 0.5))  # two half-lives, and the power of their ratio
@@ -70,7 +70,8 @@ class RowMeans:
         return Record((ratio - 1 - np.log(ratio)).clip(min=0).astype(np.float32), np.ones(len(choices), np.float32))
 
     def _find_means(self, cut: int) -> Doubles:
-        if (size := int(self._tally.groups.number_as_of(cut))) > _MOST_TO_CHOOSE:
+        size = int(self._tally.groups.number_as_of(cut))
+        if size > _MOST_TO_CHOOSE:
             return self._mix(cut)
         records = [self._record(earlier_cut) for earlier_cut in reversed(self._tally.cuts_before(cut, _PERIODS_READ))]
         choices = self._choices(cut)
@@ -95,10 +96,11 @@ def simple_forecasts(past: Smoothing) -> Doubles:
     whole_time = decayed_steps(past.steps_so_far + period, _SLOW * period)
     since_first_row = slow * whole_time / decayed_steps(past.steps_known + period, _SLOW * period)
     as_the_others = np.full(len(slow), slow.sum() / past.size)
-    by_own_rhythm = [
-        past.forecast("rows", max(_SLOW, _TURNS * cycle.steps / period)) * factor if (factor != 1).any() else slow
-        for cycle, factor in zip(past.rhythm.cycles, past.own_rhythms(), strict=True)
-    ]
+    by_own_rhythm = []
+    for cycle, factor in zip(past.rhythm.cycles, past.own_rhythms(), strict=True):
+        half_life = max(_SLOW, _TURNS * cycle.steps / period)
+        has_rhythm = (factor != 1).any()
+        by_own_rhythm.append(past.forecast("rows", half_life) * factor if has_rhythm else slow)
     columns = [past.forecast("rows", life) for life in HALF_LIVES]
     return np.stack([*columns, since_first_row, as_the_others, *by_own_rhythm], axis=1)[: past.size]
 

@@ -100,8 +100,8 @@ def _fit(first_guess: Doubles, inputs: Floats, offset: Doubles, occurred: Bools,
     values = inputs.astype(np.float64)
 
     def rates(weights: Doubles) -> Doubles:
-        computed: Doubles = np.exp((values @ weights + offset).clip(-30, 6))
-        return computed
+        rate: Doubles = np.exp((values @ weights + offset).clip(-30, 6))
+        return rate
 
     def loss_and_slope(weights: Doubles) -> tuple[float, Doubles]:
         rate = rates(weights)
@@ -112,10 +112,11 @@ def _fit(first_guess: Doubles, inputs: Floats, offset: Doubles, occurred: Bools,
 
     def curvature(weights: Doubles) -> Doubles:
         rate = rates(weights)
-        each = np.where(occurred, rate / np.expm1(rate) * (rate / -np.expm1(-rate) - 1), rate)
-        scaled = inputs * np.sqrt(weight * each.clip(min=0)).astype(np.float32)[:, None]  # it only guides the search
-        computed: Doubles = scaled.T @ scaled + _RIDGE * np.eye(len(weights))
-        return computed
+        of_each_row = np.where(occurred, rate / np.expm1(rate) * (rate / -np.expm1(-rate) - 1), rate)
+        # This only guides the search, so float32 will do.
+        scaled = inputs * np.sqrt(weight * of_each_row.clip(min=0)).astype(np.float32)[:, None]
+        hessian: Doubles = scaled.T @ scaled + _RIDGE * np.eye(len(weights))
+        return hessian
 
     fitted: Doubles = minimize(
         loss_and_slope, first_guess, method="trust-exact", jac=True, hess=curvature, options={"gtol": 1e-3}

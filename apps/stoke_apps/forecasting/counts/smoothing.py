@@ -109,7 +109,7 @@ class Smoothing:
         return self.sums(unit, half_life) * period / decayed_steps(self.steps_so_far, half_life * period)
 
     def forecast(self, unit: Unit, half_life: float) -> Doubles:
-        """Do the same, with time measured in activity."""
+        """Return a forecast as `plain_forecast` does, but with time measured in activity."""
         period = self.tally.period
         return self.sums(unit, half_life) * period * self.activity() / self.rhythm.decayed_activity(half_life * period)
 

@@ -74,7 +74,9 @@ class Snapshot:
         """Return `period`, and each of `_STATISTICS` for each part, such as `swapped_pair_count_8`."""
         features = {"period": _as_feature(np.full(len(facts), self._decayed.period, np.float32))}
         for part, by in PARTS.items():
-            lookups = {part: facts, f"swapped_{part}": facts.swapped()} if part in _ALSO_SWAPPED else {part: facts}
+            lookups = {part: facts}
+            if part in _ALSO_SWAPPED:
+                lookups[f"swapped_{part}"] = facts.swapped()
             if part not in self._of_groups:
                 self._of_groups[part] = self._statistics(self._history.groups(*by))
             for prefix, asked in lookups.items():

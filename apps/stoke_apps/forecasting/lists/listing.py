@@ -5,7 +5,7 @@ question has narrowed, and a question only chooses which facts are given a chanc
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -16,17 +16,9 @@ from stoke_apps.forecasting.lists.chances import BuiltInChances, Examples
 from stoke_apps.forecasting.lists.event_features import Snapshot
 from stoke_apps.forecasting.lists.proposals import ListFilter, Proposer, best_rows, distinct
 from stoke_apps.forecasting.lists.tuning import PERIODS, TrainingExamples, tuned
-from stoke_common.arrays import Bools, Doubles, Floats, slices
-from stoke_common.facts import Triples
+from stoke_common.arrays import Bools, Doubles, Floats, Ints, find_sorted, slices
+from stoke_common.facts import Queries, Triples
 from stoke_train.counting.history import ROLES, History, key_of
-
-if TYPE_CHECKING:
-    from stoke_apps.prediction.context import Context
-
-from typing import TYPE_CHECKING, Self
-
-from stoke_common.arrays import Ints, find_sorted
-from stoke_common.facts import Queries
 
 if TYPE_CHECKING:
     from stoke_apps.prediction.context import Context
@@ -57,7 +49,7 @@ class RankedFacts(NamedTuple):
     @classmethod
     def by(cls, run: "Context", facts: Triples, cut: int) -> Self:
         facts = facts[np.argsort(key_of(facts))]
-        probabilities = np.empty(len(facts), np.float32)
+        log_probabilities = np.empty(len(facts), np.float32)
         _, first, query_of_fact = np.unique(
             key_of(facts, ("subject", "relation")), return_index=True, return_inverse=True
         )
@@ -70,10 +62,9 @@ class RankedFacts(NamedTuple):
             logits = scores.logits[row, facts.object[of_part]]
             # What an entity outside the candidates gets depends on how many there are, those yet to come included.
             is_outside = logits < scores.choices.nan_to_num(neginf=0).amin(1)[row]
-            probabilities[of_part] = (
-                (logits - scores.choices.logsumexp(1)[row]).masked_fill(is_outside, _UNLIKELY).numpy()
-            )
-        return cls(key_of(facts), probabilities.clip(min=_UNLIKELY))
+            of_objects = logits - scores.choices.logsumexp(1)[row]
+            log_probabilities[of_part] = of_objects.masked_fill(is_outside, _UNLIKELY).numpy()
+        return cls(key_of(facts), log_probabilities.clip(min=_UNLIKELY))
 
     def inputs(self, facts: Triples) -> list[Floats]:
         place, is_ranked = find_sorted(self.keys, key_of(facts))
@@ -141,8 +132,8 @@ class EventLister:
         shortlist = self._shortlists[cut]
         earlier = [self._shortlists[before] for before in self.tally.cuts_before(cut, PERIODS)]
         width = shortlist.for_network.facts.direct.shape[1]
-        network = tuned(self._built_in.network, [each.for_network for each in earlier], width)
-        rates = Rates([each.for_regression for each in earlier], cut, self.tally.horizons, width)
+        network = tuned(self._built_in.network, [period.for_network for period in earlier], width)
+        rates = Rates([period.for_regression for period in earlier], cut, self.tally.horizons, width)
         facts = at_cut.proposed(wanted, top)
         chances = np.empty((len(facts), len(self.tally.horizons)))
         for part in slices(len(facts), _FACTS_AT_ONCE):
@@ -203,7 +194,7 @@ class FactsAtCut:
     def inputs(self, facts: Triples, ranked: RankedFacts | None) -> tuple[Floats, Inputs]:
         """Return the inputs for the network, and for the regression.
 
-        The first guess of that is the untuned network's.
+        The regression's first guess is the untuned network's rate.
         """
         features = self._built_in.whitened(self.past.features(facts))
         first_columns = [self._built_in.log_rates(features), *(ranked.inputs(facts) if ranked else [])]

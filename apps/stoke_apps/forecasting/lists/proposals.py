@@ -48,7 +48,8 @@ def best_rows(scores: Doubles, count: int, owner: Ints | None = None) -> Ints:
         return rows[np.argsort(-scores[rows], kind="stable")[:count]]
     rows = np.lexsort((-scores, owner))
     place = np.arange(len(scores))
-    return rows[place - np.maximum.accumulate(np.where(changes([owner[rows]]), place, 0)) < count]
+    first_of_owner = np.maximum.accumulate(np.where(changes([owner[rows]]), place, 0))
+    return rows[place - first_of_owner < count]
 
 
 def distinct(*parts: Triples) -> Triples:
@@ -101,7 +102,8 @@ class Proposer:
     def _best_new(self, scored: _Scored, count: int) -> Triples:
         if not self._wanted.each:  # looking facts up is slow, and the best few nearly always have enough new ones
             head = scored.best(_TRIED_FIRST * count, None).facts
-            if len(new := head[self._past.is_new(head)]) >= count:
+            new = head[self._past.is_new(head)]
+            if len(new) >= count:
                 return new[:count]
         return scored.take(self._past.is_new(scored.facts)).best(count, self._wanted.each).facts
 

@@ -52,13 +52,14 @@ def tuned(network: ChanceNetwork, periods: Sequence[TrainingExamples], direct_in
     came_true = np.concatenate([period.came_true for period in periods])
     weight = np.concatenate([period.weight * 0.5 ** (age / PERIODS) for age, period in enumerate(periods)])
     draws, in_batch = _drawn(weight, came_true - np.concatenate([period.untuned for period in periods]), rng)
-    # Drawing it would take longer than a step, so each step takes other rows of the same noise.
+    # Drawing noise would take longer than a step, so each step takes other rows of the same noise.
     noise = _NOISE * rng.standard_normal((_BATCH + _STEPS, past.features.shape[1]), np.float32)
     start = model.weights.copy()
     ridge = 2 * _RIDGE / float(weight.sum())
     rate = np.full_like(start, _RATE)
-    mean, square = np.zeros((2, len(start)), np.float32)
     rate[-direct_inputs:] = _DIRECT_RATE
+    mean = np.zeros_like(start)
+    square = np.zeros_like(start)
     for step, rows in enumerate(draws):
         batch = Examples(*(column.take(rows, axis=0) for column in past))
         batch.features[:] += noise[step : step + _BATCH]

@@ -84,11 +84,12 @@ def _stated_against_true(backtest: Backtest) -> Chart:
     chance = np.concatenate([trial.chances[:, 0] for trial in backtest.trials])
     came_true = np.concatenate([trial.wait <= backtest.horizons[0] for trial in backtest.trials])
     groups = np.array_split(np.argsort(chance, kind="stable"), max(1, min(_BINS, len(chance) // 20)))
-    stated, true = ([values[group].mean() for group in groups] for values in (chance, came_true))
+    stated = [chance[group].mean() for group in groups]
+    observed = [came_true[group].mean() for group in groups]
     figure, axes = _chart("Share that came true")
-    most = min(1.02, 1.15 * max(*stated, *true, 0.001))
+    most = min(1.02, 1.15 * max(*stated, *observed, 0.001))
     axes.plot([0, most], [0, most], "--", color=_GREY, label="As stated")
-    axes.plot(stated, true, "o-", color=_BLUE, label="Model", clip_on=False)
+    axes.plot(stated, observed, "o-", color=_BLUE, label="Model", clip_on=False)
     axes.set(xlabel="Stated chance", xlim=(0, most), ylim=(0, most))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

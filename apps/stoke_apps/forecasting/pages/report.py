@@ -61,7 +61,7 @@ def render(result: ForecastResult) -> str:
 
 
 def _more_figures(result: ForecastResult, row: Row) -> str:
-    """Return all but the row's leading one."""
+    """Spell all of a row's figures but the leading one."""
     question = result.question
     parts = []
     if question.by is not None:

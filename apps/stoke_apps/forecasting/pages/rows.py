@@ -33,12 +33,12 @@ def group_rows(
     """
     timelines = Timelines(events, tally, cut)
     drawn = groups[:_GROUPS_WITH_A_TIMELINE]
-    earlier = np.stack([tally.happened(each, unit)[drawn] for each in timelines.earlier_cuts], axis=1)
+    earlier = np.stack([tally.happened(before, unit)[drawn] for before in timelines.earlier_cuts], axis=1)
     rows = frame.drop(columns).to_dicts()
     names = frame.select(columns).rows() if columns else [("total",)] * len(rows)
-    for row, each in zip(rows, names, strict=True):
-        row["names"] = [name or "(none)" for name in each]
-        row["kind"] = events.word(columns[0]) if each[0].isdecimal() else ""  # or its name would pass for a figure
+    for row, of_group in zip(rows, names, strict=True):
+        row["names"] = [name or "(none)" for name in of_group]
+        row["kind"] = events.word(columns[0]) if of_group[0].isdecimal() else ""  # or its name would pass for a figure
     for row, values in zip(rows, earlier, strict=False):
         row["timeline"] = timelines.bars(values, row["low"], row["high"], row.get("seen", row.get("happened")))
     return rows
@@ -75,7 +75,7 @@ def _so_far(rows: int, steps: int, unit: str, last: str) -> str:
     if not rows:
         return "Never yet"
     if steps == 1:
-        return f"{'Once' if rows == 1 else f'{rows:,} times'}, on {last}"
+        return f"Once, on {last}" if rows == 1 else f"{rows:,} times, on {last}"
     spread = "" if rows == steps else f" on {counted(steps, f'different {unit}')}"
     return f"{rows:,} times{spread}, last on {last}"
 
@@ -99,10 +99,8 @@ def _latest_facts(events: EventLog, same: Ints, between: Ints, elsewhere: Ints) 
     """Return the fact's own latest times, then other facts between the two, and then the same act elsewhere."""
     places = np.concatenate([same[::-1][:_MOST_OF_THE_SAME], between[::-1], elsewhere[::-1][:_MOST_ELSEWHERE]])
     catalog = events.loaded.catalog
-    return [
-        (
-            events.label(f.time),
-            events.names(catalog.entities[f.subject], catalog.relations[f.relation], catalog.entities[f.object]),
-        )
-        for f in events.history.facts[places[:_FACTS_SHOWN]].rows()
-    ]
+    shown = []
+    for subject, relation, target, time in events.history.facts[places[:_FACTS_SHOWN]].rows():
+        names = events.names(catalog.entities[subject], catalog.relations[relation], catalog.entities[target])
+        shown.append((events.label(time), names))
+    return shown

@@ -15,13 +15,11 @@ _HEIGHT = 34  # The dates go below.
 
 
 class Timelines:
-    """On one axis of time, which ends with the period after the cut."""
+    """These charts share one axis of time, which ends with the period after the cut."""
 
     def __init__(self, events: EventLog, tally: Tally, cut: int) -> None:
-        self.earlier_cuts = [cut - back * tally.period for back in range(PERIODS_SHOWN, 0, -1)]
-        self.earlier_cuts = [
-            earlier_cut for earlier_cut in self.earlier_cuts if earlier_cut + tally.period >= tally.history.first
-        ]
+        cuts = [cut - back * tally.period for back in range(PERIODS_SHOWN, 0, -1)]
+        self.earlier_cuts = [before for before in cuts if before + tally.period >= tally.history.first]
         self._first = self.earlier_cuts[0] + 1
         self._steps = (len(self.earlier_cuts) + 1) * tally.period
         self._slot = _WIDTH / (len(self.earlier_cuts) + 1)
@@ -37,12 +35,14 @@ class Timelines:
         return f'<rect class="coming" {box}/>'
 
     def ticks(self, lanes: Mapping[str, Ints]) -> Markup:
-        """Return the steps of three kinds of fact, from the top, by their class in the page's style."""
+        """Draw a tick at each step of three kinds of fact. `lanes` names each by its class in the page's style."""
         shapes = f'<path class="lanes" d="M0 6H{_WIDTH}M0 17H{_WIDTH}M0 28H{_WIDTH}"/>' + self._coming(0, _HEIGHT)
         for lane, (kind, steps) in enumerate(lanes.items()):
-            places = np.unique(((steps[steps >= self._first] - self._first + 0.5) / self._steps * _WIDTH).astype(int))
+            shown = steps[steps >= self._first] - self._first
+            places = np.unique(((shown + 0.5) / self._steps * _WIDTH).astype(int))
             if len(places):
-                shapes += f'<path class="{kind}" d="{"".join(f"M{x} {2 + 11 * lane}v8" for x in places)}"/>'
+                strokes = "".join(f"M{x} {2 + 11 * lane}v8" for x in places)
+                shapes += f'<path class="{kind}" d="{strokes}"/>'
         return self._svg(shapes)
 
     def bars(self, earlier: Doubles, low: float, high: float, seen: float | None) -> Markup:
