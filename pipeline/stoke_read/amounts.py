@@ -31,7 +31,8 @@ def read_amounts(tables: list[Table], decimal: str | None) -> Doubles:
     each_reads_all = not any(reading.null_count() for reading in readings)
     doubtful = text.filter(readings[0] != readings[-1]) if each_reads_all else text.clear()
     # A number that was stored as one comes to us with a point, and without zeros at its end.
-    if len(doubtful) and not (all(table.has_types for table in tables) and doubtful.str.contains(_STORED).all()):
+    were_stored_as_numbers = all(table.has_types for table in tables) and doubtful.str.contains(_STORED).all()
+    if len(doubtful) and not were_stored_as_numbers:
         raise NeedsFlags(
             f"{where(tables, doubtful[0], AMOUNT)}: the mark in the amount {doubtful[0]!r} may stand before decimals "
             "or between thousands. Say which mark stands before decimals: add --decimal . or --decimal ,",

@@ -37,7 +37,7 @@ def _header(tables: list[Table]) -> str:
 
 
 def check_are_months(tables: list[Table], given: pl.Series) -> None:
-    """Ask if the header speaks of weeks, in the case of times such as 202103, which may also be the third week."""
+    """Ask about times such as 202103 if the header speaks of weeks, since that may be the third week."""
     if "week" in _header(tables) or "wk" in _header(tables):
         raise _ask(tables, given[0], "a year and a week", ["%G%V"])
 
@@ -74,7 +74,8 @@ def check_are_hours(tables: list[Table], given: pl.Series, values: Ints) -> None
     Benchmarks count their days in hours, and have facts on most days.
     """
     gaps = np.sort(np.diff(np.unique(values)))
-    if len(gaps) and gaps[(len(gaps) - 1) // 2] != 24 and "hour" not in _header(tables):
+    usual_gap = gaps[(len(gaps) - 1) // 2] if len(gaps) else 24
+    if usual_gap != 24 and "hour" not in _header(tables):
         raise NeedsFlags(
             f"{where(tables, given[0], 'time', 'end')}: the times are all multiples of 24, up to {values.max()}. "
             "For a step of one day, add --granularity day if they are hours, or --granularity 86400 if they are "

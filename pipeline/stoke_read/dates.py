@@ -17,7 +17,7 @@ _ISO = (
 _WEEKDAY = r"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 _NAME = r"(?<m>[A-Za-z]{3,9})\.?"
 _DAY = r"(?<d>[0-9]{1,2})(?:st|nd|rd|th)?"
-# Other spellings, and how to make the first of them.
+# Other spellings, each with the replacement that turns it into the one of `_ISO`.
 _SPELLINGS = (
     (r"^\[?([0-9]{1,2}/[A-Za-z]{3}/[0-9]{4}):([^\]]*)\]?$", "$1 $2"),  # a web server's
     (r"(GMT[+-][0-9]{4}) \(.*\)$", "$1"),  # JavaScript's, which ends with the zone's name
@@ -52,7 +52,8 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
 
     An unknown month or day is absent, `##` or `00`.
     """
-    if not (fits := text.str.contains(_ISO)).all():
+    fits = text.str.contains(_ISO)
+    if not fits.all():
         others = text.filter(~fits)
         for pattern, spelling in _SPELLINGS:
             others = others.str.replace(pattern, spelling)

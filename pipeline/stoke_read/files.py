@@ -59,7 +59,7 @@ class File:
 
     @property
     def is_parquet(self) -> bool:
-        """Return whether it is Parquet, by its name or its first bytes.
+        """Return whether the file is Parquet, by its name or its first bytes.
 
         Hive gives its files no ending, and pandas' manual ends them in .parquet.gzip.
         """

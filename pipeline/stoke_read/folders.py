@@ -112,7 +112,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def is_ours(folder: Path) -> bool:
-    """Return whether it holds shards or a run."""
+    """Return whether the folder holds shards or a run."""
     has_record = (folder / "manifest.json").exists() or (folder / "run.json").exists()
     return has_record and (folder / "facts.parquet").exists()
 
@@ -184,7 +184,7 @@ def _notes(files: list[File]) -> list[File]:
 
 
 def command_behind(file: File) -> str | None:
-    """Return which of our commands wrote it, if any, to judge by its columns."""
+    """Return which of our commands wrote the file, if any, to judge by its columns."""
     with suppress(StokeError, OSError, pa.ArrowException):
         if file.ending in WORKBOOK_ENDINGS:
             return command_that_wrote(workbooks.first_row(file))

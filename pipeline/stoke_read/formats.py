@@ -10,9 +10,10 @@ import polars as pl
 from stoke_common.console import StokeError, counted
 from stoke_common.facts import FACT_COLUMNS
 from stoke_read import json_records, lines, records, workbooks
-from stoke_read.columns import Roles, find_layout, is_usual
+from stoke_read.columns import Roles
 from stoke_read.files import WORKBOOK_ENDINGS, File
 from stoke_read.heading import Heading, find_heading
+from stoke_read.layout import find_layout, is_usual
 from stoke_read.options import ReadOptions
 from stoke_read.own_output import command_that_wrote, unguard_formulas
 from stoke_read.sample import DATE, Sample
@@ -35,9 +36,14 @@ def read_part(part: Part, options: ReadOptions, *, judge: bool, literal: int, mo
     except records.LIBRARY_ERRORS as error:
         source = part if isinstance(part, File) else part.source
         raise StokeError(f"{source} is not a table of names and times: {error}") from error
-    given = {"header": options.header, "sheet": options.sheet, "separator": options.separator}
-    unused = [name for name, value in (given | {"skip-lines": options.skip_lines}).items() if value is not None]
-    warnings = [f"--{name} has no effect on {table.source}." for name in unused if name not in flags]
+    of_formats = {
+        "header": options.header,
+        "sheet": options.sheet,
+        "separator": options.separator,
+        "skip-lines": options.skip_lines,
+    }
+    unused = [name for name, value in of_formats.items() if value is not None and name not in flags]
+    warnings = [f"--{name} has no effect on {table.source}." for name in unused]
     return replace(table, warnings=(*table.warnings, *warnings))
 
 
@@ -151,11 +157,11 @@ def _from_text(
     layout = find_layout(sample, options, judge)
     picked = _picked(layout, lambda at: fields.list.get(at, null_on_oob=True), width, list(partition.values()))
     if command_that_wrote(sample.header) and isinstance(text, Delimited):
-        picked = {role: unguard_formulas(text) for role, text in picked.items()}
+        picked = {role: unguard_formulas(column) for role, column in picked.items()}
     widths = _widths(heading.sample, layout)
     is_comment = _is_comment(picked["time"], widths[0], heading.line, text.separator)
-    frames = list[pl.DataFrame]()
-    skipped = dict[str, list[int]]()
+    frames: list[pl.DataFrame] = []
+    skipped: dict[str, list[int]] = {}
     count = 0
     misshapen: dict[int, str] = {}
     kept_rows = []
@@ -176,7 +182,8 @@ def _from_text(
         frames.append(cleaned(rows, line, picked))
         if options.keeps_all_cells:
             kept_rows.append(rows)
-        if (count := count + len(rows)) == most:
+        count += len(rows)
+        if count == most:
             break
     table = _table(source, pl.concat(frames), "line" if isinstance(text, Delimited) else "row", sample, layout)
     left_out = {reason: (len(numbers), numbers[0]) for reason, numbers in skipped.items()}

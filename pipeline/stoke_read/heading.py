@@ -23,36 +23,34 @@ class Heading(NamedTuple):
 def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions) -> Heading | None:
     """Find where the table begins. `rows` are the first, with their line numbers. None if they are all comments."""
     rows = [(line, [field.strip() for field in fields]) for line, fields in rows]
-    width = Counter(len(row) for _, row in rows if not row[0].startswith(MARKS)).most_common(1)
+    widths = Counter(len(row) for _, row in rows if not row[0].startswith(MARKS))
+    usual_width = widths.most_common(1)[0][0] if widths else 3
 
     def is_comment(row: list[str]) -> bool:
-        return row[0].startswith(MARKS) and (
-            (separator == " " and row[0] in MARKS)
-            or len(row) < (width[0][0] if width else 3)
-            or (
-                all(row)
-                and not any(re.search(r"\d", field) for field in row[2:])
-                and not "".join(row[1:2])[:1].isdecimal()
-            )
-            or names_columns(row, options)
-        )
+        if not row[0].startswith(MARKS):
+            return False
+        mark_stands_alone = separator == " " and row[0] in MARKS
+        return mark_stands_alone or len(row) < usual_width or _is_prose(row) or names_columns(row, options)
 
     body = [(line, row) for line, row in rows if not is_comment(row)]
     if not body:
         return None
-    at = None if options.header is False else _named_header(body, options)
-    if at is None and options.header is not False:
+    header_at = None if options.header is False else _named_header(body, options)
+    if header_at is None and options.header is not False:
         for line, row in reversed([(line, row) for line, row in rows if line < body[0][0]]):
             names = row[1:] if separator == " " and row[0] in MARKS else row
             if len(names) == len(body[0][1]) and names_columns(names, options):
                 body = [(line, names), *body]
-                at = 0
+                header_at = 0
                 break
-    line, first = body[at or 0]
-    whole = Sample(f"{source}, line {line}", [], [row for _, row in body[at or 0 :]], bool(options.intervals))
-    whole.hint = _hint(body[at or 0 :], options)
+    table = body[header_at or 0 :]
+    line, first = table[0]
+    whole = Sample(f"{source}, line {line}", [], [row for _, row in table], bool(options.intervals))
+    whole.hint = _hint(table, options)
     headed = replace(whole, header=first, rows=whole.rows[1:])
-    if at is None and not (options.header or (options.header is None and _is_unnamed_header(whole, headed, options))):
+    if header_at is None and not (
+        options.header or (options.header is None and _is_unnamed_header(whole, headed, options))
+    ):
         return Heading(whole, line)
     if headed.rows and all(any(row[len(first) :]) for row in headed.rows):
         # R's write.table has no name for its column of row numbers.
@@ -61,6 +59,13 @@ def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions)
         if not options.columns:
             raise headed.ask(f"the header has {len(first)} fields, and every row has more")
     return Heading(headed, line)
+
+
+def _is_prose(row: list[str]) -> bool:
+    """Return whether every field is filled, and none could be a time."""
+    second_is_a_number = len(row) > 1 and row[1][:1].isdecimal()
+    later_have_digits = any(re.search(r"\d", field) for field in row[2:])
+    return all(row) and not (second_is_a_number or later_have_digits)
 
 
 def _hint(rows: _Rows, options: ReadOptions) -> NeedsFlags | None:
@@ -87,11 +92,11 @@ def _named_header(body: _Rows, options: ReadOptions) -> int | None:
 
     It has all the names that --columns gives, or else only shorter rows are above it.
     """
-    longest = 0
     wanted = wanted_names(options)
-    for at, (_, row) in enumerate(body if len(wanted) > 1 else []):
-        if wanted <= {field.casefold() for field in row}:
+    for at, (_, row) in enumerate(body):
+        if len(wanted) > 1 and wanted <= {field.casefold() for field in row}:
             return at
+    longest = 0
     for at, (_, row) in enumerate(body):
         filled = sum(map(bool, row))
         if filled > longest and (filled > 2 or not at) and names_columns(row, options):

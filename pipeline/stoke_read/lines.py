@@ -81,9 +81,14 @@ def _decoded(file: File, encoding: str, errors: str = "strict") -> Iterator[io.T
 def _first_bad_line(file: File, encoding: str) -> str:
     with suppress(StokeError):
         for first, block in blocks(file, encoding, "replace"):
-            if (at := block.find("\ufffd")) >= 0:
+            at = block.find("\ufffd")
+            if at >= 0:
                 return ", line " + str(first + block.count("\n", 0, at))
     return ""
+
+
+def _count_line_ends(chunk: bytes) -> int:
+    return chunk.count(b"\n") or chunk.count(b"\r")
 
 
 def check_count(file: File) -> None:
@@ -95,9 +100,12 @@ def check_count(file: File) -> None:
     lines = 0
     most = resources.most_rows()
     with file.open() as stream:
-        if stream.size * (1 if stream.content is stream.stored else _GZIP_RATIO) <= _SHORTEST_ROW * most:
+        is_packed = stream.content is not stream.stored
+        most_bytes = stream.size * _GZIP_RATIO if is_packed else stream.size
+        if most_bytes <= _SHORTEST_ROW * most:
             return
-        while line_ends := (chunk := stream.content.read(_BLOCK)).count(b"\n") or chunk.count(b"\r"):
-            if (lines := lines + line_ends) > most // 20:
+        while line_ends := _count_line_ends(stream.content.read(_BLOCK)):
+            lines += line_ends
+            if lines > most // 20:
                 expected = lines * stream.size // stream.stored.tell()
                 resources.check_rows(f"rows in {file}, to judge by its first {lines:,}", expected)

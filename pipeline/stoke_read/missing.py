@@ -70,16 +70,18 @@ def _complete(table: Table, options: ReadOptions) -> Table:
         table = replace(table, frame=table.frame.with_columns(objects))
     else:
         table = table.without(pl.col("object") == "", "with no object, which --keep-empty-object would count")
-    needed = {"relation": "short: it has no relation"} | (
-        {} if "end" in table.frame else {"time": "undated: it has no time"}
-    )
+    needed = {"relation": "short: it has no relation"}
+    if "end" not in table.frame:
+        needed["time"] = "undated: it has no time"
     if AMOUNT in table.frame and not getattr(options, "empty_as_zero", False):
         needed[AMOUNT] = "without an amount"
     for role, fault in needed.items():
         is_empty = pl.col(role).is_in(["", "NaN"] if role == AMOUNT else [""])
         if options.missing is not None:
             table = table.without(is_empty, f"with no {role}")
-        elif len(lines := table.frame.filter(is_empty)["line"]):
+            continue
+        lines = table.frame.filter(is_empty)["line"]
+        if len(lines):
             remedy = f"or leave such rows out with --missing {in_quotes('')}"
             if role == AMOUNT:
                 remedy += ", or count them with --empty-as-zero"
@@ -92,9 +94,8 @@ def _check_are_names(tables: list[Table], options: ReadOptions) -> None:
     names = distinct(tables, *NAME_COLUMNS)
     doubted = [word for word in MAY_MEAN_NOTHING if word not in options.names_like_missing]
     if doubtful := names.filter(names.is_in(doubted)).to_list():
-        missing, kept = (
-            ",".join([*filter(None, given), *doubtful]) for given in (options.missing_words, options.names_like_missing)
-        )
+        missing = ",".join([*filter(None, options.missing_words), *doubtful])
+        kept = ",".join([*filter(None, options.names_like_missing), *doubtful])
         raise NeedsFlags(
             f"{where(tables, doubtful[0], *NAME_COLUMNS)}: {doubtful[0]!r} may be a name, or mean that there is none.\n"
             f"To leave such rows out, add:  --missing={in_quotes(missing)}\n"

@@ -92,7 +92,8 @@ def number(kind: str, tables: list[Table], id_map: File | None, encoding: str) -
     by_id = _read_map(id_map, kind, encoding)
     limits.check(f"{kind} in {id_map}", max(by_id) + 1, limit, "Number them from 0, or remove the map.")
     listed = Gapped(by_id)
-    if len(listed) > len(by_id):
+    skips_ids = len(listed) > len(by_id)
+    if skips_ids:
         log.warning("%s skips %d ids. They stay, as %s without facts.", id_map, len(listed) - len(by_id), kind)
     as_names = spelled.replace_strict(list(by_id.values()), list(by_id), default=None, return_dtype=pl.Int64)
     as_ids = spelled.str.extract(_PLAIN_NUMBER).cast(pl.Int64, strict=False)
@@ -101,11 +102,18 @@ def number(kind: str, tables: list[Table], id_map: File | None, encoding: str) -
     if ids.null_count():
         value = text.filter(ids.is_null())[0]
         raise StokeError(f"{where(tables, value, *columns)}: {value!r} is not in {id_map}. Add it, or remove the map.")
-    return listed if len(listed) > len(by_id) else list(listed), Lookup(text, ids.to_numpy())
+    return listed if skips_ids else list(listed), Lookup(text, ids.to_numpy())
 
 
 def _positions(values: pl.Series, names: pl.Series) -> pl.Series:
     return values.replace_strict(names, np.arange(len(names)), default=None, return_dtype=pl.Int64)
+
+
+def _map_fields(fields: list[str]) -> list[str]:
+    """Trim the fields of a map's line. Where no separator has parted it, its last space does."""
+    if len(fields) == 1:
+        fields = fields[0].rsplit(None, 1)
+    return [field.strip() for field in fields]
 
 
 def _read_map(path: File, kind: str, encoding: str) -> dict[int, str]:
@@ -115,11 +123,7 @@ def _read_map(path: File, kind: str, encoding: str) -> dict[int, str]:
         frames = list(Delimited(path, ReadOptions(encoding=encoding), 2, literal=0))
     except LiteralQuotes:
         frames = list(Delimited(path, ReadOptions(encoding=encoding), 2, literal=2))
-    rows = [
-        (n, [field.strip() for field in (fields if len(fields) > 1 else fields[0].rsplit(None, 1))])
-        for frame in frames
-        for n, fields in frame.rows()
-    ]
+    rows = [(line, _map_fields(fields)) for frame in frames for line, fields in frame.rows()]
     if rows and _MAP_HEADING.fullmatch("\t".join(rows[0][1][:2])):
         rows = rows[1:]
     if not rows:
@@ -129,11 +133,11 @@ def _read_map(path: File, kind: str, encoding: str) -> dict[int, str]:
     names = pl.Series([fields[(1 - id_at) % len(fields)] for _, fields in rows]).str.normalize("NFC")
     by_id: dict[int, str] = {}
     seen = set()
-    for (n, fields), name in zip(rows, names, strict=True):
+    for (line, fields), name in zip(rows, names, strict=True):
         if len(fields) < 2 or not fields[id_at].isdecimal() or len(fields[id_at]) > 18:
-            raise StokeError(f"{path}, line {n}: expected a name, a tab and an id. Mend the line.")
+            raise StokeError(f"{path}, line {line}: expected a name, a tab and an id. Mend the line.")
         if int(fields[id_at]) in by_id or name in seen:
-            raise StokeError(f"{path}, line {n}: {name!r} or its id {fields[id_at]} is listed twice. Keep one.")
+            raise StokeError(f"{path}, line {line}: {name!r} or its id {fields[id_at]} is listed twice. Keep one.")
         by_id[int(fields[id_at])] = name
         seen.add(name)
     return by_id

@@ -51,6 +51,6 @@ def unguard_formulas(text: pl.Expr) -> pl.Expr:
 
 
 def unguarded(name: str) -> str:
-    """Do the same for one name."""
+    """Do as `unguard_formulas`, for one name."""
     started = re.sub("^'" + _FORMULA_AT_START, r"\1", name)
     return re.sub(_CELL_BREAK + "'" + _FORMULA_AFTER_BREAK, r"\1\2", started)

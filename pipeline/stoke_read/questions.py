@@ -49,7 +49,7 @@ class Questions(Columns):
         return map(Question._make, self.to_array().tolist())
 
     def as_queries(self, num_relations: int) -> Queries:
-        """Return them as queries at their first step. All must ask for an entity."""
+        """Return the questions as queries at their first step. All must ask for an entity."""
         asks_for_subject: Bools = self.subject == UNKNOWN
         return Queries.unanswered(
             subject=np.where(asks_for_subject, self.object, self.subject),

@@ -56,7 +56,7 @@ def check_filled(tables: Sequence[Table], what: str = "facts") -> None:
 
 
 def is_quiet(tables: Sequence[Table], what: str) -> bool:
-    """Return whether they have no rows, as a feed's file has none on a quiet day, and say so."""
+    """Return whether the tables have no rows, as a feed's file has none on a quiet day, and say so."""
     if any(len(table.frame) or table.left_out.keys() - set(HARMLESS) for table in tables):
         return False
     log.info("%s has no %s: it is empty, or holds a header alone.", tables[0].source, what)

@@ -64,7 +64,8 @@ class _Columnar(Records):
     def _text(self, column: int, most: int | None) -> pl.Series:
         try:
             values = self._column(column, most)
-            values = values if isinstance(values, pl.Series) else _from_arrow(values)
+            if not isinstance(values, pl.Series):
+                values = _from_arrow(values)
             if isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested():
                 return _lists_as_text(values)
             if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Duration):
@@ -78,7 +79,7 @@ class _Columnar(Records):
 
 
 def _lists_as_text(lists: pl.Series) -> pl.Series:
-    """Return them as JSON writes them, which is how a file of text would have them."""
+    """Return lists as JSON writes them, which is how a file of text would have them."""
     objects = lists.cast(pl.List(pl.String)).to_frame("list").to_struct().struct.json_encode()
     return objects.str.extract(r'^\{"list":(\[.*\])\}$')
 
@@ -102,7 +103,8 @@ def _from_arrow(table: pa.Table) -> pl.Series:
     if not offset:
         return pl.Series(values)
     # Polars knows no zone such as +05:30.
-    minutes = int(f"{offset[1]}1") * (60 * int(offset[2]) + int(offset[3]))
+    sign = -1 if offset[1] == "-" else 1
+    minutes = sign * (60 * int(offset[2]) + int(offset[3]))
     in_utc = pl.Series(values.cast(pa.timestamp(values.type.unit)))
     return in_utc.dt.offset_by(f"{minutes}m").cast(pl.String) + offset[0]
 
@@ -114,7 +116,8 @@ def _periods(values: pa.ChunkedArray, described: pa.Field) -> pl.Series:
         values = values.cast(values.type.storage_type)
     else:
         recorded = described.metadata[b"ARROW:extension:metadata"]
-    if (kind := json.loads(recorded)["freq"]) not in _PERIODS:
+    kind = json.loads(recorded)["freq"]
+    if kind not in _PERIODS:
         raise TypeError(f"its type is a period of the kind {kind}")
     first, multiple, unit, form = _PERIODS[kind]
     since_first = (pl.Series(values) * multiple).cast(pl.String) + unit

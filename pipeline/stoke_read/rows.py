@@ -29,7 +29,8 @@ _NAMES_AN_END = re.compile(
 
 def read_parts(parts: list[Part], options: ReadOptions, *, most: int | None = None) -> list[Table]:
     """Read each part as a table. `most` is for all parts together."""
-    tables = _with_one_quoting(parts, options, not options.keeps_bad_rows, most and max(1, most // len(parts)))
+    most_of_each = most and max(1, most // len(parts))
+    tables = _with_one_quoting(parts, options, judge=not options.keeps_bad_rows, most=most_of_each)
     headless = next((table for table in tables if table.columns and not table.headers and table.in_usual_order), None)
     other = next((table for table in tables if not table.in_usual_order), None)
     if headless and other:
@@ -62,12 +63,14 @@ def _with_one_quoting(parts: list[Part], options: ReadOptions, judge: bool, most
     """
     tables: list[Table] = []
     literal: set[int] = set()
-    while (at := len(tables)) < len(parts):
+    while len(tables) < len(parts):
+        at = len(tables)
         try:
             level = bool(literal) + (at in literal)  # 0, 1 or 2: see `Delimited`
             tables.append(read_part(parts[at], options, judge=judge and not at, literal=level, most=most))
         except LiteralQuotes:
-            tables = tables if literal else []
+            if not literal:  # The earlier files are read again, under the new rule.
+                tables = []
             literal.add(at)
         except StokeError as error:
             part = parts[at]
@@ -93,10 +96,12 @@ def check_are_one_side(tables: list[Table]) -> None:
     stems = {re.sub(r"(\d+|[abxy])?(id)?(\d+|[abxy])?$", "", name)[:3] for name in ends}  # `caller` is like `callee`
     if not all(ends) or len(stems) == 1 or any(map(_NAMES_AN_END.search, ends)):
         return
-    subjects, objects = (whole_numbers(distinct(tables, role)) for role in ("subject", "object"))
-    if not (subjects.null_count() or objects.null_count()) and len(
-        both := subjects.filter(subjects.is_in(objects.implode()))
-    ):
+    subjects = whole_numbers(distinct(tables, "subject"))
+    objects = whole_numbers(distinct(tables, "object"))
+    if subjects.null_count() or objects.null_count():
+        return
+    both = subjects.filter(subjects.is_in(objects.implode()))
+    if len(both):
         raise NeedsFlags(
             f"{tables[0].source}: {both[0]} is in the columns {headers[0]!r} and {headers[1]!r}. If those are two "
             "things, as a user and an item are, add --two-sided. "

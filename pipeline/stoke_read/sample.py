@@ -4,25 +4,45 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoke_common.console import NeedsFlags, counted, printable
 
 # For each role: its usual names, then names that count only where no usual one is present.
 _NAMES = {
-    "subject": ("subject head subj headentity headid subjectid subjectname", "s h source src from actor actor1 who "
-                "sourcename actor1name entity1"),
-    "relation": ("relation relationtype predicate rel relationid relationname relationship", "r p event eventtype "
-                 "eventtext action type verb edgetype"),
-    "object": ("object tail obj tailentity tailid objectid objectname", "o target dst to actor2 whom targetname "
-               "actor2name entity2 destination"),
+    "subject": (
+        "subject head subj headentity headid subjectid subjectname",
+        "s h source src from actor actor1 who sourcename actor1name entity1",
+    ),
+    "relation": (
+        "relation relationtype predicate rel relationid relationname relationship",
+        "r p event eventtype eventtext action type verb edgetype",
+    ),
+    "object": (
+        "object tail obj tailentity tailid objectid objectname",
+        "o target dst to actor2 whom targetname actor2name entity2 destination",
+    ),
     "time": ("time date timestamp datetime ts eventdate timeid", "t day when year month sqldate step unixts"),
     "start": ("start begin since startdate starttime startyear datestart begindate validfrom fromdate validat", "from"),
     "end": ("end until enddate endtime endyear dateend validto validuntil todate invalidat", "to"),
-}  # fmt: skip
+}
 MAY_MEAN_NOTHING = (
-    "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "(null)", "None", "NaN", "nan", "NaT", "\\N", "-",
-)  # fmt: skip
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NULL",
+    "null",
+    "Null",
+    "(null)",
+    "None",
+    "NaN",
+    "nan",
+    "NaT",
+    "\\N",
+    "-",
+)
 OTHER, NUMBER, YEAR, DATE = range(4)  # how much a column looks like times
 _LOOKS = {
     DATE: re.compile(
@@ -44,16 +64,21 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def named(header: list[str], role: str) -> tuple[list[int], list[int]]:
+class NamedColumns(NamedTuple):
+    usual: list[int]
+    other: list[int]
+
+
+def named(header: list[str], role: str) -> NamedColumns:
     """Return the columns with one of the role's usual names, and those with one of its others."""
     usual_names, other_names = map(str.split, _NAMES[role])
     usual = [i for i, name in enumerate(header) if plain(name) in usual_names]
     other = [i for i, name in enumerate(header) if plain(name) in other_names]
-    return usual, other
+    return NamedColumns(usual, other)
 
 
 def is_numbering(row: list[str]) -> bool:
-    """Return whether it reads 0, 1, 2 and so on, perhaps after an index without a name."""
+    """Return whether a row reads 0, 1, 2 and so on, perhaps after an index without a name."""
     filled = [field for field in row if field]
     return len(filled) > 2 and filled == [str(i) for i in range(len(filled))]
 
@@ -81,7 +106,7 @@ class Sample:
         return len(self.values(first) & self.values(second))
 
     def hold_the_same(self, first: int, second: int) -> bool:
-        """Return whether they have about as many values, and share a good part of them."""
+        """Return whether two columns have about as many values, and share a good part of them."""
         fewer, more = sorted(len(self.values(column)) for column in (first, second))
         return 2 * fewer >= more and self.shared(first, second) >= max(3, more / 5)
 
@@ -92,7 +117,7 @@ class Sample:
         return numbers == sorted(numbers)
 
     def look(self, column: int) -> int:
-        """Return what more than four in five of its first values are, so that neither a typo nor chance decides."""
+        """Return what over four in five of a column's first values look like, so that no typo or chance decides."""
         values = [value for value in self.columns[column][:200] if value]
         matches = {look: sum(bool(form.fullmatch(value)) for value in values) for look, form in _LOOKS.items()}
         fits = (look for look, count in matches.items() if count > 0.8 * len(values))
@@ -173,7 +198,8 @@ class Sample:
         lines = [heading, *self._described_columns()]
         if self.hint:
             lines.append(self.hint.cause)
-            error.flags = error.to_try = self.hint.flags
+            error.flags = self.hint.flags
+            error.to_try = self.hint.flags
         error.cause = "\n".join([*lines, error.cause])
         return error
 

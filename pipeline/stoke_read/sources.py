@@ -78,7 +78,9 @@ def _digest(table: InMemory) -> str:
 def several(given: Any) -> list[Any]:
     """Return one path or table, or any number of them, as a list."""
     alone = isinstance(given, str | bytes | Mapping | pl.LazyFrame) or hasattr(given, "__arrow_c_stream__")
-    return list(given) if isinstance(given, Iterable) and not alone and not hasattr(given, "iloc") else [given]
+    if alone or hasattr(given, "iloc") or not isinstance(given, Iterable):
+        return [given]
+    return list(given)
 
 
 def find_source(given: Any) -> Source:
@@ -124,10 +126,10 @@ def _by_their_names(parts: list[Part]) -> dict[str, list[Part]]:
     splits = [folders.split_of(part) if isinstance(part, File) else None for part in parts]
     if "train" not in splits or not {"valid", "test"} & set(splits):
         return {WHOLE: parts}
-    by_split = {
-        split: [part for part, each in zip(parts, splits, strict=True) if each == split] for split in (*SPLITS, None)
-    }
-    return {split or WHOLE: each for split, each in by_split.items() if each}
+    by_split: dict[str, list[Part]] = {split: [] for split in (*SPLITS, WHOLE)}
+    for part, split in zip(parts, splits, strict=True):
+        by_split[split or WHOLE].append(part)
+    return {split: its_parts for split, its_parts in by_split.items() if its_parts}
 
 
 def _one_source(given: Any) -> Source:

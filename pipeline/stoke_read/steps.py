@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stoke_common import limits
 from stoke_common.arrays import Ints
@@ -74,7 +75,9 @@ def _unit_of_dates(times: Times) -> str:
     Dates that are all the first day of a month or a year, or all the last, stand for the whole of it.
     """
     days = np.unique(times.values // _SECONDS_IN["day"]).astype("datetime64[D]")
-    for unit, code in (("year", "Y"), ("month", "M")) if len(days) > 2 else ():
+    if len(days) <= 2:
+        return "day"
+    for unit, code in (("year", "Y"), ("month", "M")):
         if any((ends.astype(f"datetime64[{code}]") == ends).all() for ends in (days, days + np.timedelta64(1, "D"))):
             return unit
     return "day"
@@ -168,7 +171,8 @@ def _check_precision(tables: list[Table], times: Times, granularity: str | None)
 def _warn_of_outliers(tables: list[Table], times: Times, axis: TimeAxis) -> None:
     steps = to_steps(times, axis)
     far = outliers(steps, 100 if times.calendar else 1000)
-    far = np.intersect1d(far, outliers(times.values, 2 * 365 * 86400)) if times.calendar else far
+    if times.calendar:
+        far = np.intersect1d(far, outliers(times.values, 2 * 365 * 86400))
     if len(far):
         value = times.text[int(far[0])]
         others = f", like {len(far) - 1} more," if len(far) > 1 else ""
@@ -185,17 +189,23 @@ def to_steps(times: Times, axis: TimeAxis, last: bool = False) -> Ints:
     """Return each time's step. For a date that names only a month or a year, that is its first step, or its `last`."""
     if isinstance(axis.origin, int):
         return (times.values - axis.origin) // axis.stride
-    moments = times.values.astype("datetime64[s]")
-    for unit, precision in _COARSE.items() if last else ():
-        vague = times.unit == unit if times.precision is None else times.precision == precision
-        periods = moments.astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]")
-        following = (periods.astype(np.int64) + 1).astype(periods.dtype)
-        ends = following.astype(moments.dtype) - np.timedelta64(1, "s")
-        moments = np.where(vague, ends, moments)
+    moments = _last_seconds(times) if last else times.values.astype("datetime64[s]")
     code, multiple = CALENDAR_UNITS[axis.unit]
     kind = f"datetime64[{code}]"
     steps: Ints = (moments.astype(kind) - np.array(axis.origin, kind)).astype(np.int64)
     return steps // multiple
+
+
+def _last_seconds(times: Times) -> NDArray[np.datetime64]:
+    """Return each date's moment. One that names only a month or a year gets the last second of that."""
+    moments = times.values.astype("datetime64[s]")
+    for unit, precision in _COARSE.items():
+        is_vague = times.unit == unit if times.precision is None else times.precision == precision
+        periods = moments.astype(f"datetime64[{CALENDAR_UNITS[unit][0]}]")
+        following = (periods.astype(np.int64) + 1).astype(periods.dtype)
+        ends = following.astype(moments.dtype) - np.timedelta64(1, "s")
+        moments = np.where(is_vague, ends, moments)
+    return moments
 
 
 def times_on(axis: TimeAxis, tables: list[Table], forms: Sequence[str], zone: str | None) -> Times:
@@ -209,7 +219,8 @@ def times_on(axis: TimeAxis, tables: list[Table], forms: Sequence[str], zone: st
     if isinstance(axis.origin, str) and len(vague := _too_vague(times, axis, "end" in tables[0].frame)):
         cause = f"does not name a {axis.unit}. Write it like {axis.label(0)}."
         raise BadTimes(tables, {value: f"{value!r} {cause}" for value in vague})
-    if len(far := times.text.filter(abs(to_steps(times, axis)) >= limits.TIME_STEPS)):
+    far = times.text.filter(abs(to_steps(times, axis)) >= limits.TIME_STEPS)
+    if len(far):
         raise BadTimes(tables, {value: f"{value} is over {limits.TIME_STEPS:,} steps from the data." for value in far})
     return times
 

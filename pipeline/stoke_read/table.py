@@ -44,7 +44,9 @@ class Table:
         return f"{self.source}, {self.counted_in} {line}" if self.counted_in else self.source
 
     def without(self, rows: pl.Expr | pl.Series, reason: str) -> "Table":
-        if not len(lines := self.frame.filter(rows)["line"]):
+        """Return the table without these rows, and with a note of why they were left out."""
+        lines = self.frame.filter(rows)["line"]
+        if not len(lines):
             return self
         return replace(self, frame=self.frame.filter(~rows), left_out=self.left_out | {reason: (len(lines), lines[0])})
 

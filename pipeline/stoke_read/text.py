@@ -40,10 +40,11 @@ def _separator(block: str, wanted: int, headers: set[str]) -> str:
 
     A width of `wanted` fields or more is preferred.
     """
-    for separator in "\t;,|" if len(headers) > 1 else "":
-        rows = (line.casefold().split(separator) for line in block[:100_000].split("\n"))
-        if any(headers <= {field.strip(' "') for field in row} for row in rows):
-            return separator
+    if len(headers) > 1:
+        for separator in "\t;,|":
+            rows = (line.casefold().split(separator) for line in block[:100_000].split("\n"))
+            if any(headers <= {field.strip(' "') for field in row} for row in rows):
+                return separator
     first = _some_lines(block)
 
     def fit(separator: str) -> tuple[int, int]:
@@ -62,6 +63,11 @@ def _separator(block: str, wanted: int, headers: set[str]) -> str:
 
 def _with_stand_in(blocks: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, str]]:
     return ((first, block.replace(separator, _STAND_IN)) for first, block in blocks)
+
+
+def _starts_a_field_with_a_quote(texts: pl.Series, escaped_separator: str) -> bool:
+    with_quotes = texts.filter(texts.str.contains('"', literal=True))
+    return with_quotes.str.contains(f'(^|{escaped_separator}) *"').any()
 
 
 class Delimited:
@@ -101,11 +107,7 @@ class Delimited:
             rows = pl.Series("text", [block]).str.split("\n").explode().to_frame().with_row_index("line", first)
             escaped = pl.escape_regex(self.separator)
             text = pl.col("text")
-            if (
-                quoting
-                and '"' in block
-                and rows.filter(text.str.contains('"', literal=True))["text"].str.contains(f'(^|{escaped}) *"').any()
-            ):
+            if quoting and '"' in block and _starts_a_field_with_a_quote(rows["text"], escaped):
                 rest = chain([block], (later for _, later in blocks))
                 yield from self._quoted((line for run in rest for line in io.StringIO(run)), first)
                 return

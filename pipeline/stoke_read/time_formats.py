@@ -38,13 +38,13 @@ def numbers_rounded_down(text: pl.Series) -> pl.Series:
     return whole_numbers(text).fill_null(_fractions(text).floor().cast(pl.Int64, strict=False))
 
 
-def most(marks: pl.Series) -> bool:
+def are_most(marks: pl.Series) -> bool:
     return 2 * marks.sum() > len(marks)
 
 
 def unix_unit(numbers: pl.Series) -> str:
-    """Return the coarsest unit in which most of them fall before the year 5000."""
-    return next(name for name, scale in UNIX.items() if not most(numbers.abs() // scale > LATEST_SECOND))
+    """Return the coarsest unit in which most of the numbers fall before the year 5000."""
+    return next(name for name, scale in UNIX.items() if not are_most(numbers.abs() // scale > LATEST_SECOND))
 
 
 def unit_of(form: str) -> str:

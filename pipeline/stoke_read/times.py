@@ -12,7 +12,7 @@ from stoke_common.arrays import Bools, Ints
 from stoke_common.console import NeedsFlags, StokeError, log
 from stoke_read import bare_numbers, dates, time_formats, zones
 from stoke_read.table import Table, distinct, where
-from stoke_read.time_formats import most
+from stoke_read.time_formats import are_most
 
 # A bound of an interval with a # in its year, or with Wikidata's address for an unknown value.
 MARKED_UNKNOWN = r'^["+]*-?[0-9]*#[0-9#]*(-|"?$)|^["<]?https?://www\.wikidata\.org/\.well-known/genid/'
@@ -85,7 +85,10 @@ def read_times(
     if given.is_empty():
         raise StokeError(f"{tables[0].source}: no interval has a known start or end. Check --columns.")
     times = read(given)
-    if "number" in forms or not (is_open := _are_open_ends(times, distinct(tables, "time"))).any():
+    if "number" in forms:
+        return times
+    is_open = _are_open_ends(times, distinct(tables, "time"))
+    if not is_open.any():
         return times
     value = given.filter(is_open)[0]
     log.warning('%s: the end %s is read as "still holds".', where(tables, value, "end"), value)
@@ -154,14 +157,15 @@ class _Reader:
             cause = "is another time under each --time-format. Give one of them."
             ambiguous = self._given.filter(parsed["is_ambiguous"])
             raise BadTimes(self._tables, {value: f"{value!r} {cause}" for value in ambiguous})
-        if (is_short := parsed["form"].str.contains("%[yD]")).any():
+        is_short = parsed["form"].str.contains("%[yD]")
+        if is_short.any():
             parsed = parsed.with_columns(seconds=self._in_their_century(parsed["seconds"], is_short, latest_year))
         return self._dates(parsed, "week" if "week" in map(time_formats.unit_of, parsed["form"].unique()) else None)
 
     def _in_their_century(self, seconds: pl.Series, is_short: pl.Series, latest_year: int | None) -> pl.Series:
         """Give years of two digits their century.
 
-        Years of two digits are not in the future. Where the others lie nearer to that than to the past, we ask.
+        Such years are not in the future. Where the others lie nearer to that than to the past, we ask.
         """
         moments = pl.from_epoch(seconds)
         next_year = date.today().year + 1
@@ -180,19 +184,19 @@ class _Reader:
         text = self.text
         numbers = time_formats.numbers_rounded_down(self.text)
         for pattern, form in _ISO_WEEKS.items():
-            if most(text.str.contains(pattern)):
+            if are_most(text.str.contains(pattern)):
                 return self.in_forms([form])
         if compact := next((form for form in dates.COMPACT if _is_compact(text, form)), None):
             if compact is dates.COMPACT[-1]:
                 bare_numbers.check_are_months(self._tables, self._given)
             parsed = dates.read_dates(text.str.replace(*compact))
             expected = "a date in the form of the others (if these are plain numbers, give --time-format number)"
-        elif most(numbers.abs() >= 10**8):
+        elif are_most(numbers.abs() >= 10**8):
             bare_numbers.check_are_unix(self._tables, self._given, numbers)
             parsed = time_formats.unix_times(numbers)
             self._check_all_read(parsed["seconds"], _UNIX_TIME, in_forms=True)
             return self._dates(parsed)
-        elif most(numbers.is_not_null()):
+        elif are_most(numbers.is_not_null()):
             return self._whole_numbers(years)
         else:
             parsed = self._spelt_dates()
@@ -205,7 +209,8 @@ class _Reader:
         are_hours = not years and bare_numbers.may_be_hours(self._tables, whole)
         if are_hours and len(whole) > 2:
             return self.steps(whole, "day", 24)
-        if whole.abs().lt(10_000).all() if years else bare_numbers.are_years(self._tables, self._given, whole):
+        are_years = whole.abs().lt(10_000).all() if years else bare_numbers.are_years(self._tables, self._given, whole)
+        if are_years:
             parsed = dates.read_dates(whole.cast(pl.String).fill_null(self.text))
             self._check_all_read(parsed["seconds"], "a whole number, as the other times are")
             return self._dates(parsed.with_columns(precision=dates.YEAR), "year")
@@ -225,7 +230,7 @@ class _Reader:
 
 def _is_compact(text: pl.Series, form: tuple[str, str]) -> bool:
     fits = text.str.contains(form[0])
-    return bool(fits.all()) if form is dates.COMPACT[-1] else most(fits)
+    return bool(fits.all()) if form is dates.COMPACT[-1] else are_most(fits)
 
 
 def _why_not(value: str, expected: str, fitting: list[str]) -> str:

@@ -73,7 +73,7 @@ class Sheet:
 
 
 def _counts_from_1904(file: File) -> bool:
-    """Return whether its dates count from 1904, as those of Excel for the Mac used to.
+    """Return whether a workbook's dates count from 1904, as those of Excel for the Mac used to.
 
     The library knows it for cells that are formatted as dates, and does not tell.
     """
