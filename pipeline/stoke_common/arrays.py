@@ -59,7 +59,7 @@ def search_sorted(ascending: Ints, wanted: Ints) -> Ints:
 
 
 def _has_long_runs(values: Ints) -> bool:
-    """Return whether they ascend for so long at a stretch that sorting them would gain nothing."""
+    """Return whether the values ascend for so long at a stretch that sorting them would gain nothing."""
     return bool(np.count_nonzero(values[1:] < values[:-1]) * _LONG_RUN < len(values))
 
 

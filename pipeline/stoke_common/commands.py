@@ -88,7 +88,9 @@ class Command(_Program):
         rows = {str(parameter.name): parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}
         built_in = [name for name in rows if name not in flags_of(self._group)]
         (usual, names), *others = self._sections.items()
-        sections = [(usual, names + built_in), *(others if ctx.meta.get(_SHOWS_ALL) else [])]
+        sections = [(usual, names + built_in)]
+        if ctx.meta.get(_SHOWS_ALL):
+            sections += others
         for heading, names in sections:
             with formatter.section(heading):
                 formatter.write_dl([row for name in names if (row := rows[name])])
@@ -114,10 +116,11 @@ class Command(_Program):
     def _expand_paths(self, ctx: click.Context) -> None:
         for parameter in self.params:
             name = str(parameter.name)
-            if not (_names_a_path(parameter) and (value := ctx.params.get(name))):
+            value = ctx.params.get(name)
+            if not (_names_a_path(parameter) and value):
                 continue
             if isinstance(value, tuple):
-                ctx.params[name] = tuple(path for each in value for path in shell.expanded(each))
+                ctx.params[name] = tuple(path for pattern in value for path in shell.expanded(pattern))
                 continue
             ctx.params[name], *others = shell.expanded(value)
             if others:

@@ -1,4 +1,4 @@
-"""How both packages speak to a user: errors, progress and names that are safe in a terminal."""
+"""How all packages speak to a user: errors, progress and names that are safe in a terminal."""
 
 import io
 import logging

@@ -47,7 +47,7 @@ class Fingerprints:
         self._axis = axis
 
     def of(self, facts: Facts, dated: bool = True) -> Hashes:
-        """Return one for each fact. Unless they are `dated`, facts that differ in time alone have the same."""
+        """Return each fact's fingerprint. Unless they are `dated`, facts that differ in time alone have the same."""
         fingerprints = np.empty(len(facts), np.uint64)
         for rows in slices(len(facts), _FACTS_AT_ONCE):
             part = facts[rows]

@@ -59,7 +59,9 @@ class Intervals(Facts):
         start = "unknown" if bounds in (Bounds.START_UNKNOWN, Bounds.UNDATED) else axis.label(self.time[row])
         if bounds == Bounds.STILL_HOLDS:
             return start, None
-        return start, "unknown" if bounds in (Bounds.END_UNKNOWN, Bounds.UNDATED) else axis.last_label(self.end[row])
+        if bounds in (Bounds.END_UNKNOWN, Bounds.UNDATED):
+            return start, "unknown"
+        return start, axis.last_label(self.end[row])
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,10 +150,8 @@ class Holding:
         """
         asked = Intervals.of(asked)
         part_of_row = np.cumsum(self.most_answers(asked)) // _PAIRS_AT_ONCE
-        parts = [
-            self._others(asked[rows])
-            for rows in np.split(np.arange(len(asked)), np.flatnonzero(np.diff(part_of_row)) + 1)
-        ]
+        rows_of_parts = np.split(np.arange(len(asked)), np.flatnonzero(np.diff(part_of_row)) + 1)
+        parts = [self._others(asked[rows]) for rows in rows_of_parts]
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         _, ids, shares = zip(*parts, strict=True)
         return Lists(offsets_of(lengths), np.concatenate(ids), np.concatenate(shares))
@@ -161,9 +161,9 @@ class Holding:
         row = owners(counts)
         place = ranges(first, counts)
         candidates = self._intervals[place]
-        common_steps = (
-            np.minimum(candidates.end, asked.end[row]) - np.maximum(self._counts_from[place], asked.time[row]) + 1
-        )
+        first_in_common = np.maximum(self._counts_from[place], asked.time[row])
+        last_in_common = np.minimum(candidates.end, asked.end[row])
+        common_steps = last_in_common - first_in_common + 1
         shares = common_steps.clip(min=0) * (candidates.bounds != Bounds.UNDATED) / (asked.end - asked.time + 1)[row]
         shares[asked.bounds[row] == Bounds.UNDATED] = 1
 

@@ -35,7 +35,7 @@ def flag_name(name: str) -> str:
 
 
 def kind_of(option: Field[Any]) -> type:
-    """Return the type of its value on a command line. By default that follows from the first type of its field."""
+    """Return the type of an option's value on a command line. By default that is the first type of its field."""
     first_type = (get_args(option.type) or (option.type,))[0]
     kind: type = option.metadata.get("kind", first_type if first_type in (bool, int, float) else str)
     return kind
@@ -120,7 +120,7 @@ def documented_as(function: Any, wrapper: Any, signature: inspect.Signature, opt
 
 
 def shown_choices(option: Field[Any]) -> list[str]:
-    """Return its choices, without those that are `hidden`."""
+    """Return an option's choices, without those that are `hidden`."""
     return [choice for choice in option.metadata.get("choices", ()) if choice not in option.metadata.get("hidden", ())]
 
 

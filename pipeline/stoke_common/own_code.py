@@ -39,14 +39,14 @@ def imported(flag: str, given: Any) -> Any:
 
 
 def name_of(code: Any) -> str:
-    """Return its name as it is recorded: "package.module:name"."""
+    """Return the name of a class or a function, as it is recorded: "package.module:name"."""
     code = getattr(code, "func", code)  # of a `functools.partial`
     named = code if hasattr(code, "__qualname__") else type(code)
     return f"{named.__module__}:{named.__qualname__}"
 
 
 def is_named(code: Any, recorded: str | None) -> bool:
-    """Return whether it has the recorded name.
+    """Return whether a class or a function has the recorded name.
 
     Only the last part counts, since its module may have moved, or have been the running script.
     """

@@ -97,12 +97,21 @@ def placed_place(placed: Numbers) -> Numbers:
 
 
 USABLE_IN_KERNELS = (
-    pack_pair, pair_relation, pair_object,
-    pack_layer_key, layer_relation, layer_time,
-    pack_cell, cell_row, cell_column,
-    step_of_packed, place_of_packed,
-    pack_placed, placed_value, placed_place,
-)  # fmt: skip
+    pack_pair,
+    pair_relation,
+    pair_object,
+    pack_layer_key,
+    layer_relation,
+    layer_time,
+    pack_cell,
+    cell_row,
+    cell_column,
+    step_of_packed,
+    place_of_packed,
+    pack_placed,
+    placed_value,
+    placed_place,
+)
 
 
 def fact_hashes(facts: Facts) -> NDArray[np.int64]:

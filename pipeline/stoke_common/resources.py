@@ -59,19 +59,20 @@ def _group_limit(file: str, inherited: bool = True) -> float:
 
 
 def _group_folders() -> list[Path]:
-    """Return those of version 1 or 2, from our own upwards. A container sees its own as the root."""
+    """Return the folders of the control groups, from ours upwards. A container sees its own as the root."""
     folders = []
     with suppress(OSError):
         for line in _OWN_GROUPS.read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
+            _, controllers, path = line.split(":", 2)
             if not controllers or "memory" in controllers.split(","):
-                group = Path(name.lstrip("/"))
-                folders += [_GROUPS / controllers / each for each in (group, *group.parents)]
+                group = Path(path.lstrip("/"))
+                folders += [_GROUPS / controllers / name for name in (group, *group.parents)]
     return folders
 
 
 def check_memory(work: str, needed: float, remedy: str = SMALLER_INPUT) -> None:
-    if needed > (free := free_memory()):
+    free = free_memory()
+    if needed > free:
         raise StokeError(
             f"{work}: that needs about {in_words(needed)} of memory, and {in_words(free)} can be had. {remedy}"
         )

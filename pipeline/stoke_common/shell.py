@@ -33,9 +33,9 @@ def in_quotes(word: str) -> str:
 
 
 def _quote_for_windows(word: str) -> str:
-    """Quote a word for cmd.exe or PowerShell. cmd.exe keeps single quotes as part of the word.
+    """Quote a word for cmd.exe or PowerShell.
 
-    Double quotes serve both it and PowerShell.
+    Double quotes serve both, whereas cmd.exe keeps single quotes as part of the word.
     """
     if _PLAIN_ON_WINDOWS.fullmatch(word):
         return word

@@ -9,8 +9,17 @@ from stoke_common.own_code import OwnCode
 from stoke_read.options import Input, ReadOptions
 
 DATASETS = (
-    *("icews14", "icews05-15", "yago11k", "wikidata12k"),
-    *("icews18", "yago", "wiki", "gdelt", "tgbl-wiki", "tgbl-uci", "tgbl-enron"),
+    "icews14",
+    "icews05-15",
+    "yago11k",
+    "wikidata12k",
+    "icews18",
+    "yago",
+    "wiki",
+    "gdelt",
+    "tgbl-wiki",
+    "tgbl-uci",
+    "tgbl-enron",
     "demo",
 )
 

@@ -40,7 +40,8 @@ class _NameOrder:
     def __init__(self, entities: Sequence[str], relations: Sequence[str]) -> None:
         self.entity_id = by_name(entities)
         relation_id = by_name(relations)
-        self.relation_id = relation_id = np.concatenate([relation_id, relation_id + len(relations)])
+        relation_id = np.concatenate([relation_id, relation_id + len(relations)])
+        self.relation_id = relation_id
         self._entity_place = np.argsort(self.entity_id).astype(np.int32)
         self._relation_place = np.argsort(relation_id).astype(np.int32)
         tokens = [np.arange(FIRST_ENTITY), FIRST_ENTITY + self.entity_id, FIRST_ENTITY + len(entities) + relation_id]

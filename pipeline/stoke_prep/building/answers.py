@@ -65,7 +65,7 @@ class OtherAnswers:
 
 
 class OtherAnswersOfIntervals:
-    """The same for intervals. An answer is listed if it holds at any of the query's steps."""
+    """Finds the true answers to queries about intervals. An answer is listed if it holds at any of the query's steps."""
 
     def __init__(self, graph: Graph) -> None:
         self._holding = Holding(Intervals.of(graph.events()).in_both_directions(len(graph.relations)))
@@ -119,7 +119,8 @@ def _list_other_answers(train: Timeline, held_out: Timeline, asked: _Asked, offs
         left = train.pair[first:end]
         first, end = _true_facts(held_out, asked, row)
         right = held_out.pair[first:end]
-        i = j = 0
+        i = 0
+        j = 0
         while i < len(left) or j < len(right):
             left_is_next = j == len(right) or (i < len(left) and left[i] <= right[j])
             pair = left[i] if left_is_next else right[j]

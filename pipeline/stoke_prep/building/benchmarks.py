@@ -33,7 +33,7 @@ class Benchmark:
     window: int
     credit: str
     checksum: Callable[[Path], str] = sha256
-    folder: str = ""  # that holds its own
+    folder: str = ""  # of the data folder, in which this benchmark has its own
     ends: tuple[str, str] | None = None  # the last days of train and valid, where a forecast cuts the files anew
     time_format: str | None = None
     granularity: str | None = None
@@ -90,7 +90,16 @@ def _of_intervals(name: str, blob_ids: str, source: str) -> Benchmark:
     credit = f"{source} This subset is by Dasgupta et al. (2018), and the files are those of Xu et al. (2020)."
     url = f"{_ATISE}{name}/{{}}.txt"
     checksums = tuple(blob_ids.split())
-    return Benchmark(url, checksums, 10, credit, git_blob_id, "intervals", granularity="year", intervals="whole")
+    return Benchmark(
+        url,
+        checksums,
+        window=10,
+        credit=credit,
+        checksum=git_blob_id,
+        folder="intervals",
+        granularity="year",
+        intervals="whole",
+    )
 
 
 BENCHMARKS |= {
@@ -116,7 +125,10 @@ _GASTINGER = "https://raw.githubusercontent.com/nec-research/TKG-Forecasting-Eva
 def _forecasting(name: str, blob_ids: str, source: str, time_format: str | None = "number") -> Benchmark:
     credit = f"{source} It was prepared by Jin et al. (2020), and the files are those of Gastinger et al. (2023)."
     url = f"{_GASTINGER}data/{name}/{{}}.txt"
-    return Benchmark(url, tuple(blob_ids.split()), 10, credit, git_blob_id, "forecast", time_format=time_format)
+    checksums = tuple(blob_ids.split())
+    return Benchmark(
+        url, checksums, window=10, credit=credit, checksum=git_blob_id, folder="forecast", time_format=time_format
+    )
 
 
 _ICEWS_TERMS = (
@@ -160,7 +172,7 @@ FORECASTS = {
     ),
 }
 FORECASTS |= {
-    name: Benchmark("", (), 10, stream.credit, time_format="number", split_by="tgb")
+    name: Benchmark(url="", checksums=(), window=10, credit=stream.credit, time_format="number", split_by="tgb")
     for name, stream in TGB_SETS.items()
 }
 BY_TASK: dict[str, dict[str, Benchmark]] = {Task.COMPLETE: BENCHMARKS, Task.FORECAST: FORECASTS}

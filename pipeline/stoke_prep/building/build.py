@@ -110,7 +110,10 @@ def _write_shards(
     writer = ShardWriter(rows, new, request.options.seed)
     writer.check_disk(folder)
     # A user's function need not be safe under threads, and would gain nothing from them.
-    with closing(cluster.write(writer) if cluster else writer.in_threads(1 if request.choose else threads)) as written:
+    if request.choose:
+        threads = 1
+    written = cluster.write(writer) if cluster else writer.in_threads(threads)
+    with closing(written):
         return writer.listed(written)
 
 

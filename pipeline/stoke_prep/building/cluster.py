@@ -57,6 +57,10 @@ def connected(scheduler: "str | distributed.Client") -> Iterator[distributed.Cli
         yield client
 
 
+def _is_id_of_a_class(value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch("[0-9a-f]{32}", value) is not None
+
+
 class _SameInEveryProcess(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles for a digest alone. It leaves out what differs by process: the id of a class, and the order of a set."""
 
@@ -71,7 +75,7 @@ class _SameInEveryProcess(cloudpickle.Pickler):  # type: ignore[misc]
         if not (isinstance(value, type) and isinstance(reduced, tuple)):
             return reduced
         make, arguments, *rest = reduced
-        kept = tuple(each for each in arguments if not (isinstance(each, str) and re.fullmatch("[0-9a-f]{32}", each)))
+        kept = tuple(argument for argument in arguments if not _is_id_of_a_class(argument))
         return make, kept, *rest
 
     def persistent_id(self, value: object) -> object:
@@ -110,7 +114,7 @@ class Cluster:
     def _check_pythons(self) -> None:
         """Refuse a worker on another minor version of Python.
 
-        This sends no code, which would crash a worker on another minor version.
+        This sends no code, since that would crash such a worker.
         """
         of_cluster: Any = self._client.get_versions()
         for worker, versions in sorted(of_cluster["workers"].items()):
@@ -228,7 +232,8 @@ def fault_of_worker(wanted: dict[str, str], strategy: bytes, shared_folder: str)
     except Exception as error:
         return f"cannot load the --strategy ({error}). Install what it imports on every machine"
     try:
-        (mark := Path(shared_folder, uuid.uuid4().hex)).touch()
+        mark = Path(shared_folder, uuid.uuid4().hex)
+        mark.touch()
         mark.unlink()
     except OSError as error:
         return (

@@ -37,10 +37,11 @@ def demo_table() -> Table:
     def pick(count: int, skew: float = 1.0) -> int:
         return int(count * draw() ** skew)
 
+    def other_than(country: int) -> int:
+        return (country + 1 + pick(len(_COUNTRIES) - 1)) % len(_COUNTRIES)
+
     relations = list(_REPLIES)
-    partners = [
-        [(i + 1 + pick(len(_COUNTRIES) - 1)) % len(_COUNTRIES) for _ in range(12)] for i in range(len(_COUNTRIES))
-    ]
+    partners = [[other_than(country) for _ in range(12)] for country in range(len(_COUNTRIES))]
     events = set()
     for _ in range(_EPISODES):
         subject = pick(len(_COUNTRIES), 1.5)
@@ -54,11 +55,11 @@ def demo_table() -> Table:
             day += 1 + pick(3)
     for _ in range(_NOISE):
         subject = pick(len(_COUNTRIES))
-        target = (subject + 1 + pick(len(_COUNTRIES) - 1)) % len(_COUNTRIES)
+        target = other_than(subject)
         events.add((subject, relations[pick(len(relations))], target, pick(_DAYS)))
     rows = [
-        (_COUNTRIES[s], r, _COUNTRIES[o], str(date(2024, 1, 1) + timedelta(t)))
-        for s, r, o, t in sorted(events)
-        if t < _DAYS
+        (_COUNTRIES[subject], relation, _COUNTRIES[target], str(date(2024, 1, 1) + timedelta(day)))
+        for subject, relation, target, day in sorted(events)
+        if day < _DAYS
     ]
     return from_rows("the demo", rows)

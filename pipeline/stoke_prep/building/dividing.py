@@ -15,7 +15,8 @@ from stoke_read.options import SplitOptions
 
 def shares_of(options: SplitOptions) -> list[float]:
     """Return the shares of train, valid and test that the options ask for."""
-    if (valid := options.valid_fraction) is not None:
+    valid = options.valid_fraction
+    if valid is not None:
         if not 0 < valid < 1:
             raise StokeError(f"--valid-fraction must lie between 0 and 1, as in 0.1, not {valid}.")
         return [1 - valid, valid, 0]

@@ -20,7 +20,7 @@ _RETRIES = 2
 
 
 def download(url: str, path: Path) -> None:
-    """Raise `OSError` if the server refuses, or falls silent, at every try."""
+    """Download a file. Raise `OSError` if the server refuses, or falls silent, at every try."""
     import pooch  # only a download pays for importing it
 
     pooch.get_logger().setLevel("WARNING")  # it would name the temporary folder
@@ -76,10 +76,9 @@ def _from_py_tgb(name: str, path: Path) -> pl.DataFrame:
 
     class Dataset(LinkPropPredDataset):  # type: ignore[misc]
         def download(self) -> None:
-            """Fetch the set into our data folder, since py-tgb's own download has no timeout and unpacks into its
-            package.
+            """Fetch the set into our data folder, where it gets its name only when it is whole.
 
-            It reads what is in ours, which gets its name only when it is whole.
+            py-tgb's own download has no timeout, and unpacks into its package.
             """
             folder = path.parent / name
             if not folder.exists():

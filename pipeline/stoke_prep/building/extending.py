@@ -24,8 +24,14 @@ from stoke_read.vocabulary import KINDS, Vocabulary
 
 _UNDECIDED = len(SPLITS)  # as a fact's place in SPLITS
 _KEPT_KEYWORDS = (
-    *("seed", "max_train_queries", "intervals", "two_sided", "split_lists"),
-    *("time_zone", "time_format", "granularity"),
+    "seed",
+    "max_train_queries",
+    "intervals",
+    "two_sided",
+    "split_lists",
+    "time_zone",
+    "time_format",
+    "granularity",
 )
 _TREE_KEYWORDS = ("window", "facts_per_step", "budget")
 _SPLIT_KEYWORDS = ("split", "split_by", "valid_fraction")
@@ -81,7 +87,8 @@ def extended(old: Shards, source: Source, options: SplitOptions, task: Task) -> 
     _say_what_is_added(old, keys[is_new], places[is_new], is_in_input=np.isin(old_keys, keys))
 
     # In completion, train holds a fact once. So its repeats there are no more than the old shards had.
-    is_added = _is_beyond(old_keys, keys) & (is_new | (places > 0) | (task == Task.FORECAST))
+    repeats_count = (places != SPLITS.index("train")) | (task == Task.FORECAST)
+    is_added = _is_beyond(old_keys, keys) & (is_new | repeats_count)
     splits = in_splits(Facts.concatenate([old_facts, facts[is_added]]), np.concatenate([old_places, places[is_added]]))
     graph = replace(given, facts=splits, intervals={}, headers=given.headers or old.manifest.headers)
     graph = graph.with_fitting_axis()
@@ -94,7 +101,7 @@ def extended(old: Shards, source: Source, options: SplitOptions, task: Task) -> 
 def _with_later_ends(old: Intervals, given: Intervals) -> Intervals:
     """Give each interval that was open the end that the input has for it.
 
-    Failing that, it holds as long as those do.
+    One that the input lacks holds for as long as the input's open intervals do.
     """
     old_keys, keys = _keys(old.at_start, given.at_start)
     given_row = np.full(len(old) + len(given), -1)

@@ -67,7 +67,8 @@ class _RowsOnDemand(RowSource):
         self.relations = list(graph.relations)
 
     def _columns_of_facts(self, split: str | None, names: tuple[str, ...]) -> Iterator[Ints]:
-        for facts in (self._graph.facts[own] for own in (SPLITS if split is None else [check_split(split)])):
+        for name_of_split in SPLITS if split is None else [check_split(split)]:
+            facts = self._graph.facts[name_of_split]
             for part in slices(len(facts), _FACTS_AT_ONCE):
                 yield np.stack([getattr(facts, name)[part] for name in names], axis=1, dtype=np.int32)
 

@@ -99,7 +99,8 @@ def staging(out: Path, key: str | None) -> Iterator[Path]:
     except OSError as error:
         raise StokeError(f"Cannot write to {out}: {error}. Mend that, and run the same command again.") from error
     finally:
-        if key and not finished and (kept := len(list(new.glob(f"*/*{RECEIPT}")))):
+        kept = len(list(new.glob(f"*/*{RECEIPT}")))
+        if key and kept and not finished:
             log.info(
                 "%s keeps %s, which the same command will go on from.", new.parent, counted(kept, "finished shard")
             )

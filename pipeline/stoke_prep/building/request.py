@@ -139,7 +139,7 @@ def default_contents(task: Task) -> tuple[str, "CandidateDefinition | None"]:
 
 
 def own_strategy(strategy: Any) -> Strategy | None:
-    """Return the user's function, unless it is one of our strategies or left to the default."""
+    """Return the user's function, or None if the strategy is one of ours or is left to the default."""
     if strategy is None or (isinstance(strategy, str) and strategy in STRATEGIES):
         return None
     if isinstance(strategy, str) and ":" not in strategy:
@@ -179,10 +179,9 @@ def source_of(dataset: str | None, path: Any, options: SplitOptions, task: Task)
         raise StokeError(f"There is no dataset {dataset!r}: choose from {', '.join(BY_TASK[task])} and demo.")
     benchmark = BY_TASK[task].get(str(dataset))
     published_split = benchmark.split_by if benchmark and benchmark.split_by else "time"
-    if replace(options, seed=0, two_sided=options.two_sided or None) not in (
-        SplitOptions(),
-        SplitOptions(split_by=published_split if task == Task.FORECAST else None),
-    ):
+    as_published = SplitOptions(split_by=published_split if task == Task.FORECAST else None)
+    given = replace(options, seed=0, two_sided=options.two_sided or None)
+    if given not in (SplitOptions(), as_published):
         raise StokeError("A --dataset is read and split as published. To change that, give its folder as --input.")
     return Source({}, name="demo") if dataset == "demo" else fetch(str(dataset), task)
 

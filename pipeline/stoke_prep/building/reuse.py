@@ -21,7 +21,7 @@ from stoke_read.sources import WHOLE
 
 
 def key_of(request: Request) -> str:
-    """Return the same for two builds whose shards are the same, byte for byte, unless a user's function has a part."""
+    """Return a key that two builds share if their shards are the same. It does not cover a user's function."""
     deciding = (request.dataset, request.inputs, request.recorded_options, request.tree, request.visibility, software())
     return hashlib.sha256(repr(deciding).encode()).hexdigest()[:16]
 
@@ -41,19 +41,20 @@ def _differences(old: Manifest, request: Request) -> list[str]:
     if old.task != request.visibility.task:
         differences = [f"task {old.task}, not {request.visibility.task}"]
     else:
-        was = old.options  # under another reader a flag may mean something else, so the facts are compared instead
+        old_options = old.options
+        # Under another reader a flag may mean something else, so the facts are compared instead.
         compared = [
             name
             for name in request.recorded_options
             if _has_the_reader(old, request) or name not in (*READING, "reader")
         ]
         differences = [
-            f"{name} {was.get(name)}, not {request.recorded_options[name]}"
+            f"{name} {old_options.get(name)}, not {request.recorded_options[name]}"
             for name in compared
-            if was.get(name) != request.recorded_options[name] and name != "extend"
+            if old_options.get(name) != request.recorded_options[name] and name != "extend"
         ]
-        if was["extend"] != request.recorded_options["extend"]:
-            differences.append("another --extend" if was["extend"] else "no --extend")
+        if old_options["extend"] != request.recorded_options["extend"]:
+            differences.append("another --extend" if old_options["extend"] else "no --extend")
         tree = request.tree_of_intervals if old.has_intervals else request.tree_of_events
         if old.tree != tree:
             differences.append(f"trees '{old.tree}', not '{tree}'")
@@ -67,7 +68,7 @@ def _differences(old: Manifest, request: Request) -> list[str]:
 
 
 def is_up_to_date(folder: Path, old: Manifest, request: Request) -> bool:
-    """Return False if the folder is damaged. One that was built in another way is refused."""
+    """Return whether the folder is whole, and holds what is asked for. One that was built in another way is refused."""
     if differences := _differences(old, request):
         raise StokeError(
             f"{folder} was built with {'; '.join(differences)}. Replace it with --overwrite, or choose another --out."

@@ -180,7 +180,8 @@ def _report_repeats(splits: dict[str, Facts], task: Task) -> set[str]:
             )
             with_repeats.add(split)
         for earlier in SPLITS[:place]:
-            low, high = (np.searchsorted(ordered[earlier], ordered[split], side) for side in ("left", "right"))
+            low = np.searchsorted(ordered[earlier], ordered[split], "left")
+            high = np.searchsorted(ordered[earlier], ordered[split], "right")
             if shared := int((high > low).sum()):
                 log.warning("%s: %d rows overlap with %s, and are kept.", split, shared, earlier)
     return with_repeats

@@ -144,10 +144,10 @@ class ShardWriter:
         for plan in self.planned:
             shards[plan.groups[0].split].append(by_path[plan.path].file)
             totals[plan.groups[0].split].update(by_path[plan.path].totals)
-        return shards, {
-            split: {name: value / self._rows.count(split) for name, value in sums.items()}
-            for split, sums in totals.items()
-        }
+        statistics = {}
+        for split, sums in totals.items():
+            statistics[split] = {name: value / self._rows.count(split) for name, value in sums.items()}
+        return shards, statistics
 
 
 def _sizes(batch: Batch) -> dict[str, int]:

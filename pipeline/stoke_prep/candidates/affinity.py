@@ -96,7 +96,7 @@ def _list_sequels(history: _PairHistory, facts: Ints, totals: Record, sequels: I
         step = history.time[fact]
         while earlier != _NONE:
             if history.time[earlier] != step:
-                steps = steps + 1
+                steps += 1
                 step = history.time[earlier]
             if steps > _STEPS_BACK:
                 break
@@ -105,7 +105,7 @@ def _list_sequels(history: _PairHistory, facts: Ints, totals: Record, sequels: I
                 break
             relations = pack_pair(relation, pair_relation(history.pair[earlier]))
             sequels[size] = pack_placed(relations, min(history.time[fact] - step - 1, _LONGEST_GAP))
-            size = size + 1
+            size += 1
             earlier = history.previous[earlier]
     return size
 

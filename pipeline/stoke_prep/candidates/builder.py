@@ -67,7 +67,7 @@ class CandidateBuilder:
         return Candidates.concatenate(parts).take(np.argsort(order))
 
     def _build_some(self, index: CandidateIndex, queries: QueryColumns) -> Candidates:
-        """Build those of the first queries, as many as fit buffers of the usual size.
+        """Build the candidates of the first queries, as many as fit buffers of the usual size.
 
         That is all, unless many have a crowd.
         """

@@ -38,7 +38,7 @@ properties_in_kernels(CandidateRules)
 
 @kernel
 def _read_affinity(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query) -> float:
-    """Fill the lifts, `work.prompt` and the relation's own features. Returns its share of all facts."""
+    """Fill the lifts, `work.prompt` and the relation's own features. Return its share of all facts."""
     affinity = index.affinity
     lift = work.lift
     prompt = work.prompt
@@ -296,8 +296,8 @@ def choose_candidates(
     clear(work.via_weight_at_age[:ages])
     clear(work.query_feature_values[0])
     relation_share = _read_affinity(index, rules, work, query)
-    size = partners = _add_partners(index, rules, work, query)
-    size = _add_earlier_answers(index, rules, work, query, size)
+    partners = _add_partners(index, rules, work, query)
+    size = _add_earlier_answers(index, rules, work, query, partners)
     size = _add_paths(index, rules, work, query, size)
     size = _add_popular(index, rules, work, query, size)
     if rules.follows_leads:

@@ -140,7 +140,7 @@ def _describe_partners(
 def _candidate_of(work: Workspace, query: Query, pair: int, time: int) -> int:
     """Return which candidate is the object of one of the subject's facts.
 
-    NOWHERE if none is, or the fact is left out.
+    The result is NOWHERE if none is, or if the fact is left out.
     """
     if is_left_out(query, query.subject, pair, time):
         return NOWHERE

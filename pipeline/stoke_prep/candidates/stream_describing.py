@@ -72,7 +72,7 @@ def describe_activity(index: CandidateIndex, work: Workspace, query: Query, cloc
 
 @kernel
 def _contact_layers(index: CandidateIndex, rules: CandidateRules, query: Query) -> tuple[int, int]:
-    """Do as `recent_layers`. All their entities are in the pool."""
+    """Return the subject's layers that are read, as `recent_layers` does. All their entities are in the pool."""
     return recent_layers(index.by_time, query.subject, ANY_RELATION, query.cut, min(_CONTACTS, rules.of_subject))
 
 
@@ -108,7 +108,8 @@ def describe_contacts(
 ) -> None:
     """Fill in the features of the subject's events with each candidate: those that are `out`, or those back."""
     latest, stop = _contact_layers(index, rules, query)
-    turn = partners = 0
+    turn = 0
+    partners = 0
     for layer in range(latest, stop, -1):
         fresh = freshness(clock, layer_time(index.by_time.key[layer]))
         nearness = 16 / (1 + partners)
@@ -161,7 +162,11 @@ def _likeness(index: CandidateIndex, rules: CandidateRules, work: Workspace, que
 def describe_habits(index: CandidateIndex, rules: CandidateRules, work: Workspace, query: Query, clock: Clock) -> None:
     """Describe what the subject has tended to do next. Its layers are read from the earliest on."""
     latest, stop = _contact_layers(index, rules, query)
-    total = repeats = stays = replies = cue = 0.0
+    total = 0.0
+    repeats = 0.0
+    stays = 0.0
+    replies = 0.0
+    cue = 0.0
     for layer in range(stop + 1, latest + 1):
         weight = fade((latest - layer) // _TURNS_PER_FADE)
         number = layer - stop + 1  # from 2, as 0 in a note is none

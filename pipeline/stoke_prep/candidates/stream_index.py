@@ -116,7 +116,7 @@ def _sweep_steps(timeline: Timeline, by_time: Ints, entity: Ints, layer_now: Int
         while end < len(by_time) and step_of_packed(by_time[end]) == step:
             layer = place_of_packed(by_time[end])
             layer_now[entity[layer]] = layer
-            end = end + 1
+            end += 1
             prefetch(timeline.pair, timeline.first_pair[layer])
         for packed in by_time[first:end]:
             layer = place_of_packed(packed)

@@ -65,10 +65,7 @@ def properties_in_kernels(named_tuple: type) -> None:
 
 @contextmanager
 def numba_starting() -> Iterator[None]:
-    """Have Numba set itself up meanwhile, which would take half a second of the first call of any kernel.
-
-    Have it do that meanwhile.
-    """
+    """Have Numba set itself up meanwhile. That would otherwise add half a second to the first call of a kernel."""
     with ThreadPoolExecutor(1) as pool:
         pool.submit(global_compiler_lock(cpu_target.target_context.refresh))
         yield

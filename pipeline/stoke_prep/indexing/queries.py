@@ -43,16 +43,18 @@ def query_columns(queries: Queries, left_out: Facts | None, visibility: Visibili
 
     `left_out` has, for each query, any one fact in either direction, or the relation NO_FACT.
     """
-    when = triple = inverse = np.full(len(queries), NO_TRIPLE)
-    if left_out is not None:
-        when = left_out.time
-        triple, inverse = (
-            np.where(end.relation == NO_FACT, NO_TRIPLE, pack_triple(end.subject, end.relation, end.object))
-            for end in left_out.from_both_ends(num_relations)
-        )
-    columns = (queries.subject, queries.relation, queries.time, visibility.cut(queries.time), when, triple, inverse)
+    if left_out is None:
+        of_left_out = [np.full(len(queries), NO_TRIPLE)] * 3
+    else:
+        as_given, inverse = left_out.from_both_ends(num_relations)
+        of_left_out = [left_out.time, _triples(as_given), _triples(inverse)]
+    columns = (queries.subject, queries.relation, queries.time, visibility.cut(queries.time), *of_left_out)
     # Copies of one type, since Numba compiles again for a strided or read-only array.
     return QueryColumns(*(np.array(column, np.int64) for column in columns))
+
+
+def _triples(facts: Facts) -> Ints:
+    return np.where(facts.relation == NO_FACT, NO_TRIPLE, pack_triple(facts.subject, facts.relation, facts.object))
 
 
 @kernel

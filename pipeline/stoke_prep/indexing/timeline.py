@@ -69,7 +69,7 @@ def objects_at(by_relation: Timeline, subject: int, relation: int, time: int) ->
 def first_layer_from(index: Timeline, subject: int, relation: int, time: int) -> int:
     """Return the subject's first layer with `relation` at `time` or later.
 
-    If it has none, the layer where one would be.
+    If it has none, return the layer where one would be.
     """
     key = pack_layer_key(relation, time)
     low = index.first_layer[subject]
@@ -88,7 +88,8 @@ def layers_between(index: Timeline, subject: int, relation: int, first: int, las
     """Return where the subject's layers with `relation` from step `first` to `last` start and end."""
     if last < 0:
         return 0, 0
-    high = low = first_layer_from(index, subject, relation, max(first, 0))
+    low = first_layer_from(index, subject, relation, max(first, 0))
+    high = low
     while high < index.first_layer[subject + 1] and index.key[high] <= pack_layer_key(relation, last):
         high += 1
     return low, high

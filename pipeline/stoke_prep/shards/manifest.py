@@ -49,7 +49,7 @@ def keys_of_rows(candidates: Mapping[str, Any] | None, time: TimeAxis) -> dict[s
 
 
 def keys_of_interval_rows(candidates: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the same for rows that ask about whole intervals."""
+    """Return the manifest's keys that say what a row holds, where rows ask about whole intervals."""
     return {"row_contents": [_TREE, _CANDIDATES, _INTERVAL], **candidates, "week": None, "built_in_edition": None}
 
 
@@ -160,8 +160,8 @@ class Manifest:
     @property
     def sign_of_a_leak(self) -> str | None:
         """Return a warning, if the train trees hold their answer far more often than those of valid."""
-        shares = [self.statistics.get(split, {}).get("answer_in_tree") for split in ("train", "valid")]
-        of_train, of_valid = shares
+        of_train = self.statistics.get("train", {}).get("answer_in_tree")
+        of_valid = self.statistics.get("valid", {}).get("answer_in_tree")
         if of_train is None or of_valid is None:
             return None
         # The two queries of a fact tend to agree, so they count as one.

@@ -219,7 +219,8 @@ class Shards(RowSource):
             raise StokeError(
                 f"`rows` must list row numbers, or have a boolean for each of the {count:,} rows of {split}."
             )
-        if len(outside := numbers[(numbers < 0) | (numbers >= count)]):
+        outside = numbers[(numbers < 0) | (numbers >= count)]
+        if len(outside):
             raise StokeError(f"There is no row {outside[0]}: {split} has {count:,} rows, counted from 0.")
         return numbers.astype(np.int64)
 
@@ -293,16 +294,17 @@ def _digest_of(batch: Batch) -> bytes:
     return digest.digest()
 
 
+def _item_type(kind: pa.DataType) -> pa.DataType:
+    """Return the type of a list's items. Any other type is returned as it is."""
+    return getattr(kind, "value_type", kind)
+
+
 def _column_fault(table: pa.Table, schema: pa.Schema) -> str | None:
     for wanted in schema:
         if wanted.name not in table.column_names:
             return f"it has no column {wanted.name}"
         column = table[wanted.name]
-        item_type = getattr(column.type, "value_type", column.type)
-        if item_type != getattr(wanted.type, "value_type", wanted.type) or (
-            column.type.num_fields,
-            wanted.type.num_fields,
-        ) not in ((0, 0), (1, 1)):
+        if _item_type(column.type) != _item_type(wanted.type) or column.type.num_fields != wanted.type.num_fields:
             return f"its {wanted.name} is {column.type}, not {wanted.type}"
         has_null_items = wanted.type.num_fields and any(chunk.values.null_count for chunk in column.chunks)
         if has_null_items or (column.null_count and wanted.name != "other_answers"):

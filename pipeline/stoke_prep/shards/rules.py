@@ -133,7 +133,8 @@ def _of_trees(batch: Batch, manifest: Manifest) -> _Faults:
     is_no_entity[mask] = False
     yield "a relation is not followed by an entity", _rows(is_no_entity, offsets)
     is_subject = ~(is_relation | is_object)
-    is_subject[first] = is_subject[last] = False
+    is_subject[first] = False
+    is_subject[last] = False
     yield "its tree does not start with its subject", np.flatnonzero(~is_subject[first + 1])
     subjects = np.flatnonzero(is_subject)
     row = owners(np.diff(np.searchsorted(subjects, offsets)))
@@ -156,7 +157,8 @@ def _of_trees(batch: Batch, manifest: Manifest) -> _Faults:
     yield "[CLS], [MASK] or [SEP] has a displacement", np.flatnonzero(shift[first] | shift[mask] | shift[last])
     yield "the tokens of a layer differ in displacement", _rows(in_branch & (shift != np.roll(shift, 1)), offsets)
     yield "its layers do not run from past to future", row[1:][(np.diff(shift[subjects]) <= 0) & (np.diff(row) == 0)]
-    if (window := manifest.tree.window) is not None:
+    window = manifest.tree.window
+    if window is not None:
         yield f"a layer lies outside the window of {window}", row[abs(shift[subjects].astype(np.int64)) > window]
     time = batch.time[row] + shift[subjects].astype(np.int64)
     yield "a layer lies outside the data's steps", row[_outside(time, manifest.time.steps)]

@@ -56,7 +56,8 @@ def _write_token(trees: TreeBuffers, at: int, token: int, temporal_index: int, d
 def lay_out(trees: TreeBuffers, row: int, query: Query, chosen: ChosenBranches, size: int, num_entities: int) -> None:
     """Write one tree from its `size` branches. The query's own branch comes first in its layer."""
     first_relation = FIRST_ENTITY + num_entities
-    start = at = int(trees.offsets[row])
+    start = int(trees.offsets[row])
+    at = start
     _write_token(trees, at, CLS, 0, 0, 0)
     at += 1
     trunk_index = -2
@@ -76,7 +77,7 @@ def lay_out(trees: TreeBuffers, row: int, query: Query, chosen: ChosenBranches, 
             object_token = FIRST_ENTITY + pair_object(chosen.pair[written])
             written += 1
         if displacement != previous_displacement:  # a new layer, which starts with the subject
-            trunk_index = trunk_index + 3
+            trunk_index += 3
             previous_displacement = displacement
             _write_token(trees, at, FIRST_ENTITY + query.subject, trunk_index, displacement, 0)
             at += 1
@@ -95,7 +96,7 @@ def lay_out_each(
 ) -> None:
     """Lay out each query's tree.
 
-    `branches` has those of many trees. Each query's own are from its start up to its end.
+    `branches` has those of many trees. Each query's are from its start up to its end.
     """
     for row in range(len(queries.subject)):
         first = starts[row]

@@ -121,7 +121,7 @@ class OwnTrees:
         return places[indexes]
 
     def chosen(self, query: Query) -> Ints:
-        """Return the places of its branches, in order of time, and within a time as the strategy gave them."""
+        """Return the places of the query's branches, in order of time, and within a time as the strategy gave them."""
         wanted = self._returned(query)
         self._has_cut_a_tree |= len(wanted) > self._budget
         kept = wanted[: self._budget]

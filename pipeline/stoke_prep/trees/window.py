@@ -89,7 +89,8 @@ def _choose_for_query(
     of_any_relation = work.cache.priorities[_prioritise(graph.by_time, BY_TIME, low, high, work)]
 
     # The `same_` layers are those with the query's relation, whose facts `rff` takes first.
-    same_low = same_high = 0
+    same_low = 0
+    same_high = 0
     taken_already = _NO_RELATION
     if settings.query_relation_first:
         same_low, same_high = layers_between(graph.by_relation, query.subject, query.relation, first, last)

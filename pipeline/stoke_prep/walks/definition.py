@@ -69,14 +69,14 @@ class WalkDefinition:
 
     @classmethod
     def for_facts(cls, intervals: Intervals) -> Self:
-        """Return this release's, with a pace that suits how long these facts last."""
+        """Return this release's definition, with a pace that suits how long these facts last."""
         lengths = (intervals.end - intervals.time)[np.isin(intervals.bounds, (Bounds.KNOWN, Bounds.STILL_HOLDS))]
         pace = int(np.median(lengths)) // _PACES_IN_AN_INTERVAL if len(lengths) else 1
         return cls(FEATURES, QUERY_FEATURES, WalkRules(pace=max(pace, 1)))
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
-        """Return the one that a manifest records. One that this release cannot follow is refused."""
+        """Return the definition that a manifest records. One that this release cannot follow is refused."""
         are_known = set(manifest.features) <= set(FEATURES) and set(manifest.query_features) <= set(QUERY_FEATURES)
         rules = manifest.candidates
         if not are_known or rules.keys() != set(WalkRules._fields) or rules["revision"] > WalkRules().revision:

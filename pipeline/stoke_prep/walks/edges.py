@@ -111,7 +111,9 @@ def weigh(edges: Edges, edge: int, span: Span, pace: int, weights: Doubles) -> N
     bounds = edges.bounds[edge]
     if bounds == UNDATED or span.bounds == UNDATED:
         weights[ERA] = _WITHOUT_A_TIME
-        weights[NEAR] = weights[MATCHING] = weights[ADJOINING] = _WITHOUT_A_TIME**2
+        weights[NEAR] = _WITHOUT_A_TIME**2
+        weights[MATCHING] = _WITHOUT_A_TIME**2
+        weights[ADJOINING] = _WITHOUT_A_TIME**2
         return
     start = edges.start[edge]
     end = edges.end[edge]

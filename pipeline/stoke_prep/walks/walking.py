@@ -143,7 +143,8 @@ def _spread(
 
 @kernel
 def _walk(index: WalkIndex, rules: WalkRules, work: Workspace, query: Query, span: Span) -> None:
-    work.best[0] = subject_slot = _slot(work, query.subject)
+    subject_slot = _slot(work, query.subject)
+    work.best[0] = subject_slot
     for walk in range(_WALKS):
         work.going_on[0, walk] = _FIRST_MASS
     sources = 1
@@ -159,17 +160,15 @@ def _walk(index: WalkIndex, rules: WalkRules, work: Workspace, query: Query, spa
             for walk in range(_WALKS):
                 work.going_on[place, walk] = arrived[walk] + arrived[_WALKS + walk] + arrived[2 * _WALKS + walk]
             # These two weigh only a walk's last fact in their own way.
-            work.going_on[place, MATCHING] = work.going_on[place, ADJOINING] = work.going_on[place, ERA]
+            work.going_on[place, MATCHING] = work.going_on[place, ERA]
+            work.going_on[place, ADJOINING] = work.going_on[place, ERA]
         for slot in range(work.used[0]):
             work.priority[slot] = 0
 
 
 @kernel
 def _reach_anyones_answers(index: WalkIndex, rules: WalkRules, work: Workspace, query: Query, span: Span) -> None:
-    """Add the relation's objects.
-
-    The relation's objects of about that time are candidates too, so that a subject without facts has some.
-    """
+    """Add the relation's objects of about that time, so that a subject without facts has candidates too."""
     count = nearest_edges(index.by_relation, query.relation, query, rules.of_relation, work.edges)
     for edge in work.edges[:count]:
         slot = _slot(work, pair_object(pair_of(index.by_relation, edge)))
@@ -187,7 +186,9 @@ def _describe_candidate(
     features = work.features[slot]
     features[names.DEGREE] = degree(edges, entity, query)
     features[names.IS_SUBJECT] = entity == query.subject
-    first_start = last_end = nearest = -1
+    first_start = -1
+    last_end = -1
+    nearest = -1
     for edge in work.edges[: nearest_edges(edges, entity, query, rules.of_candidate, work.edges)]:
         weigh(edges, edge, span, rules.pace, work.weights)
         is_as_answer = _last_relation(index, query, pair_relation(pair_of(edges, edge))) == names.INVERSE
@@ -215,7 +216,9 @@ def _describe_query(index: WalkIndex, rules: WalkRules, work: Workspace, query: 
     features[names.STILL_HOLDS] = span.bounds == STILL_HOLDS
     features[names.SUBJECT_DEGREE] = degree(index.by_subject, query.subject, query)
     features[names.CANDIDATES] = count
-    features[names.SUBJECT_ASKED] = features[names.SUBJECT_ASKED_NEAR] = features[names.SUBJECT_NEAR] = 0
+    features[names.SUBJECT_ASKED] = 0
+    features[names.SUBJECT_ASKED_NEAR] = 0
+    features[names.SUBJECT_NEAR] = 0
     for edge in work.edges[: nearest_edges(index.by_subject, query.subject, query, rules.of_subject, work.edges)]:
         weigh(index.by_subject, edge, span, rules.pace, work.weights)
         features[names.SUBJECT_NEAR] += work.weights[NEAR]
