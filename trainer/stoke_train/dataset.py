@@ -1,5 +1,6 @@
 """The shards as a torch dataset, for other people's models."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -59,7 +60,7 @@ class TreeDataset(IterableDataset[dict[str, Tensor]]):
 
     def __len__(self) -> int:
         rows = self.shards.manifest.rows(self._split) if self._rows is None else len(self._rows)
-        return -(-rows // self._batch_size)
+        return math.ceil(rows / self._batch_size)
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         batches = self._batches()
@@ -81,4 +82,6 @@ def as_tensors(batch: Batch, mask: bool) -> dict[str, Tensor]:
     trees = batch.padded()
     arrays = {name: getattr(batch, name) for name in _QUERY_COLUMNS} | trees._asdict()
     tensors = {name: torch.tensor(array, dtype=torch.long) for name, array in arrays.items()}
-    return tensors | ({"structural_mask": torch.from_numpy(structural_mask(trees))} if mask else {})
+    if mask:
+        tensors["structural_mask"] = torch.from_numpy(structural_mask(trees))
+    return tensors

@@ -37,8 +37,9 @@ class Model(nn.Module, ABC):
     replayable = False
     # Whether it has an `encoder`, to which --precision and --compile apply.
     has_layers = False
-    # Whether it can score those that its data did not have. One that takes new relations holds nothing per name.
-    takes_new_entities = takes_new_relations = False
+    # Whether it can score names that its data did not have. One that takes new relations holds nothing per name.
+    takes_new_entities = False
+    takes_new_relations = False
     # Whether a step may leave some weights without a gradient.
     may_skip_weights = False
     # Whether it chooses among a row's candidates and "someone else", and not among all entities.
@@ -106,10 +107,7 @@ class Model(nn.Module, ABC):
         return encoder_bytes(self.settings.model.encoder, tokens, training) if self.has_layers else 0
 
     def ranking_order(self, batch: Batch) -> Ints:
-        """Return [B]: a key.
-
-        Queries that are alike in it are quicker to score together. Trees of like length need less padding.
-        """
+        """Return [B]: a key by which queries are sorted into batches. Trees of like length need less padding."""
         return batch.lengths if self.has_layers else batch.time
 
     def compile_layers(self) -> None:
@@ -150,7 +148,8 @@ class Model(nn.Module, ABC):
 
     def scores(self, batch: Batch, left_out: Facts | None, temperature: float) -> Scores:
         logits = self.logits(batch, left_out)
-        logits = logits if temperature == 1 else logits / temperature
+        if temperature != 1:
+            logits = logits / temperature
         return Scores(logits, logits)
 
     def judge(self, batch: Batch, left_out: Facts | None) -> Tensor:

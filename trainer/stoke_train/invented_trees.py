@@ -59,7 +59,8 @@ def _layers(manifest: Manifest, number: int, time: int) -> list[tuple[int, int]]
         is_in_window = tree.window is None or abs(displacement) <= tree.window
         is_seen = displacement <= manifest.visibility.steps_ahead and 0 <= time + displacement < manifest.time.steps
         room = min(tree.facts_per_step or _BRANCHES_IN_A_LAYER, _BRANCHES_IN_A_LAYER) - layers.get(displacement, 0)
-        if is_in_window and is_seen and (facts := min(room, facts_left)):
+        facts = min(room, facts_left)
+        if is_in_window and is_seen and facts:
             layers[displacement] = layers.get(displacement, 0) + facts
             facts_left -= facts
     return sorted(layers.items())

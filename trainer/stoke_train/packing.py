@@ -9,6 +9,7 @@ distinct shapes, which suits a GPU. B trees.
 """
 
 import heapq
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -149,10 +150,10 @@ def _shared_rows(batch: Batch) -> Ints:
     """
     lengths = batch.lengths
     order = np.argsort(-batch.lengths, kind="stable").tolist()
-    width = -(-int(lengths.max()) // 64) * 64
+    width = 64 * math.ceil(int(lengths.max()) / 64)
     if (2 * lengths > width).sum() * width > len(batch.tokens):  # too many trees would need a row to themselves
         width *= 2
-    count = -(-len(batch.tokens) // (2 * width)) * 2
+    count = 2 * math.ceil(len(batch.tokens) / (2 * width))
     starts = np.empty(len(batch), np.int64)
     while True:
         rows = [(0, row) for row in range(min(count, len(batch)))]

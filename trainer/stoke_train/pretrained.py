@@ -88,13 +88,17 @@ def shape(name: str) -> dict[str, Any]:
 
 
 def _unlike_bert(config: dict[str, Any]) -> str | None:
-    if (kind := config.get("model_type")) not in _KINDS:
+    kind = config.get("model_type")
+    activation = config.get("hidden_act", config.get("activation", "gelu"))
+    if kind not in _KINDS:
         return f"it is of the kind {kind!r}, and we know how to load only layers that are built like BERT's"
-    if (activation := config.get("hidden_act", config.get("activation", "gelu"))) != "gelu":
+    if activation != "gelu":
         return f"its activation is {activation}, where our layers have GELU"
     if config.get("position_embedding_type", "absolute") != "absolute":
         return "its attention reads relative positions, which our layers do not"
-    return "it is a decoder, whose tokens see only those before them" if config.get("is_decoder") else None
+    if config.get("is_decoder"):
+        return "it is a decoder, whose tokens see only those before them"
+    return None
 
 
 def stock_model(name: str) -> Any:
@@ -122,7 +126,8 @@ def load(encoder: Any, name: str) -> None:
         first = stock.config.pad_token_id + 1 if kind.endswith("roberta") else 0  # RoBERTa counts from there
         positions = source["embeddings.position_embeddings.weight"][first:][: len(embedding.position.weight)]
         embedding.position.weight[: len(positions)] = positions
-    stack, names = ("transformer", _OF_DISTILBERT) if kind == "distilbert" else ("encoder", LAYER_NAMES)
+    stack = "transformer" if kind == "distilbert" else "encoder"
+    names = _OF_DISTILBERT if kind == "distilbert" else LAYER_NAMES
     for part in ("weight", "bias"):
         embedding.get_parameter(f"norm.{part}").copy_(source[f"embeddings.LayerNorm.{part}"])
         for i, layer in enumerate(encoder.layers):

@@ -25,7 +25,8 @@ def signature(model: Model) -> str:
 
 def check_signature(model: Model, recorded: str | None, trained: Trained, given_name: str | None) -> None:
     """Refuse code that gives other outputs than were recorded with the weights that it has just loaded."""
-    if not (expected := json.loads(recorded or "{}")):
+    expected = json.loads(recorded or "{}")
+    if not expected:
         return
     outputs = _outputs(model, seed=0)
     for name, output in expected.items():

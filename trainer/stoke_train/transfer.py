@@ -24,11 +24,9 @@ def copy_weights(source: Model, target: Model, make: Callable[[Catalog], Model],
     """
     stored = source.state_dict()
     weights = target.state_dict()
-    has_same_names = (source.catalog.entities, source.catalog.relations) == (
-        target.catalog.entities,
-        target.catalog.relations,
-    )
-    by_name = {} if has_same_names else _axes_of_names(target, make)
+    has_same_entities = source.catalog.entities == target.catalog.entities
+    has_same_relations = source.catalog.relations == target.catalog.relations
+    by_name = {} if has_same_entities and has_same_relations else _axes_of_names(target, make)
     of_source = _layouts(source.catalog)
     of_target = _layouts(target.catalog)
     words = source.word_rows()
@@ -70,7 +68,8 @@ def _axes_of_names(model: Model, make: Callable[[Catalog], Model]) -> dict[tuple
     A model of another number of names shows which those are.
     """
     probe = copy.copy(model.catalog)
-    probe.entities, probe.relations = (list(map(str, range(size))) for size in (_PROBE_ENTITIES, _PROBE_RELATIONS))
+    probe.entities = list(map(str, range(_PROBE_ENTITIES)))
+    probe.relations = list(map(str, range(_PROBE_RELATIONS)))
     probe.manifest = replace(model.manifest, num_entities=_PROBE_ENTITIES, num_relations=_PROBE_RELATIONS)
     with torch.random.fork_rng([]):
         probed = make(probe).state_dict()

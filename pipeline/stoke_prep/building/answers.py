@@ -65,7 +65,7 @@ class OtherAnswers:
 
 
 class OtherAnswersOfIntervals:
-    """Finds the true answers to queries about intervals. An answer is listed if it holds at any of the query's steps."""
+    """Finds the true answers to queries about intervals. One is listed if it holds at any of the query's steps."""
 
     def __init__(self, graph: Graph) -> None:
         self._holding = Holding(Intervals.of(graph.events()).in_both_directions(len(graph.relations)))

@@ -53,7 +53,8 @@ def _launcher() -> str:
 
 
 def say_if_cut_short(run: Run, experiment: Experiment, folder: Path) -> None:
-    if not (words := cut_short_in_words(run)):
+    words = cut_short_in_words(run)
+    if not words:
         return
     # Only a flag can lift the max_steps of a --config.
     lifted = f" --max-steps {run.planned_steps}" if flags_given(["config"]) else ""

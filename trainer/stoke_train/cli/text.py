@@ -26,26 +26,35 @@ def metrics_table(
     """Return the results as a table. `published` has the paper's figures, which stand below those of test."""
     rows = []
     for name, of_split in results.items():
-        rows += [(name, of_split), *((f"  {kind}, untrained", m) for kind, m in of_split.get("baselines", {}).items())]
+        rows.append((name, of_split))
+        rows += [(f"  {rule}, untrained", figures) for rule, figures in of_split.get("baselines", {}).items()]
     quoted = published if "test" in results else None
     labels = [title, *(name for name, _ in rows)]
     if quoted:
         labels.append(_PUBLISHED)
     width = max(len(printable(label)) for label in labels)
     lines = [f"{printable(title):{width}}     MRR  Hits@1  Hits@3  Hits@10    Queries"]
-    for name, m in rows:
-        notes = f" (a sample of {m['sampled_from']:,})" if "sampled_from" in m else ""
-        notes += f" ({words})" if (words := notes_in_words(m)) else ""
-        notes += f"  calibration error {m['calibration_error']:.3f}" if "calibration_error" in m else ""
-        notes += f"  chance error {m['chance_error']:.3f}" if "chance_error" in m else ""
-        lines.append(
-            f"{printable(name):{width}}  {m['mrr']:.4f}  {m['hits@1']:.4f}  {m['hits@3']:.4f}   {m['hits@10']:.4f}"
-            f"  {m['queries']:9,}{notes}"
-        )
+    for name, figures in rows:
+        cells = "{mrr:.4f}  {hits@1:.4f}  {hits@3:.4f}   {hits@10:.4f}  {queries:9,}".format_map(figures)
+        lines.append(f"{printable(name):{width}}  {cells}{_notes(figures)}")
     if quoted:
         mrr, *hits = (f"{value:.3f}" for value in quoted.values())
         lines.append(f"{_PUBLISHED:{width}}  {mrr}   {hits[0]}   {hits[1]}    {hits[2]}")
     return "\n".join(lines)
+
+
+def _notes(figures: Mapping[str, Any]) -> str:
+    """Return what stands after a row's metrics."""
+    notes = ""
+    if "sampled_from" in figures:
+        notes += f" (a sample of {figures['sampled_from']:,})"
+    if words := notes_in_words(figures):
+        notes += f" ({words})"
+    if "calibration_error" in figures:
+        notes += f"  calibration error {figures['calibration_error']:.3f}"
+    if "chance_error" in figures:
+        notes += f"  chance error {figures['chance_error']:.3f}"
+    return notes
 
 
 def warn_unless_ahead(results: Mapping[str, Mapping[str, Any]]) -> None:
@@ -96,7 +105,8 @@ def check_outputs(**endings_of_flag: tuple[str, ...]) -> None:
     """
     parameters = click.get_current_context().params
     for flag, endings in endings_of_flag.items():
-        if (name := parameters[flag]) is None:
+        name = parameters[flag]
+        if name is None:
             continue
         if Path(name).suffix.lower() not in endings:
             raise StokeError(f"--{flag} {name}: the name must end in {' or '.join(endings)}.")

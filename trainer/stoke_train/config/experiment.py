@@ -93,7 +93,7 @@ def _tables(content: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any
 def _variants(
     shared: dict[str, Any], run: dict[str, Any], fixed: dict[str, list[Any]], is_listed: bool
 ) -> Iterator[Variant]:
-    """Yield one for each point of the run's grid."""
+    """Yield a variant for each point of the run's grid."""
     run = dict(run)
     name = run.pop("name", None)
     if "shards" in run:  # a run's own source of trees replaces the shared one

@@ -63,12 +63,30 @@ class DecoderSettings:
 
 # Each feature of the copy head, in order, and about its mean logarithm, so that the layers start from centred inputs.
 _FEATURES = {
-    "facts_within_0": 0.5, "facts_within_2": 1.2, "facts_within_10": 2.0, "facts_within_60": 3.0,
-    "facts": 4.5, "facts_as_answer": 1.5, "facts_with_subject": 1.0, "is_subject": 0.0,
-    "paths_via_rare": 1.0, "paths_via_recent": 1.0,
-    "paths_both_today": 0.2, "paths_today": 0.2, "paths_near": 0.2, "paths_via_partner": 0.2, "paths_as_asked": 0.2,
-    "answer_today": 0.2, "answer_nearby": 0.2, "asked_of_subject": 0.2, "inverse_of_subject": 0.2,
-}  # fmt: skip
+    "facts_within_0": 0.5,
+    "facts_within_2": 1.2,
+    "facts_within_10": 2.0,
+    "facts_within_60": 3.0,
+    "facts": 4.5,
+    "facts_as_answer": 1.5,
+    "facts_with_subject": 1.0,
+    "is_subject": 0.0,
+    "paths_via_rare": 1.0,
+    "paths_via_recent": 1.0,
+    "paths_both_today": 0.2,
+    "paths_today": 0.2,
+    "paths_near": 0.2,
+    "paths_via_partner": 0.2,
+    "paths_as_asked": 0.2,
+    "answer_today": 0.2,
+    "answer_nearby": 0.2,
+    "asked_of_subject": 0.2,
+    "inverse_of_subject": 0.2,
+}
+
+
+# Where each bucket of a branch's distance in time begins.
+_DISTANCES = (1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 22, 32, 48, 72, 110, 170, 260, 400, 750, 1500, 6000, 50000)
 
 
 @dataclass(frozen=True)
@@ -78,10 +96,7 @@ class FeatureSettings:
     features: tuple[str, ...] = tuple(_FEATURES)
     centres: tuple[float, ...] = tuple(_FEATURES.values())
     reaches: tuple[int, ...] = (0, 2, 10, 60)  # of `facts_within_N`
-    # Where each bucket of a branch's distance in time begins.
-    distances: tuple[int, ...] = (
-        1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 22, 32, 48, 72, 110, 170, 260, 400, 750, 1500, 6000, 50000,
-    )  # fmt: skip
+    distances: tuple[int, ...] = _DISTANCES
     path_reach: int = 3  # steps from the query to the second fact of a dated path
     crowd: int = 512  # an object with more facts than this within that reach says little, and would cost much
 

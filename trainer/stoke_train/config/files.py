@@ -39,7 +39,8 @@ def by_python_name(table: Mapping[str, Any]) -> dict[str, Any]:
     """Return a table's values under their keywords, such as `max_steps` for `max-steps`."""
     values: dict[str, Any] = {}
     for word, value in table.items():
-        if (name := word.lstrip("-").replace("-", "_")) in values:
+        name = word.lstrip("-").replace("-", "_")
+        if name in values:
             raise StokeError(f"{word} is set twice. Remove one.")
         values[name] = value
     return values

@@ -48,14 +48,15 @@ def score_partners(
             weights = nearness(facts.time - queries.time[rows, None], has_relation)
             for absent in left_out:
                 is_absent = _is_the_same(absent[rows], facts)
-                weights[is_absent] = has_relation[is_absent] = 0
+                weights[is_absent] = 0
+                has_relation[is_absent] = False
             recency = np.add.reduceat(weights, first_facts, axis=1)
             frequency = np.add.reduceat(has_relation, first_facts, axis=1, dtype=np.int32)
             yield PartnerScores(rows, facts.object[first_facts], recency, frequency)
 
 
 def _is_the_same(some: Facts, others: Facts) -> Bools:
-    """Return [some, others]."""
+    """Return [some, others]: whether each of some facts is each of the others."""
     pairs = zip(some.columns(), others.columns(), strict=True)
     is_same: Bools = np.logical_and.reduce([one[:, None] == other for one, other in pairs])
     return is_same

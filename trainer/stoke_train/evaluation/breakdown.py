@@ -66,23 +66,22 @@ def _by_subject_frequency(catalog: Catalog, queries: Queries) -> QueryGroups:
     """Group queries by how many train facts their subject is in, at either end."""
     facts = np.zeros(catalog.manifest.num_entities, np.int64)
     for chunk in map(Facts.from_array, catalog.fact_chunks("train")):
-        facts += np.bincount(
-            np.append(chunk.subject, chunk.object[chunk.object != chunk.subject]), minlength=len(facts)
-        )
-    return QueryGroups(
-        np.searchsorted(list(_FREQUENCIES), facts[queries.subject], "right") - 1, [*_FREQUENCIES.values()]
-    )
+        ends = np.append(chunk.subject, chunk.object[chunk.object != chunk.subject])
+        facts += np.bincount(ends, minlength=len(facts))
+    groups = np.searchsorted(list(_FREQUENCIES), facts[queries.subject], "right") - 1
+    return QueryGroups(groups, list(_FREQUENCIES.values()))
 
 
 def _has_entity_unseen_in_train(catalog: Catalog, queries: Queries) -> Bools:
     is_unseen = np.ones(catalog.manifest.num_entities, bool)
     for facts in map(Facts.from_array, catalog.fact_chunks("train")):
-        is_unseen[facts.subject] = is_unseen[facts.object] = False
+        is_unseen[facts.subject] = False
+        is_unseen[facts.object] = False
     return is_unseen[queries.subject] | is_unseen[queries.answer]
 
 
 def _is_answer_new_to_subject(catalog: Catalog, queries: Queries) -> Bools:
-    """Return whether the two have no fact, of any relation or direction, that the query sees."""
+    """Return whether subject and answer have no fact together, of any relation or direction, that the query sees."""
     pairs, pair_of_query = np.unique(pack_cell(queries.subject, queries.answer), return_inverse=True)
     first_meeting = np.full(len(pairs), np.iinfo(np.int64).max)
     for chunk in catalog.visible_fact_chunks():

@@ -45,7 +45,7 @@ class AnswerCounts:
         self._counts = np.diff(self._starts, append=len(order))
 
     def usual(self, queries: Queries) -> Doubles:
-        """Return [B]: their mean, or 1 where there is no such step."""
+        """Return [B]: the mean number of answers at those steps, or 1 where there is no such step."""
         facts = queries.as_facts()
         first, end = np.searchsorted(self._starts, self._groups.span(facts, NEVER, self._visibility.cut(facts.time)))
         _, now = np.searchsorted(self._starts, self._groups.span(facts, NEVER, facts.time))
@@ -69,7 +69,7 @@ class Cases(NamedTuple):
 
     @classmethod
     def of(cls, scores: Scores, queries: Queries, other_answers: Lists, seen: Lists, counts: AnswerCounts) -> Self:
-        """Return the chances of some answers.
+        """Return the cases of some queries.
 
         The answers that a query has `seen` are not the ones that it lacks, so the others share their probability.
         """
@@ -107,7 +107,7 @@ class Chances(NamedTuple):
         return chances
 
     def _log_odds(self, probability: Doubles, usual_answers: Doubles | float) -> Doubles:
-        """Return those of the probability times the number of answers, bent so that it stays below 1."""
+        """Return the log-odds of the probability times the number of answers, bent so that it stays below 1."""
         factor = usual_answers**self.power
         bend = (1 + (factor**_SHARPNESS - 1) * probability**_SHARPNESS) ** (1 / _SHARPNESS)
         raised = (factor * probability / bend).clip(1e-300, 1 - 1e-12)
@@ -187,9 +187,8 @@ def _cases(model: Model, shards: RowSource, split: str, rows: Ints) -> Cases | N
             batch = group.take(np.arange(len(group))[part])
             scores = model.scores(batch, None, model.temperature)
             other_answers = Lists(batch.other_offsets, batch.other_answers)
-            parts.append(
-                Cases.of(scores, batch.queries, other_answers, visible.others(batch.queries.as_facts()), counts)
-            )
+            seen = visible.others(batch.queries.as_facts())
+            parts.append(Cases.of(scores, batch.queries, other_answers, seen, counts))
     return Cases.concatenate(parts)
 
 

@@ -44,7 +44,8 @@ def evaluate(options: EvaluateOptions) -> Ranking:
         {name: getattr(options, name) for name in ("eval_limit", "eval_batch_size", "device", "precision")}
     )
     if options.run is None:
-        trained = user_class = None
+        trained = None
+        user_class = None
         shards = open_rows(options.shards or "")
         overlap = Overlap()
     else:
@@ -183,25 +184,24 @@ def rank_split(
         if not len(chosen):
             return
         batch = group.take(chosen)
-        own_rows = first_row + chosen
+        batch_rows = first_row + chosen
         scores = model.scores(batch, None, 1.0)
-        ranks[own_rows] = protocol.ranks_of_rows(scores.logits, batch)
+        ranks[batch_rows] = protocol.ranks_of_rows(scores.logits, batch)
         if calibrated:
-            top.came_true[own_rows], top.stated[own_rows] = top_answers(scores, batch, temperatures)
+            top.came_true[batch_rows], top.stated[batch_rows] = top_answers(scores, batch, temperatures)
 
+    is_quiet = None if processes.is_leader else True  # With None, tqdm shows its bar on a terminal alone.
     with (
         out_of_memory("Lower --eval-batch-size."),
         sharing_cores(model) as workers,
-        tqdm(
-            total=len(rows), desc=split, unit=" queries", leave=False, disable=None if processes.is_leader else True
-        ) as bar,
+        tqdm(total=len(rows), desc=split, unit=" queries", leave=False, disable=is_quiet) as bar,
     ):
         for group in shards.select(split, rows):
             ranked_queries.append(RankedQueries.of(group))
             order = np.argsort(model.ranking_order(group), kind="stable")
             batches = [order[part] for part in slices(len(group), size)]
-            own_parts = [chosen[processes.rank :: processes.size] for chosen in batches]
-            with closing(in_threads(partial(rank, group, first_row), own_parts, workers)) as finished:
+            parts_of_process = [chosen[processes.rank :: processes.size] for chosen in batches]
+            with closing(in_threads(partial(rank, group, first_row), parts_of_process, workers)) as finished:
                 for chosen, _ in zip(batches, finished, strict=True):
                     bar.update(len(chosen))
                     between_batches()

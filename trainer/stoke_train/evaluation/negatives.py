@@ -82,9 +82,9 @@ class Negatives:
         # TGB 2.0 asks a knowledge graph for subjects too, through inverse relations.
         self.has_subjects = numbering.relation is not None and self._has_all(facts.inverted(num_relations).as_queries())
         # Its "time-filtered" files list the true answers, and every other entity is a candidate.
-        own_ids = numbering.object[facts.object].tolist()
+        answer_ids = numbering.object[facts.object].tolist()
         lists = (self._lists[key] for key in self._keys(facts.as_queries()))
-        self.lists_answers = all(answer_id in ids for answer_id, ids in zip(own_ids, lists, strict=True))
+        self.lists_answers = all(answer_id in ids for answer_id, ids in zip(answer_ids, lists, strict=True))
 
     def _keys(self, queries: Queries) -> Iterator[tuple[int, ...]]:
         ids = self._numbering
@@ -107,17 +107,15 @@ class Negatives:
 
 
 def _numberings(catalog: Catalog, facts: Facts, keys: Ints) -> Iterator[_Numbering]:
-    """Return the numberings of TGB's loaders, for the `facts` of a split and the `keys` of its file."""
+    """Yield the numberings of TGB's loaders, for the `facts` of a split and the `keys` of its file."""
     named = _as_numbers(catalog.entities)
     every_fact = Facts.from_array(catalog.facts())
     ends = np.stack([every_fact.subject, every_fact.object], axis=1).ravel()
     appearing = _by_first_appearance(ends, catalog.manifest.num_entities)
     if named is not None:
         # Ids may start at 0 or at 1, and the objects' may follow the subjects'.
-        subject, target = (
-            named + keys[:, place].min() - named[column].min()
-            for place, column in enumerate((facts.subject, facts.object))
-        )
+        subject = named + keys[:, 0].min() - named[facts.subject].min()
+        target = named + keys[:, 1].min() - named[facts.object].min()
         is_object = np.isin(np.arange(len(named)), every_fact.object) | (not _is_two_sided(catalog))
         yield _Numbering(subject, np.where(is_object, target, _NO_ID), None)
     yield _Numbering(appearing, appearing, None)

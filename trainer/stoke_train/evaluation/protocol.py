@@ -39,7 +39,7 @@ class Filter:
         self._is_by_shares = name == "time" and catalog.manifest.has_intervals
 
     def true_answers(self, asked: Facts | None, open_column: str = "object") -> TrueAnswers | Holding:
-        """Look up what it leaves out, in the facts of every split. The arguments are those of `TrueAnswers`."""
+        """Look up what is left out, in the facts of every split. The arguments are those of `TrueAnswers`."""
         if self._is_by_shares and open_column == "object":
             return Holding(self._catalog.intervals().in_both_directions(self._catalog.manifest.num_relations))
         chunks: Iterable[Facts] = []
@@ -49,7 +49,7 @@ class Filter:
         return TrueAnswers(chunks, asked, open_column, at_any_time=self.name == "static")
 
     def of_rows(self, batch: Batch) -> Lists:
-        """Return what it leaves out for each row. Rows store that of the time-wise filter."""
+        """Return what is left out for each row. Under the time-wise filter, the rows themselves have that."""
         if self.name == "time" and not self._is_by_shares:
             return Lists(batch.other_offsets, batch.other_answers)
         return self._of_any_query.others(batch.queries.as_facts())

@@ -39,7 +39,7 @@ def metrics(ranks: Doubles) -> Metrics:
 
 
 def baseline_metrics(baselines: Baselines, queries: Queries) -> dict[str, Metrics]:
-    """Return what a result stands beside."""
+    """Return each baseline's metrics, with the settings that were chosen for it."""
     return {name: metrics(ranks) | baselines.settings.get(name, {}) for name, ranks in baselines.ranks(queries).items()}
 
 
@@ -153,8 +153,10 @@ class Evaluator:
         self._protocol = RankingProtocol.asked(self._shards, split, filter, protocol, negatives)
         self._queries: list[RankedQueries] = []
         ranked = self._protocol.rows(self._shards, split)
-        self.rows = numbers = ranked if rows is None else self._shards.row_numbers(split, rows)
-        if len(unranked := np.setdiff1d(numbers, ranked)):
+        numbers = ranked if rows is None else self._shards.row_numbers(split, rows)
+        self.rows = numbers
+        unranked = np.setdiff1d(numbers, ranked)
+        if len(unranked):
             raise StokeError(f"Row {unranked[0]} asks for a subject, and this protocol ranks objects: the even rows.")
         if not len(numbers) or len(np.unique(numbers)) < len(numbers):
             raise StokeError("`rows` must have at least one row, and none twice.")
@@ -170,7 +172,7 @@ class Evaluator:
     def add(self, scores: Tensor | NDArray[Any]) -> None:
         """Rank the next rows.
 
-        `scores` is [queries, entities] for the next rows; higher is better. Give logits, not probabilities.
+        `scores` is [queries, entities], and higher is better. Give logits, not probabilities.
         """
         scores = scores.detach() if isinstance(scores, Tensor) else torch.from_numpy(np.array(scores))
         entities = self._shards.manifest.num_entities
@@ -187,7 +189,7 @@ class Evaluator:
             self._ranks[rows] = self._protocol.ranks_of_rows(scores[:count], batch)
             self._queries.append(RankedQueries.of(batch))
             scores = scores[count:]
-            self._used = self._used + count
+            self._used += count
             self._done = rows.stop
 
     def result(self) -> Ranking:

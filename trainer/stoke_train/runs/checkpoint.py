@@ -55,7 +55,10 @@ class Weights(NamedTuple):
 
     @property
     def metadata(self) -> Metadata:
-        return {"valid": json.dumps(self.valid)} | ({_SIGNATURE: self.signature} if self.signature else {})
+        metadata = {"valid": json.dumps(self.valid)}
+        if self.signature:
+            metadata[_SIGNATURE] = self.signature
+        return metadata
 
 
 def _buffers(model: nn.Module) -> list[str]:
@@ -126,7 +129,7 @@ def _read_checkpoint(run: Trained) -> tuple[Weights, Tensors, Progress]:
 
 
 def read_progress(run: Run) -> Progress:
-    """Read it from the checkpoint's header alone, without checking the tensors."""
+    """Read the progress from the checkpoint's header alone, without checking the tensors."""
     with safe_open(run.folder / CHECKPOINT, "pt") as file:
         return filled(Progress, json.loads(file.metadata()["progress"]))
 

@@ -78,7 +78,8 @@ class Trained(Catalog):
             _check_flags(path, self.stored["settings"])
         super().__init__(folder, DATASET)
         with reading(path):
-            record = self._upgraded = upgrade(self.stored, self.manifest)
+            record = upgrade(self.stored, self.manifest)
+            self._upgraded = record
             self.id = str(record["id"])
             values = record["settings"] | record["definition"]
             self.settings = Settings.from_values(values)
@@ -217,7 +218,7 @@ class Run(Trained):
         return self._was_built_alike(shards, split)
 
     def _was_built_alike(self, shards: Shards, split: str) -> bool:
-        """Judge without a digest. Our own strategies make the same rows of the same facts, settings and seed."""
+        """Judge without a digest: our strategies make the same rows of the same facts, settings and seed."""
 
         def recipe(manifest: Manifest) -> list[object]:
             rows_of_files = [file.rows for file in manifest.shards[split]]
@@ -235,14 +236,8 @@ class Run(Trained):
 
 
 def _check_figures(figures: Mapping[str, Any]) -> None:
-    for name in (
-        "mrr",
-        "hits@1",
-        "hits@3",
-        "hits@10",
-        "queries",
-        *figures.keys() & {"sampled_from", "calibration_error"},
-    ):
+    optional = figures.keys() & {"sampled_from", "calibration_error"}
+    for name in ("mrr", "hits@1", "hits@3", "hits@10", "queries", *optional):
         if not isinstance(figures[name], int | float):
             raise TypeError(f"its {name} is no number")
 

@@ -52,7 +52,7 @@ class TrainSplit:
         return cls(run.train_digest, manifest.time.grid, first, last, seed, dated, max(draws), True)
 
     def may_hold(self, facts: Facts, catalog: Catalog) -> Bools:
-        """Return, for each of some held-out facts of a catalog, whether this does not rule out that it was in here."""
+        """Return whether each of some held-out facts of a catalog may have been in this train split."""
         axis = catalog.manifest.time
         if self.digest in (catalog.train_digest, *catalog.manifest.extends):
             return np.zeros(len(facts), bool)
@@ -152,8 +152,11 @@ class Inheritance:
             splits = [replace(split, is_among_fingerprints=False) for split in splits]
         # A model that has names knows nothing of facts among others.
         may_know_them = not trained.entities or not set(trained.entities).isdisjoint(shards.entities)
-        needed = [split for split in splits if (len(fingerprints) if split.is_among_fingerprints else may_know_them)]
-        return cls(needed, fingerprints)
+
+        def is_needed(split: TrainSplit) -> bool:
+            return len(fingerprints) > 0 if split.is_among_fingerprints else may_know_them
+
+        return cls(list(filter(is_needed, splits)), fingerprints)
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Write the fingerprints, if there are any, and return what the folder's record holds of the rest."""
@@ -165,7 +168,7 @@ class Inheritance:
         return {"splits": [asdict(split) for split in self.splits], "sha256": checksum}
 
     def overlap(self, shards: Catalog) -> Overlap:
-        """Return the held-out facts that it was trained on.
+        """Return the held-out facts of the shards that the earlier models were trained on.
 
         Facts that the shards' own train split repeats do not count, since every model is ranked on those.
         """

@@ -27,7 +27,8 @@ class ModelFolder(Trained):
         self.name = name or self.name
         manifest = self.manifest
         with reading(folder / MODEL_RECORD):
-            self.entities, self.relations = ([*map(str, self.stored[kind])] for kind in ("entities", "relations"))
+            self.entities = list(map(str, self.stored["entities"]))
+            self.relations = list(map(str, self.stored["relations"]))
             if (len(self.entities), len(self.relations)) != (manifest.num_entities, manifest.num_relations):
                 raise ValueError(f"it has other numbers of names than {DATASET}")
 

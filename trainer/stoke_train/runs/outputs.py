@@ -12,8 +12,20 @@ _MANIFEST = "manifest.json"
 # The files by which a run, a folder of shards and a model folder are known.
 _MARKS = ((RECORD, "facts.parquet"), (_MANIFEST, "facts.parquet"), (MODEL_RECORD, DATASET))
 _OWN_FILES = {
-    *(RECORD, DATASET, BEST, CHECKPOINT, CONFIG, METRICS, RANKS, LOG, INHERITED, MODEL_RECORD, _MANIFEST),
-    *("entities.parquet", "relations.parquet", "facts.parquet"),
+    RECORD,
+    DATASET,
+    BEST,
+    CHECKPOINT,
+    CONFIG,
+    METRICS,
+    RANKS,
+    LOG,
+    INHERITED,
+    MODEL_RECORD,
+    _MANIFEST,
+    "entities.parquet",
+    "relations.parquet",
+    "facts.parquet",
 }
 
 # The endings under which each kind of output is written.
@@ -23,11 +35,46 @@ PAGE = (".html", ".htm")
 FIGURE = (".png", ".svg", ".pdf")
 # An ending that names a format is a promise about the content. Any other, such as .txt, is only a part of the name.
 _FORMATS = {
-    *TABLE, *PARQUET, *PAGE,
-    ".xlsm", ".xls", ".ods", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".md", ".tex",
-    ".feather", ".arrow", ".ipc", ".avro", ".orc", ".pkl", ".pickle", ".npy", ".npz", ".h5", ".db", ".sqlite",
-    ".duckdb", ".pdf", ".docx", ".png", ".svg", ".jpg", ".jpeg", ".gz", ".zip", ".bz2", ".xz", ".zst",
-}  # fmt: skip
+    *TABLE,
+    *PARQUET,
+    *PAGE,
+    ".xlsm",
+    ".xls",
+    ".ods",
+    ".tsv",
+    ".tab",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".xml",
+    ".yaml",
+    ".md",
+    ".tex",
+    ".feather",
+    ".arrow",
+    ".ipc",
+    ".avro",
+    ".orc",
+    ".pkl",
+    ".pickle",
+    ".npy",
+    ".npz",
+    ".h5",
+    ".db",
+    ".sqlite",
+    ".duckdb",
+    ".pdf",
+    ".docx",
+    ".png",
+    ".svg",
+    ".jpg",
+    ".jpeg",
+    ".gz",
+    ".zip",
+    ".bz2",
+    ".xz",
+    ".zst",
+}
 
 
 def check_output(name: PathLike, endings: tuple[str, ...], inputs: Iterable[PathLike]) -> Path:

@@ -141,7 +141,8 @@ def runs_in(folder: Path) -> list[Path]:
     """Return the runs of an experiment, or of one of its variants, in the order of its config."""
     runs = runs_of_seeds(folder)
     for name in _variants(folder):
-        if not (of_variant := runs_of_seeds(folder / name)):
+        of_variant = runs_of_seeds(folder / name)
+        if not of_variant:
             raise StokeError(f"{folder / name} has not started. Go on with `stoke-train --resume`, or name the others.")
         runs += of_variant
     return runs

@@ -119,7 +119,8 @@ def stopped_at_step(run: Run) -> int | None:
 
 def cut_short_in_words(run: Run) -> str | None:
     """Return what to say beside the figures of a run that was cut short."""
-    if (step := stopped_at_step(run)) is None:
+    step = stopped_at_step(run)
+    if step is None:
         return None
     return f"The run was cut short after step {step} of {run.planned_steps}, so the figures are not the whole run's."
 

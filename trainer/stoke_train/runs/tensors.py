@@ -80,13 +80,9 @@ class Writer:
         """Write a file of tensors. Every tensor must be finite, but those that are named as `unchecked`."""
         metadata = metadata | {"run": self._run_id}
         if not self._background:
-            return _save(
-                path,
-                {name: tensor.contiguous().cpu() for name, tensor in tensors.items()},
-                metadata,
-                unchecked,
-                self._remedy,
-            )
+            on_host = {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}
+            _save(path, on_host, metadata, unchecked, self._remedy)
+            return
         if path in self._pending:
             self.wait()
         copies = {name: tensor.contiguous().to("cpu", non_blocking=True, copy=True) for name, tensor in tensors.items()}

@@ -9,12 +9,26 @@ from typing import Any
 from stoke_prep.shards import Manifest
 
 _FIRST_COPY_FEATURES = {
-    "facts_within_0": 0.5, "facts_within_2": 1.2, "facts_within_10": 2.0, "facts_within_60": 3.0,
-    "facts": 4.5, "facts_as_answer": 1.5, "facts_with_subject": 1.0, "is_subject": 0.0,
-    "paths_via_rare": 1.0, "paths_via_recent": 1.0,
-    "paths_both_today": 0.2, "paths_today": 0.2, "paths_near": 0.2, "paths_via_partner": 0.2, "paths_as_asked": 0.2,
-    "answer_today": 0.2, "answer_nearby": 0.2, "asked_of_subject": 0.2, "inverse_of_subject": 0.2,
-}  # fmt: skip
+    "facts_within_0": 0.5,
+    "facts_within_2": 1.2,
+    "facts_within_10": 2.0,
+    "facts_within_60": 3.0,
+    "facts": 4.5,
+    "facts_as_answer": 1.5,
+    "facts_with_subject": 1.0,
+    "is_subject": 0.0,
+    "paths_via_rare": 1.0,
+    "paths_via_recent": 1.0,
+    "paths_both_today": 0.2,
+    "paths_today": 0.2,
+    "paths_near": 0.2,
+    "paths_via_partner": 0.2,
+    "paths_as_asked": 0.2,
+    "answer_today": 0.2,
+    "answer_nearby": 0.2,
+    "asked_of_subject": 0.2,
+    "inverse_of_subject": 0.2,
+}
 _FIRST_BUILT_IN = "a1496135673d"
 _UNKNOWN_SPLIT = {"digest": None, "grid": None, "first": 0, "last": 0, "seed": 0, "dated": True, "highest_draw": 0}
 _SETTINGS = {
@@ -58,14 +72,10 @@ def upgrade(record: dict[str, Any], manifest: Manifest) -> dict[str, Any]:
     is_model_folder = "entities" in record
     started_from_folder = record["settings"].get("start", "random") not in ("random", "built-in")
     inherited = {"splits": [_UNKNOWN_SPLIT] if is_model_folder or started_from_folder else [], "sha256": None}
-    return (
-        {"id": "", "rows": {}, "source": None, "inherited": inherited}
-        | record
-        | {
-            "settings": _SETTINGS | record["settings"],
-            "definition": _DEFINITION | of_forecaster | record.get("definition", {}) | of_task,
-        }
-    )
+    upgraded = {"id": "", "rows": {}, "source": None, "inherited": inherited} | record
+    upgraded["settings"] = _SETTINGS | record["settings"]
+    upgraded["definition"] = _DEFINITION | of_forecaster | record.get("definition", {}) | of_task
+    return upgraded
 
 
 def upgrade_weights(metadata: dict[str, str]) -> dict[str, str]:

@@ -37,7 +37,8 @@ def install_line(capability: int) -> str:
 
 def unseen_card() -> str | None:
     """Return what to tell someone whose driver lists a card that torch does not see. None if there is no such card."""
-    if torch.cuda.is_available() or not (card := _listed_by_driver()):
+    card = None if torch.cuda.is_available() else _listed_by_driver()
+    if card is None:
         return None
     name, capability = card
     if torch.version.cuda is None:

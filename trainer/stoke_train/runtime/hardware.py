@@ -23,7 +23,8 @@ def choose_device(wanted: str) -> torch.device:
         return torch.device(wanted)
     if wanted == "cuda" and not torch.cuda.is_available():
         raise StokeError(cards.unseen_card() or "--device cuda was asked for, but torch sees no GPU. Use --device cpu.")
-    if (numbered := re.fullmatch(r"cuda:([0-9]+)", str(wanted))) and int(numbered[1]) < torch.cuda.device_count():
+    numbered = re.fullmatch(r"cuda:([0-9]+)", str(wanted))
+    if numbered and int(numbered[1]) < torch.cuda.device_count():
         index = int(numbered[1])
     else:
         if wanted not in ("auto", "cuda"):

@@ -137,7 +137,8 @@ class RunLogger(Logger):
         self._log.record("valid", step, epoch, metrics)
         super().validated(step, epoch, metrics, best)
         sample = f" on a sample of {metrics['queries']:,}" if "sampled_from" in metrics else ""
-        notes = f", {words}" if (words := notes_in_words(metrics)) else ""
+        words = notes_in_words(metrics)
+        notes = f", {words}" if words else ""
         mark = " (best)" if best else ""
         log.info("epoch %d, step %d: valid MRR %.4f%s%s%s", epoch, step, metrics["mrr"], sample, notes, mark)
 

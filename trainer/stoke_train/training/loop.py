@@ -68,7 +68,7 @@ class Loop:
         self._called_off = False
 
     def fit(self, callback: Callback | None = None) -> None:
-        """Train to the last step, and leave the best weights with the keeper. If it is there, nothing changes."""
+        """Train to the last step, and leave the best weights with the keeper. A finished run stays as it is."""
         self._callback = callback
         if self.progress.step > self.last_step:
             log.warning("--max-steps %d takes no step back: the run has taken %d.", self.last_step, self.progress.step)

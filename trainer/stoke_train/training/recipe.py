@@ -19,9 +19,20 @@ from stoke_train.runs.model_folder import open_trained
 
 # A model's settings that do not change what its weights mean.
 _FREE = (
-    "learning_rate", "table_rate", "dropout", "label_smoothing", "packed", "class_name", "model_args",
-    "head_learning_rate", "head_dropout", "entity_decay", "entity_weight", "negatives", "dated_paths",
-)  # fmt: skip
+    "learning_rate",
+    "table_rate",
+    "dropout",
+    "label_smoothing",
+    "packed",
+    "class_name",
+    "model_args",
+    "head_learning_rate",
+    "head_dropout",
+    "entity_decay",
+    "entity_weight",
+    "negatives",
+    "dated_paths",
+)
 # Flags that do for the copy head what others do for the encoder.
 _COUNTERPARTS = {"learning_rate": "head_learning_rate", "dropout": "head_dropout", "hidden_size": "head_size"}
 
@@ -106,10 +117,7 @@ def _with_whole_path(given: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _check_fits(encoder: str, fixed: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """Refuse flags that go against a pretrained encoder.
-
-    A pretrained encoder fixes some settings. Only its number of layers may be lowered.
-    """
+    """Refuse flags that go against the settings that a pretrained encoder fixes. Only its layers may be fewer."""
     if given.get("echo_init"):
         log.warning("--echo-init has no effect on a pretrained encoder. It goes with --encoder %s.", RANDOM)
     for name, of_encoder in fixed.items():

@@ -119,7 +119,7 @@ def _announce(plan: Plan, model: Model, run: Run, processes: ProcessGroup) -> No
 
 @contextmanager
 def _saying_what_is_kept(run: Run) -> Iterator[None]:
-    """Add to the message of a run that diverges."""
+    """Tell a run that diverges which checkpoint it keeps."""
     try:
         yield
     except Diverged as error:
@@ -140,9 +140,8 @@ def complete_results(loop: Loop, run: Run, shards: Shards) -> None:
     if added:
         baselines = baselines_of(shards, loop.protocol)
         for split, metrics in added.items():
-            metrics["baselines"] = baseline_metrics(
-                baselines, queries_of_rows(shards, split, _ranked_rows(loop, split))
-            )
+            queries = queries_of_rows(shards, split, _ranked_rows(loop, split))
+            metrics["baselines"] = baseline_metrics(baselines, queries)
             metrics["preset"] = run.settings.run.preset
         provenance.record_environment(run, loop.model.hardware, processes.size)
     results = recorded | added

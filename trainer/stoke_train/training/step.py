@@ -51,6 +51,13 @@ def _scales_loss(model: Model) -> bool:
     return model.has_layers and model.hardware.precision == torch.float16
 
 
+def _make_gradients_dense(model: Model) -> None:
+    """Turn sparse gradients into dense ones, since neither AdamW nor clipping takes them."""
+    for weight in model.parameters():
+        if weight.grad is not None and weight.grad.is_sparse:
+            weight.grad = weight.grad.to_dense()
+
+
 def check_loss_scaling(model: Model) -> None:
     """Refuse float16 on `mps` up to torch 2.12, whose fused AdamW is not safe with a scaled loss."""
     if _scales_loss(model) and model.hardware.device.type == "mps" and torch.__version__ < "2.13":
@@ -112,7 +119,9 @@ class Stepper:
         warmup = int(settings.warmup * self._total_steps)
         if step < warmup:
             return (step + 1) / warmup
-        return 1.0 if settings.schedule == "constant" else (self._total_steps - step) / (self._total_steps - warmup)
+        if settings.schedule == "constant":
+            return 1.0
+        return (self._total_steps - step) / (self._total_steps - warmup)
 
     def _backward(self, parts: list[Part]) -> Tensor:
         """Leave the global batch's gradients in the model. Returns this process's share of the mean loss."""
@@ -130,9 +139,8 @@ class Stepper:
 
     def _update(self, parts: list[Part]) -> Tensor:
         loss = self._backward(parts)
-        for weight in self._model.parameters() if self._model.may_skip_weights else ():
-            if weight.grad is not None and weight.grad.is_sparse:  # neither AdamW nor clipping takes such a gradient
-                weight.grad = weight.grad.to_dense()
+        if self._model.may_skip_weights:
+            _make_gradients_dense(self._model)
         if clip := self._settings.clip_norm:
             self._scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._model.parameters(), clip)
@@ -209,8 +217,10 @@ class Average:
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        """Update it after `step`, counted from 0. The average reaches back over about its share of the steps so far."""
-        groups = self._optimizer.param_groups if self._share else []
+        """Update the average after `step`, counted from 0. It reaches back over about its share of the steps so far."""
+        if not self._share:
+            return
+        groups = self._optimizer.param_groups
         for parameter in (parameter for group in groups for parameter in group["params"]):
             state = self._optimizer.state[parameter]
             if not state and isinstance(self._optimizer, torch.optim.AdamW):  # it starts a state only where none is

@@ -238,7 +238,7 @@ def _built(options: dict[str, Any], parent: Path, overwrite: bool) -> Path:
 def _settings_so_far(
     parent: Path, folders: list[Path], shards: Any, options: Mapping[str, Any], model: ModelClass | str | None
 ) -> Settings | None:
-    """Return those of the runs in `parent`, which a new seed must share. None if there are no runs, or no new seeds."""
+    """Return the settings that a new seed must share with the runs in `parent`, if there are both."""
     existing = preparing.runs_of_seeds(parent)
     if not existing or set(folders) <= set(existing):
         return None

@@ -3,4 +3,5 @@
 - `mini`: the parts that let the paper's model learn at a laptop's size
 - `copy`: the copy head, which is the preset `fast`
 - `forecaster`: the preset `fast` on a forecast's shards, and the built-in weights
+- `walks`: the preset `fast` on shards of intervals
 """

@@ -85,7 +85,8 @@ class CompletionBaselines:
 def _in_blocks(parts: Iterable[PartnerScores]) -> Iterator[list[PartnerScores]]:
     """Gather small parts, since most subjects have too few queries to be worth a pass of their own."""
     block: list[PartnerScores] = []
-    queries = partners = 0
+    queries = 0
+    partners = 0
     for part in parts:
         block.append(part)
         queries += len(part.rows)
@@ -93,7 +94,8 @@ def _in_blocks(parts: Iterable[PartnerScores]) -> Iterator[list[PartnerScores]]:
         if queries >= MOST_QUERIES or partners >= _PARTNERS_AT_ONCE:
             yield block
             block = []
-            queries = partners = 0
+            queries = 0
+            partners = 0
     if block:
         yield block
 

@@ -49,7 +49,10 @@ class FactCounts:
         self.names = count_names(reaches)
         self._reaches = np.array(reaches)
         self._within = self.names[: len(reaches)]
-        self._times, self._roles, self.pairs, self.triples = (SparseCounts() for _ in range(4))
+        self._times = SparseCounts()
+        self._roles = SparseCounts()
+        self.pairs = SparseCounts()
+        self.triples = SparseCounts()
         self.degree = np.zeros(num_entities, np.int64)
         kept = []
         for chunk in facts:

@@ -87,7 +87,8 @@ class CopyInputs:
         self._counts = counts
         self._answer = batch.answer
         self._columns = FeatureNames.of(definition)
-        self._queries = queries = batch.queries
+        queries = batch.queries
+        self._queries = queries
         self._left_out = left_out
         size = len(batch)
         row, relation, target, displacement = batch.branches(counts.num_entities)

@@ -55,7 +55,7 @@ class LastingPaths:
         ).view(len(entities), len(LASTING), len(self._subject))
 
     def grid(self, entities: Ints, out: Named) -> None:
-        """Fill [B, K] with the `logarithm` of each."""
+        """Fill [B, K] with the `logarithm` of each of `LASTING`."""
         for name, sums in zip(LASTING, self._sums(entities).unbind(1), strict=True):
             torch.from_numpy(out[name]).copy_(torch.from_numpy(logarithm(sums.numpy())).T)
             out[name][entities == self._subject[:, None]] = 0
@@ -81,7 +81,8 @@ class DatedPaths:
         """
         self._num_entities = counts.num_entities
         self.slot_features: Named = {name: np.zeros(len(row), np.float32) for name in (*DATED, *OF_SLOTS_ALONE)}
-        self._row = self._end = row[:0]
+        self._row = row[:0]
+        self._end = row[:0]
         self._weights: Named = dict.fromkeys(DATED, np.zeros(0, np.float32))
         if counts.events is None or not len(row):
             return

@@ -66,7 +66,8 @@ class Network(nn.Module):
 
 
 class Forecaster(Model):
-    takes_new_entities = takes_new_relations = True
+    takes_new_entities = True
+    takes_new_relations = True
     has_someone_else = True
     standardised_on = 4096  # train queries
 
@@ -95,16 +96,15 @@ class Forecaster(Model):
 
             self.load_state_dict({name: weights[source(name)] for name in self.state_dict()})
         else:
-            self.standardise(
-                next(shards.batches("train", self.standardised_on)), 0.02 + 200 / shards.manifest.rows("train")
-            )
+            sample = next(shards.batches("train", self.standardised_on))
+            self.standardise(sample, floor=0.02 + 200 / shards.manifest.rows("train"))
 
     def standardise(self, sample: Batch, floor: float) -> None:
         inputs = forecast_inputs(sample, self._columns)
         self.of_slots.fit(inputs.features, floor)
         self.of_queries.fit(inputs.query_features, floor)
 
-    def _each(self, inputs: ForecastInputs) -> Tensor:
+    def _logits_of_members(self, inputs: ForecastInputs) -> Tensor:
         """Return each member's logits, as [members, B, W + 1]."""
         features = self.of_slots(inputs.features)
         # Without noise, a query's features give away its subject and its day, which the network then learns by heart.
@@ -125,7 +125,7 @@ class Forecaster(Model):
         N answers to one question are one burst rather than N observations, so they may weigh less than N.
         """
         slots, (column, is_other, answers) = inputs
-        logits = self._each(slots)
+        logits = self._logits_of_members(slots)
         hidden = is_other.new_zeros(logits.shape[1:]).index_put_((slots.row, slots.column), is_other)
         logits = logits.masked_fill(hidden, -torch.inf)
         losses = logits.logsumexp(2) - logits[:, torch.arange(len(column), device=column.device), column]
@@ -141,7 +141,7 @@ class Forecaster(Model):
         inputs = self.hardware.move(forecast_inputs(batch, self._columns))
         size = self.manifest.num_entities
         self.eval()
-        choices = self._each(inputs).log_softmax(2).mean(0) / temperature
+        choices = self._logits_of_members(inputs).log_softmax(2).mean(0) / temperature
         someone_else = choices[:, -1]
         least_choice = choices.nan_to_num(torch.nan, neginf=0).amin(1)
         rest = torch.minimum(someone_else - math.log(size), least_choice - 1)
@@ -162,7 +162,7 @@ class Forecaster(Model):
         return chosen - scores.choices.logsumexp(1)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        raise StokeError("This model holds no vectors, which is why it takes new entities. --preset small has them.")
+        raise StokeError("This model holds no vectors, which is why it takes new entities. --preset mini has them.")
 
     def rate_and_decay(self, name: str, decay: float) -> tuple[float, float]:
         return self.settings.model.head_learning_rate, decay

@@ -10,7 +10,7 @@ from stoke_train.variants.forecaster import built_in
 
 
 def starting_settings(values: Mapping[str, Any], given: Mapping[str, Any], manifest: Manifest) -> dict[str, Any]:
-    """Return its first weights, and the features to read: those of the built-in weights, or all there are."""
+    """Return where a forecaster starts, and the features that it reads: those of the built-in weights, or all."""
     from_random = {"start": RANDOM, "candidate_features": manifest.features, "query_features": manifest.query_features}
     if values.get("start") != BUILT_IN or manifest.has_intervals:
         return from_random

@@ -30,4 +30,6 @@ class Whitening(nn.Module):
 
     def forward(self, features: Tensor, noise: float = 0.0) -> Tensor:
         standard = (features - self.mean).div_(self.spread)
-        return (standard + noise * torch.randn_like(standard) if noise else standard) @ self.rotation
+        if noise:
+            standard = standard + noise * torch.randn_like(standard)
+        return standard @ self.rotation
