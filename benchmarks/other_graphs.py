@@ -82,8 +82,15 @@ def gaps() -> None:
 def start() -> None:
     """Fine-tune on a tenth of ICEWS14's train facts, with a tenth of its valid and all of its test."""
     earlier = named_facts("icews05-15").filter(pl.col("time") < "2014")
-    source, found = trained(built("before-2014", earlier), "before-2014", "--preset=fast", "--members=1", "--epochs=1",
-                            "--eval-limit=2000", "--no-test")  # fmt: skip
+    source, found = trained(
+        built("before-2014", earlier),
+        "before-2014",
+        "--preset=fast",
+        "--members=1",
+        "--epochs=1",
+        "--eval-limit=2000",
+        "--no-test",
+    )
     facts = named_facts("icews14")
     is_kept = pl.Series(np.random.default_rng(0).random(len(facts)) < 0.1) | (facts["split"] == "test")
     target = built("a-tenth", facts.filter(is_kept))

@@ -8,8 +8,10 @@ from stoke_read.sources import find_source
 
 DAYS = ["2022-05-01", "2022-05-02", "2022-05-17", "2022-06-04", "2022-06-21", "2023-02-09"]
 CAST = [(0, 0, 1), (1, 1, 2), (2, 0, 0), (0, 1, 3), (3, 0, 1), (1, 0, 0)]
-NAMES = [(["Ana", "Bo", "Cy", "Di"][s], ["meets", "pays"][r], ["Ana", "Bo", "Cy", "Di"][o], t)
-         for (s, r, o), t in zip(CAST, DAYS, strict=True)]  # fmt: skip
+NAMES = [
+    (["Ana", "Bo", "Cy", "Di"][s], ["meets", "pays"][r], ["Ana", "Bo", "Cy", "Di"][o], t)
+    for (s, r, o), t in zip(CAST, DAYS, strict=True)
+]
 IDS = [(str(21 + s), str(7 + r), str(21 + o), t) for (s, r, o), t in zip(CAST, DAYS, strict=True)]
 EDGES = [(s, "links to", o, t) for s, _, o, t in NAMES]
 HEADER = "subject,relation,object,time\n"

@@ -45,10 +45,14 @@ TINY_FAMILIES = {
 def random_facts(count, entities=30, relations=3, days=20, seed=0):
     rng = random.Random(seed)
     return [
-        (f"e{int(entities * rng.random() ** 2)}", f"r{rng.randrange(relations)}", f"e{rng.randrange(entities)}",
-         f"2020-01-{1 + rng.randrange(days):02}")
+        (
+            f"e{int(entities * rng.random() ** 2)}",
+            f"r{rng.randrange(relations)}",
+            f"e{rng.randrange(entities)}",
+            f"2020-01-{1 + rng.randrange(days):02}",
+        )
         for _ in range(count)
-    ]  # fmt: skip
+    ]
 
 
 def random_stream(count, entities=12, relations=1, seed=0):

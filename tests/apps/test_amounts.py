@@ -30,9 +30,12 @@ def sales(customers, seed=0):
     rows = rng.poisson(rates)
     customer, day = (np.repeat(index.ravel(), rows.ravel()) for index in np.indices(rows.shape))
     return pl.DataFrame({"customer": customer, "day": day, "price": rng.lognormal(2.9, 0.5, len(day)).round(2)}).select(
-        subject=pl.format("c{}", "customer"), relation=pl.lit("buys"), object=pl.lit("tea"),
-        time=pl.date(2024, 1, 1) + pl.duration(days="day"), price="price",
-    )  # fmt: skip
+        subject=pl.format("c{}", "customer"),
+        relation=pl.lit("buys"),
+        object=pl.lit("tea"),
+        time=pl.date(2024, 1, 1) + pl.duration(days="day"),
+        price="price",
+    )
 
 
 def changed(log, change):

@@ -138,9 +138,17 @@ def test_a_word_that_may_mean_nothing_is_asked_about_and_each_answer_works(tmp_p
 
 @pytest.mark.parametrize(
     ("ends", "is_asked"),
-    [("user,item", True), ("userId,movieId", True), ("customer_id,store", True), ("source,target", False),
-     ("caller,callee", False), ("user_a,user_b", False), ("sender,recipient", False), ("u,i", False)],
-)  # fmt: skip
+    [
+        ("user,item", True),
+        ("userId,movieId", True),
+        ("customer_id,store", True),
+        ("source,target", False),
+        ("caller,callee", False),
+        ("user_a,user_b", False),
+        ("sender,recipient", False),
+        ("u,i", False),
+    ],
+)
 def test_numbers_under_headers_of_two_kinds(read, ends, is_asked):
     content, columns = f"{ends},time\n1,2,5\n2,3,6\n", "1,2,3"
     if is_asked:
@@ -212,9 +220,14 @@ def test_sparks_times_neither_wrap_nor_lose_their_zone(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "labels"),
-    [("M", ["2020-01", "2020-02"]), ("Y", ["2020", "2021"]), ("Q", ["2020-01", "2020-04"]),
-     ("D", ["2020-01-01", "2020-01-02"]), ("W", ["2019-12-30", "2020-01-06"])],
-)  # fmt: skip
+    [
+        ("M", ["2020-01", "2020-02"]),
+        ("Y", ["2020", "2021"]),
+        ("Q", ["2020-01", "2020-04"]),
+        ("D", ["2020-01-01", "2020-01-02"]),
+        ("W", ["2019-12-30", "2020-01-06"]),
+    ],
+)
 def test_pandas_periods(tmp_path, kind, labels):
     frame = pd.DataFrame({"subject": "a", "object": "b", "time": pd.period_range("2020-01-01", periods=2, freq=kind)})
     frame.to_parquet(tmp_path / "f.parquet")
@@ -297,13 +310,19 @@ def test_a_folder_that_an_earlier_reader_misread_is_not_up_to_date(tmp_path):
 
 @pytest.mark.parametrize(
     ("unit", "steps", "weekly"),
-    [("hour", [0, 1, 8], False), ("hour", [0, 12, 180], True), ("hour", [0, 24, 192], True), ("day", [0, 1, 8], True),
-     ("month", [0, 1, 8], False)],
-)  # fmt: skip
+    [
+        ("hour", [0, 1, 8], False),
+        ("hour", [0, 12, 180], True),
+        ("hour", [0, 24, 192], True),
+        ("day", [0, 1, 8], True),
+        ("month", [0, 1, 8], False),
+    ],
+)
 def test_the_weekly_feature_counts_weeks_in_any_unit(tmp_path, unit, steps, weekly):
     times = [str(pd.Timestamp("2020-01-01") + pd.DateOffset(**{f"{unit}s": step})) for step in steps]
-    folder = write_splits(tmp_path / "in", train=[("c", "r", "d", times[0]), ("a", "r", "b", times[1])],
-                          test=[("a", "r", "b", times[2])])  # fmt: skip
+    folder = write_splits(
+        tmp_path / "in", train=[("c", "r", "d", times[0]), ("a", "r", "b", times[1])], test=[("a", "r", "b", times[2])]
+    )
     shards = build(input=folder, out=tmp_path / "out", task="forecast", granularity=unit)
     candidates = next(shards.batches("test", 1)).candidates
     (features,) = candidates.features[candidates.entity == shards.entities.index("b")]

@@ -186,8 +186,10 @@ def test_warnings(read, caplog):
 
 def test_a_single_file_splits_by_seed_and_no_fact_lands_twice(read):
     facts = random_facts(600, entities=8, days=5)
-    a, b, c = ([named_facts(shards, split) for split in ("train", "valid", "test")] for shards in
-               (read(as_csv(facts), split="80/10/10", seed=seed, overwrite=True) for seed in (0, 0, 1)))  # fmt: skip
+    a, b, c = (
+        [named_facts(shards, split) for split in ("train", "valid", "test")]
+        for shards in (read(as_csv(facts), split="80/10/10", seed=seed, overwrite=True) for seed in (0, 0, 1))
+    )
     assert a == b != c
     assert sum(len(set(split)) for split in a) == len(set(facts))
     assert abs(len(a[0]) - 0.8 * len(set(facts))) <= 24  # three standard deviations

@@ -41,8 +41,18 @@ def latest(query, facts):
 @pytest.mark.parametrize("task", ["complete", "forecast"])
 def test_a_copy_of_rff_gives_our_trees(events, tmp_path, task):
     ours = build(input=events, out=tmp_path / "ours", task=task, strategy="rff")
-    invoke(stoke_prep, "build", "--input", events, "--out", tmp_path / "copy", "--task", task,
-           "--strategy", "examples.own_trees:choose")  # fmt: skip
+    invoke(
+        stoke_prep,
+        "build",
+        "--input",
+        events,
+        "--out",
+        tmp_path / "copy",
+        "--task",
+        task,
+        "--strategy",
+        "examples.own_trees:choose",
+    )
     copy = Shards(tmp_path / "copy")
     copy.verify()
     assert copy.manifest.tree.strategy == "examples.own_trees:choose"
@@ -146,8 +156,13 @@ def put(column, at, value):
 
 def with_its_own_fact(row):
     subject, relation = row["tokens"][1], row["tokens"][row["mask_position"] - 1]
-    row.update(tokens=[1, subject, relation, 3, relation, 4 + row["answer"], 2], mask_position=3, displacement=[0] * 7,
-               temporal_index=[0, 1, 2, 3, 2, 3, 4], branch_id=[0, 0, 1, 1, 2, 2, 0])  # fmt: skip
+    row.update(
+        tokens=[1, subject, relation, 3, relation, 4 + row["answer"], 2],
+        mask_position=3,
+        displacement=[0] * 7,
+        temporal_index=[0, 1, 2, 3, 2, 3, 4],
+        branch_id=[0, 0, 1, 1, 2, 2, 0],
+    )
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ PLAIN = {
     "R's row numbers": ('"subject" "relation" "object" "date"\n' + text('"{n}" "{s}" "{r}" "{o}" {t}'), NAMES),
     "stray quotes": (text("{s}\t{r}\t{o}\t{t}\tx{n}").replace("x2", '"old').replace("x5", 'town"'), NAMES),
     "a source beside the subject": ("subject,relation,target,date,source\n" + text("{s},{r},{o},{t},AP"), NAMES),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", PLAIN)

@@ -5,9 +5,15 @@ from math import inf, log1p
 
 # The places in a fact that each part reads.
 PARTS = {
-    "fact": (0, 1, 2), "pair": (0, 2), "subject_relation": (0, 1), "relation_object": (1, 2),
-    "subject": (0,), "object": (2,), "relation": (1,), "graph": (),
-}  # fmt: skip
+    "fact": (0, 1, 2),
+    "pair": (0, 2),
+    "subject_relation": (0, 1),
+    "relation_object": (1, 2),
+    "subject": (0,),
+    "object": (2,),
+    "relation": (1,),
+    "graph": (),
+}
 
 
 def plain_features(known, fact, cut, ahead):

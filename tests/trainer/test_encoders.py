@@ -56,9 +56,12 @@ def test_the_published_weights_download_by_name_and_give_the_stock_models_states
 
 @pytest.mark.parametrize(
     ("kind", "changes", "reason"),
-    [("mpnet", {}, "of the kind 'mpnet'"), ("bert", {"hidden_act": "relu"}, "activation is relu"),
-     ("roberta", {"is_decoder": True}, "is a decoder")],
-)  # fmt: skip
+    [
+        ("mpnet", {}, "of the kind 'mpnet'"),
+        ("bert", {"hidden_act": "relu"}, "activation is relu"),
+        ("roberta", {"is_decoder": True}, "is a decoder"),
+    ],
+)
 def test_others_are_refused_for_the_real_reason(shards, tmp_path, kind, changes, reason):
     with pytest.raises(StokeError, match=reason) as caught:
         resolve({"encoder": saved(tmp_path, kind, **changes)}, shards.manifest)

@@ -47,8 +47,18 @@ def test_it_ranks_as_the_bare_module_does(run, wide_shards):
 
 
 def test_it_resumes_bit_for_bit(run, wide_shards, tmp_path):
-    stopped = invoke(stoke_train, "--shards", wide_shards.folder, "--out", tmp_path, "--model", NAME, "--epochs=2",
-                     "--batch-size=64", "--max-steps=5")  # fmt: skip
+    stopped = invoke(
+        stoke_train,
+        "--shards",
+        wide_shards.folder,
+        "--out",
+        tmp_path,
+        "--model",
+        NAME,
+        "--epochs=2",
+        "--batch-size=64",
+        "--max-steps=5",
+    )
     assert f"--model {NAME}" in stopped.stderr
     train(wide_shards.folder, tmp_path, resume=True, model=DistMult)
     torch.testing.assert_close(*(load_file(end / "checkpoint.safetensors") for end in (run, tmp_path)), rtol=0, atol=0)
