@@ -12,7 +12,6 @@ from tgb.linkproppred.dataset import LinkPropPredDataset
 from tgb.linkproppred.evaluate import Evaluator
 from tgb.linkproppred.negative_generator import NegativeEdgeGenerator
 from tgb.linkproppred.tkg_negative_generator import TKGNegativeEdgeGenerator
-from torch_geometric.data import TemporalData
 
 import stoke_train
 from stoke_apps.cli.evaluate import main as stoke_eval
@@ -31,6 +30,10 @@ EVENTS = random_stream(400, entities=20, relations=3)
 
 
 def temporal_data(dataset, mask):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("PyTorch Geometric needs TorchScript, which torch lacks from Python 3.15 on")
+    from torch_geometric.data import TemporalData
+
     names = {"src": "sources", "dst": "destinations", "t": "timestamps", "edge_type": "edge_type"}
     full = dataset.full_data
     return TemporalData(**{own: torch.tensor(full[name][mask]).long() for own, name in names.items() if name in full})
