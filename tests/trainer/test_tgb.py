@@ -10,8 +10,6 @@ import pytest
 import torch
 from tgb.linkproppred.dataset import LinkPropPredDataset
 from tgb.linkproppred.evaluate import Evaluator
-from tgb.linkproppred.negative_generator import NegativeEdgeGenerator
-from tgb.linkproppred.tkg_negative_generator import TKGNegativeEdgeGenerator
 
 import stoke_train
 from stoke_apps.cli.evaluate import main as stoke_eval
@@ -30,6 +28,7 @@ EVENTS = random_stream(400, entities=20, relations=3)
 
 
 def temporal_data(dataset, mask):
+    """Skip the test where PyTorch Geometric cannot load. TGB's generators need it too, so import those after this."""
     if not hasattr(torch.jit, "script"):
         pytest.skip("PyTorch Geometric needs TorchScript, which torch lacks from Python 3.15 on")
     from torch_geometric.data import TemporalData
@@ -67,6 +66,8 @@ def wiki(tmp_path, monkeypatch):
 
 def generate_negatives(dataset, strategy, count):
     past = temporal_data(dataset, dataset.train_mask)
+    from tgb.linkproppred.negative_generator import NegativeEdgeGenerator
+
     generator = NegativeEdgeGenerator(dataset.name, 20, 39, count, strategy, historical_data=past)
     generator.generate_negative_samples(temporal_data(dataset, dataset.test_mask), "test", dataset.root)
     Path(dataset.root, f"{dataset.name}_test_ns.pkl").rename(dataset.meta_dict["test_ns"])
@@ -106,6 +107,8 @@ def test_a_graph_with_relations_in_the_layout_of_tgb_2(tmp_path, monkeypatch, st
         LinkPropPredDataset(name),
     )
     test, everything = temporal_data(dataset, dataset.test_mask), temporal_data(dataset, slice(None))
+    from tgb.linkproppred.tkg_negative_generator import TKGNegativeEdgeGenerator
+
     generator = TKGNegativeEdgeGenerator(name, 0, 19, strategy, 8, partial_path=dataset.root, edge_data=everything)
     generator.generate_negative_samples(test, "test", dataset.root)
     dataset.negative_sampler.strategy = strategy
