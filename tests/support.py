@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from click.testing import CliRunner
 
 from stoke_common.facts import Facts
@@ -166,6 +167,11 @@ def real_data(name):
     if not path.exists():
         pytest.skip(f"$STOKE_DATA has no {name}")
     return path
+
+
+def skip_without_torch_geometric():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("PyTorch Geometric needs TorchScript, which torch lacks from Python 3.15 on")
 
 
 def invoke(command, *arguments, code=0):

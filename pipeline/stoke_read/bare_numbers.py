@@ -74,7 +74,9 @@ def check_are_hours(tables: list[Table], given: pl.Series, values: Ints) -> None
     Benchmarks count their days in hours, and have facts on most days.
     """
     gaps = np.sort(np.diff(np.unique(values)))
-    usual_gap = gaps[(len(gaps) - 1) // 2] if len(gaps) else 24
+    if not len(gaps):
+        return
+    usual_gap = gaps[(len(gaps) - 1) // 2]
     if usual_gap != 24 and "hour" not in _header(tables):
         raise NeedsFlags(
             f"{where(tables, given[0], 'time', 'end')}: the times are all multiples of 24, up to {values.max()}. "

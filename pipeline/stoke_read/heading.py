@@ -48,9 +48,10 @@ def find_heading(source: str, rows: _Rows, separator: str, options: ReadOptions)
     whole = Sample(f"{source}, line {line}", [], [row for _, row in table], bool(options.intervals))
     whole.hint = _hint(table, options)
     headed = replace(whole, header=first, rows=whole.rows[1:])
-    if header_at is None and not (
-        options.header or (options.header is None and _is_unnamed_header(whole, headed, options))
-    ):
+    has_header = header_at is not None or options.header
+    if has_header is None:
+        has_header = _is_unnamed_header(whole, headed, options)
+    if not has_header:
         return Heading(whole, line)
     if headed.rows and all(any(row[len(first) :]) for row in headed.rows):
         # R's write.table has no name for its column of row numbers.
@@ -93,9 +94,10 @@ def _named_header(body: _Rows, options: ReadOptions) -> int | None:
     It has all the names that --columns gives, or else only shorter rows are above it.
     """
     wanted = wanted_names(options)
-    for at, (_, row) in enumerate(body):
-        if len(wanted) > 1 and wanted <= {field.casefold() for field in row}:
-            return at
+    if len(wanted) > 1:
+        for at, (_, row) in enumerate(body):
+            if wanted <= {field.casefold() for field in row}:
+                return at
     longest = 0
     for at, (_, row) in enumerate(body):
         filled = sum(map(bool, row))

@@ -17,7 +17,7 @@ from stoke_prep.shards import StokeError
 from stoke_train import Evaluator, Predictor, TreeDataset, audit, check_model, compare, evaluate, export_model, train
 from stoke_train.cli.train import main as stoke_train
 from stoke_train.runs.folder import Run
-from tests.support import ROOT, edit_json, invoke, named_facts, results, write_facts
+from tests.support import ROOT, edit_json, invoke, named_facts, results, skip_without_torch_geometric, write_facts
 
 NAME = "examples.own_model:DistMult"
 QUICK = {"epochs": 2, "batch_size": 64, "device": "cpu"}
@@ -183,8 +183,7 @@ def test_the_evaluator_ranks_a_subset_and_says_so(wide_shards):
 def test_a_graph_network_learns_from_the_shards(tmp_path):
     facts = [(f"p{i}", "meets", f"q{(7 * i + day // 5) % 20}", day) for i in range(20) for day in range(30)]
     shards = build(input=write_facts(tmp_path / "facts.tsv", facts), out=tmp_path / "shards", window=2)
-    if not hasattr(torch.jit, "script"):
-        pytest.skip("PyTorch Geometric needs TorchScript, which torch lacks from Python 3.15 on")
+    skip_without_torch_geometric()
     from examples import graphs
 
     ranking = graphs.main(shards.folder, epochs=6)

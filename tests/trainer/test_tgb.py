@@ -21,7 +21,7 @@ from stoke_train.evaluation.baselines import baselines_of
 from stoke_train.evaluation.protocol import RankingProtocol
 from stoke_train.loading import built_in_model
 from tests.plain.forecast import plain_baselines, seen_by
-from tests.support import invoke, random_stream, real_data, write_facts
+from tests.support import invoke, random_stream, real_data, skip_without_torch_geometric, write_facts
 from tests.tgb import tgb_folder, write_edge_list
 
 EVENTS = random_stream(400, entities=20, relations=3)
@@ -29,8 +29,7 @@ EVENTS = random_stream(400, entities=20, relations=3)
 
 def temporal_data(dataset, mask):
     """Skip the test where PyTorch Geometric cannot load. TGB's generators need it too, so import those after this."""
-    if not hasattr(torch.jit, "script"):
-        pytest.skip("PyTorch Geometric needs TorchScript, which torch lacks from Python 3.15 on")
+    skip_without_torch_geometric()
     from torch_geometric.data import TemporalData
 
     names = {"src": "sources", "dst": "destinations", "t": "timestamps", "edge_type": "edge_type"}

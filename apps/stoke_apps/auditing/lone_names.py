@@ -77,11 +77,10 @@ def _near_names(names: Sequence[str], lone: Ints) -> pl.DataFrame:
     """
     plain = pl.col("name").str.normalize("NFKD").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
     spellings = pl.DataFrame({"name": list(names) if len(lone) else []}, {"name": pl.String})
-    spellings = spellings.with_columns(id=pl.int_range(pl.len(), dtype=pl.Int32), plain=plain).filter(
-        pl.col("plain") != ""
-    )
-    spellings = spellings.with_columns(
-        digits=pl.col("plain").str.replace_all(r"\D", ""), length=pl.col("plain").str.len_chars()
+    spellings = spellings.with_columns(id=pl.int_range(pl.len(), dtype=pl.Int32), plain=plain)
+    spellings = spellings.filter(pl.col("plain") != "").with_columns(
+        digits=pl.col("plain").str.replace_all(r"\D", ""),
+        length=pl.col("plain").str.len_chars(),
     )
     first_dropped = pl.when(pl.col("length") >= _SHORTEST).then(0).otherwise("length")
     shortened = pl.col("plain").str.slice(0, pl.col("at")) + pl.col("plain").str.slice(pl.col("at") + 1)

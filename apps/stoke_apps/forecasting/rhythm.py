@@ -195,12 +195,11 @@ def _factors(cycle: Cycle, rows: Doubles, activity: Doubles) -> Doubles:
     phases = 31
     turns_ago = cycle.turn[-1] - cycle.turn
     is_read = turns_ago <= _TURNS_READ
+    cell = turns_ago[is_read] * phases + cycle.phase[is_read]
 
     def by_turn_and_phase(values: Doubles) -> Doubles:
-        cells = np.bincount(
-            turns_ago[is_read] * phases + cycle.phase[is_read], values[is_read], (_TURNS_READ + 1) * phases
-        )
-        return cells.reshape(-1, phases).astype(np.float64)
+        sums = np.bincount(cell, weights=values[is_read], minlength=(_TURNS_READ + 1) * phases)
+        return sums.reshape(-1, phases).astype(np.float64)
 
     seen = by_turn_and_phase(rows)
     exposure = by_turn_and_phase(activity)

@@ -76,9 +76,8 @@ def work_out(source: Source, options: ReviewOptions) -> ReviewResult:
         earlier = []
         for before in reversed(grouping.tally.cuts_before(cut, CUTS)):
             then = movers(forecaster, before)
-            earlier.append(
-                events.span(before, period) | {"surges": len(then.surges.p), "silences": len(then.silences.p)}
-            )
+            flagged = {"surges": len(then.surges.p), "silences": len(then.silences.p)}
+            earlier.append(events.span(before, period) | flagged)
 
         now = movers(forecaster, cut)
         groups = {"surges": now.surges, "silences": now.silences, "movers": now}

@@ -27,10 +27,11 @@ def beside_its_past(row: dict[str, Any], period: PeriodName) -> str:
         return "new"
     rose = row["seen"] > row["expected"]
     high_or_low = "high" if rose else "low"
+    higher_or_lower = "higher" if rose else "lower"
     if compared == 1:
-        return f"{'not ' if as_extreme else ''}{high_or_low}er than the {period.singular} before"
+        return f"{'not ' if as_extreme else ''}{higher_or_lower} than the {period.singular} before"
     if not as_extreme:
-        return f"{high_or_low}er than in any of its last {period.counted(compared)}"
+        return f"{higher_or_lower} than in any of its last {period.counted(compared)}"
     return f"as {high_or_low} in {as_extreme} of its last {period.counted(compared)}"
 
 

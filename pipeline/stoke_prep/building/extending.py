@@ -87,8 +87,8 @@ def extended(old: Shards, source: Source, options: SplitOptions, task: Task) -> 
     _say_what_is_added(old, keys[is_new], places[is_new], is_in_input=np.isin(old_keys, keys))
 
     # In completion, train holds a fact once. So its repeats there are no more than the old shards had.
-    repeats_count = (places != SPLITS.index("train")) | (task == Task.FORECAST)
-    is_added = _is_beyond(old_keys, keys) & (is_new | repeats_count)
+    keeps_repeats = (places != SPLITS.index("train")) | (task == Task.FORECAST)
+    is_added = _is_beyond(old_keys, keys) & (is_new | keeps_repeats)
     splits = in_splits(Facts.concatenate([old_facts, facts[is_added]]), np.concatenate([old_places, places[is_added]]))
     graph = replace(given, facts=splits, intervals={}, headers=given.headers or old.manifest.headers)
     graph = graph.with_fitting_axis()

@@ -99,10 +99,9 @@ def staging(out: Path, key: str | None) -> Iterator[Path]:
     except OSError as error:
         raise StokeError(f"Cannot write to {out}: {error}. Mend that, and run the same command again.") from error
     finally:
-        kept = len(list(new.glob(f"*/*{RECEIPT}")))
-        if key and kept and not finished:
-            log.info(
-                "%s keeps %s, which the same command will go on from.", new.parent, counted(kept, "finished shard")
-            )
+        receipts = list(new.glob(f"*/*{RECEIPT}")) if key and not finished else []
+        if receipts:
+            kept = counted(len(receipts), "finished shard")
+            log.info("%s keeps %s, which the same command will go on from.", new.parent, kept)
         else:
             shutil.rmtree(new.parent, ignore_errors=True)

@@ -41,7 +41,6 @@ def _differences(old: Manifest, request: Request) -> list[str]:
     if old.task != request.visibility.task:
         differences = [f"task {old.task}, not {request.visibility.task}"]
     else:
-        old_options = old.options
         # Under another reader a flag may mean something else, so the facts are compared instead.
         compared = [
             name
@@ -49,12 +48,12 @@ def _differences(old: Manifest, request: Request) -> list[str]:
             if _has_the_reader(old, request) or name not in (*READING, "reader")
         ]
         differences = [
-            f"{name} {old_options.get(name)}, not {request.recorded_options[name]}"
+            f"{name} {old.options.get(name)}, not {request.recorded_options[name]}"
             for name in compared
-            if old_options.get(name) != request.recorded_options[name] and name != "extend"
+            if old.options.get(name) != request.recorded_options[name] and name != "extend"
         ]
-        if old_options["extend"] != request.recorded_options["extend"]:
-            differences.append("another --extend" if old_options["extend"] else "no --extend")
+        if old.options["extend"] != request.recorded_options["extend"]:
+            differences.append("another --extend" if old.options["extend"] else "no --extend")
         tree = request.tree_of_intervals if old.has_intervals else request.tree_of_events
         if old.tree != tree:
             differences.append(f"trees '{old.tree}', not '{tree}'")
