@@ -42,7 +42,7 @@ NAMES = {
     "stoke_prep": {"build": "", "on_demand": ""},
     "stoke_prep.shards": {
         "Shards": "batches select trees verify",
-        "RowSource": "",
+        "RowSource": "keeping_index",
         "Catalog": "facts fact_chunks decode",
         "Manifest": "rows",
         "TreeSettings": "",

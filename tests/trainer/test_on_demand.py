@@ -12,6 +12,7 @@ from stoke_common import resources
 from stoke_prep.building import split_rows
 from stoke_prep.shards import StokeError
 from stoke_train import evaluate, train
+from stoke_train.evaluation.baselines import baselines_of
 from tests.support import invoke, random_facts, random_stream, write_facts
 
 
@@ -54,6 +55,26 @@ def test_only_a_few_row_groups_exist_at_once(source, monkeypatch):
     monkeypatch.setattr(split_rows.SplitRows, "build", watched)
     evaluate(zero_shot=True, shards=stoke_prep.on_demand(input=source, threads=2))
     assert len(made) > 10 and max(alive) <= 4
+
+
+def test_the_command_indexes_once_and_lets_the_index_go_before_the_baselines(source, monkeypatch):
+    indexes = []
+    alive_at_the_baselines = []
+
+    class WatchedRows(split_rows.SplitRows):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            indexes.append(weakref.ref(self))
+
+    def watched_baselines(*arguments):
+        alive_at_the_baselines.extend(index() is not None for index in indexes)
+        return baselines_of(*arguments)
+
+    monkeypatch.setattr("stoke_prep.building.on_demand.SplitRows", WatchedRows)
+    monkeypatch.setattr("stoke_train.evaluation.ranking.baselines_of", watched_baselines)
+    printed = invoke(stoke_eval, "--zero-shot", "--input", source, "--json").stdout
+    assert "chance_error" in json.loads(printed)
+    assert alive_at_the_baselines == [False]
 
 
 def test_the_command_ranks_a_run_and_writes_nothing(forecast_run, source, tmp_path, monkeypatch):

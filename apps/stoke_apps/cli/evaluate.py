@@ -1,6 +1,7 @@
 """The command `stoke-eval`."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from stoke_common.options import flag, flags_of
 from stoke_common.shell import command_line
 from stoke_read.options import READING, ReadOptions
 from stoke_train.config.ranking import EvaluateOptions, ModelOptions
-from stoke_train.runtime.allocator import tune_allocator
+from stoke_train.runtime.allocator import return_freed_memory, tune_allocator
 
 if TYPE_CHECKING:
     from stoke_prep.shards import Catalog, RowSource
@@ -84,13 +85,20 @@ def main(options: EvalCommand) -> None:
 
     tune_allocator()
     check_outputs(ranks=(".parquet",))
-    ranking = _ranking(options)
-    if not is_leader():
-        return
+    of_the_data = _names_of_the_data(options)
+    on_demand = _rows_on_demand(options, of_the_data) if of_the_data else None
+    with on_demand.keeping_index() if on_demand else nullcontext():
+        ranking = _ranking(options, on_demand)
+        if not is_leader():
+            return
+        if options.ranks:
+            ranking.write(options.ranks)
+        result = _figures(options, ranking)
+    return_freed_memory()
+    if not options.no_baselines:
+        result["baselines"] = ranking.baselines()
     trained = open_trained(options.run) if options.run else None
-    if options.ranks:
-        ranking.write(options.ranks)
-    result = _result(options, ranking, trained)
+    result |= _how_it_was_ranked(options, ranking, trained)
     if not options.json:
         _print_tables(options, ranking, trained, result)
     elif options.breakdown:
@@ -109,17 +117,17 @@ def _names_of_the_data(options: EvalCommand) -> list[str]:
     return list(filter(is_given, names))
 
 
-def _ranking(options: EvalCommand) -> Any:
+def _ranking(options: EvalCommand, on_demand: "RowSource | None") -> Any:
     given = values_given(options, [*flags_of(EvaluateOptions).keys() - {"run", "split", "no_baselines"}, "strategy"])
-    of_the_data = _names_of_the_data(options)
-    if of_the_data:
-        given["shards"] = _rows_on_demand(options, of_the_data)
+    if on_demand:
+        given["shards"] = on_demand
     idle = {"strategy"} if options.ask == "entity" else given.keys() - _OF_ANY_QUESTION
     if words := flags_given(idle):
         log.warning("%s has no effect with --ask %s.", words[0], options.ask)
     given = {name: value for name, value in given.items() if name not in idle}
     if options.scores:
-        return _rank_scores(options, given | values_given(options, set(READING) - set(of_the_data)))
+        of_reading_scores = set(READING) - set(_names_of_the_data(options))
+        return _rank_scores(options, given | values_given(options, of_reading_scores))
     if options.ask == "entity":
         return stoke_train.evaluate(options.run, options.split, no_baselines=options.no_baselines, **given)
     if options.run is None:
@@ -157,13 +165,16 @@ def _rows_on_demand(options: EvalCommand, names: list[str]) -> "RowSource":
     return rows
 
 
-def _result(options: EvalCommand, ranking: Any, trained: "Trained | None") -> dict[str, Any]:
-    """Return what --json prints."""
-    result: dict[str, Any] = ranking.metrics()
+def _figures(options: EvalCommand, ranking: Any) -> dict[str, Any]:
+    figures: dict[str, Any] = ranking.metrics()
     if options.ask == "entity" and not options.scores:
-        result["chance_error"] = ranking.chance_error()
-    if not options.no_baselines:
-        result["baselines"] = ranking.baselines()
+        figures["chance_error"] = ranking.chance_error()
+    return figures
+
+
+def _how_it_was_ranked(options: EvalCommand, ranking: Any, trained: "Trained | None") -> dict[str, Any]:
+    """Return what --json prints beside the figures."""
+    result: dict[str, Any] = {}
     if trained:
         result["preset"] = trained.settings.run.preset
     if options.ask != "entity":

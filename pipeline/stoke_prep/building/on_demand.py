@@ -1,9 +1,11 @@
 """`on_demand`: a forecast's valid and test rows, built as they are ranked. Nothing is written."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -65,6 +67,7 @@ class _RowsOnDemand(RowSource):
         self._threads = threads
         self.entities = list(graph.entities)
         self.relations = list(graph.relations)
+        self._kept_builder: Callable[[], SplitRows] | None = None
 
     def _columns_of_facts(self, split: str | None, names: tuple[str, ...]) -> Iterator[Ints]:
         for name_of_split in SPLITS if split is None else [check_split(split)]:
@@ -78,15 +81,24 @@ class _RowsOnDemand(RowSource):
             return graph.facts["train"].repeated(graph.train_events)
         return graph.events() if split is None else graph.facts[check_split(split)]
 
-    def select(self, split: str, rows: Ints) -> Iterator[Batch]:
-        """Yield the rows with these numbers.
-
-        The index lives only as long as this does. A row group for each thread is built ahead.
-        """
-        graph = self._graph
+    def _new_builder(self) -> SplitRows:
+        """Index the facts. This takes most of the memory that ranking needs."""
         manifest = self.manifest
-        no_train = graph.facts["train"][:0]
-        builder = SplitRows(graph, no_train, manifest.tree, manifest.visibility, candidates.CURRENT, self._threads)
+        no_train = self._graph.facts["train"][:0]
+        return SplitRows(self._graph, no_train, manifest.tree, manifest.visibility, candidates.CURRENT, self._threads)
+
+    @contextmanager
+    def keeping_index(self) -> Iterator[None]:
+        kept_before = self._kept_builder
+        self._kept_builder = kept_before or cache(self._new_builder)
+        try:
+            yield
+        finally:
+            self._kept_builder = kept_before
+
+    def select(self, split: str, rows: Ints) -> Iterator[Batch]:
+        """Yield the rows with these numbers. A row group for each thread is built ahead."""
+        builder = self._kept_builder() if self._kept_builder else self._new_builder()
         ends = np.searchsorted(rows, [group.numbers[-1] for group in builder.groups(split)], side="right")
         parts = filter(len, np.split(rows, ends))
         groups = (RowGroup(split, numbers, np.zeros(len(numbers), bool)) for numbers in parts)

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +53,11 @@ class RowSource(Catalog):
     def select(self, split: str, rows: Ints) -> Iterator[Batch]:
         """Yield the `rows` of `split` with these ascending numbers, a row group at a time."""
         raise NotImplementedError
+
+    @contextmanager
+    def keeping_index(self) -> Iterator[None]:
+        """Within this, rows that are built on demand share one index of the facts. Outside, each read makes its own."""
+        yield
 
     def batches(
         self, split: str, batch_size: int = 512, *, seed: int | None = None, epoch: int = 0, start: int = 0

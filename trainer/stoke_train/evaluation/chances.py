@@ -163,8 +163,11 @@ def some_of(rows: Ints, count: int) -> Ints:
 def chance_error(model: Model, shards: RowSource, split: str, rows: Ints) -> float:
     """Return the calibration error of the top answer's chance, for a sample of these rows. It is fitted on valid."""
     count = queries_to_fit(model)
-    chances = Chances.fitted(_cases(model, shards, "valid", some_of(np.arange(shards.manifest.rows("valid")), count)))
-    cases = _cases(model, shards, split, some_of(rows, count * _QUERIES_TO_CHECK // _QUERIES_TO_FIT))
+    to_fit = some_of(np.arange(shards.manifest.rows("valid")), count)
+    to_check = some_of(rows, count * _QUERIES_TO_CHECK // _QUERIES_TO_FIT)
+    with shards.keeping_index():
+        chances = Chances.fitted(_cases(model, shards, "valid", to_fit))
+        cases = _cases(model, shards, split, to_check)
     assert cases is not None
     stated = chances.of(cases.probability[:, 0], cases.usual_answers)
     return calibration_error(stated, cases.is_true[:, 0].astype(np.float64))

@@ -21,6 +21,12 @@ def tune_allocator() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
+def return_freed_memory() -> None:
+    """Give freed memory back to the system. A thread's heap cannot reuse what another's has kept."""
+    if _on_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def restart_without_small_caches() -> None:
     """Replace this process by the same command, under an allocator that merges small freed blocks at once.
 
