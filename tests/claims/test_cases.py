@@ -109,6 +109,22 @@ def test_a_p_value_is_never_below_what_was_counted():
     assert (surge["compared_periods"], surge["as_extreme"]) == (20, 0)
 
 
+def test_an_ordinary_empty_week_of_a_rare_subject_is_not_rare():
+    rng = np.random.default_rng(0)
+    days = 20 * WEEK
+    weekly_rates = np.append(np.geomspace(0.05, 1, 600), np.full(10, 20.0))
+    rows = [
+        (f"s{subject}", "buys", "bread", START + timedelta(int(day)))
+        for subject, rate in enumerate(weekly_rates)
+        for day in rng.integers(days, size=rng.poisson(rate * days / WEEK))
+    ]
+    movers = Review(facts_of(rows), top=len(weekly_rates)).movers
+    is_as_forecast = pl.col("seen").is_between("low", "high")
+    assert len(movers.filter(is_as_forecast, seen=0)) > 300
+    assert movers.filter(is_as_forecast)["p"].min() == pytest.approx(0.1)
+    assert movers.head(10).filter(is_as_forecast, seen=0).is_empty()
+
+
 def test_a_nightly_job_is_expected_at_its_hour_and_missed_there():
     hours = [datetime(2024, 5, 1) + timedelta(hours=hour) for hour in range(24 * 14 + 3)]
     rows = [("other", "runs", "x", hour) for hour in hours]

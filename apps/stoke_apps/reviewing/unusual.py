@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import false_discovery_control
 
-from stoke_apps.forecasting.counts.errors import Rarity, rarity_among
+from stoke_apps.forecasting.counts.errors import HELD, Rarity, rarity_among
 from stoke_apps.forecasting.counts.forecaster import CountForecaster
 from stoke_apps.forecasting.counts.smoothing import PERIODS_SHOWN
 from stoke_common.arrays import Bools, Doubles, Ints
 
 FALSE_DISCOVERY_RATE = 0.05  # which is also the most that a steady log's chance of any flag should be
+_LEAST_P_WITHIN_AN_INTERVAL = (1 - HELD) / 2
 _LARGE = 20  # rows. A larger group gets no more weight in the multiple-testing correction.
 _LEAST_WEIGHT = 0.2
 _SHARE_FOR_NEWCOMERS = 0.05  # of all weight, where they are few
@@ -55,7 +56,10 @@ def movers(forecaster: CountForecaster, cut: int) -> Movers:
 
     expected, low, high, rows = map(with_newcomers, (counts.expected, counts.low, counts.high, counts.rows))
     of_known = forecaster.error_table(cut).rarity(seen[:known])
-    counted, smoothed = np.concatenate([of_known, _of_newcomers(forecaster, cut, seen[known:])], axis=1)
+    rarity = np.concatenate([of_known, _of_newcomers(forecaster, cut, seen[known:])], axis=1)
+    # Most small groups have no row. Some of those errors must be the lowest of all, but that makes none of them rare.
+    is_outside_interval = (seen < low) | (seen > high)
+    counted, smoothed = np.where(is_outside_interval, rarity, rarity.clip(min=_LEAST_P_WITHIN_AN_INTERVAL))
 
     # Larger groups weigh more, so that thousands of tiny ones do not drown the rest. The weights' mean is about 1.
     size = np.minimum(rows, _LARGE)
@@ -65,7 +69,7 @@ def movers(forecaster: CountForecaster, cut: int) -> Movers:
     adjusted = two_sided * looked_at  # Under Bonferroni's correction, one group's amounts cannot change another's flag.
     if forecaster.unit == "rows":
         adjusted = false_discovery_control(two_sided.clip(max=1))
-    significant = (adjusted <= FALSE_DISCOVERY_RATE) & ((seen < low) | (seen > high))
+    significant = (adjusted <= FALSE_DISCOVERY_RATE) & is_outside_interval
 
     compared_periods, as_extreme = _beside_its_own_past(forecaster, cut, seen, np.where(seen > expected, 1, -1))
     every_mover = Movers(
