@@ -39,6 +39,12 @@ def slices(length: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, length, size)]
 
 
+def split_by_cost(items: Ints, costs: Ints, cost_of_part: int) -> list[Ints]:
+    """Split items, in their order, into parts that cost about so much each. A part's first item may cost any amount."""
+    part_of_item = np.cumsum(costs) // cost_of_part
+    return np.split(items, np.flatnonzero(np.diff(part_of_item)) + 1)
+
+
 def changes(columns: Sequence[Ints]) -> Bools:
     """Return which rows differ from the row before. The first row does."""
     changed = np.zeros(len(columns[0]), bool)

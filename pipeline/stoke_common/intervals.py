@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from stoke_common.arrays import Ints, changes, offsets_of, owners, ranges
+from stoke_common.arrays import Ints, changes, offsets_of, owners, ranges, split_by_cost
 from stoke_common.facts import Facts, Queries
 from stoke_common.packed_ids import distinct_rows, fact_hashes, pack_cell, pack_group_time, split_mix
 from stoke_common.time_axis import TimeAxis
@@ -149,8 +149,7 @@ class Holding:
         A fact without a time has the answers of any time, whole.
         """
         asked = Intervals.of(asked)
-        part_of_row = np.cumsum(self.most_answers(asked)) // _PAIRS_AT_ONCE
-        rows_of_parts = np.split(np.arange(len(asked)), np.flatnonzero(np.diff(part_of_row)) + 1)
+        rows_of_parts = split_by_cost(np.arange(len(asked)), self.most_answers(asked), _PAIRS_AT_ONCE)
         parts = [self._others(asked[rows]) for rows in rows_of_parts]
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         _, ids, shares = zip(*parts, strict=True)

@@ -55,6 +55,11 @@ def names_columns(row: list[str], options: ReadOptions) -> bool:
     return roles == len(FACT_COLUMNS) or (roles >= 2 and not has_a_number)
 
 
+def used_columns(roles: Roles) -> list[int]:
+    """Return the columns that have a role, once for each role."""
+    return [column for columns in roles.values() for column in columns]
+
+
 def columns_called(sample: Sample, name: str) -> list[int]:
     """Return the columns that a header or a number from 1 may mean."""
     if re.fullmatch(r"[0-9]{1,6}", name) and 1 <= int(name) <= sample.width:
@@ -72,7 +77,7 @@ def chosen_columns(sample: Sample, options: ReadOptions) -> Roles:
         if unknown := [part for part in parts if len(find(part)) != 1]:
             raise sample.ask(f"--columns asks for {unknown[0]!r}, which is not one column")
         chosen[role] = [find(part)[0] for part in parts]
-    taken = [i for columns in chosen.values() for i in columns]
+    taken = used_columns(chosen)
     if len(set(taken)) < len(taken):
         raise StokeError(f"--columns {options.columns} gives one column twice.")
     return chosen

@@ -5,7 +5,7 @@ import re
 from stoke_common.console import StokeError, counted
 from stoke_common.facts import FACT_COLUMNS
 from stoke_read.amounts import AMOUNT
-from stoke_read.columns import Roles, chosen_columns, columns_called
+from stoke_read.columns import Roles, chosen_columns, columns_called, used_columns
 from stoke_read.options import ReadOptions
 from stoke_read.sample import DATE, MAY_MEAN_NOTHING, NUMBER, OTHER, YEAR, Sample, is_numbering, named, plain
 
@@ -54,7 +54,7 @@ def _layout_of_facts(sample: Sample, options: ReadOptions, judge: bool) -> Roles
 
 def _without_chosen(header: list[str], chosen: Roles) -> list[str]:
     """Return the header with no name for the columns that have a role already."""
-    taken = {column for columns in chosen.values() for column in columns}
+    taken = used_columns(chosen)
     return ["" if column in taken else name for column, name in enumerate(header)]
 
 
@@ -137,7 +137,7 @@ def _check_is_whole_time(sample: Sample, roles: Roles) -> None:
         )
 
     time = roles["time"][0]
-    used = {i for columns in roles.values() for i in columns}
+    used = used_columns(roles)
     unit = plain(sample.header[time])
     others = [i for i in range(len(sample.header)) if i not in used]
     if unit == "year" or not stays_within(time, 1, 31 if unit == "day" else 12):
@@ -177,7 +177,7 @@ def _intervals(sample: Sample, start: int, end: int, first: str) -> StokeError:
 def _check_best_time(sample: Sample, roles: Roles) -> None:
     time = roles["time"][0]
     if sample.look(time) < DATE:
-        used = {i for columns in roles.values() for i in columns} if sample.header else set()
+        used = set(used_columns(roles)) if sample.header else set()
         if not sample.header and sample.look(2) == DATE and (sample.look(0) == DATE or sample.look(time) == YEAR):
             used = {0, 2}  # long ids, or objects that are dates
         for column in sorted(set(range(sample.width)) - used):
@@ -221,10 +221,7 @@ def _by_position(sample: Sample, options: ReadOptions, judge: bool) -> Roles:
 
 
 def _check_usual_order(sample: Sample) -> None:
-    """Ask if the values speak against the usual order.
-
-    Subject, relation, object and time is the field's order. It holds unless the values speak against it.
-    """
+    """Ask if the values speak against the field's usual order: subject, relation, object and time."""
     cause = ""
     relations = len(sample.values(1))
     objects = len(sample.values(2))

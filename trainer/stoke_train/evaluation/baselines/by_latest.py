@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoke_common.arrays import Bools, Doubles, Ints, changes, find_sorted, offsets_of, ranges, search_sorted
+from stoke_common.arrays import (
+    Bools,
+    Doubles,
+    Ints,
+    changes,
+    find_sorted,
+    offsets_of,
+    ranges,
+    search_sorted,
+    split_by_cost,
+)
 from stoke_common.facts import Facts, Queries
 from stoke_common.packed_ids import distinct_rows, pack_group_time, pack_pair, pack_triple, pair_object, pair_relation
 from stoke_common.true_answers import Lists
@@ -88,8 +98,7 @@ class LatestFactScorer:
         order = np.argsort(first_key, kind="stable")  # look-ups are quicker in order
         start = np.searchsorted(self._with_subject.key, first_key[order])
         count = np.searchsorted(self._with_subject.key, first_key[order] + pack_triple(0, 1, 0)) - start
-        block = np.cumsum(count) // _SPELLS_AT_ONCE
-        for part in np.split(np.arange(len(order)), np.flatnonzero(np.diff(block)) + 1):
+        for part in split_by_cost(np.arange(len(order)), count, _SPELLS_AT_ONCE):
             yield order[part], self._scores(order[part], start[part], count[part])
 
     def _scores(self, rows: Ints, start: Ints, count: Ints) -> RuleScores:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stoke_common.arrays import Doubles, Ints, offsets_of
+from stoke_common.arrays import Doubles, Ints, offsets_of, split_by_cost
 from stoke_common.facts import Facts, Queries
 from stoke_common.packed_ids import pack_cell
 from stoke_common.true_answers import Lists
@@ -47,8 +47,7 @@ class CompletionBaselines:
 
     def _facts_of(self, subjects: Ints) -> Iterator[Facts]:
         """Yield the facts of each subject, in order of object. To bound memory, each pass reads only some subjects."""
-        pass_of_subject = np.cumsum(self._degree[subjects]) // _FACTS_AT_ONCE
-        for wanted in np.split(subjects, np.flatnonzero(np.diff(pass_of_subject)) + 1):
+        for wanted in split_by_cost(subjects, self._degree[subjects], _FACTS_AT_ONCE):
             facts = Facts.concatenate(chunk[np.isin(chunk.subject, wanted)] for chunk in self._train_chunks())
             order = np.argsort(pack_cell(facts.subject, facts.object))
             for rows in np.split(order, np.searchsorted(facts.subject[order], wanted[1:])):
